@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Installs the Debian or Ubuntu packages that the named groups need and this machine lacks.
+# Usage: system-packages.sh {compiler|image|test|venv}...
+source "$(dirname "$0")/lib.sh"
+PATH=$PATH:/usr/sbin:/sbin
+
+missing=()
+
+# need COMMAND PACKAGE
+need() { have "$1" || missing+=("$2"); }
+
+is_ubuntu() { grep -Eqs '^ID(_LIKE)?=.*ubuntu' /etc/os-release; }
+
+need_browser() {
+	if ! is_ubuntu; then
+		need chromium chromium
+		need chromedriver chromium-driver
+	elif ! have chromium || ! have chromedriver; then
+		# Ubuntu ships Chromium only as a snap, which is not ours to install.
+		say "The browser tests need chromium and chromedriver on PATH. On Ubuntu:"
+		say "  sudo snap install chromium && sudo snap alias chromium.chromedriver chromedriver"
+	fi
+}
+
+for group in "$@"; do
+	case $group in
+	compiler)
+		need gcc gcc
+		# The race detector links against the C library.
+		[[ -f /usr/include/stdlib.h ]] || missing+=(libc6-dev)
+		;;
+	image)
+		need mmdebstrap mmdebstrap
+		need mkfs.erofs erofs-utils
+		compgen -G '/usr/share/keyrings/debian-archive-keyring.*' >/dev/null || missing+=(debian-archive-keyring)
+		((EUID == 0)) || need newuidmap uidmap
+		;;
+	test)
+		need redis-server redis-server
+		# Tests run by root also try the sandbox as another user.
+		need newuidmap uidmap
+		need_browser
+		;;
+	venv)
+		python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
+		;;
+	*) die "unknown package group: $group" ;;
+	esac
+done
+((${#missing[@]})) || exit 0
+mapfile -t missing < <(printf '%s\n' "${missing[@]}" | sort -u)
+
+have apt-get || die "this machine has no apt-get; install its equivalents of: ${missing[*]}"
+as_root=()
+if ((EUID != 0)); then
+	have sudo || die "sudo is not installed; as root, run: apt-get install ${missing[*]}"
+	as_root=(sudo)
+fi
+
+say "Installing system packages${as_root:+ with sudo}: ${missing[*]}"
+hold_lock apt
+apt_get() {
+	"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qq -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 "$@" >/dev/null 9>&-
+}
+# One broken third-party source fails the update, though the lists that matter arrived.
+apt_get update || say "apt-get update reported errors; trying the install anyway"
+apt_get install -y --no-install-recommends "${missing[@]}"
