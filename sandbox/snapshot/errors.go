@@ -1,0 +1,62 @@
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"syscall"
+)
+
+// Errors to match with errors.Is.
+var (
+	ErrNotFound    = errors.New("no such snapshot")
+	ErrExists      = errors.New("a snapshot with this id exists")
+	ErrDamaged     = errors.New("stored data is damaged")
+	ErrNewerFormat = errors.New("written by a newer Cellblock")
+	ErrQuota       = errors.New("over the snapshot quota")
+	ErrDiskFull    = errors.New("the disk for snapshots is full")
+	ErrClosed      = errors.New("the snapshot store is closed")
+)
+
+func damaged(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrDamaged, fmt.Sprintf(format, args...))
+}
+
+// readError tells lost data from a passing failure, such as too many open
+// files, for which nobody should give up a snapshot.
+func readError(name string, err error) error {
+	for _, loss := range []error{
+		io.EOF, syscall.ENOENT, syscall.ENOTDIR, syscall.EISDIR, syscall.EIO, syscall.EBADMSG, syscall.EUCLEAN,
+	} {
+		if errors.Is(err, loss) {
+			return damaged("reading %s: %v", name, err)
+		}
+	}
+	return err
+}
+
+// writeError explains a full disk. Call it before removing partial, the folder
+// that was being written.
+func (s *Store) writeError(partial string, err error) error {
+	full := errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+	if !full || errors.Is(err, ErrDiskFull) {
+		return err
+	}
+	figures := fmt.Sprintf("%s written, %s in other snapshots", formatBytes(treeSize(partial)), formatBytes(s.Usage()))
+	var disk syscall.Statfs_t
+	if syscall.Statfs(s.dir, &disk) == nil {
+		figures += fmt.Sprintf(", %s free", formatBytes(int64(disk.Bavail)*disk.Bsize))
+	}
+	return fmt.Errorf("%w (%s): %w", ErrDiskFull, figures, err)
+}
+
+func formatBytes(n int64) string {
+	if n < 1024 {
+		return fmt.Sprintf("%d B", n)
+	}
+	value, unit := float64(n)/1024, 0
+	for ; value >= 1024; unit++ {
+		value /= 1024
+	}
+	return fmt.Sprintf("%.1f %ciB", value, "KMGTPE"[unit])
+}

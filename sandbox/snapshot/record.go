@@ -1,0 +1,183 @@
+package snapshot
+
+import (
+	"encoding/binary"
+	"errors"
+	"os"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+)
+
+// A record is the packed form of one segment: runs that say where its pages
+// come from, then the pages that are its own.
+const (
+	sourceOwn  = 0
+	sourceZero = 1
+	sourceBase = 2 // plus the number of the first page in the base's file
+
+	codecRaw  = 0
+	codecZstd = 1
+
+	maxRecordSize = segmentSize + pageSize
+)
+
+type run struct{ source, pages uint64 }
+
+var (
+	errBaseDiffers = errors.New("the base differs")
+	errBadRecord   = damaged("a packed record is malformed")
+
+	recordBuffers = sync.Pool{New: func() any { return new([maxRecordSize]byte) }}
+	decompressor  = sync.OnceValues(func() (*zstd.Decoder, error) {
+		return zstd.NewReader(nil, zstd.WithDecoderConcurrency(maxWorkers), zstd.WithDecoderMaxMemory(2*segmentSize))
+	})
+)
+
+// recordEncoder reuses its buffers from one record to the next.
+type recordEncoder struct {
+	compressor          *zstd.Encoder
+	runs                []run
+	own, sample, record []byte
+}
+
+func newRecordEncoder() (*recordEncoder, error) {
+	compressor, err := zstd.NewWriter(nil,
+		zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(segmentSize), zstd.WithEncoderCRC(false))
+	return &recordEncoder{compressor: compressor}, err
+}
+
+// encode returns a record that is valid until the next call.
+func (e *recordEncoder) encode(segment []byte, base *pageFinder) ([]byte, error) {
+	e.runs, e.own = e.runs[:0], e.own[:0]
+	for start := 0; start < len(segment); start += pageSize {
+		page := segment[start:min(start+pageSize, len(segment))]
+		if isZero(page) {
+			e.addPage(sourceZero)
+			continue
+		}
+		number, found, err := base.find(page)
+		if err != nil {
+			return nil, err
+		}
+		if found {
+			e.addPage(sourceBase + uint64(number))
+		} else {
+			e.addPage(sourceOwn)
+			e.own = append(e.own, page...)
+		}
+	}
+	head := binary.AppendUvarint(e.record[:0], uint64(len(e.runs)))
+	for _, r := range e.runs {
+		head = binary.AppendUvarint(binary.AppendUvarint(head, r.source), r.pages)
+	}
+	if e.worthCompressing() {
+		e.record = e.compressor.EncodeAll(e.own, append(head, codecZstd))
+		if len(e.record) <= len(head)+len(e.own) {
+			return e.record, nil
+		}
+	}
+	e.record = append(append(head, codecRaw), e.own...)
+	return e.record, nil
+}
+
+func (e *recordEncoder) addPage(source uint64) {
+	if len(e.runs) > 0 {
+		last := &e.runs[len(e.runs)-1]
+		next := last.source
+		if next >= sourceBase {
+			next += last.pages
+		}
+		if source == next {
+			last.pages++
+			return
+		}
+	}
+	e.runs = append(e.runs, run{source, 1})
+}
+
+// worthCompressing tries a sample, so that noise and random floats cost little
+// time now and none on waking.
+func (e *recordEncoder) worthCompressing() bool {
+	const pieces, piece = 16, 1024
+	if len(e.own) < 4*pieces*piece {
+		return len(e.own) > 0
+	}
+	e.sample = e.sample[:0]
+	for i := range pieces {
+		e.sample = append(e.sample, e.own[i*(len(e.own)/pieces):][:piece]...)
+	}
+	size := len(e.sample)
+	e.sample = e.compressor.EncodeAll(e.sample, e.sample)
+	return len(e.sample)-size < size*9/10
+}
+
+// decodeRecord fills segment. base may be nil if the record does not use it.
+func decodeRecord(segment, record []byte, base *os.File) error {
+	runs, rest := parseRuns(record, uint64(len(segment)+pageSize-1)/pageSize)
+	if len(rest) == 0 || rest[0] > codecZstd {
+		return errBadRecord
+	}
+	own := rest[1:]
+	if rest[0] == codecZstd {
+		decoder, err := decompressor()
+		if err != nil {
+			return err
+		}
+		buffer := recordBuffers.Get().(*[maxRecordSize]byte)
+		defer recordBuffers.Put(buffer)
+		if own, err = decoder.DecodeAll(own, buffer[:0]); err != nil {
+			return errBadRecord
+		}
+	}
+	for _, r := range runs {
+		part := segment[:min(int(r.pages)*pageSize, len(segment))]
+		segment = segment[len(part):]
+		switch r.source {
+		case sourceZero:
+			clear(part)
+		case sourceOwn:
+			if len(own) < len(part) {
+				return errBadRecord
+			}
+			own = own[copy(part, own):]
+		default:
+			if base == nil {
+				return errBaseDiffers
+			}
+			_, err := base.ReadAt(part, int64(r.source-sourceBase)*pageSize)
+			if errors.Is(readError("the base", err), ErrDamaged) {
+				return errBaseDiffers
+			} else if err != nil {
+				return err
+			}
+		}
+	}
+	if len(own) > 0 {
+		return errBadRecord
+	}
+	return nil
+}
+
+// parseRuns returns nothing unless the runs cover exactly this many pages.
+func parseRuns(record []byte, pages uint64) (runs []run, rest []byte) {
+	valid := true
+	next := func() uint64 {
+		value, n := binary.Uvarint(record)
+		valid = valid && n > 0 && value < 1<<32
+		record = record[max(n, 0):]
+		return value
+	}
+	for count := next(); count > 0 && valid; count-- {
+		r := run{source: next(), pages: next()}
+		if r.pages == 0 || r.pages > pages {
+			return nil, nil
+		}
+		pages -= r.pages
+		runs = append(runs, r)
+	}
+	if !valid || pages > 0 {
+		return nil, nil
+	}
+	return runs, record
+}

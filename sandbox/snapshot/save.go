@@ -1,0 +1,198 @@
+package snapshot
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// Draft is what the caller says about a new snapshot.
+type Draft struct {
+	ID string
+	// Base names the snapshot to store this one as a difference from. If that
+	// is gone or unusable, this one is saved without a Base.
+	Base       string
+	Meta       json.RawMessage // up to 1 MiB; kept in memory
+	Attachment []byte          // read back with Store.Attachment
+}
+
+// draft holds a Save's id, its base and its share of the quota.
+type draft struct {
+	base     string
+	reserved int64
+}
+
+// Save stores the regular files that write puts into an empty folder. When it
+// returns, the snapshot is durable, or else nothing of it is left.
+func (s *Store) Save(ctx context.Context, d Draft, write func(dir string) error) (Info, error) {
+	claim, err := s.claim(d)
+	if err != nil {
+		return Info{}, fmt.Errorf("save snapshot %q: %w", d.ID, err)
+	}
+	defer s.running.Done()
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.drafts[d.ID] == claim {
+			delete(s.drafts, d.ID)
+		}
+	}()
+	ctx, cancel := s.untilClose(ctx)
+	defer cancel()
+
+	staging := s.scratchPath()
+	defer s.discard(staging)
+	m := &manifest{
+		Version: formatVersion, ID: d.ID, Created: time.Now().UTC(), Base: claim.base,
+		Meta: bytes.Clone(d.Meta), Form: formPlain,
+		AttachmentLen: int64(len(d.Attachment)), AttachmentSum: checksum(d.Attachment),
+	}
+	err = s.stage(ctx, staging, m, d.Attachment, write)
+	if err == nil {
+		err = s.publish(staging, m, claim)
+	}
+	if err != nil {
+		return Info{}, fmt.Errorf("save snapshot %q: %w", d.ID, s.writeError(staging, err))
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := &entry{manifest: m, bytes: m.storedBytes(), plain: true}
+	s.entries[d.ID] = e
+	delete(s.drafts, d.ID)
+	s.queueLocked(e, s.options.PackDelay)
+	return e.infoLocked(), nil
+}
+
+func (s *Store) claim(d Draft) (*draft, error) {
+	if err := checkID(d.ID); err != nil {
+		return nil, fmt.Errorf("the id %w", err)
+	}
+	if len(d.Meta) > maxMetaBytes || len(d.Meta) > 0 && !json.Valid(d.Meta) {
+		return nil, fmt.Errorf("its metadata must be JSON of at most %s", formatBytes(maxMetaBytes))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return nil, ErrClosed
+	}
+	if s.entries[d.ID] != nil || s.drafts[d.ID] != nil {
+		return nil, ErrExists
+	}
+	if used, quota := s.usageLocked(), s.options.QuotaBytes; quota > 0 && used >= quota {
+		return nil, fmt.Errorf("%w: %s of %s are in use", ErrQuota, formatBytes(used), formatBytes(quota))
+	}
+	claim := &draft{}
+	// An id that others still name as their base, though it was lost, gets no
+	// base of its own: that could close a cycle.
+	if _, err := s.findLocked(d.Base); err == nil && !s.isBaseLocked(d.ID) {
+		claim.base = d.Base
+	}
+	s.drafts[d.ID] = claim
+	s.running.Add(1)
+	return claim, nil
+}
+
+// stage fills the staging folder, and m.Files.
+func (s *Store) stage(ctx context.Context, staging string, m *manifest, attachment []byte, write func(string) error) error {
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
+	plain := filepath.Join(staging, plainName)
+	if err := os.MkdirAll(plain, 0o700); err != nil {
+		return err
+	}
+	if err := write(plain); err != nil {
+		return err
+	}
+	if err := s.step("written"); err != nil {
+		return err
+	}
+	var err error
+	if m.Files, err = listFiles(plain); err != nil {
+		return err
+	}
+	// Spare the disk a flush of what cannot be kept.
+	s.mu.Lock()
+	err = s.checkRoomLocked(m.storedBytes())
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+
+	// Flushing waits for the disk and summing for the CPU, so they overlap.
+	var flushes errgroup.Group
+	flushes.Go(func() error {
+		errs := []error{writeDurably(filepath.Join(staging, attachmentName), attachment)}
+		for _, f := range m.Files {
+			errs = append(errs, syncPath(filepath.Join(plain, f.Name)))
+		}
+		return errors.Join(append(errs, syncPath(plain))...)
+	})
+	for i := 0; i < len(m.Files) && err == nil; i++ {
+		m.Files[i].Sums, err = sumFile(ctx, plain, m.Files[i])
+	}
+	if err == nil {
+		err = m.write(filepath.Join(staging, manifestName))
+	}
+	return errors.Join(err, flushes.Wait(), syncPath(staging), s.step("staged"))
+}
+
+func listFiles(dir string) ([]file, error) {
+	items, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	if len(items) == 0 {
+		return nil, errors.New("no file was written")
+	}
+	files := make([]file, len(items))
+	for i, item := range items {
+		info, err := item.Info()
+		if err != nil {
+			return nil, err
+		}
+		if !info.Mode().IsRegular() {
+			return nil, fmt.Errorf("%q is not a regular file", item.Name())
+		}
+		if err := checkID(item.Name()); err != nil {
+			return nil, fmt.Errorf("the file name %w", err)
+		}
+		files[i] = file{Name: item.Name(), Size: info.Size()}
+	}
+	return files, nil
+}
+
+func (s *Store) checkRoomLocked(size int64) error {
+	if used, quota := s.usageLocked(), s.options.QuotaBytes; quota > 0 && used+size > quota {
+		return fmt.Errorf("%w: it needs %s, and %s of %s are in use", ErrQuota, formatBytes(size), formatBytes(used), formatBytes(quota))
+	}
+	return nil
+}
+
+// publish gives the staging folder its name, or leaves it where it is.
+func (s *Store) publish(staging string, m *manifest, claim *draft) error {
+	s.mu.Lock()
+	err := s.checkRoomLocked(m.storedBytes())
+	if err == nil {
+		claim.reserved = m.storedBytes()
+	}
+	s.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	if err := os.Rename(staging, s.path(m.ID)); err != nil {
+		return err
+	}
+	if err := errors.Join(s.step("published"), syncPath(s.dir)); err != nil {
+		return errors.Join(err, os.Rename(s.path(m.ID), staging))
+	}
+	return nil
+}
