@@ -1,0 +1,157 @@
+// Package guest is process 1 of a sandbox. It starts the kernel as an
+// unprivileged user, speaks ZeroMQ to it, and serves the host over the link.
+// It is the server's own package.
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/cellblock/cellblock/sandbox/link"
+)
+
+const (
+	linkDir        = "/.cellblock/link"
+	checkpointFile = "/proc/gvisor/checkpoint"
+)
+
+type guest struct {
+	reaper *reaper
+	outbox *outbox
+
+	starting sync.Mutex // one kernel start at a time
+
+	mu      sync.Mutex
+	kernel  *kernel
+	secrets []string
+}
+
+// Main runs the guest, or one of the roles in which it runs itself as the user.
+// It returns only on failure.
+func Main(args []string) error {
+	if len(args) > 0 && args[0] == launchRole {
+		return launch(args[1:])
+	}
+	if os.Getpid() != 1 {
+		return errors.New("this program runs only as process 1 of a Cellblock sandbox")
+	}
+	// Waking another thread is dear in gVisor, and one keeps up with any kernel.
+	runtime.GOMAXPROCS(1)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	if err := makeUserFolders(); err != nil {
+		return err
+	}
+	g := &guest{reaper: newReaper(), outbox: newOutbox()}
+	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		if g.connect() {
+			pause = time.Millisecond
+		} else {
+			time.Sleep(pause)
+		}
+	}
+}
+
+// connect serves one connection to the host, and reports whether it got one.
+func (g *guest) connect() bool {
+	// A checkpoint cuts the connection without waking its reader. This file
+	// becomes readable at the first checkpoint after it was opened.
+	checkpoint, err := os.Open(checkpointFile)
+	if err != nil {
+		return false
+	}
+	defer checkpoint.Close()
+	conn, err := net.Dial("unix", filepath.Join(linkDir, link.SocketName))
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	go func() {
+		_, _ = checkpoint.Read(make([]byte, 16))
+		_ = conn.Close()
+	}()
+	session, err := link.Multiplex(conn, false)
+	if err != nil {
+		return false
+	}
+	defer session.Close()
+	for {
+		stream, err := session.Accept()
+		if err != nil {
+			return true
+		}
+		go g.serve(stream)
+	}
+}
+
+func (g *guest) serve(stream net.Conn) {
+	defer link.Abort(stream)
+	var request link.Request
+	if link.ReadJSON(stream, &request) != nil {
+		return
+	}
+	switch request.Op {
+	case link.OpMessages:
+		g.serveMessages(stream, request.Cursor)
+	case link.OpAsk:
+		g.serveAsk(stream)
+	case link.OpStart:
+		respond(stream, link.Response{}, g.startKernel(request.Kernel))
+	case link.OpInterrupt:
+		k, err := g.runningKernel()
+		if err == nil {
+			err = k.interrupt()
+		}
+		respond(stream, link.Response{}, err)
+	case link.OpHasFiles:
+		respond(stream, link.Response{HasFiles: hasUserFiles()}, nil)
+	default:
+		respond(stream, link.Response{}, fmt.Errorf("this session began under an older Cellblock, which lacks %q", request.Op))
+	}
+}
+
+// respond reports whether the stream can go on.
+func respond(stream net.Conn, response link.Response, err error) bool {
+	response.Version = link.Version
+	if err != nil {
+		response.Error = err.Error()
+	}
+	return link.WriteJSON(stream, response) == nil && err == nil
+}
+
+func (g *guest) runningKernel() (*kernel, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.kernel == nil {
+		return nil, errors.New("no kernel is running")
+	}
+	return g.kernel, nil
+}
+
+func (g *guest) startKernel(spec *link.KernelSpec) error {
+	if spec == nil || len(spec.Argv) == 0 {
+		return errors.New("the kernel has no command")
+	}
+	g.starting.Lock()
+	defer g.starting.Unlock()
+	g.mu.Lock()
+	old := g.kernel
+	g.kernel = nil
+	g.mu.Unlock()
+	g.reaper.killAll()
+	if old != nil {
+		<-old.finished
+	}
+	k, err := startKernel(*spec, g.reaper, g.outbox)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.kernel = k
+	return err
+}

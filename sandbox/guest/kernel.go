@@ -1,0 +1,215 @@
+package guest
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/sandbox/link"
+)
+
+const (
+	nudgeInterval = 100 * time.Millisecond
+	// lastWordsWait bounds the wait for a dead kernel's sockets, which a child
+	// of it may hold open.
+	lastWordsWait = 200 * time.Millisecond
+	maxInfoBytes  = 64 << 10
+)
+
+// A kernel is one kernel process and the connection to it.
+type kernel struct {
+	pid      int
+	outbox   *outbox
+	sockets  *sockets
+	alive    context.Context // ends with the process
+	heard    chan struct{}   // closed at the first iopub message
+	finished chan struct{}   // closed once exit is set and reported
+	exit     link.Exit
+
+	mu         sync.Mutex
+	asks       map[string]chan *wire.Message
+	info       json.RawMessage
+	lastHeader []byte
+}
+
+func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, error) {
+	connection, err := writeConnectionFile()
+	if err != nil {
+		return nil, err
+	}
+	argv := make([]string, len(spec.Argv))
+	for i, arg := range spec.Argv {
+		argv[i] = strings.ReplaceAll(arg, "{connection_file}", connection.path)
+	}
+	stderr, stderrTail, err := newTail()
+	if err != nil {
+		return nil, err
+	}
+	pid, ended, err := reaper.startAsUser(spec, argv, [3]*os.File{nil, nil, stderr})
+	_ = stderr.Close()
+	if err != nil {
+		return nil, fmt.Errorf("start the kernel: %w", err)
+	}
+	alive, died := context.WithCancel(context.Background())
+	k := &kernel{
+		pid: pid, outbox: out, alive: alive, asks: map[string]chan *wire.Message{},
+		heard: make(chan struct{}), finished: make(chan struct{}),
+	}
+	k.sockets = newSockets(connection)
+	go func() {
+		status := <-ended
+		died()
+		k.sockets.close(lastWordsWait)
+		k.exit = describeExit(status, stderrTail.text(lastWordsWait))
+		out.report(link.JSONFrame(link.KindExit, k.exit))
+		close(k.finished)
+	}()
+	if k.sockets.connect(alive, k.receive) != nil || !k.nudge() {
+		_ = syscall.Kill(-pid, syscall.SIGKILL)
+		<-k.finished
+		return nil, fmt.Errorf("the kernel ended while starting (exit code %d): %s", k.exit.Code, k.exit.Stderr)
+	}
+	return k, nil
+}
+
+// nudge asks for the kernel's info until iopub speaks too, because that socket
+// drops everything until our subscription has reached it.
+func (k *kernel) nudge() bool {
+	for {
+		reply := k.ask(k.alive, wire.New(wire.Shell, "kernel_info_request", link.AskSession, nil, struct{}{}))
+		if reply == nil {
+			return false
+		}
+		if len(reply.Content) <= maxInfoBytes {
+			k.mu.Lock()
+			k.info = reply.Content
+			k.mu.Unlock()
+		}
+		select {
+		case <-k.heard:
+			return true
+		case <-time.After(nudgeInterval):
+		}
+	}
+}
+
+func (k *kernel) identity() (info json.RawMessage, session string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.info, wire.Text(k.lastHeader, "session")
+}
+
+// repeatExit reports a death again, after a new epoch dropped the first report.
+func (k *kernel) repeatExit() {
+	if k.alive.Err() != nil {
+		<-k.finished
+		k.outbox.report(link.JSONFrame(link.KindExit, k.exit))
+	}
+}
+
+func (k *kernel) interrupt() error { return syscall.Kill(-k.pid, syscall.SIGINT) }
+
+func (k *kernel) send(parts [][]byte) { k.sockets.send(k.alive, parts) }
+
+// ask returns the reply to a private request, or nil if none can come.
+func (k *kernel) ask(ctx context.Context, request *wire.Message) *wire.Message {
+	answer := make(chan *wire.Message, 1)
+	k.mu.Lock()
+	k.asks[request.ID] = answer
+	k.mu.Unlock()
+	defer func() {
+		k.mu.Lock()
+		delete(k.asks, request.ID)
+		k.mu.Unlock()
+	}()
+	k.send(request.Parts())
+	select {
+	case reply := <-answer:
+		return reply
+	case <-ctx.Done():
+	case <-k.alive.Done():
+	}
+	return nil
+}
+
+// receive takes each message from the kernel. Most pass unread: the host checks
+// them, since it can't trust the guest's word anyway. size counts also the
+// bytes that were too many to keep.
+func (k *kernel) receive(parts [][]byte, size int64) {
+	isIOPub := wire.Channel(parts[0]) == wire.IOPub
+	if isIOPub {
+		select {
+		case <-k.heard:
+		default:
+			close(k.heard)
+		}
+	} else {
+		k.mu.Lock()
+		k.lastHeader = parts[1]
+		k.mu.Unlock()
+	}
+	if size <= wire.StreamPieceBytes && !bytes.Contains(parts[2], []byte(link.AskSession)) {
+		k.forward(parts, isIOPub)
+		return
+	}
+	m, err := wire.FromParts(parts)
+	if m == nil || k.takePrivate(m) {
+		return
+	}
+	if size <= maxKernelMessageBytes && err == nil {
+		if pieces := wire.SplitStream(m); len(pieces) > 1 || size <= wire.MaxMessageBytes {
+			for _, piece := range pieces {
+				k.forward(piece.Parts(), isIOPub)
+			}
+			return
+		}
+	}
+	k.outbox.report(link.JSONFrame(link.KindGap, link.Gap{ParentID: m.ParentID, Messages: 1, Bytes: size, TooLarge: true}))
+	if !isIOPub {
+		k.forward(tooLargeReply(m).Parts(), false)
+	}
+}
+
+func (k *kernel) forward(parts [][]byte, isIOPub bool) {
+	if isIOPub {
+		k.outbox.pace()
+	}
+	k.outbox.put(parts)
+}
+
+// takePrivate reports whether m belongs to a request sent with ask. Output is
+// never private: a kernel may file a thread's print under any recent request.
+func (k *kernel) takePrivate(m *wire.Message) bool {
+	if wire.Text(m.Parent, "session") != link.AskSession {
+		return false
+	}
+	if m.Channel == wire.IOPub {
+		return m.Type == "status"
+	}
+	if m.Size() > wire.MaxMessageBytes {
+		m = tooLargeReply(m)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	select {
+	case k.asks[m.ParentID] <- m:
+	default:
+	}
+	return true
+}
+
+func tooLargeReply(m *wire.Message) *wire.Message {
+	reply := *m
+	reply.Metadata, reply.Buffers = []byte("{}"), nil
+	reply.Content = fmt.Appendf(nil,
+		`{"status":"error","ename":"MessageTooLarge","evalue":"The kernel's reply is over the limit of %d MiB.","traceback":[]}`,
+		wire.MaxMessageBytes>>20)
+	return &reply
+}

@@ -1,0 +1,232 @@
+package guest
+
+import (
+	"bufio"
+	"context"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-zeromq/zmq4"
+	"github.com/go-zeromq/zmq4/security/null"
+
+	"github.com/cellblock/cellblock/internal/wire"
+)
+
+const (
+	// maxKernelMessageBytes is above the link's limit, as a long print is split.
+	maxKernelMessageBytes = 4 * wire.MaxMessageBytes
+	sendQueueLength       = 1024
+	delimiter             = "<IDS|MSG>"
+)
+
+var ports = map[wire.Channel]int{wire.Shell: 1, wire.IOPub: 2, wire.Stdin: 3, wire.Control: 4}
+
+// A connectionFile tells the kernel where to listen: on Unix sockets, which are
+// quicker than gVisor's loopback.
+type connectionFile struct{ path, prefix, key string }
+
+func writeConnectionFile() (connectionFile, error) {
+	dir := filepath.Join(runDir, rand.Text()[:8])
+	c := connectionFile{path: filepath.Join(dir, "kernel.json"), prefix: filepath.Join(dir, "socket"), key: rand.Text()}
+	fields := map[string]any{"transport": "ipc", "ip": c.prefix, "key": c.key, "signature_scheme": "hmac-sha256", "hb_port": 5}
+	for channel, port := range ports {
+		fields[string(channel)+"_port"] = port
+	}
+	body, err := json.Marshal(fields)
+	err = errors.Join(err, os.MkdirAll(dir, 0o755), os.WriteFile(c.path, body, 0o600),
+		os.Chown(c.path, userID, userID), os.Chown(dir, userID, userID))
+	if err != nil {
+		return c, fmt.Errorf("write the connection file: %w", err)
+	}
+	return c, nil
+}
+
+// sockets are the four ZeroMQ connections to a kernel.
+type sockets struct {
+	connection connectionFile
+	queues     map[wire.Channel]chan [][]byte
+	readers    sync.WaitGroup
+
+	mu    sync.Mutex // held while connecting
+	conns []net.Conn
+}
+
+func newSockets(connection connectionFile) *sockets {
+	s := &sockets{connection: connection, queues: map[wire.Channel]chan [][]byte{}}
+	for _, channel := range []wire.Channel{wire.Shell, wire.Stdin, wire.Control} {
+		s.queues[channel] = make(chan [][]byte, sendQueueLength)
+	}
+	return s
+}
+
+// connect dials each socket as soon as the kernel has made it.
+func (s *sockets) connect(alive context.Context, receive func(parts [][]byte, size int64)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for channel, port := range ports {
+		conn, err := dialWhenReady(alive, fmt.Sprintf("%s-%d", s.connection.prefix, port))
+		if err != nil {
+			return err
+		}
+		s.conns = append(s.conns, conn)
+		kind := zmq4.Dealer
+		if channel == wire.IOPub {
+			kind = zmq4.Sub
+		}
+		// One identity for all, since input_request goes to the shell's sender.
+		socket, err := zmq4.Open(conn, null.Security(), kind, zmq4.SocketIdentity("cellblock"), false, nil)
+		if err != nil {
+			return err
+		}
+		if channel != wire.IOPub {
+			go s.write(alive, channel, conn)
+		} else if err := socket.SendMsg(zmq4.NewMsg([]byte{1})); err != nil { // subscribe to everything
+			return err
+		}
+		s.readers.Go(func() { readMessages(conn, channel, receive) })
+	}
+	return nil
+}
+
+func dialWhenReady(alive context.Context, path string) (net.Conn, error) {
+	for alive.Err() == nil {
+		if conn, err := net.Dial("unix", path); err == nil {
+			return conn, nil
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+	return nil, alive.Err()
+}
+
+// close lets the readers take what a dead kernel left, for at most wait.
+func (s *sockets) close(wait time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, conn := range s.conns {
+		_ = conn.SetReadDeadline(time.Now().Add(wait))
+	}
+	s.readers.Wait()
+	for _, conn := range s.conns {
+		_ = conn.Close()
+	}
+}
+
+func (s *sockets) send(alive context.Context, parts [][]byte) {
+	if queue, known := s.queues[wire.Channel(parts[0])]; known {
+		select {
+		case queue <- parts[1:]:
+		case <-alive.Done():
+		}
+	}
+}
+
+func (s *sockets) write(alive context.Context, channel wire.Channel, conn net.Conn) {
+	for serial := 0; ; serial++ {
+		select {
+		case parts := <-s.queues[channel]:
+			if _, err := conn.Write(encodeMessage(s.connection.key, parts, fmt.Sprint(channel, serial))); err != nil {
+				return
+			}
+		case <-alive.Done():
+			return
+		}
+	}
+}
+
+// encodeMessage signs and frames a message for a single write. A kernel ignores
+// a signature that it has seen, and clients do repeat themselves, so the nonce
+// goes into the metadata.
+func encodeMessage(key string, parts [][]byte, nonce string) []byte {
+	parts = slices.Clone(parts)
+	parts[2] = wire.Edit(parts[2], map[string]any{"cellblock_nonce": nonce})
+	signature := hmac.New(sha256.New, []byte(key))
+	for _, part := range parts[:4] {
+		signature.Write(part)
+	}
+	frames := append([][]byte{[]byte(delimiter), hex.AppendEncode(nil, signature.Sum(nil))}, parts...)
+	var out []byte
+	for i, frame := range frames {
+		flags := byte(flagLong)
+		if i < len(frames)-1 {
+			flags |= flagMore
+		}
+		out = append(binary.BigEndian.AppendUint64(append(out, flags), uint64(len(frame))), frame...)
+	}
+	return out
+}
+
+// The flags of a ZMTP frame.
+const (
+	flagMore    = 1
+	flagLong    = 2
+	flagCommand = 4
+)
+
+func readMessages(conn io.Reader, channel wire.Channel, receive func(parts [][]byte, size int64)) {
+	reader := bufio.NewReaderSize(conn, 64<<10)
+	for {
+		frames, size, err := readFrames(reader, maxKernelMessageBytes)
+		if err != nil {
+			return
+		}
+		at := slices.IndexFunc(frames, func(frame []byte) bool { return string(frame) == delimiter })
+		if at >= 0 && len(frames) >= at+6 {
+			parts := frames[at+1:]
+			parts[0] = []byte(channel) // in place of the signature, which proves nothing here
+			receive(parts, size)
+		}
+	}
+}
+
+// readFrames reads one message. zmq4's own reader allocates whatever a frame
+// claims; here frames past the limits are skipped, and size is then over limit.
+func readFrames(reader *bufio.Reader, limit int64) (frames [][]byte, size int64, err error) {
+	for more := true; more; {
+		flags, length, err := readFrameHead(reader)
+		if err != nil {
+			return nil, 0, err
+		}
+		more = flags&flagMore != 0
+		size += length
+		if len(frames) > wire.MaxBuffers {
+			size = max(size, limit+1)
+		}
+		var frame []byte
+		if size > limit || flags&flagCommand != 0 {
+			_, err = io.CopyN(io.Discard, reader, length)
+		} else {
+			frame = make([]byte, length)
+			_, err = io.ReadFull(reader, frame)
+		}
+		if err != nil {
+			return nil, 0, err
+		}
+		if len(frames) <= wire.MaxBuffers {
+			frames = append(frames, frame)
+		}
+	}
+	return frames, size, nil
+}
+
+func readFrameHead(reader *bufio.Reader) (flags byte, length int64, err error) {
+	var head [9]byte
+	if _, err := io.ReadFull(reader, head[:2]); err != nil || head[0]&flagLong == 0 {
+		return head[0], int64(head[1]), err
+	}
+	_, err = io.ReadFull(reader, head[2:])
+	return head[0], int64(min(binary.BigEndian.Uint64(head[1:]), math.MaxInt64>>16)), err
+}

@@ -1,0 +1,151 @@
+package link
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/yamux"
+)
+
+// ErrClosed means that the sandbox's link has been shut.
+var ErrClosed = errors.New("the sandbox is gone")
+
+// retryPause keeps a guest that dials or fails in a loop from costing a core.
+const retryPause = 2 * time.Millisecond
+
+// A Listener is the host's end of one sandbox's link. The guest dials again
+// whenever the connection breaks, and the newest connection wins.
+type Listener struct {
+	socket *net.UnixListener
+	closed chan struct{} // closed once accepting has ended
+
+	mu      sync.Mutex
+	current *yamux.Session
+	changed chan struct{} // closed and replaced when current is
+}
+
+// Listen makes the socket in dir, replacing an old one.
+func Listen(dir string) (*Listener, error) {
+	folder, err := os.Open(dir)
+	if err != nil {
+		return nil, fmt.Errorf("open the link's folder: %w", err)
+	}
+	defer folder.Close()
+	if err := os.Remove(filepath.Join(dir, SocketName)); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("remove the old link: %w", err)
+	}
+	// A socket's path holds 107 bytes, so go through the folder's descriptor.
+	path := fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), SocketName)
+	socket, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err != nil {
+		return nil, fmt.Errorf("listen in %s: %w", dir, err)
+	}
+	socket.SetUnlinkOnClose(false)
+	l := &Listener{socket: socket, closed: make(chan struct{}), changed: make(chan struct{})}
+	go l.accept()
+	return l, nil
+}
+
+// Close ends the link and all its streams. It can be called again.
+func (l *Listener) Close() error {
+	_ = l.socket.Close()
+	<-l.closed
+	return nil
+}
+
+func (l *Listener) accept() {
+	defer close(l.closed)
+	defer l.replace(nil)
+	for {
+		conn, err := l.socket.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err == nil {
+			if session, err := Multiplex(conn, true); err == nil {
+				l.replace(session)
+			}
+		}
+		time.Sleep(retryPause)
+	}
+}
+
+func (l *Listener) replace(session *yamux.Session) {
+	l.mu.Lock()
+	old := l.current
+	l.current = session
+	close(l.changed)
+	l.changed = make(chan struct{})
+	l.mu.Unlock()
+	if old != nil {
+		_ = old.Close()
+	}
+}
+
+func (l *Listener) connection(ctx context.Context) (*yamux.Session, error) {
+	for {
+		l.mu.Lock()
+		session, changed := l.current, l.changed
+		l.mu.Unlock()
+		if session != nil && !session.IsClosed() {
+			return session, nil
+		}
+		select {
+		case <-changed:
+		case <-l.closed:
+			return nil, ErrClosed
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// Open starts a stream and returns the guest's response. It waits for the guest
+// to connect, and tries again if the connection breaks first, so the guest may
+// see a request twice. ctx bounds only the opening. End the stream with Abort.
+func (l *Listener) Open(ctx context.Context, request Request) (net.Conn, Response, error) {
+	for {
+		session, err := l.connection(ctx)
+		if err != nil {
+			return nil, Response{}, err
+		}
+		stream, response, err := exchange(ctx, session, request)
+		switch {
+		case err == nil && response.Error != "":
+			Abort(stream)
+			return nil, response, errors.New(response.Error)
+		case err == nil:
+			return stream, response, nil
+		case ctx.Err() != nil:
+			return nil, Response{}, context.Cause(ctx)
+		case errors.Is(err, ErrProtocol):
+			return nil, Response{}, err
+		}
+		time.Sleep(retryPause)
+	}
+}
+
+func exchange(ctx context.Context, session *yamux.Session, request Request) (net.Conn, Response, error) {
+	var response Response
+	stream, err := session.Open()
+	if err != nil {
+		return nil, response, err
+	}
+	stop := context.AfterFunc(ctx, func() { Abort(stream) })
+	if err = WriteJSON(stream, request); err == nil {
+		err = ReadJSON(stream, &response)
+	}
+	if !stop() && err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		Abort(stream)
+	}
+	return stream, response, err
+}
