@@ -1,0 +1,191 @@
+package images
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+)
+
+// A draft is an image on its way into a store. Nobody sees it before publish, and it holds
+// its name's lock until close.
+type draft struct {
+	store *Store
+	name  string
+	lock  *os.File
+	files map[string]digest
+}
+
+// openDraft waits for the name's lock, calling onWait once if another has it.
+func (s *Store) openDraft(ctx context.Context, name string, onWait func()) (*draft, error) {
+	lock, err := lockFile(ctx, s.path(locksDir, name), onWait)
+	if err != nil {
+		return nil, err
+	}
+	d := &draft{store: s, name: name, lock: lock, files: map[string]digest{}}
+	// A holder that was killed may have left files.
+	if err := errors.Join(os.RemoveAll(d.path("")), os.MkdirAll(d.path(resourcesDir), 0o755)); err != nil {
+		d.close()
+		return nil, err
+	}
+	return d, nil
+}
+
+func (d *draft) path(file string) string { return d.store.path(stagingDir, d.name, file) }
+
+// close drops whatever was not published.
+func (d *draft) close() {
+	_ = os.RemoveAll(d.path("")) // the next draft of this name tries again
+	_ = d.lock.Close()
+}
+
+// add stores a file, hashing it on the way.
+func (d *draft) add(ctx context.Context, file string, content io.Reader) error {
+	hash := sha256.New()
+	size, err := writeReadOnly(d.path(file), io.TeeReader(contextReader{ctx, content}, hash))
+	d.files[file] = digest{Bytes: size, SHA256: hex.EncodeToString(hash.Sum(nil))}
+	return err
+}
+
+// publish makes an image of the added files and points the name at it.
+func (d *draft) publish(m manifest) (manifest, error) {
+	m.Version, m.Files = formatVersion, d.files
+	content, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return manifest{}, err
+	}
+	if _, err := writeReadOnly(d.path(manifestFile), bytes.NewReader(content)); err != nil {
+		return manifest{}, err
+	}
+	return d.commit(contentID(content))
+}
+
+// publishCopy brings in an image of another store, by hard links where the two share a file system.
+func (d *draft) publishCopy(ctx context.Context, from *Store, m manifest) (manifest, error) {
+	for _, file := range append(slices.Collect(maps.Keys(m.Files)), manifestFile) {
+		if err := linkOrCopy(ctx, from.path(contentDir, m.ID, file), d.path(file)); err != nil {
+			return manifest{}, err
+		}
+	}
+	return d.commit(m.ID)
+}
+
+// commit moves the content into place durably, and only then the name.
+func (d *draft) commit(id string) (manifest, error) {
+	s := d.store
+	if _, err := s.manifestByID(id); needsBuild(err) {
+		target := s.path(contentDir, id)
+		if err := errors.Join(syncDir(d.path(resourcesDir)), syncDir(d.path("")), os.RemoveAll(target)); err != nil {
+			return manifest{}, err
+		}
+		if err := renameDurably(d.path(""), target); err != nil {
+			return manifest{}, err
+		}
+	}
+	pointer, err := json.Marshal(nameFile{Version: formatVersion, ID: id})
+	if err != nil {
+		return manifest{}, err
+	}
+	if err := os.MkdirAll(d.path(""), 0o755); err != nil {
+		return manifest{}, err
+	}
+	staged := d.path("name" + nameSuffix)
+	if _, err := writeReadOnly(staged, bytes.NewReader(pointer)); err != nil {
+		return manifest{}, err
+	}
+	if err := renameDurably(staged, s.path(namesDir, d.name+nameSuffix)); err != nil {
+		return manifest{}, err
+	}
+	return s.manifestByID(id)
+}
+
+const lockPollInterval = 50 * time.Millisecond
+
+// lockFile polls, because a blocked flock can't be cancelled.
+func lockFile(ctx context.Context, path string, onWait func()) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	for first := true; ; first = false {
+		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
+		if err == nil {
+			return file, nil
+		}
+		if !errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, errors.Join(&os.PathError{Op: "lock", Path: path, Err: err}, file.Close())
+		}
+		if first {
+			onWait()
+		}
+		select {
+		case <-ctx.Done():
+			return nil, errors.Join(context.Cause(ctx), file.Close())
+		case <-time.After(lockPollInterval):
+		}
+	}
+}
+
+func linkOrCopy(ctx context.Context, from, to string) error {
+	if os.Link(from, to) == nil {
+		return nil
+	}
+	source, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	_, err = writeReadOnly(to, contextReader{ctx, source})
+	return err
+}
+
+// writeReadOnly makes a new, durable file. It is readable by all whatever the umask, because
+// a sandbox in a user namespace opens it under another id.
+func writeReadOnly(path string, content io.Reader) (int64, error) {
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o444)
+	if err != nil {
+		return 0, err
+	}
+	size, err := io.Copy(file, content)
+	if err == nil {
+		err = errors.Join(file.Chmod(0o444), file.Sync())
+	}
+	return size, errors.Join(err, file.Close())
+}
+
+func renameDurably(from, to string) error {
+	if err := os.Rename(from, to); err != nil {
+		return err
+	}
+	return syncDir(filepath.Dir(to))
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
+
+// contextReader lets a long copy be interrupted.
+type contextReader struct {
+	ctx context.Context
+	io.Reader
+}
+
+func (r contextReader) Read(buffer []byte) (int, error) {
+	if r.ctx.Err() != nil {
+		return 0, context.Cause(r.ctx)
+	}
+	return r.Reader.Read(buffer)
+}

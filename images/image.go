@@ -1,0 +1,58 @@
+// Package images turns an environment's definition into a read-only root file system, keeps
+// the results, and carries the Python that runs beside the kernel. It is the server's own,
+// not a public API.
+package images
+
+import (
+	"encoding/json"
+	"slices"
+)
+
+// launcherPath is where a sandbox sees launch.py of KernelFiles.
+const launcherPath = "/.cellblock/guest/python/launch.py"
+
+// Image is an immutable environment with one kernel.
+type Image struct {
+	ID     string `json:"-"` // a hash of all the rest, and of the file system's bytes
+	Name   string `json:"name"`
+	RootFS string `json:"-"` // the EROFS file, as an absolute path
+
+	Kernel     Kernelspec        `json:"kernel"`
+	Env        map[string]string `json:"env,omitempty"`
+	Resources  []string          `json:"resources,omitempty"`   // logo file names
+	Extension  bool              `json:"extension,omitempty"`   // the kernel is ipykernel, started through launch.py
+	Preload    []string          `json:"preload,omitempty"`     // modules to import before the template is taken
+	NoTemplate bool              `json:"no_template,omitempty"` // every session starts afresh
+	Lock       Lock              `json:"lock,omitempty"`
+}
+
+// Lock holds the exact version of each package, by package manager and then by package.
+type Lock map[string]map[string]string
+
+// Kernelspec is Jupyter's kernel.json.
+type Kernelspec struct {
+	Argv          []string          `json:"argv"`
+	DisplayName   string            `json:"display_name"`
+	Language      string            `json:"language"`
+	InterruptMode string            `json:"interrupt_mode,omitempty"`
+	Env           map[string]string `json:"env,omitempty"`
+	Metadata      json.RawMessage   `json:"metadata,omitempty"`
+}
+
+// Command returns the argv that starts the kernel, with {connection_file} left in.
+func (i Image) Command() []string {
+	argv := slices.Clone(i.Kernel.Argv)
+	if at := ipykernelOption(argv); i.Extension && at >= 0 {
+		return slices.Replace(argv, at, at+2, launcherPath)
+	}
+	return argv
+}
+
+// ipykernelOption returns the index of the -m that runs ipykernel, or -1.
+func ipykernelOption(argv []string) int {
+	at := slices.Index(argv, "-m")
+	if at < 0 || at+1 == len(argv) || (argv[at+1] != "ipykernel_launcher" && argv[at+1] != "ipykernel") {
+		return -1
+	}
+	return at
+}

@@ -1,0 +1,151 @@
+package debian
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/cellblock/cellblock/images/internal/progress"
+)
+
+// toolPath also holds the sbin folders, which a user's PATH lacks on Debian.
+const toolPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+// run runs one tool to its end, or kills it with all its children when ctx ends.
+func run(ctx context.Context, display *progress.Display, args []string) error {
+	program, err := findTool(args[0])
+	if err != nil {
+		return err
+	}
+	output := &toolOutput{display: display}
+	cmd := exec.CommandContext(ctx, program, args[1:]...)
+	cmd.Dir = "/"
+	cmd.Env = toolEnv()
+	cmd.Stdout, cmd.Stderr = output, output
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
+	if canMount() {
+		// Whatever the tool mounts then goes away with it, however it ends.
+		cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
+	}
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = 10 * time.Second
+
+	// The death signal is tied to the thread that started the tool.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err = cmd.Run()
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case err != nil:
+		return fmt.Errorf("%s: %w%s", args[0], err, output.explain())
+	}
+	return nil
+}
+
+// toolEnv passes on the proxy settings and nothing else of the host's.
+func toolEnv() []string {
+	env := []string{"PATH=" + toolPath, "LC_ALL=C.UTF-8"}
+	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
+		value := os.Getenv(name)
+		if value == "" {
+			value = os.Getenv(strings.ToUpper(name))
+		}
+		if value != "" {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
+}
+
+// steps maps the start of a line of mmdebstrap's to the step that it begins.
+var steps = []struct{ prefix, title string }{
+	{"I: running apt-get update", "Reading Debian's package lists"},
+	{"I: downloading packages", "Downloading the base system"},
+	{"I: extracting archives", "Installing the base system"},
+	{"I: installing remaining packages", "Downloading and installing the packages"},
+	{"I: running --customize-hook", "Setting up"},
+}
+
+// hints maps a sign in a tool's output to the cure.
+var hints = []struct{ sign, cure string }{
+	{"NO_PUBKEY", "This machine's debian-archive-keyring package is too old; install version 2023.3 or later."},
+	{"No space left on device", "The build needs about 3 GB in TMPDIR (by default /var/tmp)."},
+	{"Failed to fetch", "Check the network, or set http_proxy or CELLBLOCK_DEBIAN_MIRROR."},
+	{"unshare syscall failed", "This user may not make user namespaces; see docs/install.md, or build as root."},
+	{"Permission denied", "Without root, every user must be able to enter TMPDIR (by default /var/tmp)."},
+}
+
+const (
+	tailLines    = 15
+	maxLineBytes = 500
+)
+
+// toolOutput turns a tool's output into progress, and keeps what an error message needs.
+type toolOutput struct {
+	display *progress.Display
+	partial []byte
+	tail    []string
+	step    string
+	cure    string
+}
+
+func (o *toolOutput) Write(data []byte) (int, error) {
+	for rest := data; len(rest) > 0; {
+		end := bytes.IndexAny(rest, "\r\n")
+		if end < 0 {
+			o.extend(rest)
+			break
+		}
+		o.extend(rest[:end])
+		o.endLine()
+		rest = rest[end+1:]
+	}
+	return len(data), nil
+}
+
+func (o *toolOutput) extend(text []byte) {
+	o.partial = append(o.partial, text[:min(len(text), maxLineBytes-len(o.partial))]...)
+}
+
+func (o *toolOutput) endLine() {
+	line := strings.TrimSpace(string(o.partial))
+	o.partial = o.partial[:0]
+	if line == "" {
+		return
+	}
+	o.tail = append(o.tail[max(0, len(o.tail)-tailLines+1):], line)
+	for _, step := range steps {
+		if strings.HasPrefix(line, step.prefix) && step.title != o.step {
+			// A warning in a step that succeeded explains no later failure.
+			o.step, o.cure = step.title, ""
+			o.display.Step("%s", step.title)
+			return
+		}
+	}
+	for _, hint := range hints {
+		if o.cure == "" && strings.Contains(line, hint.sign) {
+			o.cure = hint.cure
+		}
+	}
+	o.display.Detail(line)
+}
+
+// explain returns the output's last lines and the likely cure, to follow an error.
+func (o *toolOutput) explain() string {
+	o.endLine()
+	var text strings.Builder
+	for _, line := range o.tail {
+		text.WriteString("\n  " + line)
+	}
+	if o.cure != "" {
+		text.WriteString("\n" + o.cure)
+	}
+	return text.String()
+}
