@@ -104,11 +104,10 @@ func (s *Store) rewrite(ctx context.Context, p *packer, m *manifest, base *entry
 	}
 	if err != nil {
 		err = s.writeError(staging, err)
-		// The manifest on disk may be either one after a late failure, so the
-		// packed files go only once the old one is known to be in place.
-		if current, readErr := readManifest(s.path(m.ID), m.ID); readErr == nil && current.Form == formPlain {
-			s.discard(packedDir)
-		} else if readErr == nil && s.replaceManifest(new(*m)) == nil {
+		// After a late failure either manifest may be on disk, so the packed
+		// files go only once the old one is known to be in place.
+		current, readErr := readManifest(s.path(m.ID), m.ID)
+		if readErr == nil && (current.Form == formPlain || s.replaceManifest(new(*m)) == nil) {
 			s.discard(packedDir)
 		}
 		s.discard(s.path(m.ID, nextManifestName))

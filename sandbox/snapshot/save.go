@@ -131,8 +131,8 @@ func (s *Store) stage(ctx context.Context, staging string, m *manifest, attachme
 	var flushes errgroup.Group
 	flushes.Go(func() error {
 		errs := []error{writeDurably(filepath.Join(staging, attachmentName), attachment)}
-		for _, f := range m.Files {
-			errs = append(errs, syncPath(filepath.Join(plain, f.Name)))
+		for i := range m.Files {
+			errs = append(errs, syncPath(filepath.Join(plain, m.Files[i].Name)))
 		}
 		return errors.Join(append(errs, syncPath(plain))...)
 	})
