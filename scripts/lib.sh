@@ -21,3 +21,49 @@ hold_lock() {
 
 # is_stamped FILE VALUE tells whether FILE records VALUE.
 is_stamped() { [[ -f $1 && $(<"$1") == "$2" ]]; }
+
+# The Makefile holds the one pin; this serves a script that is run by itself.
+GOTOOLCHAIN=$(sed -n 's/^export GOTOOLCHAIN := //p' Makefile)
+export GOTOOLCHAIN
+
+# in_background NAME COMMAND... starts a job for finish_background, and labels its output.
+background_jobs=()
+in_background() {
+	local name=$1
+	shift
+	# A plain background job would ignore Ctrl-C.
+	(env --default-signal=INT "$@" 2>&1 | sed -u "s/^/[$name] /" >&2) </dev/null &
+	background_jobs+=("$!:$name")
+}
+
+# finish_background waits for every job, and fails if any did.
+finish_background() {
+	local job failed=()
+	for job in "${background_jobs[@]}"; do
+		wait "${job%%:*}" || failed+=("${job#*:}")
+	done
+	background_jobs=()
+	((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
+}
+
+# check NAME COMMAND... runs a check and notes a failure, so that one run shows them all.
+failed_checks=()
+check() {
+	local name=$1
+	shift
+	say "$name"
+	"$@" || failed_checks+=("$name")
+}
+
+finish_checks() {
+	((${#failed_checks[@]} == 0)) || die "failed: $(printf '%s; ' "${failed_checks[@]}" | sed 's/; $//')"
+}
+
+# source_files PATTERN... prints, each followed by NUL, the checkout's matching files that git
+# does not ignore.
+source_files() {
+	local file
+	git ls-files -z --cached --others --exclude-standard -- "$@" | while IFS= read -rd '' file; do
+		[[ ! -e $file ]] || printf '%s\0' "$file"
+	done
+}

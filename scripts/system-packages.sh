@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that the named groups need and this machine lacks.
-# Usage: system-packages.sh {compiler|image|test|venv}...
+# Usage: system-packages.sh {compiler|image|redis|browser|venv}...
 source "$(dirname "$0")/lib.sh"
 PATH=$PATH:/usr/sbin:/sbin
 
+# Taken first, so that a second run sees what the first installed.
+hold_lock apt
 missing=()
 
 # need COMMAND PACKAGE
@@ -33,14 +35,10 @@ for group in "$@"; do
 		need mmdebstrap mmdebstrap
 		need mkfs.erofs erofs-utils
 		compgen -G '/usr/share/keyrings/debian-archive-keyring.*' >/dev/null || missing+=(debian-archive-keyring)
-		((EUID == 0)) || need newuidmap uidmap
+		need newuidmap uidmap # for builds and sandboxes without root
 		;;
-	test)
-		need redis-server redis-server
-		# Tests run by root also try the sandbox as another user.
-		need newuidmap uidmap
-		need_browser
-		;;
+	redis) need redis-server redis-server ;;
+	browser) need_browser ;;
 	venv)
 		python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
 		;;
@@ -58,7 +56,6 @@ if ((EUID != 0)); then
 fi
 
 say "Installing system packages${as_root:+ with sudo}: ${missing[*]}"
-hold_lock apt
 apt_get() {
 	"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
 		apt-get -qq -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0 "$@" >/dev/null 9>&-

@@ -1,0 +1,127 @@
+version: "2"
+
+run:
+  build-tags: [soak]
+  allow-serial-runners: true
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofmt]
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - depguard
+    - durationcheck
+    - errorlint
+    - misspell
+    - nilnesserr
+    - nolintlint
+  exclusions:
+    presets:
+      - std-error-handling # unchecked Close, Flush, Remove and prints
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # Imports point one way, tests included:
+    #   cmd, gateway, kernels, notebooks, images, session, sandbox, internal, client.
+    # Each folder may import those after it. e2e and bench may import anything.
+    depguard:
+      rules:
+        gateway:
+          list-mode: lax
+          files: ["${base-path}/gateway/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/
+              desc: gateway may import only the folders below it
+          allow:
+            - github.com/cellblock/cellblock/gateway
+            - github.com/cellblock/cellblock/kernels
+            - github.com/cellblock/cellblock/notebooks
+            - github.com/cellblock/cellblock/images
+            - github.com/cellblock/cellblock/session
+            - github.com/cellblock/cellblock/sandbox
+            - github.com/cellblock/cellblock/internal
+            - github.com/cellblock/cellblock/client
+        kernels:
+          list-mode: lax
+          files: ["${base-path}/kernels/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/
+              desc: kernels may import only the folders below it
+          allow:
+            - github.com/cellblock/cellblock/kernels
+            - github.com/cellblock/cellblock/notebooks
+            - github.com/cellblock/cellblock/images
+            - github.com/cellblock/cellblock/session
+            - github.com/cellblock/cellblock/sandbox
+            - github.com/cellblock/cellblock/internal
+            - github.com/cellblock/cellblock/client
+        notebooks:
+          list-mode: lax
+          files: ["${base-path}/notebooks/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/
+              desc: notebooks may import only the folders below it
+          allow:
+            - github.com/cellblock/cellblock/notebooks
+            - github.com/cellblock/cellblock/images
+            - github.com/cellblock/cellblock/session
+            - github.com/cellblock/cellblock/sandbox
+            - github.com/cellblock/cellblock/internal
+            - github.com/cellblock/cellblock/client
+        images:
+          list-mode: lax
+          files: ["${base-path}/images/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/
+              desc: images may import only the folders below it
+          allow:
+            - github.com/cellblock/cellblock/images
+            - github.com/cellblock/cellblock/session
+            - github.com/cellblock/cellblock/sandbox
+            - github.com/cellblock/cellblock/internal
+            - github.com/cellblock/cellblock/client
+        session:
+          list-mode: lax
+          files: ["${base-path}/session/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/
+              desc: session may import only the folders below it
+          allow:
+            - github.com/cellblock/cellblock/session
+            - github.com/cellblock/cellblock/sandbox
+            - github.com/cellblock/cellblock/internal
+            - github.com/cellblock/cellblock/client
+        sandbox:
+          list-mode: lax
+          files: ["${base-path}/sandbox/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/
+              desc: sandbox may import only the folders below it
+          allow:
+            - github.com/cellblock/cellblock/sandbox
+            - github.com/cellblock/cellblock/internal
+            - github.com/cellblock/cellblock/client
+        internal:
+          list-mode: lax
+          files: ["${base-path}/internal/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/
+              desc: internal may import only the folders below it
+          allow:
+            - github.com/cellblock/cellblock/internal
+            - github.com/cellblock/cellblock/client
+        client:
+          list-mode: lax
+          files: ["${base-path}/client/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/
+              desc: client may import only the folders below it
+          allow:
+            - github.com/cellblock/cellblock/client

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Gets ready all that the tests or benchmarks need, with downloads and compiles side by side.
+# Usage: prepare.sh {test|bench}
+source "$(dirname "$0")/lib.sh"
+
+case ${1-} in
+test) groups=(compiler image redis browser) ;;
+bench) groups=(compiler image redis) ;;
+*) die "usage: $0 {test|bench}" ;;
+esac
+have micromamba || groups+=(venv)
+
+# sudo may ask for a password, which only a job in the foreground can be given.
+((EUID == 0)) || scripts/system-packages.sh "${groups[@]}"
+
+in_background python scripts/python-env.sh
+in_background gvisor make --no-print-directory gvisor guest
+in_background packages scripts/system-packages.sh "${groups[@]}"
+check "Building the gateway" make --no-print-directory --silent gateway
+check "Checking system packages" scripts/system-packages.sh "${groups[@]}"
+if ((${#failed_checks[@]} == 0)); then
+	[[ $1 == bench ]] || in_background race make --no-print-directory --silent race
+	check "Getting the default image" scripts/with-env.sh bin/cellblock true
+fi
+finish_background
+finish_checks
