@@ -14,13 +14,17 @@ import (
 	"time"
 )
 
-// derive mixes runs of base with zeros, text and noise, and ends at any byte.
+// derive mixes runs of base, some slightly changed, with zeros, text and noise, and ends at any byte.
 func derive(source *rand.ChaCha8, base []byte) (data []byte) {
 	random := rand.New(source)
 	for range 1 + random.IntN(12) {
 		first := random.IntN(len(base)/pageSize) * pageSize
 		data = append(data, base[first:min(first+random.IntN(200)*pageSize, len(base)/pageSize*pageSize)]...)
 		switch random.IntN(4) {
+		case 3:
+			for range min(len(data), 50) {
+				data[random.IntN(len(data))]++
+			}
 		case 0:
 			data = append(data, make([]byte, random.IntN(600)*pageSize)...)
 		case 1:
@@ -63,6 +67,22 @@ func TestPackingKeepsOnlyNewPages(t *testing.T) {
 	if info, _ := s.Get("session"); info.Bytes > pageSize/2 {
 		t.Fatalf("one new page of text takes %d bytes", info.Bytes)
 	}
+}
+
+func TestSlightlyChangedPagesCostLittle(t *testing.T) {
+	s := open(t, t.TempDir())
+	template, session := family(300)
+	random := rand.New(seeded(6))
+	for page := range 302 {
+		session[pagesName][page*pageSize+random.IntN(pageSize)]++
+	}
+	save(t, s, "template", "", template)
+	save(t, s, "session", "template", session)
+	must(t, s.Pack(t.Context(), "session"))
+	if info, _ := s.Get("session"); info.Bytes > 2*pageSize {
+		t.Fatalf("302 changed bytes take %d", info.Bytes)
+	}
+	wantImage(t, s, "session", session)
 }
 
 func TestPagesWithEqualChecksumsAreToldApart(t *testing.T) {

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"crypto/subtle"
 	"encoding/binary"
 	"errors"
 	"os"
@@ -12,9 +13,10 @@ import (
 // A record is the packed form of one segment: runs that say where its pages
 // come from, then the pages that are its own.
 const (
-	sourceOwn  = 0
-	sourceZero = 1
-	sourceBase = 2 // plus the number of the first page in the base's file
+	kindOwn   = 0
+	kindZero  = 1
+	kindBase  = 2
+	kindPatch = 3 // the base's pages XOR its own: reading a Python object changes its reference count
 
 	codecRaw  = 0
 	codecZstd = 1
@@ -22,7 +24,10 @@ const (
 	maxRecordSize = segmentSize + pageSize
 )
 
-type run struct{ source, pages uint64 }
+// run is some pages of one kind. Those that use the base begin at its page first.
+type run struct{ kind, pages, first uint64 }
+
+func (r run) usesBase() bool { return r.kind >= kindBase }
 
 var (
 	errBaseDiffers = errors.New("the base differs")
@@ -52,24 +57,23 @@ func (e *recordEncoder) encode(segment []byte, base *pageFinder) ([]byte, error)
 	e.runs, e.own = e.runs[:0], e.own[:0]
 	for start := 0; start < len(segment); start += pageSize {
 		page := segment[start:min(start+pageSize, len(segment))]
-		if isZero(page) {
-			e.addPage(sourceZero)
-			continue
-		}
-		number, found, err := base.find(page)
+		from, original, err := base.find(page)
 		if err != nil {
 			return nil, err
 		}
-		if found {
-			e.addPage(sourceBase + uint64(number))
-		} else {
-			e.addPage(sourceOwn)
+		e.addPage(from)
+		if from.kind == kindOwn || from.kind == kindPatch {
 			e.own = append(e.own, page...)
+			added := e.own[len(e.own)-len(page):]
+			subtle.XORBytes(added, added, original)
 		}
 	}
 	head := binary.AppendUvarint(e.record[:0], uint64(len(e.runs)))
 	for _, r := range e.runs {
-		head = binary.AppendUvarint(binary.AppendUvarint(head, r.source), r.pages)
+		head = binary.AppendUvarint(head, r.pages<<2|r.kind)
+		if r.usesBase() {
+			head = binary.AppendUvarint(head, r.first)
+		}
 	}
 	if e.worthCompressing() {
 		e.record = e.compressor.EncodeAll(e.own, append(head, codecZstd))
@@ -81,19 +85,16 @@ func (e *recordEncoder) encode(segment []byte, base *pageFinder) ([]byte, error)
 	return e.record, nil
 }
 
-func (e *recordEncoder) addPage(source uint64) {
+func (e *recordEncoder) addPage(from run) {
 	if len(e.runs) > 0 {
 		last := &e.runs[len(e.runs)-1]
-		next := last.source
-		if next >= sourceBase {
-			next += last.pages
-		}
-		if source == next {
+		if from.kind == last.kind && (!from.usesBase() || from.first == last.first+last.pages) {
 			last.pages++
 			return
 		}
 	}
-	e.runs = append(e.runs, run{source, 1})
+	from.pages = 1
+	e.runs = append(e.runs, from)
 }
 
 // worthCompressing tries a sample, so that noise and random floats cost little
@@ -133,30 +134,35 @@ func decodeRecord(segment, record []byte, base *os.File) error {
 	for _, r := range runs {
 		part := segment[:min(int(r.pages)*pageSize, len(segment))]
 		segment = segment[len(part):]
-		switch r.source {
-		case sourceZero:
+		if r.usesBase() {
+			if err := readBase(base, part, r.first); err != nil {
+				return err
+			}
+		} else {
 			clear(part)
-		case sourceOwn:
+		}
+		if r.kind == kindOwn || r.kind == kindPatch {
 			if len(own) < len(part) {
 				return errBadRecord
 			}
-			own = own[copy(part, own):]
-		default:
-			if base == nil {
-				return errBaseDiffers
-			}
-			_, err := base.ReadAt(part, int64(r.source-sourceBase)*pageSize)
-			if errors.Is(readError("the base", err), ErrDamaged) {
-				return errBaseDiffers
-			} else if err != nil {
-				return err
-			}
+			own = own[subtle.XORBytes(part, part, own):]
 		}
 	}
 	if len(own) > 0 {
 		return errBadRecord
 	}
 	return nil
+}
+
+func readBase(base *os.File, part []byte, first uint64) error {
+	if base == nil {
+		return errBaseDiffers
+	}
+	_, err := base.ReadAt(part, int64(first)*pageSize)
+	if errors.Is(readError("the base", err), ErrDamaged) {
+		return errBaseDiffers
+	}
+	return err
 }
 
 // parseRuns returns nothing unless the runs cover exactly this many pages.
@@ -169,7 +175,11 @@ func parseRuns(record []byte, pages uint64) (runs []run, rest []byte) {
 		return value
 	}
 	for count := next(); count > 0 && valid; count-- {
-		r := run{source: next(), pages: next()}
+		head := next()
+		r := run{kind: head & 3, pages: head >> 2}
+		if r.usesBase() {
+			r.first = next()
+		}
 		if r.pages == 0 || r.pages > pages {
 			return nil, nil
 		}
