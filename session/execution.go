@@ -37,6 +37,13 @@ type Execution struct {
 	Outputs        []Output  `json:"outputs"`
 	// Undone is set on reading, for an execution that a rollback took back.
 	Undone bool `json:"undone,omitempty"`
+	// Erased marks the stub that Book.Erase leaves.
+	Erased bool `json:"erased,omitempty"`
+	// MoreOutputs is set in a Page that had no room for all of the outputs.
+	MoreOutputs bool `json:"more_outputs,omitempty"`
+	// Blob is set in a Page when Code and Error are cut short. It holds the
+	// whole Execution as JSON, without outputs.
+	Blob *BlobRef `json:"blob,omitempty"`
 }
 
 // A Failure is the error that ended an execution.
@@ -62,7 +69,7 @@ type Output struct {
 	Blob *BlobRef `json:"blob,omitempty"`
 }
 
-// A BlobRef names a blob of one session that holds a whole Output as JSON.
+// A BlobRef names a blob of one session that holds a whole Output or Execution as JSON.
 type BlobRef struct {
 	ID   string `json:"id"`
 	Size int64  `json:"size"`

@@ -1,0 +1,179 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/session/internal/journal"
+)
+
+const (
+	// roomBytes of changes may wait in memory before WaitRoom blocks.
+	roomBytes    = 32 << 20
+	syncInterval = time.Second
+	retryDelay   = 250 * time.Millisecond
+	closeTimeout = 5 * time.Second
+)
+
+// A Book keeps the sessions of one gateway. Writes go to a local journal, so
+// they never wait for the store. It is safe for concurrent use.
+type Book struct {
+	store   Store
+	blobs   blob.Store
+	log     *slog.Logger
+	journal *journal.Journal
+	feeder  *feeder
+
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+	close   func() error
+
+	flushing sync.Mutex // keeps changes in order on their way to the journal
+
+	mu           sync.Mutex
+	pending      []entry // kept here until they are written
+	pendingBytes int
+}
+
+// OpenBook opens the journal in dir and replays it into the store. From then on
+// the book owns the store, and closes it.
+func OpenBook(ctx context.Context, dir string, store Store, blobs blob.Store, log *slog.Logger) (*Book, error) {
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	j, err := journal.Open(dir)
+	if err != nil {
+		return nil, fmt.Errorf("open the journal: %w", err)
+	}
+	background, stop := context.WithCancel(context.WithoutCancel(ctx))
+	b := &Book{store: store, blobs: blobs, log: log, journal: j, feeder: newFeeder(j, store, blobs, log), stop: stop}
+	b.close = sync.OnceValue(b.shutDown)
+	b.workers.Go(func() { b.feeder.run(background) })
+	b.workers.Go(func() { b.syncOften(background) })
+	if err := b.Settle(ctx); err != nil {
+		stop()
+		b.workers.Wait()
+		return nil, errors.Join(fmt.Errorf("replay the journal: %w", err), j.Close())
+	}
+	return b, nil
+}
+
+// Append takes a change, which the caller must not touch again. It never blocks.
+func (b *Book) Append(c Change) { b.append(entry{Change: c}) }
+
+func (b *Book) append(e entry) {
+	size := e.size()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.pending, b.pendingBytes = append(b.pending, e), b.pendingBytes+size
+}
+
+func (b *Book) waiting() ([]entry, int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.pending, b.pendingBytes
+}
+
+// Flush writes all that was appended, so that it outlives the process. After a
+// failure to write, the changes wait for the next Flush.
+func (b *Book) Flush() error {
+	if entries, _ := b.waiting(); len(entries) == 0 {
+		return nil
+	}
+	b.flushing.Lock()
+	defer b.flushing.Unlock()
+	entries, size := b.waiting()
+	payloads := make([][]byte, 0, len(entries))
+	var dropped error
+	for i := range entries {
+		payload, err := encode(&entries[i])
+		if err != nil { // keeping it would hold up every session
+			dropped = fmt.Errorf("a change of session %q does not encode, and is dropped: %w", entries[i].Record.ID, err)
+			b.log.Error("a change is lost", "error", dropped)
+			continue
+		}
+		payloads = append(payloads, payload)
+	}
+	if len(payloads) > 0 {
+		end, err := b.journal.Write(payloads)
+		if err != nil {
+			return fmt.Errorf("write the journal: %w", err)
+		}
+		b.feeder.announce(end)
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.pending, b.pendingBytes = append([]entry(nil), b.pending[len(entries):]...), b.pendingBytes-size
+	return dropped
+}
+
+// Sync is Flush, and makes the changes outlive a power cut too.
+func (b *Book) Sync() error { return errors.Join(b.Flush(), b.journal.Sync()) }
+
+func (b *Book) syncOften(ctx context.Context) {
+	failing := false
+	for pause(ctx, syncInterval) == nil {
+		err := b.Sync()
+		if err != nil && !failing {
+			b.log.Error("the journal cannot be written; changes wait in memory", "error", err)
+		}
+		failing = err != nil
+	}
+}
+
+// WaitRoom blocks while too much waits in memory, as it does on a full disk.
+func (b *Book) WaitRoom(ctx context.Context) error {
+	for {
+		if _, size := b.waiting(); size <= roomBytes {
+			return nil
+		}
+		if err := b.Flush(); err != nil && pause(ctx, retryDelay) != nil {
+			return errors.Join(ctx.Err(), err)
+		}
+	}
+}
+
+// Settle waits until the store has all that was appended. While the store or
+// the journal fails, it soon returns ErrUnavailable.
+func (b *Book) Settle(ctx context.Context) error {
+	if err := b.Flush(); err != nil {
+		return unavailable(ctx, err)
+	}
+	return b.feeder.wait(ctx)
+}
+
+// Close writes what is left and closes the store. Changes that the store can't
+// take now stay in the journal, for the next OpenBook.
+func (b *Book) Close() error { return b.close() }
+
+func (b *Book) shutDown() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	if err := b.Settle(ctx); err != nil {
+		b.log.Warn("the store is behind the journal until the next start", "error", err)
+	}
+	b.stop()
+	b.workers.Wait()
+	return errors.Join(b.Flush(), b.journal.Close(), b.store.Close())
+}
+
+// unavailable explains a failure of the store, unless the caller gave up.
+func unavailable(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}

@@ -1,0 +1,172 @@
+package session
+
+import (
+	"bytes"
+	"encoding/json"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/cellblock/cellblock/internal/wire"
+)
+
+const (
+	maxDisplayIDBytes = 256
+	// maxDepth keeps a kernel's JSON readable by parsers that recurse.
+	maxDepth = 200
+)
+
+// An event is an output message, read and cleaned. A member of the wrong type
+// counts as absent.
+type event struct {
+	// Output.Type is the message's type.
+	Output
+	wait bool
+}
+
+func readEvent(m *wire.Message, secrets *masker) event {
+	fields := members(m.Content)
+	e := event{Output: Output{Type: m.Type}}
+	switch m.Type {
+	case "stream": // masked on writing, where the text before it is known
+		e.Name, e.Text = "stdout", unquote(fields["text"])
+		if unquote(fields["name"]) == "stderr" {
+			e.Name = "stderr"
+		}
+	case "clear_output":
+		e.wait = string(fields["wait"]) == "true"
+	case "error":
+		failure := Failure{Name: unquote(fields["ename"]), Value: unquote(fields["evalue"])}
+		_ = json.Unmarshal(fields["traceback"], &failure.Traceback)
+		e.setFailure(secrets.failure(failure))
+	default:
+		e.Data, e.Metadata = readBundle(fields["data"], secrets), json.RawMessage("{}")
+		if metadata := fields["metadata"]; bytes.HasPrefix(metadata, []byte("{")) {
+			if metadata = cleanJSON(metadata, secrets, secrets.text); metadata[0] == '{' {
+				e.Metadata = metadata
+			}
+		}
+		if count, err := strconv.Atoi(string(fields["execution_count"])); err == nil && m.Type == "execute_result" {
+			e.ExecutionCount = &count
+		}
+		if id := unquote(members(fields["transient"])["display_id"]); len(id) <= maxDisplayIDBytes {
+			e.DisplayID = secrets.structural(id)
+		}
+	}
+	return e
+}
+
+func (o *Output) setFailure(f Failure) {
+	o.ErrorName, o.ErrorValue, o.Traceback = f.Name, f.Value, f.Traceback
+}
+
+func readBundle(raw json.RawMessage, secrets *masker) map[string]json.RawMessage {
+	bundle := map[string]json.RawMessage{}
+	for mimeType, value := range members(raw) {
+		hide := secrets.text
+		if !strings.HasPrefix(mimeType, "text/") {
+			hide = func(text string) string {
+				if !strings.HasSuffix(mimeType, "json") && base64Prefix(text) == len(text) {
+					return secrets.structural(text)
+				}
+				return secrets.text(text)
+			}
+		}
+		bundle[secrets.structural(mimeType)] = cleanJSON(value, secrets, hide)
+	}
+	return bundle
+}
+
+// cleanJSON compacts valid JSON, repairs lone surrogates and hides secrets in
+// its strings. Numbers and the order of members stay as they are.
+func cleanJSON(raw []byte, secrets *masker, hide func(string) string) json.RawMessage {
+	out, depth := make([]byte, 0, len(raw)), 0
+	for len(raw) > 0 {
+		token := raw[:1]
+		if raw[0] == '"' {
+			token = raw[:stringLength(raw)]
+		}
+		raw = bytes.TrimLeft(raw[len(token):], " \t\r\n")
+		switch token[0] {
+		case '{', '[':
+			if depth++; depth > maxDepth {
+				return quote("[This value is nested too deeply for the history.]")
+			}
+		case '}', ']':
+			depth--
+		case '"':
+			switch {
+			case secrets.active() && bytes.HasPrefix(raw, []byte(":")):
+				token = quote(secrets.structural(unquote(token)))
+			case secrets.active():
+				token = quote(hide(unquote(token)))
+			case bytes.Contains(token, []byte(`\ud`)), bytes.Contains(token, []byte(`\uD`)), !utf8.Valid(token):
+				token = quote(unquote(token))
+			}
+		}
+		out = append(out, token...)
+	}
+	return out
+}
+
+// stringLength measures the string at the start of valid JSON.
+func stringLength(raw []byte) int {
+	for end := 1; ; end++ {
+		end += bytes.IndexByte(raw[end:], '"')
+		if backslashes := end - len(bytes.TrimRight(raw[:end], `\`)); backslashes%2 == 0 {
+			return end + 1
+		}
+	}
+}
+
+func members(raw json.RawMessage) (fields map[string]json.RawMessage) {
+	if len(raw) == 0 || json.Unmarshal(raw, &fields) != nil {
+		return nil
+	}
+	return fields
+}
+
+func unquote(raw json.RawMessage) (text string) {
+	_ = json.Unmarshal(raw, &text)
+	return text
+}
+
+func quote(text string) []byte {
+	quoted, _ := encode(text) // a string always encodes
+	return quoted
+}
+
+// clip returns at most limit bytes of text, ending between characters.
+func clip(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	for limit > 0 && !utf8.RuneStart(text[limit]) {
+		limit--
+	}
+	return strings.Clone(text[:max(limit, 0)]) // let go of the rest
+}
+
+// clipped bounds the value and the traceback to about limit bytes each. A
+// traceback keeps its end, which says what went wrong.
+func (f Failure) clipped(limit int) Failure {
+	first, room := len(f.Traceback), limit
+	for first > 0 && room > 0 {
+		first--
+		room -= linesSize(f.Traceback[first : first+1])
+	}
+	shorten := func(text string, limit int) string {
+		if len(text) > limit {
+			return clip(text, limit) + "…"
+		}
+		return text
+	}
+	lines := []string{}
+	if first > 0 {
+		lines = append(lines, "…")
+	}
+	for _, line := range f.Traceback[first:] {
+		lines = append(lines, shorten(line, limit))
+	}
+	return Failure{shorten(f.Name, 256), shorten(f.Value, limit), lines}
+}

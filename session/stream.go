@@ -1,0 +1,111 @@
+package session
+
+import (
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// lineBytes is the length at which a line goes out of the reach of \r and \b,
+// so that a print without newlines can be sealed too.
+const lineBytes = 8 << 10
+
+// A stream is the end of stdout or stderr, which can still change.
+type stream struct {
+	name string
+	text []byte
+	// line is where the last line starts, and cursor where text goes next.
+	line, cursor int
+	changed      bool
+}
+
+// write adds text as a terminal would: \r goes back to overwrite the line, and
+// \b removes a character of it.
+func (s *stream) write(text string) {
+	s.changed = true
+	for text != "" {
+		plain := strings.IndexAny(text, "\r\b")
+		if plain < 0 {
+			plain = len(text)
+		}
+		switch {
+		case plain > 0:
+			s.writePlain(text[:plain])
+		case text[0] == '\r':
+			s.cursor = s.line
+		default:
+			_, size := utf8.DecodeLastRune(s.text[s.line:s.cursor])
+			s.takeBack(size)
+		}
+		text = text[max(plain, 1):]
+	}
+}
+
+func (s *stream) writePlain(text string) {
+	if s.cursor < len(s.text) {
+		first, _, _ := strings.Cut(text, "\n")
+		end := s.cursor
+		for n := utf8.RuneCountInString(first); n > 0 && end < len(s.text); n-- {
+			_, size := utf8.DecodeRune(s.text[end:])
+			end += size
+		}
+		s.text = slices.Replace(s.text, s.cursor, end, []byte(first)...)
+		s.cursor, text = s.cursor+len(first), text[len(first):]
+	}
+	if text != "" {
+		if newline := strings.LastIndexByte(text, '\n'); newline >= 0 {
+			s.line = len(s.text) + newline + 1
+		}
+		s.text = append(s.text, text...)
+		s.cursor = len(s.text)
+	}
+	for s.cursor-s.line > lineBytes {
+		s.line = s.characterStart(s.line + lineBytes)
+	}
+}
+
+// takeBack removes the bytes before the cursor.
+func (s *stream) takeBack(size int) {
+	s.text = slices.Delete(s.text, s.cursor-size, s.cursor)
+	s.cursor -= size
+	s.line = min(s.line, s.cursor)
+}
+
+func (s *stream) characterStart(at int) int {
+	for at > 0 && at < len(s.text) && !utf8.RuneStart(s.text[at]) {
+		at--
+	}
+	return at
+}
+
+// seal cuts off the first bytes, which must be before the last line.
+func (s *stream) seal(size int) Output {
+	sealed := Output{Type: "stream", Name: s.name, Text: string(s.text[:size])}
+	s.text, s.line, s.cursor = slices.Clone(s.text[size:]), s.line-size, s.cursor-size
+	return sealed
+}
+
+func (s *stream) output() Output { return Output{Type: "stream", Name: s.name, Text: string(s.text)} }
+
+// mergeStreams joins neighbouring chunks of a stream, and drops empty ones.
+func mergeStreams(outputs []Output) []Output {
+	merged := make([]Output, 0, len(outputs))
+	inline := func(o Output) bool { return o.Type == "stream" && o.Blob == nil }
+	var text strings.Builder
+	for _, output := range outputs {
+		last := len(merged) - 1
+		switch {
+		case inline(output) && output.Text == "":
+		case inline(output) && last >= 0 && inline(merged[last]) && merged[last].Name == output.Name:
+			if text.Len() == 0 {
+				text.WriteString(merged[last].Text)
+			}
+			text.WriteString(output.Text)
+			merged[last].Text = text.String()
+		default:
+			merged = append(merged, output)
+			text.Reset()
+		}
+	}
+	return merged
+}
