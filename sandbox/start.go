@@ -1,0 +1,169 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cellblock/cellblock/sandbox/link"
+)
+
+// maxHostTasks is a backstop far above the guest's own limit on processes,
+// because a Sentry that is refused a thread crashes.
+const maxHostTasks = 8192
+
+// Start boots a new sandbox. Its guest dials Link soon after. ctx bounds only
+// the call, and after an error nothing is left.
+func (h *Host) Start(ctx context.Context, id string, s Spec) (*Sandbox, error) {
+	sandbox, err := h.launch(ctx, id, s, "run")
+	if err != nil {
+		return nil, fmt.Errorf("start sandbox %s: %w", id, err)
+	}
+	return sandbox, nil
+}
+
+// Restore is Start from a checkpoint, whose Spec s must be.
+//
+// Memory goes on loading after Restore returns, from files that are already
+// open. So the caller may unlink imageDir at once, but must not change the
+// files in place. If that loading fails the sandbox dies, which Done reports.
+func (h *Host) Restore(ctx context.Context, id string, s Spec, imageDir string) (*Sandbox, error) {
+	imageDir, err := filepath.Abs(imageDir)
+	if err != nil {
+		return nil, err
+	}
+	sandbox, err := h.launch(ctx, id, s, "restore", "--background", "--image-path="+imageDir)
+	if err != nil {
+		return nil, fmt.Errorf("restore sandbox %s: %w", id, err)
+	}
+	return sandbox, nil
+}
+
+func (h *Host) launch(ctx context.Context, id string, spec Spec, arguments ...string) (*Sandbox, error) {
+	if err := checkID(id); err != nil {
+		return nil, err
+	}
+	s := h.newSandbox(id)
+	if err := s.claim(spec); err != nil {
+		return nil, err
+	}
+	err := s.prepare()
+	if err == nil {
+		if err = s.boot(ctx, arguments...); err != nil && ctx.Err() == nil {
+			if death := s.diagnose(err.Error()); death.Detail != err.Error() {
+				err = &runscError{text: death.Detail, cause: err}
+			}
+		}
+	}
+	if err == nil {
+		// Only now, so that a small share of CPU doesn't slow the start.
+		err = s.record.Cgroup.SetCPUs(spec.Limits.CPUs)
+	}
+	if err == nil {
+		err = os.WriteFile(s.path(readyFile), nil, 0o600)
+	}
+	if err == nil {
+		err = s.watch()
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Destroy())
+	}
+	return s, nil
+}
+
+// claim takes the id and writes the record.
+func (s *Sandbox) claim(spec Spec) (err error) {
+	s.host.runtimesInUse.RLock()
+	defer s.host.runtimesInUse.RUnlock()
+	if err := s.host.validate(spec); err != nil {
+		return err
+	}
+	if err := os.Mkdir(s.dir, 0o700); errors.Is(err, os.ErrExist) {
+		return ErrExists
+	} else if err != nil {
+		return err
+	}
+	if s.record, err = s.host.newRecord(s.id, spec); err == nil {
+		err = writeJSON(s.path(recordFile), s.record)
+	}
+	if err != nil {
+		return errors.Join(err, os.RemoveAll(s.dir))
+	}
+	return nil
+}
+
+func (s *Sandbox) prepare() error {
+	spec := s.record.Spec
+	err := errors.Join(
+		os.Mkdir(s.path(emptyRootDir), 0o755),
+		os.Mkdir(s.path(linkDir), 0o700),
+		unix.Mkfifo(s.path(outputFIFO), 0o600),
+		writeJSON(s.path("config.json"), ociSpec(spec, s.host.runtimeDir(spec.Guest), s.path(linkDir))),
+		s.record.Cgroup.Create(spec.Limits.MemoryBytes, maxHostTasks))
+	if err != nil {
+		return err
+	}
+	return s.listen()
+}
+
+func (s *Sandbox) listen() (err error) {
+	if s.output, err = followOutput(s.path(outputFIFO)); err != nil {
+		return err
+	}
+	s.link, err = link.Listen(s.path(linkDir))
+	return err
+}
+
+// Adopt takes over a sandbox that an earlier gateway, or Release, left. One
+// that has died, or whose start was cut short, comes back with Done closed.
+func (h *Host) Adopt(id string) (*Sandbox, error) {
+	s, err := h.adopt(id)
+	if err != nil {
+		return nil, fmt.Errorf("adopt sandbox %s: %w", id, err)
+	}
+	return s, nil
+}
+
+func (h *Host) adopt(id string) (_ *Sandbox, err error) {
+	if err := checkID(id); err != nil {
+		return nil, err
+	}
+	if h.watching(id) != nil {
+		return nil, errors.New("it is already in use")
+	}
+	s := h.newSandbox(id)
+	if _, err := os.Stat(s.dir); errors.Is(err, os.ErrNotExist) {
+		return nil, ErrNotFound
+	}
+	if s.record, err = readRecord(s.dir); err != nil && !errors.Is(err, errNoRecord) {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			s.Release()
+		}
+	}()
+	if _, err := os.Stat(s.path(readyFile)); errors.Is(err, os.ErrNotExist) {
+		if err := killProcesses(s.dir, s.record); err != nil {
+			return nil, err
+		}
+	}
+	// A half-made folder lacks these, and even a dead sandbox has a Link.
+	for _, err := range []error{os.Mkdir(s.path(linkDir), 0o700), unix.Mkfifo(s.path(outputFIFO), 0o600)} {
+		if err != nil && !errors.Is(err, os.ErrExist) {
+			return nil, err
+		}
+	}
+	if err := s.listen(); err != nil {
+		return nil, err
+	}
+	// A gateway that died during a checkpoint left the limit lifted.
+	if err := s.record.Cgroup.SetCPUs(s.record.Spec.Limits.CPUs); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	return s, s.watch()
+}

@@ -1,0 +1,89 @@
+package sandbox
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cellblock/cellblock/sandbox/cgroup"
+)
+
+const clockTick = 10 * time.Millisecond // the unit of times in /proc
+
+// Usage is what a sandbox has used since its start or restore, gVisor's own
+// share included, as the host measures it.
+type Usage struct {
+	CPU time.Duration
+	// MemoryBytes leaves out file cache, which the host can reclaim.
+	MemoryBytes int64
+	// PeakMemoryBytes is the cgroup's peak, file cache included; without one,
+	// the highest MemoryBytes seen.
+	PeakMemoryBytes int64
+}
+
+// Usage reads the cgroup, or else estimates from /proc.
+func (s *Sandbox) Usage() (Usage, error) {
+	u, err := s.measure()
+	if err != nil {
+		return Usage{}, fmt.Errorf("measure sandbox %s: %w", s.id, err)
+	}
+	for {
+		seen := s.peakMemory.Load()
+		u.PeakMemoryBytes = max(u.PeakMemoryBytes, u.MemoryBytes, seen)
+		if s.peakMemory.CompareAndSwap(seen, u.PeakMemoryBytes) {
+			return u, nil
+		}
+	}
+}
+
+func (s *Sandbox) measure() (u Usage, err error) {
+	group := s.record.Cgroup
+	if !group.Has(cgroup.CPUTime) || !group.Has(cgroup.Memory) {
+		if s.sentry != nil {
+			u = processUsage(s.sentry.pid)
+		}
+		if s.sentry.ended() { // checked afterwards, in case the pid was reused
+			return Usage{}, os.ErrProcessDone
+		}
+	}
+	if group.Has(cgroup.CPUTime) {
+		u.CPU, err = group.CPUTime()
+	}
+	if group.Has(cgroup.Memory) && err == nil {
+		u.MemoryBytes, u.PeakMemoryBytes, err = group.Memory()
+	}
+	return u, err
+}
+
+// processUsage adds up the Sentry and its descendants, in which user code
+// runs. Both sides map the same shared memory, so only the larger one counts.
+func processUsage(sentry int) Usage {
+	var u Usage
+	var sharedBySentry, sharedByStubs int64
+	for queue := []int{sentry}; len(queue) > 0; queue = append(queue[1:], children(queue[0])...) {
+		pid := queue[0]
+		if fields := statFields(procPath(pid, "stat")); len(fields) >= 15 {
+			for _, field := range fields[11:15] { // utime, stime, cutime, cstime
+				ticks, _ := strconv.ParseInt(field, 10, 64)
+				u.CPU += time.Duration(ticks) * clockTick
+			}
+		}
+		status := readHead(procPath(pid, "status"), 8<<10)
+		if pid == sentry {
+			u.MemoryBytes, sharedBySentry = statusBytes(status, "RssAnon"), statusBytes(status, "RssShmem")
+		} else {
+			sharedByStubs += statusBytes(status, "RssShmem")
+		}
+	}
+	u.MemoryBytes += max(sharedBySentry, sharedByStubs)
+	return u
+}
+
+func statusBytes(status, key string) int64 {
+	_, rest, _ := strings.Cut(status, "\n"+key+":")
+	value, _, _ := strings.Cut(rest, "kB")
+	kilobytes, _ := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+	return kilobytes << 10
+}
