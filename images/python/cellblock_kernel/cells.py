@@ -1,0 +1,78 @@
+"""The execution in progress. Each subshell sees its own."""
+
+import ast
+import contextlib
+import functools
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Cell:
+    code: str
+    silent: bool
+    describe: bool
+    actions: list[dict[str, str]] = field(default_factory=list)
+    # The top-level statements that ran to their end.
+    finished: list[ast.stmt] = field(default_factory=list)
+    # The statements yet to run, in the innermost block of code: magics can nest them.
+    upcoming: Iterator[ast.stmt] = field(default_factory=lambda: iter(()))
+    ended: bool = False
+
+
+_current: ContextVar[Cell | None] = ContextVar("cellblock_cell", default=None)
+
+
+def current() -> Cell | None:
+    cell = _current.get()
+    # An asyncio task keeps the context of the cell that started it.
+    return None if cell is None or cell.ended else cell
+
+
+def _field(mapping: object, key: str) -> object:
+    return mapping.get(key) if isinstance(mapping, dict) else None
+
+
+@contextlib.contextmanager
+def running(request: dict[str, Any]) -> Iterator[None]:
+    code = _field(request.get("content"), "code")
+    cell = Cell(
+        code=code if isinstance(code, str) else "",
+        silent=bool(_field(request.get("content"), "silent")),
+        describe=_field(_field(request.get("metadata"), "cellblock"), "describe") is True,
+    )
+    token = _current.set(cell)
+    try:
+        yield
+    finally:
+        cell.ended = True
+        _current.reset(token)
+
+
+def install(shell: Any) -> None:
+    """Note the statements that finish. IPython runs one code object for each, in order."""
+    run_ast_nodes, run_code = shell.run_ast_nodes, shell.run_code
+
+    @functools.wraps(run_ast_nodes)
+    async def run_statements(nodelist: list[ast.stmt], *args: Any, **kwargs: Any) -> Any:
+        cell = current()
+        if cell is None:
+            return await run_ast_nodes(nodelist, *args, **kwargs)
+        outer, cell.upcoming = cell.upcoming, iter(nodelist)
+        try:
+            return await run_ast_nodes(nodelist, *args, **kwargs)
+        finally:
+            cell.upcoming = outer
+
+    @functools.wraps(run_code)
+    async def run_statement(*args: Any, **kwargs: Any) -> Any:
+        cell = current()
+        statement = next(cell.upcoming, None) if cell else None
+        failed = await run_code(*args, **kwargs)
+        if cell and statement and not failed:
+            cell.finished.append(statement)
+        return failed
+
+    shell.run_ast_nodes, shell.run_code = run_statements, run_statement

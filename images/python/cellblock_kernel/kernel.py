@@ -1,0 +1,74 @@
+"""The kernel class. It only connects ipykernel's hooks to the features beside it."""
+
+import contextlib
+import functools
+import signal
+import threading
+from typing import Any
+
+from ipykernel.ipkernel import IPythonKernel
+
+from . import cells, magics, masking, operations, outputs
+from .tracker import Tracker
+
+
+def _ignore_interrupt(number: int, frame: object) -> None:
+    """Unlike SIG_IGN, this also absorbs a signal that is already pending."""
+
+
+class Kernel(IPythonKernel):
+    tracker: Tracker | None = None
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.shell_handlers["cellblock_request"] = functools.partial(operations.handle, self)
+        for install in (self._install_tracker, cells.install, magics.install, outputs.install):
+            try:
+                install(self.shell)
+            except Exception:
+                self.log.warning("cellblock: running without one feature", exc_info=True)
+
+    def _install_tracker(self, shell: Any) -> None:
+        self.tracker = Tracker(shell.user_ns, shell.user_ns_hidden)
+
+    async def execute_request(self, stream: Any, ident: Any, parent: Any) -> None:
+        with cells.running(parent):
+            await super().execute_request(stream, ident, parent)
+
+    # ipykernel reads this method's signature to choose the arguments that it passes.
+    @functools.wraps(IPythonKernel.do_execute)
+    async def do_execute(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return await super().do_execute(*args, **kwargs)
+        finally:
+            self.hold_interrupts()
+
+    def hold_interrupts(self) -> None:
+        """Keep an interrupt from costing the reply. ipykernel undoes this after the request."""
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, _ignore_interrupt)
+
+    def finish_metadata(self, parent: Any, metadata: Any, reply_content: Any) -> Any:
+        metadata = super().finish_metadata(parent, metadata, reply_content)
+        cell = cells.current()
+        # An aborted request gets here too, without having run.
+        if cell is None or reply_content.get("status") == "aborted":
+            return metadata
+        report: dict[str, Any] = {}
+        if self.tracker is not None:
+            with contextlib.suppress(Exception, KeyboardInterrupt):
+                if cell.silent:
+                    self.tracker.postpone(cell.code)
+                elif changes := self.tracker.changes(cell.code, cell.finished):
+                    report["variables"] = changes
+        if cell.actions:
+            report["actions"] = cell.actions
+        if report:
+            metadata["cellblock"] = report
+        return metadata
+
+    def _input_request(self, prompt: Any, ident: Any, parent: Any, password: bool = False) -> Any:
+        answer = super()._input_request(prompt, ident, parent, password)
+        if password and isinstance(answer, str):
+            masking.hide(answer)
+        return answer

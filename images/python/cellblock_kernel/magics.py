@@ -1,0 +1,62 @@
+"""%checkpoint, %checkpoints and %rollback. They note a wish; the host acts after the cell."""
+
+from typing import Any
+
+from IPython.core.error import UsageError
+from IPython.core.magic import no_var_expand
+
+from . import cells
+
+MAX_NAME = 200
+MAX_ACTIONS = 16
+
+
+def parse_name(line: str) -> str:
+    """The whole line is the name, without the quotes around it."""
+    name = line.strip()
+    if name.startswith(("'", '"')):
+        if len(name) < 2 or name[-1] != name[0]:
+            raise UsageError(f"the name must end with the {name[0]} that it starts with")
+        name = name[1:-1]
+    if len(name) > MAX_NAME:
+        raise UsageError(f"a checkpoint's name has at most {MAX_NAME} characters")
+    if not name.isprintable():
+        raise UsageError("a checkpoint's name must be printable text on one line")
+    return name
+
+
+def _note(action: str, name: str) -> None:
+    cell = cells.current()
+    if cell is None:
+        raise UsageError(f"%{action} works in a cell, not in a callback or a thread")
+    if len(cell.actions) >= MAX_ACTIONS:
+        raise UsageError(f"a cell may use the checkpoint magics at most {MAX_ACTIONS} times")
+    cell.actions.append({"action": action, "name": name})
+
+
+def checkpoint(line: str) -> None:
+    """Save this session, memory and files, once the cell has ended.
+
+    Usage: %checkpoint [name]
+    """
+    _note("checkpoint", parse_name(line))
+
+
+def checkpoints(line: str) -> None:
+    """List this session's checkpoints, once the cell has ended."""
+    if line.strip():
+        raise UsageError("%checkpoints takes no argument")
+    _note("checkpoints", "")
+
+
+def rollback(line: str) -> None:
+    """Return to the named checkpoint, or the latest, once the cell has ended.
+
+    Usage: %rollback [name]
+    """
+    _note("rollback", parse_name(line))
+
+
+def install(shell: Any) -> None:
+    for magic in (checkpoint, checkpoints, rollback):
+        shell.register_magic_function(no_var_expand(magic), "line")

@@ -1,0 +1,58 @@
+"""Answers `cellblock_request`, the host's own message on the shell channel."""
+
+from typing import Any
+
+from . import clones, masking, tables, warmup
+
+
+def handle(kernel: Any, stream: Any, ident: Any, request: dict[str, Any]) -> None:
+    buffers: list[bytes] = []
+    try:
+        reply = {"status": "ok", **_perform(kernel, request["content"], buffers)}
+    except BaseException as error:  # The host waits for a reply, also after an interrupt.
+        evalue = masking.label(str(error), 1000)
+        reply = {"status": "error", "ename": type(error).__name__, "evalue": evalue}
+    kernel.hold_interrupts()
+    kernel.session.send(stream, "cellblock_reply", reply, request, ident=ident, buffers=buffers)
+
+
+def _perform(kernel: Any, content: dict[str, Any], buffers: list[bytes]) -> dict[str, Any]:
+    def argument(name: str, default: Any) -> Any:
+        value = content.get(name)
+        if value is None:  # Go sends a nil slice or map as null.
+            return default
+        if type(value) is not type(default):
+            raise ValueError(f"{name} must be of type {type(default).__name__}")
+        return value
+
+    operation = argument("op", "")
+    if operation in ("renew", "activate", "variables"):
+        kernel.hold_interrupts()  # These are brief, and must not be left half done.
+    match operation:
+        case "preload":
+            return {"missing": warmup.preload(kernel.shell, argument("modules", []))}
+        case "rehearse":
+            warmup.rehearse(kernel.shell)
+        case "renew":
+            clones.renew(kernel.session, argument("session", ""), argument("reseed", False))
+        case "activate":
+            clones.activate(kernel.shell, argument("env", {}), argument("dir", ""))
+        case "variables":
+            if kernel.tracker is None:
+                raise tables.Unsupported("variables are not tracked on this version of IPython")
+            return {"variables": kernel.tracker.table()}
+        case "table":
+            name = argument("name", "")
+            if name not in kernel.shell.user_ns:
+                raise tables.NotFound(f"there is no variable {name!r}")
+            page = tables.Page(
+                kernel.shell.user_ns[name], argument("offset", 0), argument("limit", 100)
+            )
+            form = argument("format", "") or "json"
+            if form == "json":
+                return {"table": page.json()}
+            buffers.append(page.export(form))
+            return {"shape": page.shape, "offset": page.offset, "count": page.count}
+        case _:
+            raise tables.Unsupported(f"unknown op {operation!r}")
+    return {}

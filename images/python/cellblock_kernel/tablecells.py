@@ -1,0 +1,123 @@
+"""Turns a table's cells into JSON that any reader, JavaScript too, takes without loss."""
+
+import base64
+import datetime
+import decimal
+import math
+from typing import Any
+
+from . import arrays, inert, masking
+from .preview import preview
+
+_MAX_SAFE_INTEGER = 2**53 - 1
+_MAX_INT_BITS = 2000
+_MAX_ITEMS = 100
+_MAX_DEPTH = 4
+
+
+class Encoder:
+    """Encodes cells, and keeps count of their size and of whether any was cut."""
+
+    def __init__(self, cell_length: int) -> None:
+        self.characters = 0
+        self.cut = False
+        self._cell_length = cell_length
+        self._cell_end = 0
+
+    def cell(self, value: object) -> Any:
+        self._cell_end = self.characters + self._cell_length
+        return self._encode(value, 0)
+
+    def _room(self) -> int:
+        return max(self._cell_end - self.characters, 0)
+
+    def _text(self, text: str) -> str:
+        room = self._room()
+        self.cut |= len(text) > room
+        text = masking.label(text, room)
+        self.characters += len(text)
+        return text
+
+    def _encode(self, value: Any, depth: int) -> Any:
+        encoded = self._value(value, depth)
+        self.characters += 8  # About a number, or the punctuation around anything else.
+        return encoded
+
+    def _value(self, value: Any, depth: int) -> Any:
+        cls = type(value)
+        library = inert.class_module(cls).partition(".")[0]
+        if value is None or cls is bool:
+            return value
+        if cls is int and value.bit_length() <= _MAX_INT_BITS:
+            return value if abs(value) <= _MAX_SAFE_INTEGER else self._text(str(value))
+        if cls is float:
+            if math.isfinite(value):
+                return value
+            return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+        if issubclass(cls, str):
+            return self._text(str.__getitem__(value, slice(masking.window(self._room()))))
+        if issubclass(cls, bytes) or cls is bytearray:
+            return self._bytes(value)
+        if cls is decimal.Decimal:
+            plain = value.is_finite() and abs(value.as_tuple().exponent) <= 100
+            return self._text(format(value, "f") if plain else str(value))
+        if library == "pandas" and inert.class_name(cls) in ("NAType", "NaTType"):
+            return None
+        if library in ("datetime", "pandas"):
+            if issubclass(cls, datetime.timedelta):
+                return self._text(_duration(value))
+            if issubclass(cls, (datetime.date, datetime.time)):
+                return self._text(value.isoformat())
+        if library == "numpy" and inert.is_a(value, inert.loaded("numpy", "generic")):
+            return self._numpy(value, depth)
+        if depth < _MAX_DEPTH:
+            if base := inert.container_base(value):
+                items = inert.first_items(value, base, _MAX_ITEMS)
+                return self._nested(items, base.__len__(value), base is dict, depth)
+            array = arrays.recognise(value)
+            if array and array.readable and not array.is_frame and array.shape:
+                store = array.plain if array.library == "numpy" else array.column(0)
+                return self._nested(list(store[:_MAX_ITEMS]), len(store), False, depth)
+        return self._text(preview(value, max(self._room(), 1)))
+
+    def _bytes(self, value: Any) -> str:
+        room = self._room() * 3 // 4
+        start = bytes(memoryview(value)[: masking.window(room)])
+        self.cut |= len(start) > room
+        masked = masking.clip(start.decode("latin-1"), room).removesuffix(masking.ELLIPSIS)
+        text = base64.b64encode(masked.encode("latin-1")).decode()
+        self.characters += len(text)
+        return text
+
+    def _numpy(self, value: Any, depth: int) -> Any:
+        kind = value.dtype.kind
+        if kind in "mM" and str(value) == "NaT":
+            return None
+        if kind == "f":
+            # By way of its own shortest text, so that a float32 0.1 stays 0.1.
+            return self._value(float(value if value.itemsize == 8 else str(value)), depth)
+        if kind in "mMc":
+            return self._text(str(value))
+        return self._value(value.item(), depth)
+
+    def _nested(self, items: list[Any], total: int, is_dict: bool, depth: int) -> Any:
+        kept: list[Any] = []
+        for item in items:
+            if not self._room():
+                break
+            if is_dict:
+                key = item[0] if type(item[0]) is str else preview(item[0])
+                kept.append((self._text(key), self._encode(item[1], depth + 1)))
+            else:
+                kept.append(self._encode(item, depth + 1))
+        self.cut |= len(kept) < total
+        return dict(kept) if is_dict else kept
+
+
+def _duration(value: Any) -> str:
+    """ISO 8601 in seconds, the one form in which a negative duration is unambiguous."""
+    seconds = value.days * 86400 + value.seconds
+    total = seconds * 10**9 + value.microseconds * 1000 + getattr(value, "nanoseconds", 0)
+    whole, fraction = divmod(abs(total), 10**9)
+    digits = f"{whole}.{fraction:09}".rstrip("0").rstrip(".")
+    return f"{'-' if total < 0 else ''}PT{digits}S"
