@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -148,6 +149,21 @@ func TestWhatStaysPlain(t *testing.T) {
 	huge := entry{manifest: &manifest{Form: formPlain, Base: "template", Files: []file{{Size: maxPackedBytes + 1}}}}
 	if huge.packableLocked() {
 		t.Error("a very large snapshot would be packed")
+	}
+}
+
+func TestLargeNoiseIsOnlySampled(t *testing.T) {
+	s := open(t, t.TempDir())
+	const segments = 3 * sampleSegments
+	save(t, s, "noise", "", image{pagesName: bytes.Repeat(noise(seeded(7), segmentSize), segments)})
+	read := 0
+	_, err := new(packer).pack(t.Context(), s.entries["noise"].manifest.Files, &packPlan{
+		plainDir: s.path("noise", plainName), baseDir: t.TempDir(), outDir: s.scratchPath(),
+		room: segments * segmentSize * 2 / 3, pause: func() { read++ },
+	})
+	wantError(t, err, errNoGain)
+	if read != sampleSegments {
+		t.Fatalf("read %d segments before giving up", read)
 	}
 }
 

@@ -14,6 +14,8 @@ import (
 // slow its waking, and its template is a small share of it.
 const maxPackedBytes = 512 << 20
 
+const sampleSegments = 16
+
 var errNoGain = errors.New("packing would save too little")
 
 // packer writes packed files. It keeps the indexes of the last base, which the
@@ -80,20 +82,40 @@ func (p *packer) packFile(ctx context.Context, f *file, plan *packPlan) (err err
 	original, decoded := buffers.Get().(*[segmentSize]byte), buffers.Get().(*[segmentSize]byte)
 	defer buffers.Put(original)
 	defer buffers.Put(decoded)
-	for i, sum := range f.Sums {
+	encode := func(i int) (segment, record []byte, err error) {
 		plan.pause()
 		if err := context.Cause(ctx); err != nil {
-			return err
+			return nil, nil, err
 		}
 		offset := int64(i) * segmentSize
-		segment := original[:min(segmentSize, f.Size-offset)]
+		segment = original[:min(segmentSize, f.Size-offset)]
 		if _, err := in.ReadAt(segment, offset); err != nil {
-			return readError(f.Name, err)
+			return nil, nil, readError(f.Name, err)
 		}
-		if checksum(segment) != sum {
-			return badSegment(f.Name, i)
+		if checksum(segment) != f.Sums[i] {
+			return nil, nil, badSegment(f.Name, i)
 		}
-		record, err := p.encoder.encode(segment, finder)
+		record, err = p.encoder.encode(segment, finder)
+		return segment, record, err
+	}
+
+	// Give up early on a large file that a sample shows will not shrink.
+	if count := len(f.Sums); count >= 2*sampleSegments {
+		var sampled int64
+		for i := range sampleSegments {
+			_, record, err := encode((2*i + 1) * count / (2 * sampleSegments))
+			if err != nil {
+				return err
+			}
+			sampled += int64(len(record))
+		}
+		if sampled*int64(count)/sampleSegments > plan.room {
+			return errNoGain
+		}
+	}
+
+	for i := range f.Sums {
+		segment, record, err := encode(i)
 		if err != nil {
 			return err
 		}
