@@ -56,27 +56,50 @@ func TestToolGetsOnlyTheProxyFromTheEnvironment(t *testing.T) {
 	}
 }
 
-func TestCancelKillsTheToolsChildren(t *testing.T) {
-	pidFile := filepath.Join(t.TempDir(), "pid")
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
+// runSleeper runs a tool whose child writes its id to pidFile and sleeps.
+func runSleeper(ctx context.Context, pidFile string) error {
 	display := progress.New(nil)
 	defer display.Close()
-	result := make(chan error, 1)
-	go func() {
-		result <- run(ctx, display, []string{"sh", "-c", `sleep 600 & echo $! >"$0"; wait`, pidFile})
-	}()
+	return run(ctx, display, []string{"sh", "-c", `sleep 600 & echo $! >"$0"; wait`, pidFile})
+}
 
+// expectSleeperToEnd waits for the child to start, calls stop, and waits for the child to end.
+func expectSleeperToEnd(t *testing.T, pidFile string, stop func()) {
 	var pid []byte
 	waitFor(t, func() bool { pid, _ = os.ReadFile(pidFile); return len(pid) > 0 })
-	cancel()
-	if err := <-result; !errors.Is(err, context.Canceled) {
-		t.Fatalf("got %v", err)
-	}
+	stop()
 	waitFor(t, func() bool {
 		stat, err := os.ReadFile("/proc/" + strings.TrimSpace(string(pid)) + "/stat")
 		return err != nil || bytes.Contains(stat, []byte(") Z "))
 	})
+}
+
+func TestCancelKillsTheToolsChildren(t *testing.T) {
+	pidFile := filepath.Join(t.TempDir(), "pid")
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	result := make(chan error, 1)
+	go func() { result <- runSleeper(ctx, pidFile) }()
+	expectSleeperToEnd(t, pidFile, cancel)
+	if err := <-result; !errors.Is(err, context.Canceled) {
+		t.Fatalf("got %v", err)
+	}
+}
+
+func TestKillingTheBuilderKillsTheToolsChildren(t *testing.T) {
+	if pidFile := os.Getenv("SLEEPER_PID_FILE"); pidFile != "" {
+		t.Fatal(runSleeper(t.Context(), pidFile))
+	}
+	pidFile := filepath.Join(t.TempDir(), "pid")
+	ctx, kill := context.WithCancel(t.Context())
+	defer kill()
+	builder := exec.CommandContext(ctx, os.Args[0], "-test.run="+t.Name())
+	builder.Env = append(os.Environ(), "SLEEPER_PID_FILE="+pidFile)
+	if err := builder.Start(); err != nil {
+		t.Fatal(err)
+	}
+	expectSleeperToEnd(t, pidFile, kill)
+	_ = builder.Wait() // reports the kill
 }
 
 func waitFor(t *testing.T, done func() bool) {

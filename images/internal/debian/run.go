@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"runtime"
 	"strings"
 	"syscall"
 	"time"
@@ -17,18 +16,36 @@ import (
 // toolPath also holds the sbin folders, which a user's PATH lacks on Debian.
 const toolPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-// run runs one tool to its end, or kills it with all its children when ctx ends.
+// supervisor runs its arguments, and kills its own process group if descriptor 3 reaches its
+// end first. That is how a build stops when Cellblock is killed; a parent-death signal would
+// reach only the first of mmdebstrap's processes.
+const supervisor = `(read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 &
+"$@" 3<&-
+status=$?
+kill $!
+wait $! 2>/dev/null
+exit $status`
+
+// run runs one tool to its end, or kills it with all its children when ctx or this process ends.
 func run(ctx context.Context, display *progress.Display, args []string) error {
 	program, err := findTool(args[0])
 	if err != nil {
 		return err
 	}
+	watched, lifeline, err := os.Pipe()
+	if err != nil {
+		return err
+	}
+	defer watched.Close()
+	defer lifeline.Close()
+
 	output := &toolOutput{display: display}
-	cmd := exec.CommandContext(ctx, program, args[1:]...)
+	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", supervisor, "sh", program}, args[1:]...)...)
+	cmd.ExtraFiles = []*os.File{watched}
 	cmd.Dir = "/"
 	cmd.Env = toolEnv()
 	cmd.Stdout, cmd.Stderr = output, output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if canMount() {
 		// Whatever the tool mounts then goes away with it, however it ends.
 		cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
@@ -36,9 +53,6 @@ func run(ctx context.Context, display *progress.Display, args []string) error {
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 10 * time.Second
 
-	// The death signal is tied to the thread that started the tool.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	err = cmd.Run()
 	switch {
 	case ctx.Err() != nil:
@@ -76,7 +90,7 @@ var steps = []struct{ prefix, title string }{
 // hints maps a sign in a tool's output to the cure.
 var hints = []struct{ sign, cure string }{
 	{"NO_PUBKEY", "This machine's debian-archive-keyring package is too old; install version 2023.3 or later."},
-	{"No space left on device", "The build needs about 3 GB in TMPDIR (by default /var/tmp)."},
+	{"No space left on device", "The build needs about 2 GB in TMPDIR (by default /var/tmp)."},
 	{"Failed to fetch", "Check the network, or set http_proxy or CELLBLOCK_DEBIAN_MIRROR."},
 	{"unshare syscall failed", "This user may not make user namespaces; see docs/install.md, or build as root."},
 	{"Permission denied", "Without root, every user must be able to enter TMPDIR (by default /var/tmp)."},
