@@ -31,8 +31,10 @@ background_jobs=()
 in_background() {
 	local name=$1
 	shift
-	# A plain background job would ignore Ctrl-C.
-	(env --default-signal=INT "$@" 2>&1 | sed -u "s/^/[$name] /" >&2) </dev/null &
+	(
+		trap - INT # a background job would otherwise ignore Ctrl-C
+		"$@" 2>&1 | sed -u "s/^/[$name] /" >&2
+	) </dev/null &
 	background_jobs+=("$!:$name")
 }
 
