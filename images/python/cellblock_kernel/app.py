@@ -1,5 +1,8 @@
 """The kernel application: ipykernel's, with defaults that suit a sandbox."""
 
+# ipykernel's methods have no annotations.
+# mypy: allow-untyped-calls
+
 from typing import Any
 
 from ipykernel.kernelapp import IPKernelApp
@@ -10,7 +13,7 @@ from .kernel import Kernel
 
 
 class App(IPKernelApp):
-    kernel_class = Type(Kernel, klass="ipykernel.kernelbase.Kernel").tag(config=True)
+    kernel_class = Type[Any, Any](Kernel, klass="ipykernel.kernelbase.Kernel").tag(config=True)
 
     def __init__(self, **kwargs: Any) -> None:
         # The host keeps the history, and IPython starts no writer thread for this one.

@@ -1,5 +1,8 @@
 """The kernel class. It only connects ipykernel's hooks to the features beside it."""
 
+# ipykernel's methods have no annotations.
+# mypy: allow-untyped-calls
+
 import contextlib
 import functools
 import signal
@@ -37,7 +40,7 @@ class Kernel(IPythonKernel):
 
     # ipykernel reads this method's signature to choose the arguments that it passes.
     @functools.wraps(IPythonKernel.do_execute)
-    async def do_execute(self, *args: Any, **kwargs: Any) -> Any:
+    async def do_execute(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         try:
             return await super().do_execute(*args, **kwargs)
         finally:

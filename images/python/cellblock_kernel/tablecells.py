@@ -48,7 +48,10 @@ class Encoder:
         library = inert.class_module(cls).partition(".")[0]
         if value is None or cls is bool:
             return value
-        if cls is int and value.bit_length() <= _MAX_INT_BITS:
+        if cls is int:
+            if value.bit_length() > _MAX_INT_BITS:
+                self.cut = True
+                return self._text(preview(value))
             return value if abs(value) <= _MAX_SAFE_INTEGER else self._text(str(value))
         if cls is float:
             if math.isfinite(value):
@@ -65,7 +68,7 @@ class Encoder:
             return None
         if library in ("datetime", "pandas"):
             if issubclass(cls, datetime.timedelta):
-                return self._text(_duration(value))
+                return self._text(duration(_nanoseconds(value)))
             if issubclass(cls, (datetime.date, datetime.time)):
                 return self._text(value.isoformat())
         if library == "numpy" and inert.is_a(value, inert.loaded("numpy", "generic")):
@@ -114,10 +117,13 @@ class Encoder:
         return dict(kept) if is_dict else kept
 
 
-def _duration(value: Any) -> str:
-    """ISO 8601 in seconds, the one form in which a negative duration is unambiguous."""
+def _nanoseconds(value: Any) -> int:
     seconds = value.days * 86400 + value.seconds
-    total = seconds * 10**9 + value.microseconds * 1000 + getattr(value, "nanoseconds", 0)
-    whole, fraction = divmod(abs(total), 10**9)
+    return int(seconds * 10**9 + value.microseconds * 1000 + getattr(value, "nanoseconds", 0))
+
+
+def duration(nanoseconds: int) -> str:
+    """ISO 8601 in seconds, the one form in which a negative duration is unambiguous."""
+    whole, fraction = divmod(abs(nanoseconds), 10**9)
     digits = f"{whole}.{fraction:09}".rstrip("0").rstrip(".")
-    return f"{'-' if total < 0 else ''}PT{digits}S"
+    return f"{'-' if nanoseconds < 0 else ''}PT{digits}S"

@@ -10,7 +10,7 @@ from typing import Any
 
 from . import arrays, masking
 from .preview import name_text
-from .tablecells import Encoder
+from .tablecells import Encoder, duration
 
 MAX_PAGE_ROWS = 100_000
 MAX_EXPORT_BYTES = 32 << 20
@@ -145,12 +145,12 @@ class Page:
         if self._library != "pandas":
             return []
         index = self._rows.index
-        # By position: a level's name may be a number, or another level's too.
-        unnamed = index.set_names([None] * index.nlevels)
-        levels = [unnamed.get_level_values(i) for i in range(index.nlevels)]
+        if type(index).__name__ != "MultiIndex":
+            return [_Column(index.name, index.dtype, _pandas_values(index))]
+        # Not get_level_values, which turns integers into floats when one is missing.
         return [
-            _Column(name, level.dtype, _pandas_values(level))
-            for name, level in zip(index.names, levels, strict=True)
+            _Column(name, level.dtype, _decoded(codes, level))
+            for name, level, codes in zip(index.names, index.levels, index.codes, strict=True)
         ]
 
     def _has_default_index(self) -> bool:
@@ -236,11 +236,18 @@ def _unmasked(store: Any) -> Iterator[object]:
     return (None if type(value).__name__ == "MaskedConstant" else value for value in store)
 
 
+def _decoded(codes: Iterable[int], values: Any) -> Iterator[object]:
+    return (None if code < 0 else values[code] for code in codes)
+
+
 def _pandas_values(series: Any) -> Iterator[object]:
-    # Text, categories and intervals use NaN to say "missing"; in a float column it is a value.
-    nan_is_missing = series.dtype.kind == "O" and series.dtype != object
-    nan_is_missing &= not str(series.dtype).startswith("Sparse")
-    for value in series.array:
+    # In a column of floats NaN is a value; in any other it is pandas' way to say "missing".
+    nan_is_missing = series.dtype.kind != "f"
+    values = series.array
+    if series.dtype.name == "category":
+        # Iterating would turn integers into floats when one is missing.
+        values = _decoded(values.codes, values.categories)
+    for value in values:
         yield None if nan_is_missing and isinstance(value, float) and value != value else value
 
 
@@ -250,6 +257,8 @@ def _polars_values(series: Any) -> Iterator[object]:
         # Python's datetime would drop the nanoseconds.
         offset = "%:z" if series.dtype.time_zone else ""
         series = series.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + offset)
+    elif kind == "Duration" and series.dtype.time_unit == "ns":
+        return (None if count is None else duration(count) for count in series.to_physical())
     elif kind == "Float32":
         # By way of the shortest text, so that 0.1 stays 0.1.
         return (None if text is None else float(text) for text in series.cast(str))

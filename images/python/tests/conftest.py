@@ -137,3 +137,8 @@ def shared_kernel():
 def kernel(shared_kernel):
     shared_kernel.run("%reset -f")
     return shared_kernel
+
+
+@pytest.fixture
+def launch_path():
+    return str(ROOT / "launch.py")
