@@ -159,7 +159,9 @@ func (b *Book) shutDown() error {
 	}
 	b.stop()
 	b.workers.Wait()
-	return errors.Join(b.Flush(), b.journal.Close(), b.store.Close())
+	err := b.Flush()
+	b.journal.Seal()
+	return errors.Join(err, b.journal.Trim(b.feeder.position()), b.journal.Close(), b.store.Close())
 }
 
 // unavailable explains a failure of the store, unless the caller gave up.

@@ -2,11 +2,13 @@ package session
 
 import (
 	"context"
+	"errors"
 	"fmt"
 )
 
 // CopyHistory gives a fork the executions 1 to upTo of another session, with
 // blobs of its own. It stores to as the fork's record, unless there is one.
+// The fork's epoch must not rise meanwhile.
 func (b *Book) CopyHistory(ctx context.Context, fromID string, to Record, upTo uint64) error {
 	// The record goes first, so that no blob is ever without a session to delete.
 	b.append(entry{Change{Record: to}, true})
@@ -34,11 +36,16 @@ func (b *Book) CopyHistory(ctx context.Context, fromID string, to Record, upTo u
 			}
 		}
 		b.append(entry{change, true})
-		if err := b.Settle(ctx); err != nil {
+		if len(parts) == 0 {
+			continue
+		}
+		if _, err := b.head(ctx, to.ID, parts[len(parts)-1].Number); errors.Is(err, ErrNotFound) {
+			return fmt.Errorf("copy the history: %w", ErrStale)
+		} else if err != nil {
 			return err
 		}
 	}
-	return nil
+	return b.Settle(ctx)
 }
 
 func (b *Book) copyBlobs(ctx context.Context, fromID, toID string, parts []part) error {

@@ -152,7 +152,8 @@ func (f *feeder) prepare(ctx context.Context, segments []journal.Segment, writte
 		}
 		batch := &Batch{Feed: f.feed, From: f.stored, To: entries[len(entries)-1].End}
 		for i, change := range coalesce(entries, f.log) {
-			packer := packer{f.blobs, change.Record.ID, fmt.Sprintf("%s-%x-%d", batch.Feed, batch.To, i)}
+			// A second try from here overwrites the blobs of the first.
+			packer := packer{f.blobs, change.Record.ID, fmt.Sprintf("%s-%x-%d", batch.Feed, f.cursor, i)}
 			update, err := packer.update(ctx, change)
 			if err != nil {
 				return fmt.Errorf("store a large output: %w", err)

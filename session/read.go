@@ -93,6 +93,9 @@ func (b *Book) History(ctx context.Context, r Record, q Query) (Page, error) {
 				break
 			}
 			page.Executions, reached = append(page.Executions, part.execution(r.Timeline)), part.Number
+			if i == len(parts)-1 && !part.filled {
+				reached = w.Number(w.Count - 1)
+			}
 		}
 		if q.Descending {
 			last = reached - 1
@@ -132,6 +135,8 @@ func (b *Book) Execution(ctx context.Context, r Record, number uint64) (Executio
 type part struct {
 	ExecutionChange
 	next int
+	// filled says that the window's bytes ran out here.
+	filled bool
 }
 
 func (p part) partial() bool { return p.next < p.Length }
@@ -153,7 +158,7 @@ func (b *Book) window(ctx context.Context, id string, w Window) ([]part, error) 
 	}
 	parts, size := make([]part, len(stored)), 0
 	for i, s := range stored {
-		p := part{ExecutionChange{Number: s.Number, Head: &Execution{}, Length: s.Length, Slots: map[int]Output{}}, 0}
+		p := part{ExecutionChange: ExecutionChange{Number: s.Number, Head: &Execution{}, Length: s.Length, Slots: map[int]Output{}}}
 		decode := func(data []byte, value any) {
 			if err == nil {
 				err = json.Unmarshal(data, value)
@@ -173,7 +178,7 @@ func (b *Book) window(ctx context.Context, id string, w Window) ([]part, error) 
 		if err != nil {
 			return nil, fmt.Errorf("execution %d is damaged in the store: %w", s.Number, err)
 		}
-		if size < w.Bytes { // the store did not stop early, so absent slots are lost ones
+		if p.filled = size >= w.Bytes; !p.filled { // absent slots are lost ones
 			p.next = p.Length
 		}
 		parts[i] = p

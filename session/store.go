@@ -13,8 +13,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	// ErrRunning means that the execution has not ended yet.
 	ErrRunning = errors.New("the execution is still running")
-	// ErrStale means that the store holds a higher epoch than the caller's.
-	ErrStale = errors.New("the session has a newer epoch")
+	// ErrStale means that the store refused a write.
+	ErrStale = errors.New("the session is deleted, or has a newer epoch")
 	// ErrPosition means that a batch doesn't follow the last one of its feed.
 	ErrPosition = errors.New("the store is at another journal position")
 )
