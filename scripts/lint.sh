@@ -20,5 +20,5 @@ check gofmt check_gofmt
 check golangci-lint golangci-lint run
 check "ruff check" ruff check
 check "ruff format" ruff format --check
-check mypy mypy
+check mypy python -m mypy
 finish_checks

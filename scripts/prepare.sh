@@ -14,7 +14,7 @@ have micromamba || groups+=(venv)
 ((EUID == 0)) || scripts/system-packages.sh "${groups[@]}"
 
 in_background python scripts/python-env.sh
-in_background gvisor make --no-print-directory gvisor guest
+in_background gvisor make --no-print-directory --silent gvisor guest
 in_background packages scripts/system-packages.sh "${groups[@]}"
 check "Building the gateway" make --no-print-directory --silent gateway
 check "Checking system packages" scripts/system-packages.sh "${groups[@]}"
