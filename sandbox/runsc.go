@@ -31,10 +31,10 @@ const (
 
 // launchScript records its pid, joins the v1 cgroups named before "--", and
 // becomes runsc. A thread that moves itself skips a machine-wide lock that
-// costs tens of milliseconds. The host's OOM killer is to spare the gateway.
+// can cost milliseconds. For oom_score_adj, see sacrificeSentry.
 const launchScript = `set -e
 echo $$ >` + folderInRunsc + `/` + launchedFile + `
-echo 500 2>/dev/null >/proc/self/oom_score_adj || :
+echo 0 2>/dev/null >/proc/self/oom_score_adj || :
 while [ "$1" != -- ]; do echo 0 >"$1/tasks"; shift; done
 shift
 exec ./runsc "$@"`

@@ -64,15 +64,28 @@ func (h *Host) launch(ctx context.Context, id string, spec Spec, arguments ...st
 		err = s.record.Cgroup.SetCPUs(spec.Limits.CPUs)
 	}
 	if err == nil {
-		err = os.WriteFile(s.path(readyFile), nil, 0o600)
+		err = s.watch()
 	}
 	if err == nil {
-		err = s.watch()
+		s.sacrificeSentry()
+		err = os.WriteFile(s.path(readyFile), nil, 0o600)
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.Destroy())
 	}
 	return s, nil
+}
+
+// sacrificeSentry makes the Sentry the OOM killer's first choice, so that the
+// sandbox ends whole and the gateway is spared. The largest process is often a
+// stub, and a Sentry that loses one can hang. Stubs keep runsc's score of 0.
+func (s *Sandbox) sacrificeSentry() {
+	if s.sentry.ended() {
+		return
+	}
+	if err := os.WriteFile(procPath(s.sentry.pid, "oom_score_adj"), []byte("1000"), 0); err != nil && !s.sentry.ended() {
+		s.host.log.Warn("a sandbox may hang when it runs out of memory", "sandbox", s.id, "error", err)
+	}
 }
 
 // claim takes the id and writes the record.

@@ -3,9 +3,12 @@ package sandbox
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/cellblock/cellblock/sandbox/cgroup"
 )
@@ -57,33 +60,36 @@ func (s *Sandbox) measure() (u Usage, err error) {
 	return u, err
 }
 
-// processUsage adds up the Sentry and its descendants, in which user code
-// runs. Both sides map the same shared memory, so only the larger one counts.
+// processUsage adds up the Sentry and its descendants, in which user code runs.
 func processUsage(sentry int) Usage {
 	var u Usage
-	var sharedBySentry, sharedByStubs int64
 	for queue := []int{sentry}; len(queue) > 0; queue = append(queue[1:], children(queue[0])...) {
-		pid := queue[0]
-		if fields := statFields(procPath(pid, "stat")); len(fields) >= 15 {
+		if fields := statFields(procPath(queue[0], "stat")); len(fields) >= 15 {
 			for _, field := range fields[11:15] { // utime, stime, cutime, cstime
 				ticks, _ := strconv.ParseInt(field, 10, 64)
 				u.CPU += time.Duration(ticks) * clockTick
 			}
 		}
-		status := readHead(procPath(pid, "status"), 8<<10)
-		if pid == sentry {
-			u.MemoryBytes, sharedBySentry = statusBytes(status, "RssAnon"), statusBytes(status, "RssShmem")
-		} else {
-			sharedByStubs += statusBytes(status, "RssShmem")
-		}
 	}
-	u.MemoryBytes += max(sharedBySentry, sharedByStubs)
+	_, rest, _ := strings.Cut(readHead(procPath(sentry, "status"), 8<<10), "\nRssAnon:")
+	value, _, _ := strings.Cut(rest, "kB")
+	kilobytes, _ := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+	u.MemoryBytes = kilobytes<<10 + memoryFileBytes(sentry)
 	return u
 }
 
-func statusBytes(status, key string) int64 {
-	_, rest, _ := strings.Cut(status, "\n"+key+":")
-	value, _, _ := strings.Cut(rest, "kB")
-	kilobytes, _ := strconv.ParseInt(strings.TrimSpace(value), 10, 64)
-	return kilobytes << 10
+// memoryFileBytes measures the memfds that hold all of the programs' memory.
+// No process's RSS does, since each maps only a part of them.
+func memoryFileBytes(sentry int) (total int64) {
+	descriptors, _ := filepath.Glob(procPath(sentry, "fd/*"))
+	seen := map[uint64]bool{}
+	for _, descriptor := range descriptors {
+		var stat unix.Stat_t
+		target, _ := os.Readlink(descriptor)
+		if strings.HasPrefix(target, "/memfd:") && unix.Stat(descriptor, &stat) == nil && !seen[stat.Ino] {
+			seen[stat.Ino] = true
+			total += stat.Blocks * 512
+		}
+	}
+	return total
 }

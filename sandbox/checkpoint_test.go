@@ -1,0 +1,124 @@
+package sandbox
+
+import (
+	"errors"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+func TestCheckpointAndRestore(t *testing.T) {
+	dataDir := newDataDir(t)
+	h := openHost(t, dataDir)
+	s := startKernel(t, h, "parent")
+	evaluate(t, s, "import os\nanswer = 42\nwith open('note', 'w') as f: f.write('kept')", "0")
+	image := t.TempDir()
+	check(t, s.Checkpoint(testContext(t), image))
+	evaluate(t, s, "answer += 1\nos.remove('note')", "0")
+
+	fork := must(h.Restore(testContext(t), "fork", s.Spec(), image))(t)
+	expect(t, fork, "answer", "42")
+	expect(t, fork, "open('note').read()", "kept")
+	expect(t, s, "answer", "43")
+	check(t, errors.Join(s.Destroy(), fork.Destroy(), h.Close()))
+
+	// An upgraded gateway, with the data dir and the image in other places.
+	check(t, os.Rename(dataDir, dataDir+" moved"))
+	h = openHostWith(t, dataDir+" moved", "two")
+	spec := s.Spec()
+	spec.RootFS = "moved.erofs"
+	check(t, os.Symlink(must(filepath.Abs(rootFS(t)))(t), h.RootFS(spec)))
+	check(t, h.KeepRuntimes([]Spec{spec}))
+	s = must(h.Restore(testContext(t), "parent", spec, image))(t)
+	check(t, os.RemoveAll(image))
+	expect(t, s, "(answer, os.getuid())", "(42, 1000)")
+	expect(t, s, "open('/.cellblock/guest/python/package/version.txt').read()", "one")
+	check(t, s.Checkpoint(testContext(t), image))
+	expect(t, s, "answer", "42")
+}
+
+func TestDamagedImageIsReported(t *testing.T) {
+	h := openHost(t, newDataDir(t))
+	s, image := startKernel(t, h, "source"), t.TempDir()
+	check(t, s.Checkpoint(testContext(t), image))
+
+	check(t, os.Truncate(filepath.Join(image, "pages.img"), 1<<20))
+	restored, err := h.Restore(testContext(t), "truncated", s.Spec(), image)
+	if err == nil {
+		err = errors.New(awaitDeath(t, restored).Detail)
+		check(t, restored.Destroy())
+	}
+	if !strings.Contains(err.Error(), "EOF") {
+		t.Errorf("a truncated image gave %q", err)
+	}
+
+	if _, err := h.Restore(testContext(t), "empty", s.Spec(), t.TempDir()); err == nil || !strings.Contains(err.Error(), "checkpoint.img") {
+		t.Errorf("an empty image gave %v", err)
+	}
+	if ids := must(h.List())(t); len(ids) != 1 {
+		t.Errorf("failed restores left %v", ids)
+	}
+}
+
+func TestCheckpointOnFullDisk(t *testing.T) {
+	small := mountSmallDisk(t)
+	s := startKernel(t, openHost(t, newDataDir(t)), "full")
+	evaluate(t, s, "answer = 42", "0")
+	if err := s.Checkpoint(testContext(t), small); !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("the checkpoint gave %v", err)
+	}
+	expect(t, s, "answer", "42")
+}
+
+// mountSmallDisk gives a path into a tiny tmpfs in a child's mount namespace.
+func mountSmallDisk(t *testing.T) string {
+	dir := t.TempDir()
+	holder := exec.Command("unshare", "--map-root-user", "--mount", "sh", "-c",
+		`mount -t tmpfs -o size=2m tmpfs "$1" && echo && read -r _`, "sh", dir)
+	stdin, stdout := must(holder.StdinPipe())(t), must(holder.StdoutPipe())(t)
+	check(t, holder.Start())
+	t.Cleanup(func() { _ = errors.Join(stdin.Close(), holder.Wait()) })
+	must(io.ReadFull(stdout, make([]byte, 1)))(t)
+	return procPath(holder.Process.Pid, "root") + dir
+}
+
+// TestAsAnotherUser repeats tests as nobody. Without root, they already ran unprivileged.
+func TestAsAnotherUser(t *testing.T) {
+	tests := []string{"TestCheckpointAndRestore", "TestIsolation", "TestMemoryLimit", "TestAdopt", "TestRemoveAfterGatewayWasKilled"}
+	if os.Geteuid() != 0 {
+		for _, shortfall := range Check(libexec()) {
+			if shortfall.Fatal {
+				t.Errorf("an unprivileged user can't run sandboxes: %+v", shortfall)
+			}
+		}
+		return
+	}
+	const nobody = 65534
+	dir := must(os.MkdirTemp("", "cellblock-nobody-"))(t)
+	t.Cleanup(func() { check(t, os.RemoveAll(dir)) })
+	check(t, os.Chown(dir, nobody, nobody))
+	share := func(from, to string) string {
+		to = filepath.Join(dir, to)
+		from = must(filepath.EvalSymlinks(from))(t)
+		if info := must(os.Stat(from))(t); info.IsDir() || info.Mode()&0o004 == 0 || os.Link(from, to) != nil {
+			check(t, exec.Command("cp", "-rL", "--reflink=auto", from, to).Run())
+			check(t, exec.Command("chmod", "-R", "a+rX", to).Run())
+		}
+		return to
+	}
+	child := exec.CommandContext(t.Context(), share(must(os.Executable())(t), "test"), "-test.v", "-test.run=^("+strings.Join(tests, "|")+")$")
+	child.Dir = dir
+	child.Env = []string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + dir,
+		"CELLBLOCK_LIBEXEC=" + share(libexec(), "libexec"), "CELLBLOCK_TEST_ROOTFS=" + share(rootFS(t), "rootfs")}
+	child.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	output, err := child.CombinedOutput()
+	for _, test := range tests {
+		if err != nil || !strings.Contains(string(output), "--- PASS: "+test+" ") {
+			t.Fatalf("%s as nobody: %v\n%s", test, err, output)
+		}
+	}
+}
