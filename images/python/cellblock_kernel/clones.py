@@ -24,6 +24,9 @@ def renew(session: Any, session_id: str | None, reseed: bool) -> None:
     vars(tempfile)["_name_sequence"] = None
     # libuuid's state is out of reach, so uuid1 gets Python's generator and a random node.
     vars(uuid).update(_generate_time_safe=None, _node=secrets.randbits(48) | 1 << 40)
+    # OpenSSL notices a fork but not a restore, and would give clones the same TLS keys.
+    if add_entropy := inert.loaded("_ssl", "RAND_add"):
+        add_entropy(os.urandom(48), 48.0)
 
     if reseed:
         _reseed()

@@ -23,7 +23,7 @@ def words(code: str) -> set[str]:
 def reachable(names: set[str], namespace: dict[Any, Any]) -> set[str]:
     """The names, and those that the user's functions and classes behind them mention."""
     found = set(names)
-    waiting = [namespace[name] for name in names if name in namespace]
+    waiting = [namespace.get(name) for name in names]
     seen: set[int] = set()
     while waiting and len(seen) < _MAX_STEPS:
         value = waiting.pop()

@@ -1,5 +1,6 @@
 """Answers `cellblock_request`, the host's own message on the shell channel."""
 
+import warnings
 from typing import Any
 
 from . import clones, masking, tables, warmup
@@ -45,13 +46,14 @@ def _perform(kernel: Any, content: dict[str, Any], buffers: list[bytes]) -> dict
             name = argument("name", "")
             if name not in kernel.shell.user_ns:
                 raise tables.NotFound(f"there is no variable {name!r}")
-            page = tables.Page(
-                kernel.shell.user_ns[name], argument("offset", 0), argument("limit", 100)
-            )
-            form = argument("format", "") or "json"
-            if form == "json":
-                return {"table": page.json()}
-            buffers.append(page.export(form))
+            offset, limit = argument("offset", 0), argument("limit", 100)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                page = tables.Page(kernel.shell.user_ns[name], offset, limit)
+                form = argument("format", "") or "json"
+                if form == "json":
+                    return {"table": page.json()}
+                buffers.append(page.export(form))
             return {"shape": page.shape, "offset": page.offset, "count": page.count}
         case _:
             raise tables.Unsupported(f"unknown op {operation!r}")

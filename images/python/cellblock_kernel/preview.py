@@ -23,6 +23,7 @@ _PLAIN_TEXT = {
     ("datetime", "datetime"),
     ("datetime", "timedelta"),
     ("decimal", "Decimal"),
+    ("fractions", "Fraction"),
     ("uuid", "UUID"),
     ("pathlib", "PosixPath"),
     ("pathlib", "PurePosixPath"),
@@ -66,6 +67,9 @@ def _render(value: Any, room: int, depth: int) -> str:
         return _container(value, base, room, depth)
     if array := arrays.recognise(value):
         return _array(array, room, depth)
+    if inert.class_module(cls).startswith("pandas") and _is_index(value):
+        labels = value[: room // 3 + 1].tolist()
+        return f"{inert.class_name(cls)}([{_join(labels, len(value), room, depth, _render)}])"
     return _code(value) or _scalar(value) or _instance(value, room, depth)
 
 
@@ -128,6 +132,10 @@ def _array(array: arrays.Array, room: int, depth: int) -> str:
         return column(0, room, depth)
     names = enumerate(array.column_names(room // 6 + 1))
     return "{" + _join(names, array.shape[1], room, depth, named_column) + "}"
+
+
+def _is_index(value: Any) -> bool:
+    return inert.is_a(value, inert.loaded("pandas", "Index")) and arrays.is_known(value.dtype)
 
 
 def _ndarray(array: Any, room: int, depth: int) -> str:

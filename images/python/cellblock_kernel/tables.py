@@ -200,14 +200,12 @@ class Page:
             return arrow.table(data, names=[str(column.name) for column in columns])
         frame = self._rows if self._is_frame else self._rows.to_frame()
         keep_index = not self._has_default_index()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            if frame.columns.is_unique:
-                return arrow.Table.from_pandas(frame, preserve_index=keep_index)
-            # Arrow allows equal names, but its conversion from pandas does not.
-            names = [str(name) for name in frame.columns]
-            numbered = frame.set_axis([f"__{i}" for i in range(len(names))], axis=1)
-            table = arrow.Table.from_pandas(numbered, preserve_index=keep_index)
+        if frame.columns.is_unique:
+            return arrow.Table.from_pandas(frame, preserve_index=keep_index)
+        # Arrow allows equal names, but its conversion from pandas does not.
+        names = [str(name) for name in frame.columns]
+        numbered = frame.set_axis([f"__{i}" for i in range(len(names))], axis=1)
+        table = arrow.Table.from_pandas(numbered, preserve_index=keep_index)
         names += table.column_names[len(names) :]
         return table.replace_schema_metadata().rename_columns(names)
 

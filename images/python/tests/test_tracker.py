@@ -129,6 +129,7 @@ def test_a_change_through_a_view_or_a_container_is_found():
         ("np.ma.array([1], mask=True)", "[…]"),
         ("df", "{'a': [1, 2], 'b': ['x', 'y'], 'c': [1, <NA>]}"),
         ("pd.Series(pd.to_datetime(['2024-01-02', None]))", "[2024-01-02 00:00:00, NaT]"),
+        ("df.columns, df.index", "(Index(['a', 'b', 'c']), RangeIndex([0, 1]))"),
         ("pf", "{'a': [1, 2]}"),
     ],
 )
