@@ -8,8 +8,6 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cellblock/cellblock/sandbox/cgroup"
 )
 
@@ -56,8 +54,7 @@ func TestNewerRecordIsRefused(t *testing.T) {
 
 func TestOutputKeepsAShortCleanTail(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "fifo")
-	check(t, unix.Mkfifo(path, 0o600))
-	o := must(followOutput(path))(t)
+	o := must(followOutput(path, anyLine))(t)
 	defer o.close()
 	check(t, os.WriteFile(path, []byte(strings.Repeat("flood ", 30_000)+"\x1b[2J\xff the end"), 0))
 	if tail := o.tail(); len(tail) > 3*detailBytes || !strings.HasSuffix(tail, "the end") || strings.Contains(tail, "\x1b") || !utf8.ValidString(tail) {

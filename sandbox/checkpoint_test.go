@@ -18,7 +18,7 @@ func TestCheckpointAndRestore(t *testing.T) {
 	evaluate(t, s, "import os\nanswer = 42\nwith open('note', 'w') as f: f.write('kept')", "0")
 	image := t.TempDir()
 	check(t, s.Checkpoint(testContext(t), image))
-	evaluate(t, s, "answer += 1\nos.remove('note')", "0")
+	evaluate(t, s, "answer = 43\nopen('note', 'w').close()", "0")
 
 	fork := must(h.Restore(testContext(t), "fork", s.Spec(), image))(t)
 	expect(t, fork, "answer", "42")
@@ -46,14 +46,18 @@ func TestDamagedImageIsReported(t *testing.T) {
 	s, image := startKernel(t, h, "source"), t.TempDir()
 	check(t, s.Checkpoint(testContext(t), image))
 
-	check(t, os.Truncate(filepath.Join(image, "pages.img"), 1<<20))
-	restored, err := h.Restore(testContext(t), "truncated", s.Spec(), image)
-	if err == nil {
-		err = errors.New(awaitDeath(t, restored).Detail)
-		check(t, restored.Destroy())
-	}
-	if !strings.Contains(err.Error(), "EOF") {
-		t.Errorf("a truncated image gave %q", err)
+	// Missing last pages are found after Restore has returned, and first ones before.
+	pages := filepath.Join(image, "pages.img")
+	for _, size := range []int64{must(os.Stat(pages))(t).Size() - 4096, 4096} {
+		check(t, os.Truncate(pages, size))
+		restored, err := h.Restore(testContext(t), "truncated", s.Spec(), image)
+		if err == nil {
+			err = errors.New(awaitDeath(t, restored).Detail)
+			check(t, restored.Destroy())
+		}
+		if !strings.Contains(err.Error(), "EOF") {
+			t.Errorf("an image cut to %d bytes gave %q", size, err)
+		}
 	}
 
 	if _, err := h.Restore(testContext(t), "empty", s.Spec(), t.TempDir()); err == nil || !strings.Contains(err.Error(), "checkpoint.img") {

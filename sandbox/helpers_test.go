@@ -97,12 +97,16 @@ func startKernel(t testing.TB, h *Host, id string) *Sandbox {
 	return s
 }
 
-// evaluate runs code, and returns the text of an expression after it.
+// evaluate runs code, which must be safe to repeat, and returns the text of an expression after it.
 func evaluate(t testing.TB, s *Sandbox, code, expression string) string {
 	t.Helper()
-	reply, err := s.Link().Ask(testContext(t), "execute_request", map[string]any{
+	request := map[string]any{
 		"code": code, "silent": false, "stop_on_error": false,
-		"user_expressions": map[string]string{"it": "str(" + expression + ")"}})
+		"user_expressions": map[string]string{"it": "str(" + expression + ")"}}
+	reply, err := s.Link().Ask(testContext(t), "execute_request", request)
+	if err != nil { // after a checkpoint or a restore, the guest may dial twice
+		reply, err = s.Link().Ask(testContext(t), "execute_request", request)
+	}
 	if err != nil {
 		t.Fatalf("%v\n%s", err, s.diagnose("").Detail)
 	}

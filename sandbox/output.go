@@ -1,8 +1,12 @@
 package sandbox
 
 import (
+	"bytes"
+	"errors"
+	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -16,16 +20,27 @@ const (
 	outputPause = 50 * time.Millisecond // between reads, so a flood costs little
 )
 
-// output keeps the end of what a sandbox writes to its stdout and stderr.
-// Those are a FIFO, so they can't fill the disk, even with the gateway away.
+// routineWarning matches what the Sentry says at every start.
+var routineWarning = regexp.MustCompile(`\] (PERF:|--allow-suid is disabled|Host limit is lower)`)
+
+func anyLine([]byte) bool { return true }
+
+func sentryWarning(line []byte) bool { return line[0] == 'W' && !routineWarning.Match(line) }
+
+// output keeps the end of a log that a sandbox can grow. Such a log is a FIFO,
+// so it can't fill the disk, even with the gateway away.
 type output struct {
 	fifo *os.File
+	keep func(line []byte) bool
 
 	mu   sync.Mutex // guards last, and orders reads
 	last []byte
 }
 
-func followOutput(path string) (*output, error) {
+func followOutput(path string, keep func(line []byte) bool) (*output, error) {
+	if err := unix.Mkfifo(path, 0o600); err != nil && !errors.Is(err, os.ErrExist) {
+		return nil, fmt.Errorf("make %s: %w", path, err)
+	}
 	fifo, err := os.OpenFile(path, os.O_RDWR|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
@@ -34,7 +49,7 @@ func followOutput(path string) (*output, error) {
 	if err != nil {
 		return nil, err
 	}
-	o := &output{fifo: fifo}
+	o := &output{fifo: fifo, keep: keep}
 	go func() {
 		for raw.Read(o.drain) == nil {
 			time.Sleep(outputPause)
@@ -51,9 +66,12 @@ func (o *output) drain(fd uintptr) bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	buffer := make([]byte, 64<<10)
-	if n, _ := unix.Read(int(fd), buffer); n > 0 {
-		o.last = append(o.last, buffer[max(0, n-detailBytes):n]...)
-		o.last = o.last[max(0, len(o.last)-detailBytes):]
+	n, _ := unix.Read(int(fd), buffer)
+	for line := range bytes.Lines(buffer[:max(0, n)]) {
+		if o.keep(line) {
+			o.last = append(o.last, line[max(0, len(line)-detailBytes):]...)
+			o.last = o.last[max(0, len(o.last)-detailBytes):]
+		}
 	}
 	return true
 }

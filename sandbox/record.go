@@ -26,6 +26,7 @@ const (
 	linkDir      = "link"
 	stdinFile    = "stdin"
 	outputFIFO   = "output"
+	sentryFIFO   = "sentry.log"
 	panicLog     = "panic.log"
 )
 

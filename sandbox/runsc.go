@@ -65,7 +65,12 @@ func (s *Sandbox) boot(ctx context.Context, arguments ...string) error {
 		join = group.Folders()
 	}
 	cmd, err := s.command(join, slices.Concat(
-		[]string{"--log=" + folderInRunsc + "/" + errorLog, "--panic-log=" + folderInRunsc + "/" + panicLog},
+		[]string{
+			"--log=" + folderInRunsc + "/" + errorLog,
+			"--panic-log=" + folderInRunsc + "/" + panicLog,
+			// Only this log says why a restore failed late. With no gateway, writes to it just fail.
+			"--debug-log=" + folderInRunsc + "/" + sentryFIFO, "--debug-command=boot",
+		},
 		arguments, []string{"--detach", "--bundle=" + s.dir})...)
 	if err != nil {
 		return err

@@ -27,7 +27,8 @@ type Sandbox struct {
 	record  record
 
 	link          *link.Listener
-	output        *output
+	output        *output // the guest's
+	warnings      *output // the Sentry's
 	sentry, gofer *process
 
 	done  chan struct{}
@@ -115,8 +116,9 @@ func (s *Sandbox) diagnose(summary string) Death {
 	if s.record.Cgroup.OutOfMemory() {
 		return Death{OutOfMemory: true, Detail: fmt.Sprintf("the sandbox ran out of memory (its limit is %d MiB)", s.record.Spec.Limits.MemoryBytes>>20)}
 	}
-	// A Go crash gives its cause first.
-	for _, log := range []string{s.runscErrors(), clip(readHead(s.path(panicLog), detailBytes)), s.output.tail()} {
+	// A Go crash gives its cause, then stacks.
+	crash, _, _ := strings.Cut(readHead(s.path(panicLog), detailBytes), "\n\ngoroutine ")
+	for _, log := range []string{s.runscErrors(), clip(crash), s.output.tail(), s.warnings.tail()} {
 		if !strings.Contains(summary, log) {
 			summary += "\n" + log
 		}
@@ -176,6 +178,7 @@ func (s *Sandbox) Release() {
 			}
 		}
 		s.output.close()
+		s.warnings.close()
 		s.sentry.close()
 		s.gofer.close()
 	})

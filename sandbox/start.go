@@ -7,8 +7,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
@@ -114,7 +112,6 @@ func (s *Sandbox) prepare() error {
 	err := errors.Join(
 		os.Mkdir(s.path(emptyRootDir), 0o755),
 		os.Mkdir(s.path(linkDir), 0o700),
-		unix.Mkfifo(s.path(outputFIFO), 0o600),
 		writeJSON(s.path("config.json"), ociSpec(spec, s.host.runtimeDir(spec.Guest), s.path(linkDir))),
 		s.record.Cgroup.Create(spec.Limits.MemoryBytes, maxHostTasks))
 	if err != nil {
@@ -124,7 +121,10 @@ func (s *Sandbox) prepare() error {
 }
 
 func (s *Sandbox) listen() (err error) {
-	if s.output, err = followOutput(s.path(outputFIFO)); err != nil {
+	if s.output, err = followOutput(s.path(outputFIFO), anyLine); err != nil {
+		return err
+	}
+	if s.warnings, err = followOutput(s.path(sentryFIFO), sentryWarning); err != nil {
 		return err
 	}
 	s.link, err = link.Listen(s.path(linkDir))
@@ -165,11 +165,9 @@ func (h *Host) adopt(id string) (_ *Sandbox, err error) {
 			return nil, err
 		}
 	}
-	// A half-made folder lacks these, and even a dead sandbox has a Link.
-	for _, err := range []error{os.Mkdir(s.path(linkDir), 0o700), unix.Mkfifo(s.path(outputFIFO), 0o600)} {
-		if err != nil && !errors.Is(err, os.ErrExist) {
-			return nil, err
-		}
+	// A half-made folder lacks this, and even a dead sandbox has a Link.
+	if err := os.MkdirAll(s.path(linkDir), 0o700); err != nil {
+		return nil, err
 	}
 	if err := s.listen(); err != nil {
 		return nil, err
