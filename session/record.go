@@ -1,6 +1,9 @@
 package session
 
-import "time"
+import (
+	"encoding/json"
+	"time"
+)
 
 // A Record is all that is stored of a session apart from its history and
 // variables. Its slices and maps are replaced, never changed in place, so a
@@ -14,10 +17,105 @@ type Record struct {
 	// write whose epoch is lower than the one it holds.
 	Epoch uint64 `json:"epoch"`
 
+	// KernelName is the image or publication that the session was asked for by.
+	KernelName string `json:"kernel_name,omitempty"`
+	// Image is the id of the image, which the session keeps for life.
+	Image     string            `json:"image,omitempty"`
+	Limits    Limits            `json:"limits,omitzero"`
+	Env       map[string]string `json:"env,omitempty"`
+	Dir       string            `json:"dir,omitempty"`
+	Labels    map[string]string `json:"labels,omitempty"`
+	Notebooks []Notebook        `json:"notebooks,omitempty"`
+	Parent    *Origin           `json:"parent,omitempty"`
+	KeepAwake bool              `json:"keep_awake,omitempty"`
+
 	Created      time.Time `json:"created"`
 	LastActivity time.Time `json:"last_activity"`
+	Expires      time.Time `json:"expires,omitzero"`
 
 	Timeline Timeline `json:"timeline"`
+	// Run counts the clean starts of the kernel after its first.
+	Run int `json:"run,omitempty"`
+
+	// At most one of Sandbox, Asleep and Dead is set. With none, and no
+	// Publication, the session's creation never finished.
+	Sandbox string      `json:"sandbox,omitempty"`
+	Asleep  *Checkpoint `json:"asleep,omitempty"`
+	Dead    string      `json:"dead,omitempty"`
+
+	// LinkEpoch and LinkReceived say which of the guest's messages are recorded.
+	LinkEpoch    string `json:"link_epoch,omitempty"`
+	LinkReceived uint64 `json:"link_received,omitempty"`
+	// Running and Waiting let a restarted gateway answer every request.
+	Running        []Pending `json:"running,omitempty"`
+	Waiting        []Pending `json:"waiting,omitempty"`
+	AwaitsPassword bool      `json:"awaits_password,omitempty"`
+	// Notice is shown in the next cell, because none was running to take it.
+	Notice string `json:"notice,omitempty"`
+
+	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
+	// Recovery is where the session returns to after a crash.
+	Recovery *Checkpoint `json:"recovery,omitempty"`
+	// Publication makes the record a published checkpoint, kept in Recovery, and
+	// not a session.
+	Publication *Publication `json:"publication,omitempty"`
+}
+
+// Limits are the resources of a session's sandbox.
+type Limits struct {
+	CPUs        float64 `json:"cpus"`
+	MemoryBytes int64   `json:"memory_bytes"`
+	DiskBytes   int64   `json:"disk_bytes"`
+	Processes   uint64  `json:"processes"`
+}
+
+// A Notebook is an entry of Jupyter's /api/sessions that uses the kernel.
+type Notebook struct {
+	ID   string `json:"id"`
+	Path string `json:"path"`
+	Name string `json:"name"`
+	Type string `json:"type"`
+}
+
+// An Origin is the point that a session was forked from.
+type Origin struct {
+	Session    string `json:"session"`
+	Checkpoint string `json:"checkpoint,omitempty"`
+	Execution  uint64 `json:"execution"`
+}
+
+// A Checkpoint is a state that a session can return to.
+type Checkpoint struct {
+	ID       string    `json:"id"`
+	Name     string    `json:"name,omitempty"`
+	Snapshot string    `json:"snapshot"`
+	Created  time.Time `json:"created"`
+	Timeline Timeline  `json:"timeline"`
+	Run      int       `json:"run,omitempty"`
+}
+
+// A Publication names a checkpoint that new sessions can start from.
+type Publication struct {
+	Name        string `json:"name"`
+	DisplayName string `json:"display_name"`
+}
+
+// A Pending is an execute_request that has not been answered.
+type Pending struct {
+	// Client is the session_id of the sender's WebSocket.
+	Client        string `json:"client,omitempty"`
+	MessageID     string `json:"message_id"`
+	HeaderSession string `json:"header_session,omitempty"`
+
+	// The rest is set once the request has been sent to the kernel.
+	Number   uint64        `json:"number,omitempty"`
+	Frame    uint64        `json:"frame,omitempty"`
+	Subshell string        `json:"subshell,omitempty"`
+	Timeout  time.Duration `json:"timeout,omitempty"`
+	Atomic   bool          `json:"atomic,omitempty"`
+	// Reply and Idle are the two ends of an execution, if one has come.
+	Reply json.RawMessage `json:"reply,omitempty"`
+	Idle  bool            `json:"idle,omitempty"`
 }
 
 // A Timeline says which executions led to a session's present state.

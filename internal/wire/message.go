@@ -186,3 +186,11 @@ func mustMarshal(value any) json.RawMessage {
 	}
 	return bytes.TrimSuffix(out.Bytes(), []byte("\n"))
 }
+
+// Notice is a line of the gateway's own on a cell's stderr. parent is the header
+// of the cell's request.
+func Notice(session string, parent json.RawMessage, text string) *Message {
+	m := New(IOPub, "stream", session, nil, map[string]string{"name": "stderr", "text": "[Cellblock] " + text + "\n"})
+	m.Parent, m.ParentID, m.ParentType = parent, Text(parent, "msg_id"), Text(parent, "msg_type")
+	return m
+}

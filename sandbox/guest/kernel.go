@@ -106,7 +106,7 @@ func (k *kernel) identity() (info json.RawMessage, session string) {
 	return k.info, wire.Text(k.lastHeader, "session")
 }
 
-// repeatExit reports a death again, after a new epoch dropped the first report.
+// repeatExit reports a death again, for a host that may not know of it.
 func (k *kernel) repeatExit() {
 	if k.alive.Err() != nil {
 		<-k.finished

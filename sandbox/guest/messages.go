@@ -17,7 +17,7 @@ const (
 
 // serveMessages carries the pipe over stream until that breaks or is replaced.
 func (g *guest) serveMessages(stream net.Conn, at link.Cursor) {
-	pipe, isNew, detach := g.outbox.attach(stream, at.Epoch)
+	pipe, detach := g.outbox.attach(stream, at.Epoch)
 	defer detach()
 	greeting := link.Greeting{Received: pipe.Received()}
 	g.mu.Lock()
@@ -26,9 +26,7 @@ func (g *guest) serveMessages(stream net.Conn, at link.Cursor) {
 	g.mu.Unlock()
 	if k != nil {
 		greeting.KernelInfo, greeting.KernelSession = k.identity()
-		if isNew {
-			k.repeatExit()
-		}
+		k.repeatExit()
 	}
 	if !respond(stream, link.Response{Greeting: greeting}, nil) {
 		return

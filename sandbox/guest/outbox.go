@@ -36,7 +36,7 @@ func newOutbox() *outbox { return &outbox{pipe: link.NewPipe(0, 0)} }
 
 // attach makes stream the pipe's carrier, ending any earlier one. A new epoch
 // gets a new pipe.
-func (o *outbox) attach(stream net.Conn, epoch string) (pipe *link.Pipe, isNew bool, detach func()) {
+func (o *outbox) attach(stream net.Conn, epoch string) (pipe *link.Pipe, detach func()) {
 	o.mu.Lock()
 	previous := o.stream
 	o.stream = stream
@@ -47,10 +47,10 @@ func (o *outbox) attach(stream net.Conn, epoch string) (pipe *link.Pipe, isNew b
 	o.serving.Lock()
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if isNew = epoch != o.epoch; isNew {
+	if epoch != o.epoch {
 		o.pipe, o.epoch, o.gap = link.NewPipe(0, 0), epoch, link.Gap{}
 	}
-	return o.pipe, isNew, func() {
+	return o.pipe, func() {
 		o.mu.Lock()
 		if o.stream == stream {
 			o.stream = nil

@@ -1,0 +1,173 @@
+package kernels
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/wire"
+)
+
+const (
+	maxClients     = 256
+	maxAwayClients = 8
+	awayTime       = 24 * time.Hour
+)
+
+var errDetached = errors.New("the client has left")
+
+// A Client is one connection of a Jupyter client to a session.
+type Client struct {
+	k    *Kernel
+	box  *mailbox
+	wake chan struct{}
+
+	// Guarded by the mailbox's lock.
+	ended    error
+	inFlight letter
+}
+
+// Attach connects a client without waking the session. A client that gives the
+// key of an earlier one takes its place, and gets what that one missed.
+func (k *Kernel) Attach(key string) (*Client, error) {
+	if len(key) > 256 {
+		return nil, refuse(ErrInvalid, "the session_id is over 256 bytes long")
+	}
+	c := &Client{k: k, wake: make(chan struct{}, 1)}
+	if err := k.step(func() {
+		if k.forgetAwayClients(); len(k.mailboxes) >= maxClients {
+			return
+		}
+		c.box = k.mailboxFor(key)
+		c.box.mu.Lock()
+		c.box.releaseLocked(ErrReplaced)
+		c.box.client = c
+		c.box.mu.Unlock()
+		if k.phase == dead {
+			c.box.put(k.status("dead", nil))
+		}
+	}); err != nil {
+		return nil, err
+	}
+	if c.box == nil {
+		return nil, refuse(ErrBusy, "the session is at its limit of %d connections", maxClients)
+	}
+	return c, nil
+}
+
+func (k *Kernel) mailboxFor(key string) *mailbox {
+	for _, box := range k.mailboxes {
+		if key != "" && box.key == key {
+			return box
+		}
+	}
+	box := &mailbox{key: key, left: time.Now()}
+	k.mailboxes = append(k.mailboxes, box)
+	return box
+}
+
+// forgetAwayClients keeps the mailboxes of only the clients that left last.
+func (k *Kernel) forgetAwayClients() {
+	var departures []time.Time
+	for _, box := range k.mailboxes {
+		if attached, left := box.presence(); !attached && box.key != "" {
+			departures = append(departures, left)
+		}
+	}
+	cutoff := time.Now().Add(-awayTime)
+	if len(departures) > maxAwayClients {
+		slices.SortFunc(departures, time.Time.Compare)
+		cutoff = departures[len(departures)-maxAwayClients]
+	}
+	k.mailboxes = slices.DeleteFunc(k.mailboxes, func(box *mailbox) bool {
+		attached, left := box.presence()
+		if attached || (box.key != "" && !left.Before(cutoff)) {
+			return false
+		}
+		box.shut(errDetached)
+		return true
+	})
+}
+
+// Send passes on a message from the client. Any refusal comes back through Next.
+func (c *Client) Send(m *wire.Message) {
+	r := request{m, c.box}
+	var cell *execution
+	switch m.Type {
+	case "execute_request":
+		var err error
+		if cell, err = parseExecution(r); err != nil {
+			c.Reject(m, "InvalidMessage", err.Error())
+			return
+		}
+	case "cellblock_request":
+		c.Reject(m, "InvalidMessage", "this type of message is the gateway's own")
+		return
+	}
+	_ = c.k.step(func() { c.k.fromClient(r, cell) }) // Next reports a closed session
+}
+
+// Reject answers a faulty message with an error. m is nil if not even its header
+// could be read.
+func (c *Client) Reject(m *wire.Message, name, text string) {
+	_ = c.k.step(func() { c.k.reject(request{m, c.box}, name, text) })
+}
+
+// Next waits for the client's next message, or says why there will be none. The
+// call confirms that the previous message was sent: until then it stays in the
+// mailbox for the next connection. more says that another is ready at once.
+func (c *Client) Next(ctx context.Context) (m *wire.Message, more bool, err error) {
+	for {
+		if m, more, err = c.poll(); m != nil || err != nil {
+			return m, more, err
+		}
+		select {
+		case <-c.wake:
+		case <-ctx.Done():
+			return nil, false, ctx.Err()
+		}
+	}
+}
+
+func (c *Client) poll() (m *wire.Message, more bool, err error) {
+	b := c.box
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if c.ended != nil {
+		return nil, false, c.ended
+	}
+	if len(b.letters) > 0 && b.letters[0].message == c.inFlight.message {
+		// A notice may have come to stand for more messages since it was read.
+		if b.letters[0].dropped -= c.inFlight.dropped; b.letters[0].dropped == 0 {
+			b.bytes -= b.letters[0].size()
+			b.letters[0] = letter{}
+			b.letters = b.letters[1:]
+		}
+	}
+	if c.inFlight = (letter{}); len(b.letters) == 0 {
+		return nil, false, b.closed
+	}
+	c.inFlight = b.letters[0]
+	return c.inFlight.open(), len(b.letters) > 1, nil
+}
+
+// Detach ends the connection. Cells that the client has queued still run.
+func (c *Client) Detach() {
+	c.box.mu.Lock()
+	if c.box.client == c {
+		c.box.releaseLocked(errDetached)
+		c.box.trimLocked()
+	}
+	c.box.mu.Unlock()
+	_ = c.k.step(c.k.forgetAwayClients)
+}
+
+func (c *Client) notify() {
+	if c != nil {
+		select {
+		case c.wake <- struct{}{}:
+		default:
+		}
+	}
+}

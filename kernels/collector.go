@@ -1,0 +1,124 @@
+package kernels
+
+import (
+	"sync"
+	"time"
+
+	"github.com/cellblock/cellblock/sandbox"
+)
+
+// A collector removes the snapshots that nothing refers to.
+type collector struct {
+	m          *Manager
+	wanted     chan struct{}
+	collecting sync.Mutex
+
+	mu    sync.Mutex // may be taken under any other lock
+	holds map[string]int
+	// spared is every snapshot that was held at any time during the present
+	// collection. So one that passes from a record to another is never missed.
+	spared map[string]bool
+}
+
+func newCollector(m *Manager) *collector {
+	return &collector{m: m, wanted: make(chan struct{}, 1), holds: map[string]int{}, spared: map[string]bool{}}
+}
+
+// hold keeps a snapshot while no record names it. release can be called again.
+func (c *collector) hold(id string) (release func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.holds[id]++
+	c.spared[id] = true
+	return sync.OnceFunc(func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.holds[id]--; c.holds[id] == 0 {
+			delete(c.holds, id)
+			c.soon()
+		}
+	})
+}
+
+func (c *collector) soon() {
+	select {
+	case c.wanted <- struct{}{}:
+	default:
+	}
+}
+
+func (c *collector) run() {
+	for {
+		select {
+		case <-c.wanted:
+		case <-time.After(time.Minute): // for snapshots that were in use when removed
+		case <-c.m.ctx.Done():
+			return
+		}
+		c.collect()
+		sleep(c.m.ctx, 200*time.Millisecond)
+	}
+}
+
+// collect must be called without any lock.
+func (c *collector) collect() {
+	c.collecting.Lock()
+	defer c.collecting.Unlock()
+	c.mu.Lock()
+	clear(c.spared)
+	for id := range c.holds {
+		c.spared[id] = true
+	}
+	c.mu.Unlock()
+
+	stored, needed := c.m.cfg.Snapshots.List(), c.m.neededSnapshots()
+	var garbage []string
+	c.mu.Lock()
+	for _, info := range stored {
+		if !needed[info.ID] && !c.spared[info.ID] {
+			garbage = append(garbage, info.ID)
+		}
+	}
+	c.mu.Unlock()
+	// After a power cut no record may name a snapshot that is gone.
+	if len(garbage) == 0 || c.m.cfg.Book.Sync() != nil {
+		return
+	}
+	for _, id := range garbage {
+		if err := c.m.cfg.Snapshots.Remove(id); err != nil {
+			c.m.cfg.Log.Error("a snapshot was not removed", "snapshot", id, "error", err)
+		}
+	}
+}
+
+func (m *Manager) neededSnapshots() map[string]bool {
+	ids := m.templates.snapshots()
+	for _, k := range m.all() {
+		ids = append(ids, snapshotsOf(k.View().Record)...)
+	}
+	m.mu.Lock()
+	for _, record := range m.publications {
+		ids = append(ids, snapshotsOf(record)...)
+	}
+	m.mu.Unlock()
+	needed := map[string]bool{}
+	for _, id := range ids {
+		needed[id] = true
+	}
+	return needed
+}
+
+// keepRuntimes removes the old copies of gVisor that no snapshot needs.
+func (m *Manager) keepRuntimes() {
+	var specs []sandbox.Spec
+	for _, info := range m.cfg.Snapshots.List() {
+		meta, err := readMeta(info)
+		if err != nil {
+			return // it may need any of them
+		}
+		specs = append(specs, meta.Sandbox)
+	}
+	if err := m.cfg.Host.KeepRuntimes(specs); err != nil {
+		m.cfg.Log.Error("old copies of gVisor were not removed", "error", err)
+	}
+}

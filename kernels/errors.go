@@ -1,0 +1,35 @@
+package kernels
+
+import (
+	"errors"
+	"fmt"
+)
+
+// The kinds of refusal. Test for them with errors.Is; the error's own text names
+// the cause.
+var (
+	ErrNotFound = errors.New("not found")
+	ErrInvalid  = errors.New("invalid request")
+	ErrConflict = errors.New("not possible in this state")
+	// ErrBusy passes with time: a full queue or node, or a stopping gateway.
+	ErrBusy = errors.New("try again later")
+	// ErrStorage is a full disk or quota.
+	ErrStorage = errors.New("out of storage")
+)
+
+type refusal struct {
+	kind error
+	text string
+}
+
+func (r refusal) Error() string { return r.text }
+func (r refusal) Unwrap() error { return r.kind }
+
+func refuse(kind error, format string, args ...any) error {
+	return refusal{kind, fmt.Sprintf(format, args...)}
+}
+
+var (
+	errDeleted  = refuse(ErrNotFound, "the session was deleted")
+	errStopping = refuse(ErrBusy, "the gateway is stopping")
+)

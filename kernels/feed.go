@@ -1,0 +1,173 @@
+package kernels
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/sandbox/link"
+)
+
+const (
+	// linkPatience covers the longest checkpoint, during which the guest is silent.
+	linkPatience = 10 * time.Minute
+	// lastFramesWait lets what a sandbox said before it died arrive.
+	lastFramesWait = 50 * time.Millisecond
+	// acknowledgeBytes is how much may arrive before the guest is told unasked.
+	acknowledgeBytes = 1 << 20
+	maxUnsentBytes   = 2 * wire.MaxMessageBytes
+)
+
+var errStaleFeed = errors.New("the session has moved to another kernel")
+
+// A feed brings one sandbox's frames to its session.
+type feed struct {
+	cancel context.CancelFunc
+	ended  chan struct{} // no more frames will be handled
+}
+
+// connect starts exchanging messages with a machine.
+func (k *Kernel) connect(got *machine) {
+	greeting := got.attachment.Greeting
+	isSameKernel := got.cursor.Epoch == k.record.LinkEpoch
+	if k.pipe == nil || !isSameKernel {
+		k.pipe = link.NewPipe(greeting.Received, got.cursor.Received)
+		k.failUndelivered(greeting.Received)
+	}
+	k.record.LinkEpoch, k.record.LinkReceived = got.cursor.Epoch, got.cursor.Received
+	switch {
+	case !isSameKernel:
+		k.replaceVariables(got.variables)
+	case k.variables == nil:
+		k.loadVariables(got.variables)
+	}
+	k.learnIdentity(greeting)
+	for _, e := range k.running {
+		k.watch(e)
+	}
+
+	ctx, cancel := context.WithCancel(k.ctx)
+	f, pipe, limits := &feed{cancel: cancel, ended: make(chan struct{})}, k.pipe, k.record.Limits
+	k.feed = f
+	k.tasks.Go(func() {
+		defer cancel()
+		err := whileAlive(ctx, got.box, 1<<62, func(alive context.Context) error {
+			lingering, stop := context.WithCancel(ctx)
+			defer stop()
+			defer context.AfterFunc(alive, func() { time.AfterFunc(lastFramesWait, stop) })()
+			return got.attachment.Serve(lingering, pipe, linkPatience, link.Handlers{
+				Deliver:     func(frame link.Frame) error { return k.deliver(lingering, f, frame) },
+				BeforeWrite: k.m.flush,
+			})
+		})
+		close(f.ended)
+		if ctx.Err() != nil {
+			return
+		}
+		if !errors.Is(err, link.ErrProtocol) {
+			select { // the link can close a moment before the sandbox's end is seen
+			case <-got.box.Done():
+			case <-time.After(time.Second):
+			}
+		}
+		d := deathOfSandbox(got.box, err, limits)
+		_ = k.step(func() {
+			if k.feed == f && k.death == nil {
+				k.death = d
+			}
+		})
+	})
+}
+
+func (k *Kernel) learnIdentity(greeting link.Greeting) {
+	if info, err := wire.FromParts([][]byte{[]byte(wire.Shell), []byte(`{"msg_type":"kernel_info_reply"}`), nil, nil, greeting.KernelInfo}); err == nil {
+		k.kernelInfo = info.Content
+	}
+	k.kernelSession = truncate(greeting.KernelSession, 256)
+	for _, secret := range greeting.Secrets {
+		k.recorder.Hide(secret)
+	}
+}
+
+// stopFeed ignores the sandbox from now on.
+func (k *Kernel) stopFeed() {
+	if k.feed != nil {
+		k.feed.cancel()
+		k.feed = nil
+	}
+}
+
+// deliver decodes a frame outside the lock, and handles it inside.
+func (k *Kernel) deliver(ctx context.Context, from *feed, frame link.Frame) error {
+	if err := k.m.cfg.Book.WaitRoom(ctx); err != nil {
+		return err
+	}
+	handle, err := k.decode(frame)
+	if err != nil {
+		return err
+	}
+	if closed := k.step(func() {
+		if k.feed != from {
+			err = errStaleFeed
+			return
+		}
+		// First, so that a commit made while handling the frame covers it.
+		k.record.LinkReceived = frame.Seq
+		handle()
+		k.commitSoon()
+		if k.unacknowledged += frame.Size() + 256; k.unacknowledged > acknowledgeBytes {
+			k.commit()
+			k.pipe.Settle(frame.Seq, true)
+			k.unacknowledged = 0
+		}
+	}); closed != nil {
+		return closed
+	}
+	return err
+}
+
+// decode checks a frame without the lock, and returns the step that handles it.
+func (k *Kernel) decode(frame link.Frame) (handle func(), err error) {
+	switch frame.Kind {
+	case link.KindMessage:
+		m, err := wire.FromParts(frame.Parts)
+		switch {
+		case m == nil:
+			return func() {}, nil // without a header it belongs to no one
+		case err != nil:
+			return func() {
+				k.warn(m.ParentID, fmt.Sprintf("A %.40s message from the kernel was left out: %v.", m.Type, err))
+			}, nil
+		}
+		pieces := wire.SplitStream(m)
+		return func() {
+			for _, piece := range pieces {
+				k.fromKernel(piece)
+			}
+		}, nil
+	case link.KindExit:
+		var exit link.Exit
+		return func() {
+			if k.death == nil {
+				k.death = deathOfProcess(exit)
+			}
+		}, frame.Payload(&exit)
+	case link.KindGap:
+		var gap link.Gap
+		return func() { k.warn(gap.ParentID, describeGap(gap)) }, frame.Payload(&gap)
+	}
+	return func() {}, nil
+}
+
+func describeGap(gap link.Gap) string {
+	if gap.TooLarge {
+		return fmt.Sprintf("An output of %d bytes was left out: the limit for one message is %d MiB.", gap.Bytes, wire.MaxMessageBytes>>20)
+	}
+	return fmt.Sprintf("%d messages (%d bytes) of output were lost here: the sandbox's buffer filled while the gateway was away.", gap.Messages, gap.Bytes)
+}
+
+func (k *Kernel) sendToKernel(kind link.Kind, m *wire.Message) {
+	k.pipe.Send(link.Frame{Kind: kind, Parts: m.Parts()})
+}

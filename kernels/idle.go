@@ -1,0 +1,157 @@
+package kernels
+
+import (
+	"slices"
+	"time"
+
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/session"
+)
+
+const (
+	sampleInterval = 500 * time.Millisecond
+	// quietCPU is the share of one core under which a sandbox counts as idle.
+	quietCPU = 0.05
+	// saveSpacing times the length of an automatic checkpoint must pass before the
+	// next, so they take at most 2% of a session's time.
+	saveSpacing = 50
+	// retrySaveAfter keeps a full disk from being tried at every sample.
+	retrySaveAfter = time.Minute
+	// pressureIdle is how long a session must be idle to sleep for others' sake.
+	pressureIdle = 2 * time.Second
+	// maxBackgroundSaves bounds the hibernations and checkpoints that no one asked for.
+	maxBackgroundSaves = 2
+)
+
+// idleness is what decides when a session is saved, or sleeps, unasked.
+type idleness struct {
+	holds   int  // users of the sandbox besides the kernel
+	unsaved bool // it may have changed since its last snapshot
+
+	usage     sandbox.Usage
+	sampled   time.Time // zero when usage is no baseline for the next sample
+	lastBusy  time.Time
+	nextSave  time.Time
+	nextSleep time.Time
+}
+
+func (i *idleness) restarted() { i.sampled, i.lastBusy = time.Time{}, time.Now() }
+
+func (i *idleness) saved(began time.Time, err error) {
+	i.sampled = time.Time{} // the checkpoint's own work is not the user's
+	if err != nil {
+		i.nextSave, i.nextSleep = time.Now().Add(retrySaveAfter), time.Now().Add(retrySaveAfter)
+		return
+	}
+	i.unsaved, i.nextSave = false, time.Now().Add(saveSpacing*time.Since(began))
+}
+
+func (i *idleness) sample(usage sandbox.Usage, now time.Time) {
+	if !i.sampled.IsZero() && float64(usage.CPU-i.usage.CPU) > quietCPU*float64(now.Sub(i.sampled)) {
+		i.lastBusy, i.unsaved = now, true
+	}
+	i.usage, i.sampled = usage, now
+}
+
+// idleFor is how long there has been no cell, no traffic and next to no CPU.
+func (k *Kernel) idleFor(now time.Time) time.Duration {
+	if k.phase != live || len(k.running)+len(k.queue)+len(k.busy)+k.idleness.holds > 0 {
+		return 0
+	}
+	return min(now.Sub(k.record.LastActivity), now.Sub(k.idleness.lastBusy))
+}
+
+func (k *Kernel) maySleep(now time.Time, after time.Duration) bool {
+	return after > 0 && k.idleFor(now) >= after && !k.record.KeepAwake && now.After(k.idleness.nextSleep)
+}
+
+func (k *Kernel) isExpired(now time.Time) bool {
+	retention := k.m.cfg.Retention
+	return (!k.record.Expires.IsZero() && now.After(k.record.Expires)) ||
+		((k.phase == asleep || k.phase == dead) && retention > 0 && now.Sub(k.record.LastActivity) > retention)
+}
+
+// A sighting is one live session in a round of watchIdleness.
+type sighting struct {
+	k    *Kernel
+	used time.Time
+}
+
+func (m *Manager) watchIdleness() {
+	slots := make(chan struct{}, maxBackgroundSaves)
+	for sleep(m.ctx, sampleInterval); m.ctx.Err() == nil; sleep(m.ctx, sampleInterval) {
+		seen := m.sampleAll()
+		slices.SortFunc(seen, func(a, b sighting) int { return a.used.Compare(b.used) })
+		wantsMemory := m.isShortOfMemory() && len(slots) == 0
+		for _, s := range seen {
+			_ = s.k.step(func() {
+				if s.k.saveIfIdle(slots, wantsMemory) {
+					wantsMemory = false // one at a time, least recently used first
+				}
+			})
+		}
+	}
+}
+
+// sampleAll measures the live sessions, and deletes those whose time is up.
+func (m *Manager) sampleAll() (seen []sighting) {
+	var memory int64
+	for _, k := range m.all() {
+		var box *sandbox.Sandbox
+		var isExpired bool
+		if !k.listed.Load() || k.step(func() { box, isExpired = k.box, k.isExpired(time.Now()) }) != nil {
+			continue
+		}
+		if isExpired {
+			m.cfg.Log.Info("a session has expired", "session", k.id)
+			m.tasks.Go(func() { _ = k.Delete() })
+		}
+		if box == nil || isExpired {
+			continue
+		}
+		if usage, err := box.Usage(); err == nil {
+			memory += usage.MemoryBytes
+			_ = k.step(func() {
+				if k.box == box && k.phase == live {
+					k.idleness.sample(usage, time.Now())
+					seen = append(seen, sighting{k, k.record.LastActivity})
+				}
+			})
+		}
+	}
+	m.liveMemory.Store(memory)
+	return seen
+}
+
+// saveIfIdle starts a hibernation or a checkpoint if one is due and a slot is
+// free. It reports whether the session is going to sleep.
+func (k *Kernel) saveIfIdle(slots chan struct{}, wantsMemory bool) bool {
+	cfg, now := k.m.cfg, time.Now()
+	sleeps := k.maySleep(now, cfg.HibernateAfter) || (wantsMemory && k.maySleep(now, pressureIdle))
+	saves := cfg.AutoCheckpointAfter > 0 && k.idleFor(now) >= cfg.AutoCheckpointAfter && k.idleness.unsaved && now.After(k.idleness.nextSave)
+	if !sleeps && !saves {
+		return false
+	}
+	select {
+	case slots <- struct{}{}:
+	default:
+		return false
+	}
+	ended := make(chan error, 1)
+	if sleeps {
+		k.hibernate(func(err error) { ended <- err })
+	} else {
+		k.save(func(_ session.Checkpoint, err error) { ended <- err })
+	}
+	k.tasks.Go(func() {
+		defer func() { <-slots }()
+		select {
+		case err := <-ended:
+			if err != nil {
+				cfg.Log.Warn("an idle session was not saved", "session", k.id, "error", err)
+			}
+		case <-k.ctx.Done():
+		}
+	})
+	return sleeps
+}

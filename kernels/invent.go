@@ -1,0 +1,58 @@
+package kernels
+
+import (
+	"strings"
+
+	"github.com/cellblock/cellblock/internal/wire"
+)
+
+// invent makes a message in the kernel's name. With any other header.session,
+// JupyterLab would take it for a restart and drop messages.
+func (k *Kernel) invent(channel wire.Channel, msgType string, parent *wire.Message, content any) *wire.Message {
+	return wire.New(channel, msgType, k.kernelSession, parent, content)
+}
+
+func (k *Kernel) status(state string, parent *wire.Message) *wire.Message {
+	return k.invent(wire.IOPub, "status", parent, map[string]string{"execution_state": state})
+}
+
+func (k *Kernel) announce(state string) { k.broadcast(k.status(state, nil)) }
+
+// restoreBusy follows an invented idle status, so a notebook doesn't show a
+// running kernel as idle.
+func (k *Kernel) restoreBusy(to *mailbox) {
+	if e := k.mainCell(); e != nil {
+		to.put(k.status("busy", e.message))
+	}
+}
+
+// warn writes the gateway's own words into a cell's output and its history.
+func (k *Kernel) warn(parentID, text string) {
+	e := k.runningCell(parentID)
+	parent := wire.Placeholder(truncate(parentID, 256), "execute_request", "")
+	if e != nil {
+		parent = e.message
+	}
+	k.publish(e, wire.Notice(k.kernelSession, parent.Header, text))
+}
+
+// reject answers a request that the kernel will never see. Its sender gets the
+// whole sequence that it may be waiting for: busy, an error, a reply and idle.
+func (k *Kernel) reject(r request, name, text string) {
+	m, content := r.message, errorContent(ending{name: name, text: text})
+	if m == nil {
+		r.from.put(k.invent(wire.IOPub, "error", nil, content))
+		return
+	}
+	r.from.put(k.status("busy", m))
+	r.from.put(k.invent(wire.IOPub, "error", m, content))
+	if kind, expectsReply := strings.CutSuffix(m.Type, "_request"); expectsReply {
+		content["status"] = "error"
+		if kind == "execute" {
+			content["execution_count"] = nil
+		}
+		r.from.put(k.invent(m.Channel, kind+"_reply", m, content))
+	}
+	r.from.put(k.status("idle", m))
+	k.restoreBusy(r.from)
+}

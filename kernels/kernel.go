@@ -1,0 +1,208 @@
+package kernels
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/session"
+)
+
+// A Kernel is one session. Its exported methods are safe for concurrent use.
+//
+// All of its state is under one lock, which is never held during I/O, so a slow
+// checkpoint can't delay an interrupt or a delete. Unexported methods expect the
+// lock, unless they take a context or say otherwise. Slow work runs as a task
+// and hands its result back through step.
+type Kernel struct {
+	m      *Manager
+	id     string
+	tenant string
+	image  images.Image
+	listed atomic.Bool     // creation has finished, and deletion has not begun
+	ctx    context.Context // ends when the kernel closes
+	cancel context.CancelFunc
+	tasks  sync.WaitGroup
+
+	mu sync.Mutex
+
+	// Life cycle.
+	phase       phase
+	closeReason error
+	stopping    bool   // the gateway is stopping, so nothing may wake it
+	death       *death // noticed, and not yet recovered from
+	crashes     int    // in a row, with no cell between them
+
+	// The sandbox.
+	box           *sandbox.Sandbox
+	pipe          *link.Pipe
+	feed          *feed
+	kernelInfo    json.RawMessage
+	kernelSession string // header.session of the kernel's messages, and so of ours
+
+	// Requests.
+	mailboxes  []*mailbox
+	queue      []*job
+	running    []*execution
+	recent     []endedExecution
+	held       []heldRequest
+	asked      []request // sent, and owed a reply
+	busy       map[string]bool
+	signalling int // interrupts on their way, which must not hit the next cell
+
+	// What is remembered.
+	record         session.Record
+	recorder       *session.Recorder
+	variables      map[string]session.Variable
+	variableBytes  int
+	variableChange *session.VariableChange // not yet committed
+	commitTimer    *time.Timer
+	unacknowledged int
+	hadSnapshots   bool
+
+	idleness idleness
+}
+
+func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
+	k := &Kernel{
+		m: m, id: record.ID, tenant: record.Tenant, image: image, record: record, busy: map[string]bool{},
+		recorder: session.NewRecorder(m.recorderLimits()),
+	}
+	k.ctx, k.cancel = context.WithCancel(m.ctx)
+	return k
+}
+
+// A State is where a session is in its life, as users are told.
+type State string
+
+// The states of a session.
+const (
+	StateStarting   State = "starting"
+	StateIdle       State = "idle"
+	StateBusy       State = "busy"
+	StateHibernated State = "hibernated"
+	StateDead       State = "dead"
+)
+
+// A View is a session at one moment.
+type View struct {
+	session.Record
+	State       State
+	Connections int
+	Queued      int
+	Language    string
+	// TracksVariables is false for kernels that can't report their variables.
+	TracksVariables bool
+	// Usage is the latest sample, at most a second old, and zero without a sandbox.
+	Usage sandbox.Usage
+}
+
+// ID is the session's id, which is also its Jupyter kernel id.
+func (k *Kernel) ID() string { return k.id }
+
+// View describes the session without waking it.
+func (k *Kernel) View() View {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	view := View{
+		Record: k.record, State: k.state(), Language: k.image.Kernel.Language, TracksVariables: k.image.Extension,
+		Queued: len(k.queue), Usage: k.idleness.usage,
+	}
+	for _, box := range k.mailboxes {
+		if box.isAttached() {
+			view.Connections++
+		}
+	}
+	return view
+}
+
+func (k *Kernel) state() State {
+	switch {
+	case k.phase == asleep:
+		return StateHibernated
+	case k.phase == dead || k.phase == closed:
+		return StateDead
+	case k.phase == booting || k.phase == unborn:
+		return StateStarting
+	case len(k.running) > 0 || len(k.busy) > 0:
+		return StateBusy
+	}
+	return StateIdle
+}
+
+// Settings are what can change in a session's record. A nil field stays as it is.
+type Settings struct {
+	Labels    map[string]string
+	KeepAwake *bool
+	// Lifetime counts from now; zero removes the limit.
+	Lifetime *time.Duration
+	// Notebooks gets a copy of the present list and returns the new one.
+	Notebooks func([]session.Notebook) []session.Notebook
+}
+
+// Update changes a session's settings without waking it.
+func (k *Kernel) Update(s Settings) error {
+	if err := checkLabels(s.Labels); err != nil {
+		return err
+	}
+	defer k.m.flush()
+	return k.step(func() {
+		if s.Labels != nil {
+			k.record.Labels = s.Labels
+		}
+		if s.KeepAwake != nil {
+			k.record.KeepAwake = *s.KeepAwake
+		}
+		if s.Lifetime != nil {
+			if k.record.Expires = (time.Time{}); *s.Lifetime > 0 {
+				k.record.Expires = time.Now().UTC().Add(*s.Lifetime)
+			}
+		}
+		if s.Notebooks != nil {
+			k.record.Notebooks = s.Notebooks(slices.Clone(k.record.Notebooks))
+		}
+		k.commit()
+	})
+}
+
+// step takes the lock, makes a change, and starts whatever can now start. Once
+// the kernel has closed it only says why.
+func (k *Kernel) step(change func()) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.phase == closed {
+		return k.closeReason
+	}
+	change()
+	k.advance()
+	return nil
+}
+
+// await makes a step that ends later, by calling done once, and waits for that.
+func (k *Kernel) await(ctx context.Context, begin func(done func(error))) error {
+	result := make(chan error, 1)
+	if err := k.step(func() { begin(func(err error) { result <- err }) }); err != nil {
+		return err
+	}
+	select {
+	case err := <-result:
+		return err
+	case <-k.ctx.Done():
+		return k.step(func() {})
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// after makes a step later.
+func (k *Kernel) after(delay time.Duration, change func()) *time.Timer {
+	return time.AfterFunc(delay, func() { _ = k.step(change) })
+}
+
+func (k *Kernel) touch() { k.record.LastActivity = time.Now().UTC() }

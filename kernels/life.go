@@ -1,0 +1,372 @@
+package kernels
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/session"
+)
+
+// A phase is a state of a session's life. Every change of phase is in this file.
+type phase int
+
+const (
+	unborn  phase = iota
+	booting       // a task is starting, restoring or adopting a sandbox
+	live
+	saving // a task is taking a snapshot
+	asleep
+	dead   // it has no kernel; a restart or a rollback gives it one
+	closed // deleted, or the gateway has stopped
+)
+
+var transitions = map[phase][]phase{
+	unborn:  {booting, asleep, dead, closed},
+	booting: {live, asleep, dead, closed},
+	live:    {booting, saving, closed},
+	saving:  {live, asleep, closed},
+	asleep:  {booting, closed},
+	dead:    {booting, closed},
+}
+
+func (k *Kernel) become(next phase) {
+	if !slices.Contains(transitions[k.phase], next) {
+		panic(fmt.Sprintf("kernels: no transition from phase %d to %d", k.phase, next))
+	}
+	k.phase = next
+}
+
+// advance starts whatever the present phase allows. It follows every step.
+func (k *Kernel) advance() {
+	for k.phase == live || k.phase == asleep || k.phase == dead {
+		switch {
+		case k.phase == live && k.death != nil:
+			k.recoverFrom(*k.death)
+		case k.phase == live && len(k.held) > 0:
+			k.releaseHeld()
+		case k.phase == dead && len(k.held) > 0:
+			k.refuseHeld(k.deadError())
+		case k.phase == asleep && k.isWanted() && !k.stopping:
+			k.wake()
+		case !k.startNextJob():
+			return
+		}
+	}
+}
+
+func (k *Kernel) isWanted() bool {
+	return len(k.held) > 0 || len(k.running) > 0 || (len(k.queue) > 0 && k.queue[0].needsKernel)
+}
+
+func (k *Kernel) deadError() error {
+	return refuse(ErrConflict, "the session has no kernel; restart it. %s", k.record.Dead)
+}
+
+// boot gets a machine in a task. Its outcome goes to then, which must end the
+// booting phase: with install, or by giving up.
+func (k *Kernel) boot(get bootFunc, then func(*machine, error)) {
+	k.become(booting)
+	k.tasks.Go(func() {
+		ctx, cancel := context.WithTimeoutCause(k.ctx, bootTimeout, errBootTimeout)
+		defer cancel()
+		got, err := get(ctx)
+		if k.step(func() { then(got, err) }) != nil && got != nil && !got.isOwned {
+			k.m.destroy(got.box)
+		}
+	})
+}
+
+// install makes a booted machine the session's.
+func (k *Kernel) install(got *machine) {
+	k.stopFeed()
+	old := k.box
+	k.box, k.death = got.box, nil
+	k.record.Sandbox, k.record.Asleep, k.record.Dead = got.box.ID(), nil, ""
+	k.record.Epoch++
+	k.connect(got)
+	k.idleness.restarted()
+	k.become(live)
+	k.commit()
+	if old != got.box {
+		k.discard(old)
+	}
+}
+
+// discard destroys a sandbox once the record no longer names it.
+func (k *Kernel) discard(box *sandbox.Sandbox) {
+	k.m.collector.soon()
+	if box != nil {
+		k.tasks.Go(func() {
+			k.m.flush()
+			k.m.destroy(box)
+		})
+	}
+}
+
+// die gives up on having a kernel.
+func (k *Kernel) die(cause error) {
+	k.stopFeed()
+	old := k.box
+	k.box, k.death, k.idleness = nil, nil, idleness{}
+	k.record.Sandbox, k.record.Asleep, k.record.Dead = "", nil, cause.Error()
+	k.become(dead)
+	k.failRequests(ending{name: "DeadKernelError", text: k.record.Dead, fate: FateLost})
+	k.replaceVariables(nil)
+	k.commit()
+	k.announce("dead")
+	k.discard(old)
+}
+
+// resume gives an adopted session the phase that its record describes.
+func (k *Kernel) resume(box *sandbox.Sandbox) {
+	switch {
+	case k.record.Asleep != nil:
+		k.become(asleep)
+	case k.record.Dead != "":
+		k.become(dead)
+	default:
+		k.box = box
+		record := k.record
+		k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootAdopted(ctx, box, record) },
+			func(got *machine, err error) {
+				if err == nil {
+					k.install(got)
+					return
+				}
+				k.become(live)
+				k.death = deathOfSandbox(box, err, k.record.Limits)
+			})
+	}
+}
+
+func (k *Kernel) firstBoot(get bootFunc, done func(error)) {
+	k.boot(get, func(got *machine, err error) {
+		if err == nil {
+			k.install(got)
+		} else {
+			k.become(dead)
+		}
+		done(err)
+	})
+}
+
+// wake restores a sleeping session. If that fails it sleeps on, so nothing is
+// lost, and whoever waited is told.
+func (k *Kernel) wake() {
+	record := k.record
+	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootAsleep(ctx, record) },
+		func(got *machine, err error) {
+			if err == nil {
+				k.install(got)
+				return
+			}
+			k.become(asleep)
+			err = fmt.Errorf("the session could not wake: %w. Roll back to a checkpoint, or restart it to go on without its state", err)
+			k.failRequests(ending{name: "WakeError", text: err.Error(), fate: FateKept})
+			k.refuseHeld(err)
+			k.refuseJobs(func(j *job) bool { return j.needsKernel }, err)
+		})
+}
+
+// restart gives the session a clean kernel.
+func (k *Kernel) restart(keepFiles bool, done func(error)) {
+	k.stopFeed()
+	k.failRequests(ending{name: "KernelRestarted", text: "The kernel was restarted.", fate: FateLost})
+	k.abortNotebookCells()
+	k.record.Recovery, k.record.Notice, k.crashes = nil, "", 0
+	k.commit()
+	record, old := k.record, k.box
+	k.boot(func(ctx context.Context) (*machine, error) {
+		if !keepFiles {
+			return k.m.bootFresh(ctx, k.image, record)
+		}
+		return k.m.bootClean(ctx, k.image, record, old)
+	}, func(got *machine, err error) {
+		if err != nil {
+			k.die(fmt.Errorf("the restart failed: %w", err))
+		} else {
+			k.record.Run++
+			k.install(got)
+			k.announce("idle")
+		}
+		done(err)
+	})
+}
+
+// rollBack swaps the sandbox for one restored from a checkpoint. The present one
+// runs on until that has worked.
+func (k *Kernel) rollBack(to session.Checkpoint, done func(error)) {
+	from, release := k.phase, k.m.collector.hold(to.Snapshot)
+	how := renewal{Session: k.kernelSession}
+	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootCheckpoint(ctx, k.image, to, how) },
+		func(got *machine, err error) {
+			defer release()
+			if err != nil {
+				k.become(from)
+				done(fmt.Errorf("the rollback failed, and the session is as it was: %w", err))
+				return
+			}
+			k.failRequests(ending{name: "RolledBack", text: "The session was rolled back.", fate: FateRolledBack})
+			k.returnTo(to)
+			k.install(got)
+			done(nil)
+		})
+}
+
+func (k *Kernel) returnTo(point session.Checkpoint) {
+	k.record.Timeline = k.record.Timeline.RolledBackTo(point.Timeline)
+	k.record.Run, k.record.Recovery = point.Run, &point
+	k.idleness.unsaved = false
+}
+
+// recoverFrom replaces a kernel that died, and only then tells the running cell,
+// since the answer says what became of the state.
+func (k *Kernel) recoverFrom(d death) {
+	k.stopFeed()
+	k.m.cfg.Log.Warn("a kernel died", "session", k.id, "cause", d.text)
+	if k.crashes++; d.isDeliberate || k.crashes > maxCrashesFromCheckpoint {
+		k.record.Recovery = nil
+	}
+	record, old, crashes, how := k.record, k.box, k.crashes, renewal{Session: k.kernelSession}
+	var outcome recovery
+	k.boot(func(ctx context.Context) (got *machine, err error) {
+		if crashes > maxCrashes {
+			return nil, fmt.Errorf("it has died %d times in a row", crashes)
+		}
+		got, outcome, err = k.m.bootAfterCrash(ctx, k.image, record, old, how)
+		return got, err
+	}, func(got *machine, err error) {
+		if err != nil {
+			k.die(fmt.Errorf("%s It was not restarted: %w", d.text, err))
+			return
+		}
+		end := ending{name: d.name, text: d.text + "\n" + outcome.text, detail: d.detail, fate: outcome.fate}
+		if len(k.running) == 0 {
+			k.record.Notice = end.text
+		}
+		k.failRequests(end)
+		k.abortNotebookCells()
+		k.announce("restarting")
+		k.announce("idle")
+		if outcome.fate == FateRecovered {
+			k.returnTo(*record.Recovery)
+		} else {
+			k.record.Recovery = nil
+			k.record.Run++
+		}
+		k.install(got)
+	})
+}
+
+// save takes a snapshot, which becomes the point of recovery, and goes on.
+func (k *Kernel) save(done func(session.Checkpoint, error)) {
+	if k.phase == asleep {
+		done(*k.record.Asleep, nil)
+		return
+	}
+	k.become(saving)
+	draft := k.draftSnapshot()
+	k.tasks.Go(func() {
+		defer draft.release()
+		began := time.Now()
+		err := draft.write(k.ctx)
+		_ = k.step(func() {
+			k.become(live)
+			k.idleness.saved(began, err)
+			if err == nil {
+				k.record.Recovery = &draft.point
+				k.commit()
+				k.m.collector.soon()
+			}
+			done(draft.point, err)
+		})
+	})
+}
+
+// hibernate takes a snapshot and ends the sandbox. The link is let go first, so
+// the host hears nothing that the snapshot doesn't hold, and waking goes on from
+// the same message, even in the middle of a cell.
+func (k *Kernel) hibernate(done func(error)) {
+	if k.phase == asleep {
+		done(nil)
+		return
+	}
+	k.become(saving)
+	box, feed := k.box, k.feed
+	feed.cancel()
+	k.tasks.Go(func() {
+		<-feed.ended
+		var draft *snapshotDraft
+		var record session.Record
+		if k.step(func() { draft, record = k.draftSnapshot(), k.record }) != nil {
+			return
+		}
+		defer draft.release()
+		began := time.Now()
+		if err := draft.write(k.ctx); err != nil {
+			got, attachErr := k.m.attach(k.ctx, box, cursorOf(record))
+			_ = k.step(func() {
+				k.become(live)
+				k.idleness.saved(began, err)
+				if attachErr == nil {
+					k.connect(got)
+				} else {
+					k.death = deathOfSandbox(box, attachErr, k.record.Limits)
+				}
+				done(err)
+			})
+			return
+		}
+		if k.step(func() { k.fallAsleep(draft.point) }) != nil {
+			return
+		}
+		if err := k.m.cfg.Book.Sync(); err != nil {
+			k.m.cfg.Log.Error("the journal could not be synced", "error", err)
+		}
+		k.m.destroy(box)
+		k.m.collector.soon()
+		_ = k.step(func() {
+			k.become(asleep)
+			done(nil)
+		})
+	})
+}
+
+func (k *Kernel) fallAsleep(point session.Checkpoint) {
+	k.box, k.feed, k.death, k.variables = nil, nil, nil, nil
+	k.idleness = idleness{holds: k.idleness.holds}
+	k.record.Sandbox, k.record.Asleep = "", &point
+	if len(k.running) == 0 {
+		k.record.Recovery = &point
+	}
+	k.commit()
+}
+
+// close ends the kernel for good, and hands over its sandbox, if it has one. It
+// takes the lock itself.
+func (k *Kernel) close(reason error) (box *sandbox.Sandbox, wasOpen bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.phase == closed {
+		return nil, false
+	}
+	if reason == errDeleted { //nolint:errorlint // the very value, not its kind
+		k.failRequests(ending{name: "DeadKernelError", text: "The session was deleted.", fate: FateLost})
+		k.refuseHeld(reason)
+		k.refuseJobs(func(*job) bool { return true }, reason)
+		k.announce("dead")
+	} else if k.listed.Load() {
+		k.commit()
+	}
+	k.become(closed)
+	k.closeReason = reason
+	k.cancel()
+	k.stopTimers()
+	for _, box := range k.mailboxes {
+		box.shut(reason)
+	}
+	return k.box, true
+}

@@ -1,0 +1,94 @@
+package kernels
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/session"
+)
+
+const maxActions = 8
+
+// An action is what a magic asks the host to do once its cell has ended. It comes
+// from the sandbox, so it can name nothing outside its own session.
+type action struct {
+	Action string `json:"action"`
+	Name   string `json:"name"`
+}
+
+// followUps are the jobs that come between an execution's end and its answer.
+func (k *Kernel) followUps(e *execution, status session.Status) []*job {
+	if e.isAtomic && status != session.StatusOK && k.record.Recovery != nil {
+		point := *k.record.Recovery
+		undone := func(err error) {
+			if err != nil {
+				k.say(e, "stderr", err.Error())
+			} else if e.run != nil {
+				e.run.result.Fate, e.run.result.Variables = FateRolledBack, VariableDiff{}
+			}
+		}
+		return []*job{{start: func() { k.rollBack(point, undone) }, refuse: undone, isUrgent: true}}
+	}
+	var jobs []*job
+	for _, a := range e.actions {
+		report := func(text string, err error) {
+			if err != nil {
+				k.say(e, "stderr", fmt.Sprintf("%%%.20s: %v", a.Action, err))
+			} else {
+				k.say(e, "stdout", text)
+			}
+		}
+		jobs = append(jobs, &job{start: func() { k.act(e, a, report) }, refuse: func(err error) { report("", err) }})
+	}
+	return jobs
+}
+
+func (k *Kernel) act(e *execution, a action, report func(string, error)) {
+	switch a.Action {
+	case "checkpoint":
+		k.checkpoint(a.Name, func(point session.Checkpoint, err error) {
+			report(fmt.Sprintf("Saved checkpoint %s.", label(point)), err)
+		})
+	case "checkpoints":
+		report(k.listCheckpoints(), nil)
+	case "rollback":
+		point, err := k.findCheckpoint(a.Name)
+		if err != nil {
+			report("", err)
+			return
+		}
+		k.rollBack(point, func(err error) {
+			if err == nil && e.run != nil {
+				e.run.result.Fate, e.run.result.Variables = FateRolledBack, VariableDiff{}
+			}
+			report(fmt.Sprintf("Rolled back to checkpoint %s.", label(point)), err)
+		})
+	default:
+		report("", refuse(ErrInvalid, "this gateway has no such action"))
+	}
+}
+
+func (k *Kernel) listCheckpoints() string {
+	if len(k.record.Checkpoints) == 0 {
+		return "No checkpoints yet. Take one with %checkpoint [name]."
+	}
+	var lines []string
+	for _, point := range k.record.Checkpoints {
+		lines = append(lines, fmt.Sprintf("%s  after execution %-4d  %s", point.Created.Format("2006-01-02 15:04:05 UTC"), point.Timeline.Last, label(point)))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func label(point session.Checkpoint) string {
+	if point.Name == "" {
+		return point.ID
+	}
+	return "'" + point.Name + "'"
+}
+
+// say adds a line to the output of an execution that has ended and awaits its answer.
+func (k *Kernel) say(e *execution, stream, text string) {
+	k.publish(e, k.invent(wire.IOPub, "stream", e.message, map[string]string{"name": stream, "text": text + "\n"}))
+	k.commit()
+}

@@ -1,0 +1,179 @@
+// Package kernels runs sessions: their life cycle, queue and message routing,
+// their checkpoints, and the templates and warm pool that they start from. It is
+// the server's own package, with no promise of stability.
+package kernels
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cellblock/cellblock/session"
+)
+
+// A Manager holds every session of one gateway. It is safe for concurrent use.
+type Manager struct {
+	cfg        Config
+	ctx        context.Context // ends when the manager closes
+	cancel     context.CancelFunc
+	tasks      sync.WaitGroup
+	starts     chan struct{} // one token for each sandbox being started
+	templates  *templates
+	collector  *collector
+	liveMemory atomic.Int64 // used by all sessions at the last sample
+
+	// mu guards the rest. It is never taken while a Kernel's lock is held.
+	mu           sync.Mutex
+	kernels      map[string]*Kernel
+	publications map[publicationKey]session.Record
+	stopping     bool
+}
+
+// Open takes over the sessions and sandboxes that an earlier gateway left, and
+// removes what belongs to no session.
+func Open(ctx context.Context, cfg Config) (*Manager, error) {
+	m := &Manager{
+		cfg: cfg, starts: make(chan struct{}, 2*runtime.NumCPU()),
+		kernels: map[string]*Kernel{}, publications: map[publicationKey]session.Record{},
+	}
+	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
+	m.collector = newCollector(m)
+	m.templates = newTemplates(m)
+	if err := m.adoptAll(ctx); err != nil {
+		m.Close(ctx, false)
+		return nil, fmt.Errorf("take over earlier sessions: %w", err)
+	}
+	m.collector.collect()
+	m.keepRuntimes()
+	m.tasks.Go(m.collector.run)
+	m.tasks.Go(m.templates.keepWarm)
+	m.tasks.Go(m.watchIdleness)
+	return m, nil
+}
+
+// Book is where history and variables are read, without touching a kernel.
+func (m *Manager) Book() *session.Book { return m.cfg.Book }
+
+// Limits are the default and largest resources of a session.
+func (m *Manager) Limits() session.Limits { return m.cfg.Limits }
+
+// Get finds a session. Another tenant's is as absent as one that never was.
+func (m *Manager) Get(tenant, id string) (*Kernel, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	k := m.kernels[id]
+	if k == nil || k.tenant != tenant || !k.listed.Load() {
+		return nil, refuse(ErrNotFound, "there is no session or kernel with the id %.80q", id)
+	}
+	return k, nil
+}
+
+// List describes a tenant's sessions, oldest first.
+func (m *Manager) List(tenant string) []View {
+	var views []View
+	for _, k := range m.all() {
+		if k.tenant == tenant && k.listed.Load() {
+			views = append(views, k.View())
+		}
+	}
+	slices.SortFunc(views, func(a, b View) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
+	return views
+}
+
+func (m *Manager) all() []*Kernel {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	kernels := make([]*Kernel, 0, len(m.kernels))
+	for _, k := range m.kernels {
+		kernels = append(kernels, k)
+	}
+	return kernels
+}
+
+// register counts a session against the cap from before its sandbox starts.
+func (m *Manager) register(k *Kernel) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	switch {
+	case m.stopping:
+		return errStopping
+	case m.cfg.MaxSessions > 0 && len(m.kernels) >= m.cfg.MaxSessions:
+		return refuse(ErrBusy, "this gateway is at its limit of %d sessions", m.cfg.MaxSessions)
+	}
+	m.kernels[k.id] = k
+	return nil
+}
+
+// Delete ends a session, and removes its sandbox, history and snapshots.
+func (k *Kernel) Delete() error {
+	k.listed.Store(false)
+	box, wasOpen := k.close(errDeleted)
+	if !wasOpen {
+		return k.closeReason
+	}
+	// The record goes first: a crash after this leaves only an orphan to sweep.
+	k.m.cfg.Book.Append(session.Change{Record: k.View().Record, Delete: true})
+	k.m.flush()
+	var err error
+	if box != nil {
+		err = box.Destroy()
+	}
+	k.tasks.Wait()
+	k.m.mu.Lock()
+	delete(k.m.kernels, k.id)
+	k.m.mu.Unlock()
+	if len(snapshotsOf(k.View().Record)) > 0 || k.hadSnapshots {
+		k.m.collector.collect()
+	}
+	return err
+}
+
+// Close stops the gateway's side of every session. Sandboxes keep running unless
+// hibernate is set; one that can't be saved before ctx ends keeps running too.
+func (m *Manager) Close(ctx context.Context, hibernate bool) {
+	m.mu.Lock()
+	m.stopping = true
+	m.mu.Unlock()
+	m.templates.stop()
+	inParallel(m.all(), func(k *Kernel) {
+		if hibernate {
+			if err := k.hibernateForStop(ctx); err != nil && !errors.Is(err, ErrNotFound) {
+				m.cfg.Log.Warn("a session could not hibernate", "session", k.id, "error", err)
+			}
+		}
+		box, _ := k.close(errStopping)
+		k.tasks.Wait()
+		if box != nil {
+			box.Release()
+		}
+	})
+	m.cancel()
+	m.tasks.Wait()
+	m.templates.drain()
+}
+
+// flush makes what was appended survive the gateway. If the disk refuses, the
+// book keeps it in memory and tries again, and sessions go on.
+func (m *Manager) flush() {
+	if err := m.cfg.Book.Flush(); err != nil {
+		m.cfg.Log.Error("the journal could not be written", "error", err)
+	}
+}
+
+func inParallel[T any](items []T, do func(T)) {
+	var group sync.WaitGroup
+	slots := make(chan struct{}, 2*runtime.NumCPU())
+	for _, item := range items {
+		slots <- struct{}{}
+		group.Go(func() {
+			defer func() { <-slots }()
+			do(item)
+		})
+	}
+	group.Wait()
+}

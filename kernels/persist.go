@@ -1,0 +1,176 @@
+package kernels
+
+import (
+	"context"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/session"
+)
+
+const (
+	// commitDelay gathers a running cell's output into few writes.
+	commitDelay         = 100 * time.Millisecond
+	maxWaitingInARecord = 256
+)
+
+func (m *Manager) recorderLimits() session.RecorderLimits {
+	return session.RecorderLimits{OutputBytes: m.cfg.HistoryOutputBytes}
+}
+
+// commit hands the record and all that changed to the journal, as one change,
+// and lets the guest forget the frames that it covers.
+func (k *Kernel) commit() {
+	k.stopCommitTimer()
+	k.record.Running, k.record.Waiting = nil, nil
+	for _, e := range k.running {
+		k.record.Running = append(k.record.Running, e.pending())
+	}
+	for _, j := range k.queue {
+		if j.cell != nil && j.cell.from != nil && len(k.record.Waiting) < maxWaitingInARecord {
+			k.record.Waiting = append(k.record.Waiting, j.cell.pending())
+		}
+	}
+	k.hadSnapshots = k.hadSnapshots || k.record.Recovery != nil
+	k.m.cfg.Book.Append(session.Change{Record: k.record, Executions: k.recorder.Drain(), Variables: k.variableChange})
+	k.variableChange = nil
+	if k.pipe != nil {
+		k.pipe.Settle(k.record.LinkReceived, false)
+	}
+}
+
+func (k *Kernel) commitSoon() {
+	if k.commitTimer == nil {
+		k.commitTimer = k.after(commitDelay, k.commit)
+	}
+}
+
+func (k *Kernel) stopCommitTimer() {
+	if k.commitTimer != nil {
+		k.commitTimer.Stop()
+		k.commitTimer = nil
+	}
+}
+
+func (k *Kernel) stopTimers() {
+	k.stopCommitTimer()
+	for _, e := range k.running {
+		e.stopTimers()
+	}
+}
+
+// adoptAll rebuilds this node's sessions from the store, and removes the
+// sandboxes that none of them names.
+func (m *Manager) adoptAll(ctx context.Context) error {
+	records, err := m.cfg.Book.Records(ctx)
+	if err != nil {
+		return err
+	}
+	wanted := map[string]bool{}
+	var sessions []session.Record
+	for _, record := range records {
+		switch {
+		case record.Node != m.cfg.Node:
+		case record.Publication != nil:
+			m.publications[publicationKey{record.Tenant, record.Publication.Name}] = record
+		case record.Sandbox == "" && record.Asleep == nil && record.Dead == "":
+			m.cfg.Book.Append(session.Change{Record: record, Delete: true})
+		default:
+			wanted[record.Sandbox] = true
+			sessions = append(sessions, record)
+		}
+	}
+	present, err := m.cfg.Host.List()
+	if err != nil {
+		return err
+	}
+	inParallel(present, func(id string) {
+		if !wanted[id] {
+			if err := m.cfg.Host.Remove(id); err != nil {
+				m.cfg.Log.Error("an orphaned sandbox was not removed", "sandbox", id, "error", err)
+			}
+		}
+	})
+	for _, record := range sessions {
+		if err := m.adopt(ctx, record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Manager) adopt(ctx context.Context, record session.Record) error {
+	image, err := m.cfg.Images.ByID(record.Image)
+	if err != nil {
+		m.cfg.Log.Error("a session's image is missing", "session", record.ID, "image", record.Image, "error", err)
+	}
+	k := newKernel(m, record, image)
+	if len(record.Running) > 0 {
+		var numbers []uint64
+		for _, pending := range record.Running {
+			numbers = append(numbers, pending.Number)
+		}
+		if k.recorder, err = m.cfg.Book.ResumeRecorder(ctx, record, numbers, m.recorderLimits()); err != nil {
+			return err
+		}
+	}
+	var box *sandbox.Sandbox
+	if record.Sandbox != "" {
+		if box, err = m.cfg.Host.Adopt(record.Sandbox); err != nil {
+			m.cfg.Log.Warn("a sandbox could not be adopted", "session", record.ID, "error", err)
+			_ = m.cfg.Host.Remove(record.Sandbox) // whatever is left is swept at the next start
+		}
+	}
+	if record.Asleep != nil {
+		if meta, err := m.snapshotMeta(record.Asleep.Snapshot); err == nil {
+			k.kernelInfo, k.kernelSession = meta.KernelInfo, meta.KernelSession
+		}
+	}
+	k.listed.Store(true)
+	m.mu.Lock()
+	m.kernels[k.id] = k
+	m.mu.Unlock()
+	return k.step(func() {
+		k.idleness.unsaved = record.Recovery == nil || record.Recovery.Timeline.Last != record.Timeline.Last
+		for _, pending := range record.Running {
+			k.running = append(k.running, k.revive(pending))
+		}
+		// Only the identity of a queued cell is kept: enough to release its sender.
+		for _, pending := range record.Waiting {
+			k.answerAborted(k.revive(pending))
+		}
+		k.resume(box)
+	})
+}
+
+func (e *execution) pending() session.Pending {
+	pending := session.Pending{
+		MessageID: e.message.ID, HeaderSession: e.message.Session, Subshell: e.message.Subshell,
+		Number: e.number, Frame: e.frame, Timeout: e.timeout, Atomic: e.isAtomic, Idle: e.idle != nil,
+	}
+	if e.from != nil {
+		pending.Client = e.from.key
+	}
+	if e.reply != nil {
+		pending.Reply = e.reply.Content
+	}
+	return pending
+}
+
+// revive is the inverse of pending. The sender gets a mailbox to come back to.
+func (k *Kernel) revive(p session.Pending) *execution {
+	e := &execution{number: p.Number, frame: p.Frame, timeout: p.Timeout, isAtomic: p.Atomic, hasBegun: true}
+	e.message = wire.Placeholder(p.MessageID, "execute_request", p.HeaderSession)
+	e.message.Subshell = p.Subshell
+	if p.Client != "" {
+		e.from = k.mailboxFor(p.Client)
+	}
+	if p.Reply != nil {
+		e.reply = k.invent(wire.Shell, "execute_reply", e.message, p.Reply)
+	}
+	if p.Idle {
+		e.idle = k.status("idle", e.message)
+	}
+	return e
+}

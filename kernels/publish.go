@@ -1,0 +1,127 @@
+package kernels
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cellblock/cellblock/session"
+)
+
+const maxPublications = 256
+
+type publicationKey struct{ tenant, name string }
+
+var outsideKernelName = regexp.MustCompile(`[^a-z0-9_]+`)
+
+// slug turns a title into a name that Jupyter accepts for a kernelspec.
+func slug(title string) string {
+	title = strings.ToLower(strings.TrimSpace(title))
+	name := strings.Trim(outsideKernelName.ReplaceAllString(title, "-"), "-")
+	// Titles that differ only in other scripts must not share a name.
+	if name == "" || strings.ContainsFunc(title, func(r rune) bool { return r > 127 }) {
+		sum := sha256.Sum256([]byte(title))
+		name = strings.TrimPrefix(fmt.Sprintf("%s-%x", name, sum[:4]), "-")
+	}
+	return name
+}
+
+// Publish offers a checkpoint, or with an empty reference the present state, to
+// the tenant's new sessions. It outlives the session, and replaces an earlier
+// publication of the same name.
+func (k *Kernel) Publish(ctx context.Context, ref, title string) (session.Record, error) {
+	m, key := k.m, publicationKey{k.tenant, slug(title)}
+	if err := m.checkTitle(key, title); err != nil {
+		return session.Record{}, err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	from, err := k.source(ctx, ref)
+	if err != nil {
+		return session.Record{}, err
+	}
+	defer from.release()
+	record := inherit(m.newRecord(k.tenant), from)
+	record.Parent = &session.Origin{Session: k.id, Checkpoint: from.point.ID, Execution: from.point.Timeline.Last}
+	if err := m.cfg.Book.CopyHistory(ctx, k.id, record, from.point.Timeline.Last); err != nil {
+		m.cfg.Book.Append(session.Change{Record: record, Delete: true})
+		return session.Record{}, fmt.Errorf("copy the history: %w", err)
+	}
+	record.Publication = &session.Publication{Name: key.name, DisplayName: strings.TrimSpace(title)}
+	m.mu.Lock()
+	m.cfg.Book.Append(session.Change{Record: record})
+	m.unpublishLocked(key)
+	m.publications[key] = record
+	m.mu.Unlock()
+	m.collector.soon()
+	return record, m.cfg.Book.Sync()
+}
+
+func (m *Manager) checkTitle(key publicationKey, title string) error {
+	if strings.TrimSpace(title) == "" {
+		return refuse(ErrInvalid, "a publication needs a name")
+	}
+	if _, err := m.cfg.Images.Get(canonicalName(key.name)); err == nil {
+		return refuse(ErrConflict, "%q is the name of an image; choose another", key.name)
+	}
+	if len(m.Publications(key.tenant)) >= maxPublications {
+		return refuse(ErrConflict, "the limit of %d publications is reached; delete one first", maxPublications)
+	}
+	return checkName(title)
+}
+
+// Publications lists a tenant's published checkpoints by name.
+func (m *Manager) Publications(tenant string) []session.Record {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var records []session.Record
+	for key, record := range m.publications {
+		if key.tenant == tenant {
+			records = append(records, record)
+		}
+	}
+	slices.SortFunc(records, func(a, b session.Record) int { return cmp.Compare(a.Publication.Name, b.Publication.Name) })
+	return records
+}
+
+// Unpublish removes a publication. Sessions that started from it go on.
+func (m *Manager) Unpublish(tenant, name string) error {
+	m.mu.Lock()
+	found := m.unpublishLocked(publicationKey{tenant, slug(name)})
+	m.mu.Unlock()
+	if !found {
+		return refuse(ErrNotFound, "there is no publication named %.130q", name)
+	}
+	m.collector.collect()
+	return m.cfg.Book.Flush()
+}
+
+func (m *Manager) unpublishLocked(key publicationKey) bool {
+	record, found := m.publications[key]
+	if found {
+		delete(m.publications, key)
+		m.cfg.Book.Append(session.Change{Record: record, Delete: true})
+	}
+	return found
+}
+
+func (m *Manager) holdPublication(tenant, name string) (record session.Record, release func(), found bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if record, found = m.publications[publicationKey{tenant, slug(name)}]; found {
+		release = m.collector.hold(record.Recovery.Snapshot)
+	}
+	return record, release, found
+}
+
+func (m *Manager) createFromPublication(ctx context.Context, record, published session.Record, asked session.Limits) (*Kernel, error) {
+	if limits, err := narrowLimits(published.Limits, asked); err != nil || limits != published.Limits {
+		return nil, refuse(ErrInvalid, "a session that starts from a publication has the limits that it was published with")
+	}
+	record.KernelName, record.Parent = published.Publication.Name, published.Parent
+	return m.startCopy(ctx, record, source{record: published, point: *published.Recovery}, true)
+}

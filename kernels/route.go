@@ -1,0 +1,222 @@
+package kernels
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/sandbox/link"
+)
+
+const maxOutstanding = 4096
+
+// A request is a client's message, and where its answers go.
+type request struct {
+	message *wire.Message
+	from    *mailbox
+}
+
+// isPolling tells the requests that clients send by themselves from real use.
+func isPolling(msgType string) bool {
+	switch msgType {
+	case "kernel_info_request", "comm_info_request", "debug_request", "interrupt_request", "usage_request",
+		"create_subshell_request", "delete_subshell_request", "list_subshell_request", "shutdown_request", "":
+		return true
+	}
+	return false
+}
+
+// fromClient routes a client's message. cell is its parsed form, if it is one.
+func (k *Kernel) fromClient(r request, cell *execution) {
+	m := r.message
+	if !isPolling(m.Type) {
+		k.touch()
+	}
+	switch {
+	case m.Type == "kernel_info_request" && k.kernelInfo != nil && k.phase != dead:
+		// The answer never changes, and this way it neither wakes nor waits.
+		r.from.put(k.status("busy", m))
+		r.from.put(k.invent(m.Channel, "kernel_info_reply", m, k.kernelInfo))
+		r.from.put(k.status("idle", m))
+		k.restoreBusy(r.from)
+	case cell != nil && m.Subshell == "":
+		k.enqueueCell(cell)
+	case len(k.held) >= maxOutstanding || len(k.running) >= maxOutstanding || k.unsentBytes() > maxUnsentBytes:
+		k.reject(r, "KernelUnavailable", "Too many messages are waiting for the kernel.")
+	default:
+		k.held = append(k.held, heldRequest{r, cell})
+	}
+}
+
+// A heldRequest bypasses the queue, and waits only for the kernel to be live.
+type heldRequest struct {
+	request
+	cell *execution
+}
+
+func (k *Kernel) unsentBytes() int {
+	size := 0
+	if k.pipe != nil {
+		size = k.pipe.Held()
+	}
+	for _, r := range k.held {
+		size += r.message.Size()
+	}
+	return size
+}
+
+func (k *Kernel) releaseHeld() {
+	for _, r := range k.held {
+		switch {
+		case r.cell != nil:
+			k.dispatch(r.cell)
+		case r.message.Channel == wire.Stdin:
+			k.answerInput(r.message)
+		default:
+			if strings.HasSuffix(r.message.Type, "_request") {
+				// Only its identity is needed to route the reply.
+				brief := *r.message
+				brief.Metadata, brief.Content, brief.Buffers = nil, nil, nil
+				k.asked = append(k.asked[max(0, len(k.asked)+1-maxOutstanding):], request{&brief, r.from})
+			}
+			k.sendToKernel(link.KindMessage, r.message)
+		}
+	}
+	k.held = nil
+}
+
+func (k *Kernel) refuseHeld(err error) {
+	for _, r := range k.held {
+		k.reject(r.request, "KernelUnavailable", err.Error())
+	}
+	k.held = nil
+}
+
+func (k *Kernel) answerInput(reply *wire.Message) {
+	kind := link.KindMessage
+	if k.record.AwaitsPassword {
+		kind, k.record.AwaitsPassword = link.KindSecret, false
+		k.recorder.Hide(wire.Text(reply.Content, "value"))
+	}
+	k.sendToKernel(kind, reply)
+}
+
+// fromKernel routes a kernel's message: iopub to all, the rest to whoever asked.
+func (k *Kernel) fromKernel(m *wire.Message) {
+	if m.Session != "" && len(m.Session) <= 256 {
+		k.kernelSession = m.Session
+	}
+	if k.takeOwn(m) {
+		return
+	}
+	var e *execution
+	if m.ParentType == "execute_request" {
+		e = k.runningCell(m.ParentID)
+	}
+	switch {
+	case m.Type == "status" && m.Channel == wire.IOPub:
+		k.takeStatus(e, m)
+	case m.Type == "iopub_welcome":
+	case m.Channel == wire.IOPub:
+		k.touch()
+		k.publish(e, m)
+		if e != nil {
+			k.observe(e, m)
+		}
+	case m.Channel == wire.Stdin:
+		k.askForInput(e, m)
+	case e != nil && e.reply == nil:
+		k.takeReply(e, m)
+	default:
+		if at := slices.IndexFunc(k.asked, func(r request) bool { return r.message.ID == m.ParentID }); at >= 0 {
+			k.asked[at].from.put(m)
+			k.asked = slices.Delete(k.asked, at, at+1)
+		}
+	}
+}
+
+func (k *Kernel) takeStatus(e *execution, m *wire.Message) {
+	switch wire.Text(m.Content, "execution_state") {
+	case "busy":
+		if !isPolling(m.ParentType) && len(k.busy) < maxOutstanding {
+			k.busy[m.ParentID] = true
+			k.idleness.unsaved = true
+		}
+		k.broadcast(m)
+	case "idle":
+		if e != nil {
+			e.idle = m
+			k.finishIfComplete(e)
+			return
+		}
+		delete(k.busy, m.ParentID)
+		k.broadcast(m)
+	}
+	// Any other state is the gateway's to announce, and some would stop a client.
+}
+
+func (k *Kernel) askForInput(e *execution, m *wire.Message) {
+	k.record.AwaitsPassword = string(wire.Field(m.Content, "password")) == "true"
+	k.commit()
+	switch {
+	case e != nil && e.run != nil:
+		k.answerInput(wire.New(wire.Stdin, "input_reply", "cellblock", m, map[string]string{"value": e.run.nextInput()}))
+	case e != nil && e.from != nil:
+		e.from.put(m)
+	default:
+		k.broadcast(m)
+	}
+}
+
+// publish records an iopub message and sends it to every client. e is the running
+// execution that it belongs to, if any.
+func (k *Kernel) publish(e *execution, m *wire.Message) {
+	if m.IsOutput() {
+		k.recorder.Observe(k.numberFor(e, m), m)
+		if e != nil && e.run != nil {
+			e.run.observe(m)
+		}
+	}
+	if len(k.mailboxes) > 0 {
+		k.broadcast(withoutExtras(m))
+	}
+}
+
+// numberFor finds the execution in whose history an output belongs, or 0.
+func (k *Kernel) numberFor(e *execution, m *wire.Message) uint64 {
+	if e != nil {
+		return e.number
+	}
+	if strings.HasPrefix(m.ParentType, "comm_") || len(k.recent) == 0 {
+		return 0 // a widget's callback is no execution
+	}
+	for _, ended := range slices.Backward(k.recent) {
+		if ended.messageID == m.ParentID {
+			return ended.number
+		}
+	}
+	// A kernel may file a thread's output under whichever request came last.
+	return k.recent[len(k.recent)-1].number
+}
+
+// withoutExtras removes the descriptions meant for agents, which notebooks would
+// save, and which could take a message past a client's size limit.
+func withoutExtras(m *wire.Message) *wire.Message {
+	if m.Type == "stream" || !m.IsOutput() || !bytes.Contains(m.Content, []byte(`"application/vnd.cellblock.`)) {
+		return m
+	}
+	data := wire.Field(m.Content, "data")
+	if data == nil {
+		return m
+	}
+	plain := *m
+	plain.Content = wire.Edit(m.Content, map[string]any{"data": wire.Edit(data, map[string]any{TableType: nil, FigureType: nil})})
+	return &plain
+}
+
+func (k *Kernel) broadcast(m *wire.Message) {
+	for _, box := range k.mailboxes {
+		box.put(m)
+	}
+}

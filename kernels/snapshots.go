@@ -1,0 +1,144 @@
+package kernels
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/snapshot"
+	"github.com/cellblock/cellblock/session"
+)
+
+const (
+	snapshotMetaVersion = 1
+	saveTimeout         = linkPatience - time.Minute
+)
+
+// snapshotMeta is stored with each snapshot. The attachment beside it is the
+// variable table, as a JSON array.
+type snapshotMeta struct {
+	Version int            `json:"version"`
+	Image   string         `json:"image"`
+	Sandbox sandbox.Spec   `json:"sandbox"`
+	Limits  session.Limits `json:"limits"`
+	// IsTemplate marks a snapshot that holds nothing of any user.
+	IsTemplate bool `json:"is_template,omitempty"`
+	// These answer a client while the session sleeps.
+	KernelInfo    json.RawMessage `json:"kernel_info,omitempty"`
+	KernelSession string          `json:"kernel_session,omitempty"`
+}
+
+// A snapshotDraft is what a snapshot needs from its session, gathered under the
+// lock so that it can be written outside it.
+type snapshotDraft struct {
+	point   session.Checkpoint
+	write   func(context.Context) error
+	release func()
+}
+
+func (k *Kernel) draftSnapshot() *snapshotDraft {
+	id, box, variables := newID(), k.box, slices.Collect(maps.Values(k.variables))
+	meta := snapshotMeta{
+		Image: k.record.Image, Sandbox: box.Spec(), Limits: k.record.Limits,
+		KernelInfo: k.kernelInfo, KernelSession: k.kernelSession,
+	}
+	return &snapshotDraft{
+		point:   session.Checkpoint{ID: id, Snapshot: id, Created: time.Now().UTC(), Timeline: k.record.Timeline, Run: k.record.Run},
+		release: k.m.collector.hold(id),
+		write: func(ctx context.Context) error {
+			base, release := k.m.templates.holdBase(meta)
+			defer release()
+			return k.m.writeSnapshot(ctx, box, id, base, meta, variables)
+		},
+	}
+}
+
+func (m *Manager) writeSnapshot(ctx context.Context, box *sandbox.Sandbox, id, base string, meta snapshotMeta, variables []session.Variable) error {
+	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
+	defer cancel()
+	meta.Version = snapshotMetaVersion
+	draft := snapshot.Draft{ID: id, Base: base}
+	var metaErr, tableErr error
+	draft.Meta, metaErr = json.Marshal(meta)
+	draft.Attachment, tableErr = json.Marshal(variables)
+	if err := errors.Join(metaErr, tableErr); err != nil {
+		return err
+	}
+	_, err := m.cfg.Snapshots.Save(ctx, draft, func(dir string) error { return box.Checkpoint(ctx, dir) })
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, snapshot.ErrQuota) || errors.Is(err, snapshot.ErrDiskFull):
+		return refuse(ErrStorage, "the snapshot was not saved, and the session runs on: %v", err)
+	}
+	return fmt.Errorf("the snapshot was not saved: %w", err)
+}
+
+func (m *Manager) snapshotMeta(id string) (snapshotMeta, error) {
+	info, found := m.cfg.Snapshots.Get(id)
+	if !found {
+		return snapshotMeta{}, fmt.Errorf("the snapshot %s is missing", id)
+	}
+	return readMeta(info)
+}
+
+func readMeta(info snapshot.Info) (meta snapshotMeta, err error) {
+	if json.Unmarshal(info.Meta, &meta) != nil {
+		return meta, fmt.Errorf("the snapshot %s is damaged", info.ID)
+	}
+	if meta.Version > snapshotMetaVersion {
+		return meta, fmt.Errorf("the snapshot %s was saved by a newer Cellblock (version %d of its description)", info.ID, meta.Version)
+	}
+	return meta, nil
+}
+
+func (m *Manager) snapshotVariables(id string) (table []session.Variable, err error) {
+	raw, err := m.cfg.Snapshots.Attachment(id)
+	if err == nil {
+		err = json.Unmarshal(raw, &table)
+	}
+	return table, err
+}
+
+// restore verifies a snapshot and starts a sandbox from it, under the gVisor and
+// the image that it was taken with.
+func (m *Manager) restore(ctx context.Context, id string) (*sandbox.Sandbox, error) {
+	meta, err := m.snapshotMeta(id)
+	if err != nil {
+		return nil, err
+	}
+	image, err := m.cfg.Images.ByID(meta.Image)
+	if err != nil {
+		return nil, fmt.Errorf("the snapshot's image: %w", err)
+	}
+	meta.Sandbox.RootFS = image.RootFS // the data folder may have moved
+	done, err := m.waitToStart(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	dir, release, err := m.cfg.Snapshots.Checkout(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	return m.cfg.Host.Restore(ctx, newID(), meta.Sandbox, dir)
+}
+
+func snapshotsOf(record session.Record) []string {
+	var ids []string
+	for _, point := range record.Checkpoints {
+		ids = append(ids, point.Snapshot)
+	}
+	for _, point := range []*session.Checkpoint{record.Asleep, record.Recovery} {
+		if point != nil {
+			ids = append(ids, point.Snapshot)
+		}
+	}
+	return ids
+}

@@ -1,0 +1,224 @@
+package kernels
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/snapshot"
+	"github.com/cellblock/cellblock/session"
+)
+
+const (
+	maxTemplates = 16
+	// retryTemplateAfter keeps a full disk from making every start try again.
+	retryTemplateAfter = time.Minute
+)
+
+// startupVariables begin the names that are read only as a process starts or a
+// preloaded library is imported, so a restored kernel would miss them.
+var startupVariables = []string{
+	"PYTHON", "LD_", "GLIBC_", "MALLOC_", "OMP_", "OPENBLAS_", "MKL_", "NUMEXPR_", "NPY_", "NUMPY_", "PANDAS_",
+	"MPL", "MATPLOTLIB", "IPYTHON", "JUPYTER_CONFIG", "LANG=", "LC_", "HOME=", "TMPDIR=", "XDG_",
+}
+
+func canUseTemplate(image images.Image, record session.Record) bool {
+	if image.NoTemplate || !image.Extension {
+		return false // only the extension can make clones differ
+	}
+	for name := range record.Env {
+		if slices.ContainsFunc(startupVariables, func(prefix string) bool { return strings.HasPrefix(name+"=", prefix) }) {
+			return false
+		}
+	}
+	return true
+}
+
+// A shape is all that a restore must have in common with its snapshot.
+type shape struct {
+	image  string
+	limits session.Limits
+}
+
+// A template is a snapshot of a clean kernel, and the warm kernels made from it.
+type template struct {
+	image images.Image
+	shape shape
+	built chan struct{} // closed once snapshot or err is set
+
+	// Guarded by the templates' lock.
+	snapshot string
+	err      error
+	used     time.Time
+	warm     []*machine
+	claims   []time.Time // recent ones, which size the pool
+}
+
+// templates holds one template for each shape in use.
+type templates struct {
+	m       *Manager
+	ctx     context.Context
+	stop    context.CancelFunc
+	changed chan struct{}
+
+	mu        sync.Mutex
+	byShape   map[shape]*template
+	lastClaim time.Time
+	warmBytes int64 // what one warm kernel was last seen to take
+}
+
+// newTemplates finds the templates on disk that are still current.
+func newTemplates(m *Manager) *templates {
+	ts := &templates{m: m, changed: make(chan struct{}, 1), byShape: map[shape]*template{}, warmBytes: 128 << 20}
+	ts.ctx, ts.stop = context.WithCancel(m.ctx)
+	named, _ := m.cfg.Images.List() // without images there are no templates to keep
+	for _, info := range m.cfg.Snapshots.List() {
+		meta, err := readMeta(info)
+		at := slices.IndexFunc(named, func(image images.Image) bool { return image.ID == meta.Image })
+		if err != nil || !meta.IsTemplate || at < 0 || meta.Sandbox != m.sandboxSpec(named[at], meta.Limits) {
+			continue
+		}
+		t := &template{image: named[at], shape: shape{meta.Image, meta.Limits}, built: make(chan struct{}), snapshot: info.ID, used: info.Created}
+		close(t.built)
+		if other := ts.byShape[t.shape]; other == nil || other.used.Before(t.used) {
+			ts.byShape[t.shape] = t
+		}
+	}
+	return ts
+}
+
+// get returns a shape's template, which may still be being built.
+func (ts *templates) get(image images.Image, limits session.Limits) *template {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	key := shape{image.ID, limits}
+	t := ts.byShape[key]
+	if t != nil && t.err != nil && time.Since(t.used) < retryTemplateAfter {
+		return t
+	}
+	if t == nil || t.err != nil {
+		t = &template{image: image, shape: key, built: make(chan struct{})}
+		if ts.ctx.Err() != nil {
+			t.err = errStopping
+			close(t.built)
+			return t
+		}
+		ts.makeRoomLocked()
+		ts.byShape[key] = t
+		ts.m.tasks.Go(func() { ts.build(t) })
+	}
+	t.used = time.Now()
+	return t
+}
+
+func (ts *templates) makeRoomLocked() {
+	var oldest *template
+	for _, t := range ts.byShape {
+		if len(t.warm) == 0 && (oldest == nil || t.used.Before(oldest.used)) {
+			oldest = t
+		}
+	}
+	if len(ts.byShape) >= maxTemplates && oldest != nil {
+		delete(ts.byShape, oldest.shape)
+	}
+}
+
+func (ts *templates) build(t *template) {
+	m, id := ts.m, newID()
+	defer m.collector.hold(id)()
+	ctx, cancel := context.WithTimeoutCause(ts.ctx, bootTimeout, errBootTimeout)
+	defer cancel()
+	box, err := m.startCold(ctx, t.image, session.Record{Limits: t.shape.limits})
+	if err == nil {
+		defer m.destroy(box)
+		if _, err = askExtension(ctx, box, "preload", map[string]any{"modules": append([]string{}, t.image.Preload...)}); err == nil {
+			meta := snapshotMeta{Image: t.image.ID, Sandbox: box.Spec(), Limits: t.shape.limits, IsTemplate: true}
+			err = m.writeSnapshot(ctx, box, id, "", meta, nil)
+		}
+	}
+	ts.mu.Lock()
+	if t.err, t.used = err, time.Now(); err == nil {
+		t.snapshot = id
+	}
+	ts.mu.Unlock()
+	close(t.built)
+	ts.nudge()
+}
+
+// clone restores a template and makes the kernel unlike its siblings.
+func (ts *templates) clone(ctx context.Context, t *template, rehearse bool) (*machine, error) {
+	select {
+	case <-t.built:
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	ts.mu.Lock()
+	id, err := t.snapshot, t.err
+	ts.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
+	got, err := ts.m.bootSnapshot(ctx, id, link.Cursor{Epoch: newID()}, func(box *sandbox.Sandbox) error {
+		_, err := askExtension(ctx, box, "renew", renewal{Reseed: true})
+		if err == nil && rehearse {
+			_, err = askExtension(ctx, box, "rehearse", struct{}{})
+		}
+		return err
+	})
+	if errors.Is(err, snapshot.ErrDamaged) || errors.Is(err, snapshot.ErrNotFound) {
+		ts.mu.Lock()
+		t.snapshot, t.err, t.used = "", err, time.Time{} // the next start builds it anew
+		ts.mu.Unlock()
+	}
+	return got, err
+}
+
+// holdBase names the template that a session's snapshot has most in common with.
+func (ts *templates) holdBase(meta snapshotMeta) (id string, release func()) {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	if t := ts.byShape[shape{meta.Image, meta.Limits}]; t != nil && t.snapshot != "" {
+		return t.snapshot, ts.m.collector.hold(t.snapshot)
+	}
+	return "", func() {}
+}
+
+func (ts *templates) snapshots() (ids []string) {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	for _, t := range ts.byShape {
+		ids = append(ids, t.snapshot)
+	}
+	return ids
+}
+
+// Prepare builds the default image's template, so the first session is quick too.
+func (m *Manager) Prepare(ctx context.Context) error {
+	t := m.templates.standing()
+	if t == nil {
+		return nil
+	}
+	select {
+	case <-t.built:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	m.templates.mu.Lock()
+	defer m.templates.mu.Unlock()
+	return t.err
+}
+
+// standing is the template of the default image in the default shape, if it has one.
+func (ts *templates) standing() *template {
+	image, err := ts.m.cfg.Images.Get(DefaultSpec)
+	if err != nil || !canUseTemplate(image, session.Record{}) {
+		return nil
+	}
+	return ts.get(image, ts.m.cfg.Limits)
+}

@@ -1,0 +1,110 @@
+package kernels
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/cellblock/cellblock/session"
+)
+
+// The kernel's report is untrusted, so each part of it is bounded.
+const (
+	maxVariables    = 50_000
+	maxNameBytes    = 256
+	maxPreviewBytes = 1024
+	maxColumns      = 200
+	maxDimensions   = 64
+	maxReportBytes  = 16 << 20
+	maxTableBytes   = 32 << 20
+)
+
+// A VariableDiff is what one execution did to the namespace.
+type VariableDiff struct {
+	Added, Changed []session.Variable
+	Removed        []string
+}
+
+func (k *Kernel) loadVariables(table []session.Variable) {
+	k.variables, k.variableBytes = make(map[string]session.Variable, len(table)), 0
+	for _, variable := range table {
+		k.variables[variable.Name] = variable
+		k.variableBytes += weigh(variable)
+	}
+}
+
+// replaceVariables sets the whole table, here and in the store.
+func (k *Kernel) replaceVariables(table []session.Variable) {
+	k.loadVariables(table)
+	k.variableChange = &session.VariableChange{Reset: true, Set: table}
+}
+
+// applyVariables takes the kernel's report after an execution.
+func (k *Kernel) applyVariables(report session.VariableChange, number uint64) VariableDiff {
+	var diff VariableDiff
+	if report.Reset {
+		report.Removed = slices.Sorted(maps.Keys(k.variables))
+	}
+	for _, name := range report.Removed {
+		if old, known := k.variables[name]; known {
+			delete(k.variables, name)
+			k.variableBytes -= weigh(old)
+			diff.Removed = append(diff.Removed, name)
+		}
+	}
+	for _, variable := range report.Set {
+		variable = boundVariable(k.recorder.MaskVariable(variable))
+		variable.Execution = number
+		old, known := k.variables[variable.Name]
+		grown := k.variableBytes + weigh(variable)
+		if known {
+			grown -= weigh(old)
+		}
+		switch {
+		case len(variable.Name) > maxNameBytes || grown > maxTableBytes || (!known && len(k.variables) >= maxVariables):
+			continue
+		case known:
+			diff.Changed = append(diff.Changed, variable)
+		default:
+			diff.Added = append(diff.Added, variable)
+		}
+		k.variables[variable.Name], k.variableBytes = variable, grown
+	}
+	k.noteVariables(diff)
+	return diff
+}
+
+// noteVariables folds a difference into the change that awaits its commit.
+func (k *Kernel) noteVariables(diff VariableDiff) {
+	set := slices.Concat(diff.Added, diff.Changed)
+	switch {
+	case len(set)+len(diff.Removed) == 0:
+	case k.variableChange != nil:
+		k.variableChange = &session.VariableChange{Reset: true, Set: slices.Collect(maps.Values(k.variables))}
+	default:
+		gone := slices.DeleteFunc(slices.Clone(diff.Removed), func(name string) bool {
+			_, isBack := k.variables[name]
+			return isBack
+		})
+		k.variableChange = &session.VariableChange{Set: set, Removed: gone}
+	}
+}
+
+func boundVariable(v session.Variable) session.Variable {
+	v.Kind, v.Type, v.Dtype = truncate(v.Kind, maxNameBytes), truncate(v.Type, maxNameBytes), truncate(v.Dtype, maxNameBytes)
+	v.Preview = truncate(v.Preview, maxPreviewBytes)
+	v.Shape = slices.Clone(v.Shape[:min(len(v.Shape), maxDimensions)])
+	v.Columns = slices.Clone(v.Columns[:min(len(v.Columns), maxColumns)])
+	for i, column := range v.Columns {
+		v.Columns[i] = session.Column{Name: truncate(column.Name, maxNameBytes), Dtype: truncate(column.Dtype, maxNameBytes)}
+	}
+	return v
+}
+
+// weigh estimates the memory that a variable's description takes.
+func weigh(v session.Variable) int {
+	size := 160 + len(v.Name) + len(v.Kind) + len(v.Type) + len(v.Preview) + len(v.Dtype) + 8*len(v.Shape)
+	for _, column := range v.Columns {
+		size += 32 + len(column.Name) + len(column.Dtype)
+	}
+	return size
+}
