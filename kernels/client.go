@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
@@ -22,6 +23,8 @@ type Client struct {
 	k    *Kernel
 	box  *mailbox
 	wake chan struct{}
+	done chan struct{}
+	end  func() // closes done
 
 	// Guarded by the mailbox's lock.
 	ended    error
@@ -34,7 +37,8 @@ func (k *Kernel) Attach(key string) (*Client, error) {
 	if len(key) > 256 {
 		return nil, refuse(ErrInvalid, "the session_id is over 256 bytes long")
 	}
-	c := &Client{k: k, wake: make(chan struct{}, 1)}
+	c := &Client{k: k, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	c.end = sync.OnceFunc(func() { close(c.done) })
 	if err := k.step(func() {
 		if k.forgetAwayClients(); len(k.mailboxes) >= maxClients {
 			return
@@ -151,6 +155,10 @@ func (c *Client) poll() (m *wire.Message, more bool, err error) {
 	c.inFlight = b.letters[0]
 	return c.inFlight.open(), len(b.letters) > 1, nil
 }
+
+// Done is closed once no more messages will be added, so that a writer stuck on
+// a client that never reads can be ended.
+func (c *Client) Done() <-chan struct{} { return c.done }
 
 // Detach ends the connection. Cells that the client has queued still run.
 func (c *Client) Detach() {

@@ -177,8 +177,8 @@ func (k *Kernel) takeReply(e *execution, m *wire.Message) {
 		stripped.Metadata = wire.Edit(m.Metadata, map[string]any{"cellblock": nil})
 		e.reply = &stripped
 		var report struct {
-			Variables session.VariableChange `json:"variables"`
-			Actions   []action               `json:"actions"`
+			Variables variableReport `json:"variables"`
+			Actions   []action       `json:"actions"`
 		}
 		if len(raw) <= maxReportBytes && json.Unmarshal(raw, &report) == nil {
 			diff := k.applyVariables(report.Variables, e.number)

@@ -121,6 +121,7 @@ func (b *mailbox) releaseLocked(why error) {
 	if b.client != nil {
 		b.client.ended = why
 		b.client.notify()
+		b.client.end()
 		b.client, b.left = nil, time.Now()
 	}
 }
@@ -132,8 +133,10 @@ func (b *mailbox) shut(why error) {
 	b.closed = why
 	if b.client == nil {
 		b.letters, b.bytes = nil, 0
+		return
 	}
 	b.client.notify()
+	b.client.end()
 }
 
 func (b *mailbox) isAttached() bool {

@@ -112,11 +112,6 @@ func (m *Manager) restore(ctx context.Context, id string) (*sandbox.Sandbox, err
 	if err != nil {
 		return nil, err
 	}
-	image, err := m.cfg.Images.ByID(meta.Image)
-	if err != nil {
-		return nil, fmt.Errorf("the snapshot's image: %w", err)
-	}
-	meta.Sandbox.RootFS = image.RootFS // the data folder may have moved
 	done, err := m.waitToStart(ctx)
 	if err != nil {
 		return nil, err
@@ -142,3 +137,6 @@ func snapshotsOf(record session.Record) []string {
 	}
 	return ids
 }
+
+// SnapshotBytes is the disk space that all snapshots take, templates included.
+func (m *Manager) SnapshotBytes() int64 { return m.cfg.Snapshots.Usage() }

@@ -24,6 +24,16 @@ type VariableDiff struct {
 	Removed        []string
 }
 
+// A variableReport is the kernel's account of what a cell changed.
+type variableReport struct {
+	Set []struct {
+		session.Variable
+		// IsRefined marks a fuller description of a variable that didn't change.
+		IsRefined bool `json:"refined"`
+	} `json:"set"`
+	Removed []string `json:"removed"`
+}
+
 func (k *Kernel) loadVariables(table []session.Variable) {
 	k.variables, k.variableBytes = make(map[string]session.Variable, len(table)), 0
 	for _, variable := range table {
@@ -39,11 +49,9 @@ func (k *Kernel) replaceVariables(table []session.Variable) {
 }
 
 // applyVariables takes the kernel's report after an execution.
-func (k *Kernel) applyVariables(report session.VariableChange, number uint64) VariableDiff {
+func (k *Kernel) applyVariables(report variableReport, number uint64) VariableDiff {
 	var diff VariableDiff
-	if report.Reset {
-		report.Removed = slices.Sorted(maps.Keys(k.variables))
-	}
+	var refined []session.Variable
 	for _, name := range report.Removed {
 		if old, known := k.variables[name]; known {
 			delete(k.variables, name)
@@ -51,8 +59,8 @@ func (k *Kernel) applyVariables(report session.VariableChange, number uint64) Va
 			diff.Removed = append(diff.Removed, name)
 		}
 	}
-	for _, variable := range report.Set {
-		variable = boundVariable(k.recorder.MaskVariable(variable))
+	for _, reported := range report.Set {
+		variable := boundVariable(k.recorder.MaskVariable(reported.Variable))
 		variable.Execution = number
 		old, known := k.variables[variable.Name]
 		grown := k.variableBytes + weigh(variable)
@@ -62,6 +70,9 @@ func (k *Kernel) applyVariables(report session.VariableChange, number uint64) Va
 		switch {
 		case len(variable.Name) > maxNameBytes || grown > maxTableBytes || (!known && len(k.variables) >= maxVariables):
 			continue
+		case known && reported.IsRefined:
+			variable.Execution = old.Execution
+			refined = append(refined, variable)
 		case known:
 			diff.Changed = append(diff.Changed, variable)
 		default:
@@ -69,19 +80,18 @@ func (k *Kernel) applyVariables(report session.VariableChange, number uint64) Va
 		}
 		k.variables[variable.Name], k.variableBytes = variable, grown
 	}
-	k.noteVariables(diff)
+	k.noteVariables(slices.Concat(diff.Added, diff.Changed, refined), diff.Removed)
 	return diff
 }
 
 // noteVariables folds a difference into the change that awaits its commit.
-func (k *Kernel) noteVariables(diff VariableDiff) {
-	set := slices.Concat(diff.Added, diff.Changed)
+func (k *Kernel) noteVariables(set []session.Variable, removed []string) {
 	switch {
-	case len(set)+len(diff.Removed) == 0:
+	case len(set)+len(removed) == 0:
 	case k.variableChange != nil:
 		k.variableChange = &session.VariableChange{Reset: true, Set: slices.Collect(maps.Values(k.variables))}
 	default:
-		gone := slices.DeleteFunc(slices.Clone(diff.Removed), func(name string) bool {
+		gone := slices.DeleteFunc(slices.Clone(removed), func(name string) bool {
 			_, isBack := k.variables[name]
 			return isBack
 		})

@@ -50,6 +50,10 @@ type Message struct {
 	// Routing fields, read from Header and Parent.
 	ID, Type, Session, Subshell string
 	ParentID, ParentType        string
+
+	// IsHandmade marks a client's message whose quirks show that no Jupyter
+	// library wrote it. Such clients can't read binary frames.
+	IsHandmade bool
 }
 
 type header struct {

@@ -76,12 +76,18 @@ func DecodeDefault(frame []byte) (*Message, error) {
 		Parent   json.RawMessage `json:"parent_header"`
 		Metadata json.RawMessage `json:"metadata"`
 		Content  json.RawMessage `json:"content"`
+		Buffers  json.RawMessage `json:"buffers"`
 	}
 	if err := json.Unmarshal(text, &envelope); err != nil {
 		return Identify(text), fmt.Errorf("the message is not valid JSON: %w", err)
 	}
 	parts := [][]byte{[]byte(envelope.Channel), envelope.Header, envelope.Parent, envelope.Metadata, envelope.Content}
-	return fromClient(append(parts, buffers...))
+	m, err := fromClient(append(parts, buffers...))
+	if m != nil && buffers == nil {
+		m.IsHandmade = envelope.Channel == "" || bytes.HasPrefix(envelope.Buffers, []byte("{")) ||
+			string(Field(envelope.Header, "date")) == `""`
+	}
+	return m, err
 }
 
 // DecodeV1 reads a client's frame in the framing of ProtocolV1, with errors as

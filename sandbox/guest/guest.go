@@ -9,7 +9,6 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"runtime"
 	"sync"
 	"syscall"
@@ -18,12 +17,8 @@ import (
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
-const (
-	linkDir        = "/.cellblock/link"
-	checkpointFile = "/proc/gvisor/checkpoint"
-)
-
 type guest struct {
+	dialer dialer
 	reaper *reaper
 	outbox *outbox
 
@@ -50,6 +45,9 @@ func Main(args []string) error {
 		return err
 	}
 	g := &guest{reaper: newReaper(), outbox: newOutbox()}
+	if err := g.dialer.watchCheckpoints(); err != nil {
+		return err
+	}
 	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		if g.connect() {
 			pause = time.Millisecond
@@ -61,22 +59,11 @@ func Main(args []string) error {
 
 // connect serves one connection to the host, and reports whether it got one.
 func (g *guest) connect() bool {
-	// A checkpoint cuts the connection without waking its reader. This file
-	// becomes readable at the first checkpoint after it was opened.
-	checkpoint, err := os.Open(checkpointFile)
-	if err != nil {
-		return false
-	}
-	defer checkpoint.Close()
-	conn, err := net.Dial("unix", filepath.Join(linkDir, link.SocketName))
+	conn, err := g.dialer.dial()
 	if err != nil {
 		return false
 	}
 	defer conn.Close()
-	go func() {
-		_, _ = checkpoint.Read(make([]byte, 16))
-		_ = conn.Close()
-	}()
 	session, err := link.Multiplex(conn, false)
 	if err != nil {
 		return false

@@ -104,8 +104,11 @@ func (s *sockets) connect(alive context.Context, receive func(parts [][]byte, si
 
 func dialWhenReady(alive context.Context, path string) (net.Conn, error) {
 	for alive.Err() == nil {
-		if conn, err := net.Dial("unix", path); err == nil {
-			return conn, nil
+		// Dialling takes write permission, which the guest has only as the owner.
+		if info, err := os.Lstat(path); err == nil && info.Mode().Type() == os.ModeSocket && os.Lchown(path, 0, 0) == nil {
+			if conn, err := net.Dial("unix", path); err == nil {
+				return conn, nil
+			}
 		}
 		time.Sleep(10 * time.Millisecond)
 	}

@@ -56,6 +56,7 @@ def activate(shell: Any, env: dict[str, str], folder: str | None) -> None:
             raise ValueError(f"{name!r} cannot be set as an environment variable")
         os.fsencode(name + value)
     if folder:
+        os.makedirs(folder, exist_ok=True)
         os.chdir(folder)
         os.environ["PWD"] = shell.starting_dir = os.getcwd()
         history = shell.history_manager.dir_hist

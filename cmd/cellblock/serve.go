@@ -1,0 +1,149 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cellblock/cellblock/gateway"
+)
+
+const (
+	stopTimeout = 10 * time.Minute
+	// lastAnswersWait lets clients hear why they are being cut off.
+	lastAnswersWait = 3 * time.Second
+)
+
+func serveCommand() *cobra.Command {
+	var s settings
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the gateway",
+		Long:  "Run the gateway. Each flag also has a variable: --data-dir is CELLBLOCK_DATA_DIR.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := s.load(cmd.Flags()); err != nil {
+				return err
+			}
+			if err := s.check(); err != nil {
+				return err
+			}
+			return serve(cmd.Context(), &s, cmd.OutOrStdout(), cmd.ErrOrStderr())
+		},
+	}
+	s.bind(command.Flags())
+	return command
+}
+
+func serve(ctx context.Context, s *settings, stdout, stderr io.Writer) (err error) {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(s.LogLevel)); err != nil {
+		return fmt.Errorf("log-level must be debug, info, warn or error, not %q", s.LogLevel)
+	}
+	log := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: level}))
+	lock, err := lockDataDir(s.DataDir)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	// A token that the operator chose stays out of the terminal and the logs.
+	shownToken := `"$CELLBLOCK_TOKEN"`
+	if s.Token == "" && !s.NoToken {
+		if s.Token, err = remembered(s.DataDir, "token", randomText); err != nil {
+			return err
+		}
+		shownToken = shellQuote(s.Token)
+	}
+	listener, err := listen(s) // before the slow steps, so a taken port fails at once
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+
+	var n node
+	defer func() { err = errors.Join(err, n.close()) }()
+	if err := n.open(ctx, s, log, stderr); err != nil {
+		return err
+	}
+	handler := gateway.New(gateway.Config{Kernels: n.kernels, Log: log, Token: s.Token, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin})
+	server := &http.Server{
+		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
+		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	if err := n.kernels.Prepare(ctx); err != nil && ctx.Err() == nil {
+		log.Warn("the default image has no template, so kernels start cold", "error", err)
+	}
+	greet(stdout, s, listener.Addr(), handler.BaseURL(), shownToken)
+
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	log.Info("stopping", "sessions", s.OnStop)
+	_ = listener.Close()
+	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
+	defer cancel()
+	n.kernels.Close(stopping, s.OnStop == "hibernate")
+	answering, cancel := context.WithTimeout(stopping, lastAnswersWait)
+	defer cancel()
+	_ = server.Shutdown(answering)
+	_ = server.Close()
+	handler.Wait(answering)
+	return err
+}
+
+func listen(s *settings) (net.Listener, error) {
+	var config *tls.Config
+	if s.TLSCert != "" {
+		certificate, err := tls.LoadX509KeyPair(expandHome(s.TLSCert), expandHome(s.TLSKey))
+		if err != nil {
+			return nil, fmt.Errorf("read the TLS certificate and key: %w", err)
+		}
+		config = &tls.Config{Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12}
+	}
+	listener, err := net.Listen("tcp", s.Listen)
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	if config != nil {
+		listener = tls.NewListener(listener, config)
+	}
+	return listener, nil
+}
+
+func greet(out io.Writer, s *settings, address net.Addr, baseURL, token string) {
+	host, port, _ := net.SplitHostPort(address.String()) // a TCP address always splits
+	if ip := net.ParseIP(host); ip.IsUnspecified() {
+		host = "localhost"
+	}
+	url := "http://" + net.JoinHostPort(host, port) + baseURL
+	if s.TLSCert != "" {
+		url = "https" + strings.TrimPrefix(url, "http")
+	}
+	command := "jupyter lab --gateway-url=" + shellQuote(url)
+	if !s.NoToken {
+		command += " --GatewayClient.auth_token=" + token
+	}
+	_, _ = fmt.Fprintf(out, "Cellblock is listening on %s\nTo use it from JupyterLab, run:\n\n  %s\n\n", url, command)
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:-]+$`)
+
+func shellQuote(word string) string {
+	if plainWord.MatchString(word) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}

@@ -1,0 +1,43 @@
+// Package api is the face under /v1: Cellblock's own HTTP API. It is the server's
+// own package; programs use the package client.
+package api
+
+import (
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/kernels"
+)
+
+type face struct {
+	kernels *kernels.Manager
+	baseURL string
+}
+
+// Register adds the face's routes.
+func Register(router *web.Router) {
+	f := &face{kernels: router.Kernels, baseURL: router.BaseURL}
+	router.Handle("POST /v1/sessions", f.createSession)
+	router.Handle("GET /v1/sessions", f.listSessions)
+	router.HandleSession("GET /v1/sessions/{id}", getSession)
+	router.HandleSession("PATCH /v1/sessions/{id}", changeSession)
+	router.HandleSession("DELETE /v1/sessions/{id}", deleteSession)
+	router.HandleSession("POST /v1/sessions/{id}/interrupt", interruptSession)
+	router.HandleSession("POST /v1/sessions/{id}/restart", restartSession)
+	router.HandleSession("POST /v1/sessions/{id}/reset", resetSession)
+
+	router.HandleSession("GET /v1/sessions/{id}/history", f.history)
+	router.HandleSession("GET /v1/sessions/{id}/history/{number}", f.execution)
+	router.HandleSession("GET /v1/sessions/{id}/blobs/{blob}", f.blob)
+	router.HandleSession("GET /v1/sessions/{id}/variables", f.variables)
+
+	router.HandleSession("POST /v1/sessions/{id}/hibernate", hibernate)
+	router.HandleSession("POST /v1/sessions/{id}/checkpoints", f.createCheckpoint)
+	router.HandleSession("GET /v1/sessions/{id}/checkpoints", f.listCheckpoints)
+	router.HandleSession("DELETE /v1/sessions/{id}/checkpoints/{checkpoint}", deleteCheckpoint)
+	router.HandleSession("POST /v1/sessions/{id}/rollback", rollback)
+	router.HandleSession("POST /v1/sessions/{id}/fork", fork)
+	router.HandleSession("POST /v1/sessions/{id}/publish", f.publish)
+	router.Handle("GET /v1/publications", f.listPublications)
+	router.Handle("DELETE /v1/publications/{name}", f.unpublish)
+
+	router.HandleOperator("GET /v1/node", f.node)
+}

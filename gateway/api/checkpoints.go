@@ -1,0 +1,121 @@
+package api
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
+)
+
+type checkpointModel struct {
+	ID        string    `json:"id"`
+	Name      string    `json:"name"`
+	Created   time.Time `json:"created"`
+	Execution uint64    `json:"execution"`
+	Bytes     int64     `json:"bytes"`
+}
+
+type publicationModel struct {
+	Name        string          `json:"name"`
+	DisplayName string          `json:"display_name"`
+	Created     time.Time       `json:"created"`
+	Parent      *session.Origin `json:"parent"`
+	Bytes       int64           `json:"bytes"`
+}
+
+func (f *face) describeCheckpoint(point session.Checkpoint) checkpointModel {
+	return checkpointModel{point.ID, point.Name, point.Created, point.Timeline.Last, f.kernels.CheckpointBytes(point)}
+}
+
+func (f *face) describePublication(record session.Record) publicationModel {
+	return publicationModel{record.Publication.Name, record.Publication.DisplayName, record.Created, record.Parent, f.kernels.CheckpointBytes(*record.Recovery)}
+}
+
+func hibernate(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	return writeSession(w, k, k.Hibernate(r.Context()))
+}
+
+func (f *face) createCheckpoint(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	var body struct {
+		Name string `json:"name"`
+	}
+	if err := web.ReadJSON(w, r, &body); err != nil {
+		return err
+	}
+	point, err := k.Checkpoint(r.Context(), body.Name)
+	if err != nil {
+		return err
+	}
+	return web.WriteJSON(w, http.StatusCreated, f.describeCheckpoint(point))
+}
+
+func (f *face) listCheckpoints(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
+	models := []checkpointModel{}
+	for _, point := range k.View().Checkpoints {
+		models = append(models, f.describeCheckpoint(point))
+	}
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"checkpoints": models})
+}
+
+func deleteCheckpoint(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	return web.NoContent(w, k.DeleteCheckpoint(r.Context(), r.PathValue("checkpoint")))
+}
+
+func rollback(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	var body struct {
+		Checkpoint string `json:"checkpoint"`
+	}
+	if err := web.ReadJSON(w, r, &body); err != nil {
+		return err
+	}
+	return writeSession(w, k, k.Rollback(r.Context(), body.Checkpoint))
+}
+
+func fork(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	body := struct {
+		Count      int    `json:"count"`
+		Checkpoint string `json:"checkpoint"`
+		Reseed     bool   `json:"reseed"`
+	}{Count: 1}
+	if err := web.ReadJSON(w, r, &body); err != nil {
+		return err
+	}
+	forks, err := k.Fork(r.Context(), kernels.ForkOptions(body))
+	if err != nil {
+		return err
+	}
+	var models []sessionModel
+	for _, fork := range forks {
+		models = append(models, describeSession(fork.View()))
+	}
+	return web.WriteJSON(w, http.StatusCreated, map[string]any{"sessions": models})
+}
+
+func (f *face) publish(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	var body struct {
+		Name       string `json:"name"`
+		Checkpoint string `json:"checkpoint"`
+	}
+	if err := web.ReadJSON(w, r, &body); err != nil {
+		return err
+	}
+	record, err := k.Publish(r.Context(), body.Checkpoint, body.Name)
+	if err != nil {
+		return err
+	}
+	return web.WriteJSON(w, http.StatusCreated, f.describePublication(record))
+}
+
+func (f *face) listPublications(w http.ResponseWriter, r *web.Request) error {
+	models := []publicationModel{}
+	for _, record := range f.kernels.Publications(r.Tenant) {
+		models = append(models, f.describePublication(record))
+	}
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"publications": models})
+}
+
+func (f *face) unpublish(w http.ResponseWriter, r *web.Request) error {
+	return web.NoContent(w, f.kernels.Unpublish(r.Tenant, r.PathValue("name")))
+}

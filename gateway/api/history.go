@@ -1,0 +1,63 @@
+package api
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+	"strconv"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
+)
+
+func (f *face) history(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	after, afterErr := web.QueryNumber(r, "after")
+	before, beforeErr := web.QueryNumber(r, "before")
+	limit, limitErr := web.QueryNumber(r, "limit")
+	if err := cmp.Or(afterErr, beforeErr, limitErr); err != nil {
+		return err
+	}
+	order := cmp.Or(r.URL.Query().Get("order"), "asc")
+	if order != "asc" && order != "desc" {
+		return web.Errorf(http.StatusBadRequest, "order must be asc or desc, not %.40q", order)
+	}
+	page, err := f.kernels.Book().History(r.Context(), k.View().Record, session.Query{After: after, Before: before, Limit: int(limit), Descending: order == "desc"})
+	if err != nil {
+		return err
+	}
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"executions": append([]session.Execution{}, page.Executions...), "more": page.More})
+}
+
+func (f *face) execution(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	number, err := strconv.ParseUint(r.PathValue("number"), 10, 62)
+	if err != nil {
+		return web.Errorf(http.StatusBadRequest, "an execution's number is a whole number, not %.40q", r.PathValue("number"))
+	}
+	execution, err := f.kernels.Book().Execution(r.Context(), k.View().Record, number)
+	if err != nil {
+		return err
+	}
+	return web.WriteJSON(w, http.StatusOK, execution)
+}
+
+func (f *face) blob(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	blob, err := f.kernels.Book().OpenBlob(r.Context(), k.ID(), r.PathValue("blob"))
+	if err != nil {
+		return err
+	}
+	defer blob.Close()
+	w.Header().Set("Content-Type", "application/json")
+	if _, err := io.Copy(w, blob); err != nil {
+		panic(http.ErrAbortHandler) // so that a part can't pass for the whole
+	}
+	return nil
+}
+
+func (f *face) variables(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	variables, err := f.kernels.Book().Variables(r.Context(), k.ID())
+	if err != nil {
+		return err
+	}
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"tracked": k.View().TracksVariables, "variables": append([]session.Variable{}, variables...)})
+}

@@ -1,0 +1,160 @@
+package api
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
+)
+
+// maxSeconds keeps a duration from overflowing.
+const maxSeconds = 100 * 365 * 24 * 3600
+
+type sessionModel struct {
+	ID           string            `json:"id"`
+	Image        string            `json:"image"`
+	ImageID      string            `json:"image_id"`
+	Language     string            `json:"language"`
+	State        kernels.State     `json:"state"`
+	Reason       string            `json:"reason,omitempty"`
+	Labels       map[string]string `json:"labels"`
+	Limits       session.Limits    `json:"limits"`
+	Usage        usageModel        `json:"usage"`
+	KeepAwake    bool              `json:"keep_awake"`
+	Parent       *session.Origin   `json:"parent,omitempty"`
+	Executions   uint64            `json:"executions"`
+	Connections  int               `json:"connections"`
+	Created      time.Time         `json:"created"`
+	LastActivity time.Time         `json:"last_activity"`
+	Expires      time.Time         `json:"expires,omitzero"`
+	// LastSaved is where a crash would take the session back to.
+	LastSaved *savedModel `json:"last_saved,omitempty"`
+}
+
+type usageModel struct {
+	MemoryBytes int64   `json:"memory_bytes"`
+	CPUSeconds  float64 `json:"cpu_seconds"`
+}
+
+type savedModel struct {
+	Created   time.Time `json:"created"`
+	Execution uint64    `json:"execution"`
+}
+
+func describeSession(view kernels.View) sessionModel {
+	model := sessionModel{
+		ID: view.ID, Image: view.KernelName, ImageID: view.Image, Language: view.Language, State: view.State, Reason: view.Dead,
+		Labels: view.Labels, Limits: view.Limits, Usage: usageModel{view.Usage.MemoryBytes, view.Usage.CPU.Seconds()},
+		KeepAwake: view.KeepAwake, Parent: view.Parent, Executions: view.Timeline.Last, Connections: view.Connections,
+		Created: view.Created, LastActivity: view.LastActivity, Expires: view.Expires,
+	}
+	if model.Labels == nil {
+		model.Labels = map[string]string{}
+	}
+	if point := view.Recovery; point != nil {
+		model.LastSaved = &savedModel{point.Created, point.Timeline.Last}
+	}
+	return model
+}
+
+// writeSession answers with the session as it is now, unless err is set.
+func writeSession(w http.ResponseWriter, k *kernels.Kernel, err error) error {
+	if err != nil {
+		return err
+	}
+	return web.WriteJSON(w, http.StatusOK, describeSession(k.View()))
+}
+
+func duration(field string, seconds float64) (time.Duration, error) {
+	if seconds < 0 || seconds > maxSeconds {
+		return 0, web.Errorf(http.StatusBadRequest, "%s must be from 0 to %d seconds, not %v", field, maxSeconds, seconds)
+	}
+	return time.Duration(seconds * float64(time.Second)), nil
+}
+
+func (f *face) createSession(w http.ResponseWriter, r *web.Request) error {
+	var body struct {
+		Image     string            `json:"image"`
+		Env       map[string]string `json:"env"`
+		Dir       string            `json:"cwd"`
+		Labels    map[string]string `json:"labels"`
+		Limits    session.Limits    `json:"limits"`
+		Lifetime  float64           `json:"lifetime"`
+		KeepAwake bool              `json:"keep_awake"`
+	}
+	if err := web.ReadJSON(w, r, &body); err != nil {
+		return err
+	}
+	lifetime, err := duration("lifetime", body.Lifetime)
+	if err != nil {
+		return err
+	}
+	k, err := f.kernels.Create(r.Context(), kernels.Options{
+		Tenant: r.Tenant, Name: body.Image, Env: body.Env, Dir: body.Dir, Labels: body.Labels,
+		Limits: body.Limits, Lifetime: lifetime, KeepAwake: body.KeepAwake,
+	})
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Location", f.baseURL+"/v1/sessions/"+k.ID())
+	return web.WriteJSON(w, http.StatusCreated, describeSession(k.View()))
+}
+
+// listSessions takes any number of label=NAME or label=NAME=VALUE, which must all hold.
+func (f *face) listSessions(w http.ResponseWriter, r *web.Request) error {
+	models, filters := []sessionModel{}, r.URL.Query()["label"]
+	for _, view := range f.kernels.List(r.Tenant) {
+		if !slices.ContainsFunc(filters, func(filter string) bool {
+			name, wanted, hasValue := strings.Cut(filter, "=")
+			value, found := view.Labels[name]
+			return !found || (hasValue && value != wanted)
+		}) {
+			models = append(models, describeSession(view))
+		}
+	}
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"sessions": models})
+}
+
+func getSession(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
+	return writeSession(w, k, nil)
+}
+
+func changeSession(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	var body struct {
+		Labels    map[string]string `json:"labels"`
+		KeepAwake *bool             `json:"keep_awake"`
+		Lifetime  *float64          `json:"lifetime"`
+	}
+	if err := web.ReadJSON(w, r, &body); err != nil {
+		return err
+	}
+	settings := kernels.Settings{Labels: body.Labels, KeepAwake: body.KeepAwake}
+	if body.Lifetime != nil {
+		lifetime, err := duration("lifetime", *body.Lifetime)
+		if err != nil {
+			return err
+		}
+		settings.Lifetime = &lifetime
+	}
+	return writeSession(w, k, k.Update(settings))
+}
+
+func deleteSession(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
+	return web.NoContent(w, k.Delete())
+}
+
+func interruptSession(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
+	return web.NoContent(w, k.Interrupt())
+}
+
+func restartSession(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	return writeSession(w, k, k.Restart(r.Context()))
+}
+
+func resetSession(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	return writeSession(w, k, k.Reset(r.Context()))
+}

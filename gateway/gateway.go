@@ -1,0 +1,107 @@
+// Package gateway is Cellblock's HTTP side: who may call, from where, and the
+// faces that they call. It is the server's own package, with no promise of
+// stability.
+package gateway
+
+import (
+	"context"
+	"log/slog"
+	"net/http"
+	"path"
+	"strings"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/cellblock/cellblock/gateway/api"
+	"github.com/cellblock/cellblock/gateway/jupyter"
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/kernels"
+)
+
+// Config is what a Gateway is built from.
+type Config struct {
+	Kernels *kernels.Manager
+	Log     *slog.Logger
+	// Token is the operator's. Without one, anyone who reaches the gateway under
+	// a loopback name is the operator.
+	Token   string
+	BaseURL string
+	// AllowOrigins are the web origins, or "*", whose pages may call the gateway.
+	AllowOrigins []string
+}
+
+// A Gateway is the handler of every route.
+type Gateway struct {
+	cfg      Config
+	router   *web.Router
+	requests sync.WaitGroup
+}
+
+// New wires up the faces.
+func New(cfg Config) *Gateway {
+	cfg.BaseURL = strings.TrimSuffix(path.Clean("/"+cfg.BaseURL), "/")
+	g := &Gateway{cfg: cfg}
+	g.router = web.NewRouter(cfg.Kernels, cfg.Log, cfg.BaseURL, g.authenticate)
+	jupyter.Register(g.router)
+	api.Register(g.router)
+	metrics := promhttp.Handler()
+	g.router.HandleOperator("GET /metrics", func(w http.ResponseWriter, r *web.Request) error {
+		metrics.ServeHTTP(w, r.Request)
+		return nil
+	})
+	return g
+}
+
+// BaseURL is the path that all routes are beneath, without a final slash.
+func (g *Gateway) BaseURL() string { return g.cfg.BaseURL }
+
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	g.requests.Add(1)
+	defer g.requests.Done()
+	// Nothing that a sandbox wrote may run in the gateway's origin.
+	w.Header().Set("Content-Security-Policy", "default-src 'none'; sandbox")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	if !g.admitOrigin(w, r) {
+		return
+	}
+	route, found := g.routeOf(r.URL.Path)
+	if !found {
+		web.WriteError(w, web.Errorf(http.StatusNotFound, "this gateway's routes are beneath %s/", g.cfg.BaseURL))
+		return
+	}
+	if route != r.URL.Path {
+		r = r.Clone(r.Context())
+		r.URL.RawPath, _ = g.routeOf(r.URL.EscapedPath())
+		r.URL.Path = route
+	}
+	g.router.ServeHTTP(w, r)
+}
+
+// routeOf cleans a path, since clients join URLs badly and don't follow
+// redirects, and takes the base URL off it.
+func (g *Gateway) routeOf(requested string) (string, bool) {
+	requested = path.Clean("/" + requested)
+	// Jupyter Server derives its WebSocket URL by this very mangling.
+	mangled := strings.ReplaceAll(strings.ToLower(g.cfg.BaseURL), "http", "ws")
+	for _, base := range []string{g.cfg.BaseURL, mangled} {
+		if rest, found := strings.CutPrefix(requested+"/", base+"/"); found {
+			return "/" + strings.TrimSuffix(rest, "/"), true
+		}
+	}
+	return "", false
+}
+
+// Wait returns once every request has ended, WebSockets included, or ctx has.
+// http.Server.Shutdown knows nothing of those.
+func (g *Gateway) Wait(ctx context.Context) {
+	ended := make(chan struct{})
+	go func() {
+		g.requests.Wait()
+		close(ended)
+	}()
+	select {
+	case <-ended:
+	case <-ctx.Done():
+	}
+}

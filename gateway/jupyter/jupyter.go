@@ -1,0 +1,65 @@
+// Package jupyter is the face that speaks Jupyter Server's REST and WebSocket
+// protocols for kernels. It is the server's own package.
+package jupyter
+
+import (
+	"net/http"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/version"
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels"
+)
+
+type face struct {
+	kernels *kernels.Manager
+	baseURL string
+	started time.Time
+	opening singleflight.Group // so that one notebook never gets two kernels
+}
+
+// Register adds the face's routes.
+func Register(router *web.Router) {
+	f := &face{kernels: router.Kernels, baseURL: router.BaseURL, started: time.Now()}
+	router.Handle("GET /api", f.version)
+	router.Handle("GET /api/status", f.status)
+
+	router.Handle("GET /api/kernelspecs", f.listSpecs)
+	router.Handle("GET /api/kernelspecs/{name}", f.getSpec)
+	router.Handle("GET /kernelspecs/{name}/{file}", f.getResource)
+
+	router.Handle("GET /api/kernels", f.listKernels)
+	router.Handle("POST /api/kernels", f.startKernel)
+	router.HandleSession("GET /api/kernels/{id}", getKernel)
+	router.HandleSession("DELETE /api/kernels/{id}", deleteKernel)
+	router.HandleSession("POST /api/kernels/{id}/interrupt", interruptKernel)
+	router.HandleSession("POST /api/kernels/{id}/restart", f.restartKernel)
+	router.HandleSession("GET /api/kernels/{id}/channels", serveChannels)
+
+	router.Handle("GET /api/sessions", f.listNotebooks)
+	router.Handle("POST /api/sessions", f.openNotebook)
+	router.Handle("GET /api/sessions/{notebook}", f.getNotebook)
+	router.Handle("PATCH /api/sessions/{notebook}", f.changeNotebook)
+	router.Handle("DELETE /api/sessions/{notebook}", f.closeNotebook)
+}
+
+func (f *face) version(w http.ResponseWriter, _ *web.Request) error {
+	return web.WriteJSON(w, http.StatusOK, map[string]string{"version": version.Number})
+}
+
+func (f *face) status(w http.ResponseWriter, r *web.Request) error {
+	views, lastActivity, connections := f.kernels.List(r.Tenant), f.started, 0
+	for _, view := range views {
+		connections += view.Connections
+		if view.LastActivity.After(lastActivity) {
+			lastActivity = view.LastActivity
+		}
+	}
+	return web.WriteJSON(w, http.StatusOK, map[string]any{
+		"started": wire.FormatTime(f.started), "last_activity": wire.FormatTime(lastActivity),
+		"kernels": len(views), "connections": connections,
+	})
+}

@@ -1,0 +1,101 @@
+package jupyter
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"path"
+	"strings"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels"
+)
+
+type kernelModel struct {
+	ID             string `json:"id"`
+	Name           string `json:"name"`
+	LastActivity   string `json:"last_activity"`
+	ExecutionState string `json:"execution_state"`
+	Connections    int    `json:"connections"`
+}
+
+func modelOf(view kernels.View) kernelModel {
+	state := view.State
+	if state == kernels.StateHibernated {
+		state = kernels.StateIdle // Jupyter has no such state, and the next cell wakes it
+	}
+	return kernelModel{view.ID, view.KernelName, wire.FormatTime(view.LastActivity), string(state), view.Connections}
+}
+
+func (f *face) listKernels(w http.ResponseWriter, r *web.Request) error {
+	models := []kernelModel{}
+	for _, view := range f.kernels.List(r.Tenant) {
+		models = append(models, modelOf(view))
+	}
+	return web.WriteJSON(w, http.StatusOK, models)
+}
+
+func (f *face) startKernel(w http.ResponseWriter, r *web.Request) error {
+	var body struct {
+		Name string                     `json:"name"`
+		Path string                     `json:"path"`
+		Env  map[string]json.RawMessage `json:"env"`
+	}
+	if err := web.ReadLenientJSON(w, r, &body); err != nil {
+		return err
+	}
+	options := kernels.Options{Tenant: r.Tenant, Name: body.Name, Env: map[string]string{}, Dir: folderOf(body.Path)}
+	for name, raw := range body.Env {
+		var value string
+		if raw[0] == '{' || raw[0] == '[' {
+			return web.Errorf(http.StatusBadRequest, "the environment variable %.80q must be a string", name)
+		} else if json.Unmarshal(raw, &value) != nil {
+			value = string(raw) // a number or a boolean
+		}
+		options.Env[name] = value
+	}
+	// Jupyter Server gives a path on its own machine, which means nothing here.
+	if dir := path.Clean(options.Env["KERNEL_WORKING_DIR"]); strings.HasPrefix(dir, kernels.WorkDir+"/") {
+		options.Dir = dir
+	}
+	k, err := f.kernels.Create(r.Context(), options)
+	if err != nil {
+		return err
+	}
+	return f.writeKernel(w, http.StatusCreated, k)
+}
+
+// folderOf is the working directory for a path of Jupyter's, which names a folder
+// or a notebook beneath the workspace.
+func folderOf(jupyterPath string) string {
+	dir := path.Join(kernels.WorkDir, path.Clean("/"+jupyterPath))
+	if strings.EqualFold(path.Ext(dir), ".ipynb") {
+		return path.Dir(dir)
+	}
+	return dir
+}
+
+func (f *face) writeKernel(w http.ResponseWriter, status int, k *kernels.Kernel) error {
+	w.Header().Set("Location", f.baseURL+"/api/kernels/"+k.ID())
+	return web.WriteJSON(w, status, modelOf(k.View()))
+}
+
+func getKernel(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
+	return web.WriteJSON(w, http.StatusOK, modelOf(k.View()))
+}
+
+func deleteKernel(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
+	return web.NoContent(w, k.Delete())
+}
+
+func interruptKernel(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
+	return web.NoContent(w, k.Interrupt())
+}
+
+func (f *face) restartKernel(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	if err := k.Restart(context.WithoutCancel(r.Context())); err != nil {
+		return err
+	}
+	return f.writeKernel(w, http.StatusOK, k)
+}

@@ -1,0 +1,191 @@
+package jupyter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"path"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
+)
+
+// What Jupyter calls a session ties a document to a kernel. Here it is a
+// notebook, since a Cellblock session is the kernel itself.
+
+const (
+	maxNotebooksPerKernel = 64
+	maxNotebookBytes      = 2048
+)
+
+type notebookModel struct {
+	session.Notebook
+	Kernel kernelModel `json:"kernel"`
+	// Legacy repeats the path and name where old clients look for them.
+	Legacy map[string]string `json:"notebook,omitempty"`
+}
+
+type notebookRequest struct {
+	Path   *string `json:"path"`
+	Name   *string `json:"name"`
+	Type   *string `json:"type"`
+	Legacy struct {
+		Path *string `json:"path"`
+	} `json:"notebook"`
+	Kernel struct {
+		ID   string  `json:"id"`
+		Name *string `json:"name"`
+	} `json:"kernel"`
+}
+
+// applyTo changes the fields that the request gives.
+func (body notebookRequest) applyTo(notebook *session.Notebook) error {
+	for field, given := range map[*string]*string{&notebook.Path: cmp.Or(body.Path, body.Legacy.Path), &notebook.Name: body.Name, &notebook.Type: body.Type} {
+		if given != nil {
+			*field = *given
+		}
+	}
+	if len(notebook.Path)+len(notebook.Name)+len(notebook.Type) > maxNotebookBytes {
+		return web.Errorf(http.StatusBadRequest, "a session's path, name and type are over %d bytes together", maxNotebookBytes)
+	}
+	return nil
+}
+
+func describeNotebook(notebook session.Notebook, view kernels.View) notebookModel {
+	model := notebookModel{Notebook: notebook, Kernel: modelOf(view)}
+	if notebook.Type == "notebook" {
+		model.Legacy = map[string]string{"path": notebook.Path, "name": notebook.Name}
+	}
+	return model
+}
+
+func (f *face) notebooks(tenant string) []notebookModel {
+	models := []notebookModel{}
+	for _, view := range f.kernels.List(tenant) {
+		for _, notebook := range view.Notebooks {
+			models = append(models, describeNotebook(notebook, view))
+		}
+	}
+	return models
+}
+
+func (f *face) findNotebook(r *web.Request) (notebookModel, *kernels.Kernel, error) {
+	for _, model := range f.notebooks(r.Tenant) {
+		if model.ID == r.PathValue("notebook") {
+			k, err := f.kernels.Get(r.Tenant, model.Kernel.ID)
+			return model, k, err
+		}
+	}
+	return notebookModel{}, nil, web.Errorf(http.StatusNotFound, "there is no session with the id %.80q", r.PathValue("notebook"))
+}
+
+func (f *face) listNotebooks(w http.ResponseWriter, r *web.Request) error {
+	return web.WriteJSON(w, http.StatusOK, f.notebooks(r.Tenant))
+}
+
+func (f *face) getNotebook(w http.ResponseWriter, r *web.Request) error {
+	model, _, err := f.findNotebook(r)
+	if err != nil {
+		return err
+	}
+	return web.WriteJSON(w, http.StatusOK, model)
+}
+
+func (f *face) openNotebook(w http.ResponseWriter, r *web.Request) error {
+	var body notebookRequest
+	notebook := session.Notebook{ID: uuid.NewString(), Type: "notebook"}
+	if err := cmp.Or(web.ReadLenientJSON(w, r, &body), body.applyTo(&notebook)); err != nil {
+		return err
+	}
+	if body.Path == nil && body.Legacy.Path == nil {
+		return web.Errorf(http.StatusBadRequest, "a session needs a path")
+	}
+	opened, err, _ := f.opening.Do(fmt.Sprintf("%q %q", r.Tenant, notebook.Path), func() (any, error) {
+		for _, model := range f.notebooks(r.Tenant) {
+			if model.Path == notebook.Path {
+				return model, nil
+			}
+		}
+		return f.tie(r, notebook, body)
+	})
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Location", f.baseURL+"/api/sessions/"+opened.(notebookModel).ID)
+	return web.WriteJSON(w, http.StatusCreated, opened)
+}
+
+// tie gives a notebook the kernel that the request names, or a new one.
+func (f *face) tie(r *web.Request, notebook session.Notebook, body notebookRequest) (notebookModel, error) {
+	if body.Kernel.ID == "" {
+		options := kernels.Options{Tenant: r.Tenant, Dir: folderOf(path.Dir(notebook.Path)), Notebooks: []session.Notebook{notebook}}
+		if body.Kernel.Name != nil {
+			options.Name = *body.Kernel.Name
+		}
+		k, err := f.kernels.Create(context.WithoutCancel(r.Context()), options) // others may be waiting on it too
+		if errors.Is(err, kernels.ErrNotFound) {
+			err = web.Errorf(http.StatusNotImplemented, "%v", err)
+		}
+		if err != nil {
+			return notebookModel{}, err
+		}
+		return describeNotebook(notebook, k.View()), nil
+	}
+	k, err := f.kernels.Get(r.Tenant, body.Kernel.ID)
+	if err != nil {
+		return notebookModel{}, err
+	}
+	if len(k.View().Notebooks) >= maxNotebooksPerKernel {
+		return notebookModel{}, web.Errorf(http.StatusConflict, "the kernel is at its limit of %d sessions", maxNotebooksPerKernel)
+	}
+	err = k.Update(kernels.Settings{Notebooks: func(all []session.Notebook) []session.Notebook {
+		return append(without(all, notebook.ID), notebook)
+	}})
+	return describeNotebook(notebook, k.View()), err
+}
+
+func (f *face) changeNotebook(w http.ResponseWriter, r *web.Request) error {
+	var body notebookRequest
+	before, old, err := f.findNotebook(r)
+	if err := cmp.Or(err, web.ReadLenientJSON(w, r, &body), body.applyTo(&before.Notebook)); err != nil {
+		return err
+	}
+	if body.Kernel.ID == "" && body.Kernel.Name == nil {
+		body.Kernel.ID = old.ID()
+	}
+	after, err := f.tie(r, before.Notebook, body)
+	if err == nil && after.Kernel.ID != old.ID() {
+		err = untie(old, before.ID)
+	}
+	if err != nil {
+		return err
+	}
+	return web.WriteJSON(w, http.StatusOK, after)
+}
+
+func (f *face) closeNotebook(w http.ResponseWriter, r *web.Request) error {
+	model, k, err := f.findNotebook(r)
+	if err != nil {
+		return err
+	}
+	return web.NoContent(w, untie(k, model.ID))
+}
+
+// untie takes a notebook off its kernel, which ends with its last notebook.
+func untie(k *kernels.Kernel, notebookID string) error {
+	err := k.Update(kernels.Settings{Notebooks: func(all []session.Notebook) []session.Notebook { return without(all, notebookID) }})
+	if err == nil && len(k.View().Notebooks) == 0 {
+		return k.Delete()
+	}
+	return err
+}
+
+func without(all []session.Notebook, id string) []session.Notebook {
+	return slices.DeleteFunc(all, func(notebook session.Notebook) bool { return notebook.ID == id })
+}

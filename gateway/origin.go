@@ -1,0 +1,43 @@
+package gateway
+
+import (
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/cellblock/cellblock/gateway/web"
+)
+
+// admitOrigin refuses pages of other origins, WebSockets too, unless they are
+// allowed, and answers CORS preflights. It reports whether to go on.
+func (g *Gateway) admitOrigin(w http.ResponseWriter, r *http.Request) bool {
+	if origin := r.Header.Get("Origin"); origin != "" {
+		if !isAllowedOrigin(origin, r.Host, g.cfg.AllowOrigins) {
+			web.WriteError(w, web.Errorf(http.StatusForbidden, "the origin %.200q may not call this gateway; allow it with --allow-origin", origin))
+			return false
+		}
+		header := w.Header()
+		header.Set("Access-Control-Allow-Origin", origin)
+		header.Set("Access-Control-Allow-Credentials", "true") // Jupyter's browser client always asks for them
+		header.Set("Access-Control-Expose-Headers", "Location, Retry-After")
+		header.Add("Vary", "Origin")
+	}
+	if r.Method != http.MethodOptions {
+		return true
+	}
+	w.Header().Set("Access-Control-Allow-Methods", "GET, POST, PUT, PATCH, DELETE, OPTIONS")
+	w.Header().Set("Access-Control-Allow-Headers", strings.Join(append(r.Header.Values("Access-Control-Request-Headers"), "Authorization", "Content-Type"), ", "))
+	w.Header().Set("Access-Control-Max-Age", "600")
+	w.WriteHeader(http.StatusNoContent)
+	return false
+}
+
+func isAllowedOrigin(origin, host string, allowed []string) bool {
+	if parsed, err := url.Parse(origin); err == nil && parsed.Host != "" && strings.EqualFold(parsed.Host, host) {
+		return true
+	}
+	return slices.ContainsFunc(allowed, func(entry string) bool {
+		return entry == "*" || strings.EqualFold(strings.TrimSuffix(strings.TrimSpace(entry), "/"), origin)
+	})
+}
