@@ -25,7 +25,7 @@ const (
 // preloaded library is imported, so a restored kernel would miss them.
 var startupVariables = []string{
 	"PYTHON", "LD_", "GLIBC_", "MALLOC_", "OMP_", "OPENBLAS_", "MKL_", "NUMEXPR_", "NPY_", "NUMPY_", "PANDAS_",
-	"MPL", "MATPLOTLIB", "IPYTHON", "JUPYTER_CONFIG", "LANG=", "LC_", "HOME=", "XDG_",
+	"CELLBLOCK_", "MPL", "MATPLOTLIB", "IPYTHON", "JUPYTER_CONFIG", "LANG=", "LC_", "HOME=", "XDG_",
 }
 
 func canUseTemplate(image images.Image, record session.Record) bool {
