@@ -24,6 +24,10 @@ type Image struct {
 	Preload    []string          `json:"preload,omitempty"`     // modules to import before the template is taken
 	NoTemplate bool              `json:"no_template,omitempty"` // every session starts afresh
 	Lock       Lock              `json:"lock,omitempty"`
+
+	// TracksVariables says that the kernel reports its variables in each execute_reply.
+	// It is true of every image with Extension.
+	TracksVariables bool `json:"tracks_variables,omitempty"`
 }
 
 // Lock holds the exact version of each package, by package manager and then by package.

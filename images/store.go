@@ -145,6 +145,7 @@ func (s *Store) manifestByID(id string) (manifest, error) {
 		}
 	}
 	m.ID, m.RootFS = id, s.path(contentDir, id, rootFSFile)
+	m.TracksVariables = m.TracksVariables || m.Extension
 	return m, nil
 }
 
