@@ -244,13 +244,18 @@ func (k *Kernel) recoverFrom(d death) {
 			return
 		}
 		end := ending{name: d.name, text: d.text + "\n" + outcome.text, detail: d.detail, fate: outcome.fate}
-		if len(k.running) == 0 {
+		wasIdle := len(k.running) == 0
+		if wasIdle {
 			k.record.Notice = end.text
 		}
 		k.failRequests(end)
-		k.abortNotebookCells()
-		k.announce("restarting")
-		k.announce("idle")
+		// "restarting" makes a notebook discard its pending cells. One that came
+		// after an idle kernel's death runs instead, and shows the notice.
+		if !wasIdle || len(k.queue) == 0 {
+			k.abortNotebookCells()
+			k.announce("restarting")
+			k.announce("idle")
+		}
 		if outcome.fate == FateRecovered {
 			k.returnTo(*record.Recovery)
 		} else {

@@ -112,7 +112,9 @@ func (g *Gateway) run() error {
 	}()
 	for deadline := time.Now().Add(2 * Patience); time.Now().Before(deadline) && g.isRunning(); time.Sleep(10 * time.Millisecond) {
 		if found := listening.FindStringSubmatch(out.String()); found != nil {
-			g.URL, g.address = found[1], strings.Split(found[1], "/")[2]
+			if isFirst { // later runs keep the address, while callers may be reading it
+				g.URL, g.address = found[1], strings.Split(found[1], "/")[2]
+			}
 			return nil
 		}
 	}

@@ -266,3 +266,11 @@ func (s *Socket) Expect(code, want string) {
 		s.t.Fatalf("%.300q gave %.1000s, want %s", code, got, want)
 	}
 }
+
+// Open gives a new session on the shared gateway, and a client of it.
+func Open(t testing.TB) (*Gateway, string, *Socket) {
+	t.Helper()
+	g := Shared(t)
+	id := g.Session(t, nil)
+	return g, id, g.Connect(t, id)
+}

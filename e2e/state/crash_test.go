@@ -1,0 +1,113 @@
+package state_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/internal/redistest"
+	"github.com/cellblock/cellblock/session"
+)
+
+// The cell counts until it is interrupted, so it spans the outages at any speed.
+const counting = `import time
+i = 0
+try:
+    while True:
+        print(f"{i}\n", end="", flush=True); i += 1; time.sleep(0.002)
+except KeyboardInterrupt:
+    print("end")`
+
+func TestACellOutlivesTheGateway(t *testing.T) {
+	for _, store := range []string{"embedded", "redis"} {
+		t.Run(store, func(t *testing.T) {
+			g := harness.New(t)
+			if store == "redis" {
+				g.Args = append(g.Args, "--redis", redistest.Start(t).URL())
+			}
+			g.Run(t)
+			id := g.Session(t, nil)
+			socket := g.Dial(t, id, "session_id=lab")
+			socket.Run("kept = 41")
+			cell, queued := socket.Execute(counting), socket.Execute("never = 1")
+			harness.Eventually(t, "the cell has output", func() bool {
+				history := g.History(t, id)
+				return len(history) == 2 && len(history[1].Outputs) > 0
+			})
+			for round := range 3 {
+				g.Kill()
+				g.Run(t)
+				socket = g.Dial(t, id, "session_id=lab")
+				if round == 0 && socket.Await(queued).Reply["status"] != "aborted" {
+					t.Fatal("the cell that was queued was not aborted")
+				}
+				for range 5 + 20*round {
+					socket.UntilType("stream")
+				}
+			}
+			g.Call(t, "POST", "/api/kernels/"+id+"/interrupt", nil).Expect(204)
+			socket.Await(cell)
+			socket.Expect("kept + 1, 'never' in dir()", "(42, False)")
+
+			var recorded session.Execution
+			g.Call(t, "GET", "/v1/sessions/"+id+"/history/2", nil).Expect(200).Into(&recorded)
+			var text strings.Builder
+			for _, output := range recorded.Outputs {
+				text.WriteString(output.Text)
+			}
+			lines := strings.Fields(text.String())
+			for i, line := range lines[:len(lines)-1] {
+				if line != fmt.Sprint(i) {
+					t.Fatalf("line %d of the history is %q", i, line)
+				}
+			}
+			variables := g.Variables(t, id)
+			// The interrupt may land between a print and its count.
+			if count := variables["i"].Preview; (count != fmt.Sprint(len(lines)-1) && count != fmt.Sprint(len(lines)-2)) ||
+				lines[len(lines)-1] != "end" || recorded.Status != session.StatusOK || variables["kept"].Preview != "41" {
+				t.Fatalf("%d lines, status %s, variables %+v", len(lines), recorded.Status, variables)
+			}
+		})
+	}
+}
+
+func TestCellsRunWhileRedisIsDown(t *testing.T) {
+	redis := redistest.Start(t)
+	g := harness.Start(t, "--redis", redis.URL())
+	id := g.Session(t, nil)
+	socket := g.Connect(t, id)
+	socket.Run("before = 1")
+	g.History(t, id)
+	redis.Stop()
+	for i := range 20 {
+		socket.Expect(fmt.Sprintf("during = %d; during", i), fmt.Sprint(i))
+	}
+	g.Connect(t, g.Session(t, nil)).Expect("1+1", "2")
+	g.Call(t, "GET", "/v1/sessions/"+id+"/history", nil).Expect(503)
+	redis.Restart()
+	harness.Eventually(t, "the store is back", func() bool { return g.Call(t, "GET", "/v1/sessions/"+id+"/history", nil).Status == 200 })
+	if history, variables := g.History(t, id), g.Variables(t, id); len(history) != 21 || variables["during"].Preview != "19" || variables["before"].Preview != "1" {
+		t.Fatalf("%d executions, variables %+v", len(history), variables)
+	}
+}
+
+func TestARestartedGatewayRemovesOrphansAndReplacesLostSandboxes(t *testing.T) {
+	g := harness.Start(t, "--pool-memory=1GiB", "--pool-size=1")
+	id := g.Session(t, nil)
+	g.Connect(t, id).Run("x = 1")
+	harness.Eventually(t, "a warm kernel waits", func() bool { return g.Call(t, "GET", "/v1/node", nil).Object()["warm_kernels"] == 1.0 })
+	g.Kill()
+	g.Args = append(g.Args, "--pool-memory=0")
+	g.Run(t)
+	if sandboxes := g.Entries("sandboxes"); len(sandboxes) != 1 {
+		t.Fatalf("sandboxes %v", sandboxes)
+	}
+	g.Kill()
+	g.Reboot(t)
+	g.Run(t)
+	answer := g.Connect(t, id).Run("'x' in dir()")
+	if harness.Contains(t, answer.Stderr, "sandbox ended", "variables and files are gone"); answer.Result != "False" {
+		t.Fatal(answer.Result)
+	}
+}
