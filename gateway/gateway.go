@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/api"
 	"github.com/cellblock/cellblock/gateway/jupyter"
 	"github.com/cellblock/cellblock/gateway/web"
@@ -44,7 +45,8 @@ func New(cfg Config) *Gateway {
 	g := &Gateway{cfg: cfg}
 	g.router = web.NewRouter(cfg.Kernels, cfg.Log, cfg.BaseURL, g.authenticate)
 	jupyter.Register(g.router)
-	api.Register(g.router)
+	agents := agent.New(cfg.Kernels, cfg.Log, cfg.BaseURL)
+	api.Register(g.router, agents)
 	metrics := promhttp.Handler()
 	g.router.HandleOperator("GET /metrics", func(w http.ResponseWriter, r *web.Request) error {
 		metrics.ServeHTTP(w, r.Request)

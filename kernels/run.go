@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -31,6 +32,8 @@ const (
 
 // A Submission is code to run for a caller that is no Jupyter client.
 type Submission struct {
+	// ID is the execution's id in the history. If empty, one is made.
+	ID      string
 	Code    string
 	Timeout time.Duration
 	// Atomic rolls the session back unless the execution succeeds.
@@ -77,7 +80,7 @@ func (k *Kernel) Submit(s Submission) (*Run, error) {
 		m.Metadata = json.RawMessage(`{"cellblock":{"describe":true}}`)
 	}
 	run := &Run{k: k, submission: s, done: make(chan struct{}), result: Result{Fate: FateKept}}
-	run.cell = &execution{request: request{message: m}, run: run, id: m.ID, code: s.Code, isAtomic: s.Atomic, timeout: s.Timeout}
+	run.cell = &execution{request: request{message: m}, run: run, id: cmp.Or(s.ID, m.ID), code: s.Code, isAtomic: s.Atomic, timeout: s.Timeout}
 	if err := k.step(func() { k.touch(); k.enqueueCell(run.cell) }); err != nil {
 		return nil, err
 	}
@@ -93,6 +96,16 @@ func (k *Kernel) Submit(s Submission) (*Run, error) {
 
 // ID is the execution's id in the history.
 func (r *Run) ID() string { return r.cell.id }
+
+// Number is the execution's place in the history, or 0 while it is queued.
+func (r *Run) Number() uint64 {
+	r.k.mu.Lock()
+	defer r.k.mu.Unlock()
+	return r.cell.number
+}
+
+// AfterClose calls f in a goroutine once the session is deleted, or the gateway stops.
+func (k *Kernel) AfterClose(f func()) { context.AfterFunc(k.ctx, f) }
 
 // Wait returns the result. It gives an error if the code could not be run at all.
 // The end of ctx ends only the wait.

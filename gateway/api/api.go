@@ -3,18 +3,20 @@
 package api
 
 import (
+	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/kernels"
 )
 
 type face struct {
 	kernels *kernels.Manager
+	agents  *agent.Service
 	baseURL string
 }
 
 // Register adds the face's routes.
-func Register(router *web.Router) {
-	f := &face{kernels: router.Kernels, baseURL: router.BaseURL}
+func Register(router *web.Router, agents *agent.Service) {
+	f := &face{kernels: router.Kernels, agents: agents, baseURL: router.BaseURL}
 	router.Handle("POST /v1/sessions", f.createSession)
 	router.Handle("GET /v1/sessions", f.listSessions)
 	router.HandleSession("GET /v1/sessions/{id}", getSession)
@@ -23,6 +25,12 @@ func Register(router *web.Router) {
 	router.HandleSession("POST /v1/sessions/{id}/interrupt", interruptSession)
 	router.HandleSession("POST /v1/sessions/{id}/restart", restartSession)
 	router.HandleSession("POST /v1/sessions/{id}/reset", resetSession)
+
+	router.Handle("POST /v1/execute", f.executeOnce)
+	router.HandleSession("POST /v1/sessions/{id}/execute", f.execute)
+	router.HandleSession("GET /v1/sessions/{id}/executions/{execution}", f.withExecution(getExecution))
+	router.HandleSession("GET /v1/sessions/{id}/executions/{execution}/events", f.withExecution(followExecution))
+	router.HandleSession("POST /v1/sessions/{id}/executions/{execution}/cancel", f.withExecution(cancelExecution))
 
 	router.HandleSession("GET /v1/sessions/{id}/history", f.history)
 	router.HandleSession("GET /v1/sessions/{id}/history/{number}", f.execution)

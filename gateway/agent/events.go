@@ -1,0 +1,103 @@
+package agent
+
+import (
+	"context"
+	"slices"
+
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/session"
+)
+
+// An Event is one output message of an execution, as it came.
+type Event struct {
+	// Number counts the execution's events from 1.
+	Number uint64 `json:"-"`
+	// Output.Type may also be clear_output or update_display_data.
+	session.Output
+	// Wait is clear_output's: clear only when the next output comes.
+	Wait bool `json:"wait,omitempty"`
+}
+
+// An eventLog holds an execution's newest messages, within a limit.
+type eventLog struct {
+	limit, bytes int
+	dropped      uint64
+	messages     []*wire.Message
+	changed      chan struct{} // made by a reader who waits
+}
+
+func (l *eventLog) add(m *wire.Message) {
+	l.messages, l.bytes = append(l.messages, m), l.bytes+m.Size()
+	for l.bytes > l.limit && len(l.messages) > 1 {
+		l.bytes -= l.messages[0].Size()
+		l.messages[0], l.messages = nil, l.messages[1:]
+		l.dropped++
+	}
+	l.wake()
+}
+
+func (l *eventLog) wake() {
+	if l.changed != nil {
+		close(l.changed)
+		l.changed = nil
+	}
+}
+
+// Events waits for the events that follow the one numbered after. It returns
+// none once the execution has ended and there are no more. A reader who has
+// fallen too far behind sees a jump in their numbers.
+func (e *Execution) Events(ctx context.Context, after uint64) ([]Event, error) {
+	if e.stored != 0 {
+		_, err := e.awaitStored(ctx)
+		return nil, err
+	}
+	for {
+		e.mu.Lock()
+		log := &e.events
+		after = max(after, log.dropped)
+		messages := slices.Clone(log.messages[min(after-log.dropped, uint64(len(log.messages))):])
+		if len(messages) > 0 || e.hasEnded {
+			e.mu.Unlock()
+			events := make([]Event, len(messages))
+			for i, m := range messages {
+				events[i] = readEvent(m, after+uint64(i)+1)
+			}
+			return events, nil
+		}
+		if log.changed == nil {
+			log.changed = make(chan struct{})
+		}
+		changed := log.changed
+		e.mu.Unlock()
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func readEvent(m *wire.Message, number uint64) Event {
+	event := Event{Number: number}
+	switch m.Type {
+	case "stream":
+		event.Name, event.Text = "stdout", wire.Text(m.Content, "text")
+		if wire.Text(m.Content, "name") == "stderr" {
+			event.Name = "stderr"
+		}
+	case "clear_output":
+		event.Wait = string(wire.Field(m.Content, "wait")) == "true"
+	default:
+		// The reducer makes the kernel's JSON safe to pass on.
+		shown := *m
+		if m.Type == "update_display_data" {
+			shown.Type = "display_data"
+		}
+		var reducer session.Reducer
+		reducer.Apply(&shown)
+		event.Output = reducer.Outputs()[0]
+		event.Traceback = withoutColours(event.Traceback)
+	}
+	event.Type = m.Type
+	return event
+}

@@ -1,0 +1,192 @@
+package agent
+
+import (
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
+)
+
+const (
+	maxFiles     = 200
+	maxPathBytes = 4096
+)
+
+// A Result is all that an execution did, or has done so far.
+type Result struct {
+	ID             string         `json:"id"`
+	Number         uint64         `json:"number"`
+	ExecutionCount *int           `json:"execution_count"`
+	Status         session.Status `json:"status"`
+	// State is what became of the session's variables and files.
+	State kernels.Fate `json:"state,omitempty"`
+	// Note tells in words of a stop, or of a state that was not kept.
+	Note   string `json:"note,omitempty"`
+	Stdout string `json:"stdout"`
+	Stderr string `json:"stderr"`
+	// Value is the last expression as text. Outputs has its other forms.
+	Value           *string          `json:"result"`
+	Error           *session.Failure `json:"error"`
+	Outputs         []session.Output `json:"outputs"`
+	Truncated       *Truncation      `json:"truncated"`
+	Variables       VariableDiff     `json:"variables"`
+	Files           []FileChange     `json:"files"`
+	FilesTruncated  bool             `json:"files_truncated"`
+	Warnings        []Warning        `json:"warnings"`
+	DurationMS      float64          `json:"duration_ms"`
+	PeakMemoryBytes int64            `json:"peak_memory_bytes,omitempty"`
+	// FromHistory says that Variables, Files and PeakMemoryBytes are no longer known.
+	FromHistory bool `json:"from_history,omitempty"`
+}
+
+// A Truncation says how much output was left out, and where the whole is.
+type Truncation struct {
+	OmittedBytes int64  `json:"omitted_bytes"`
+	URL          string `json:"url,omitempty"`
+}
+
+// A VariableDiff is what an execution did to the namespace.
+type VariableDiff struct {
+	Added   []session.Variable `json:"added"`
+	Changed []session.Variable `json:"changed"`
+	Removed []string           `json:"removed"`
+}
+
+// A FileChange is a file that an execution created, changed or deleted.
+type FileChange struct {
+	Path   string `json:"path"`
+	Change string `json:"change"`
+	Size   int64  `json:"size"`
+}
+
+func (e *Execution) describe(head session.Execution, outputs *collector) *Result {
+	r := &Result{
+		ID: e.id, Number: head.Number, ExecutionCount: head.ExecutionCount, Status: head.Status, DurationMS: head.DurationMS,
+		Outputs: outputs.outputs(), Warnings: e.warnings, Files: []FileChange{},
+		Variables: VariableDiff{[]session.Variable{}, []session.Variable{}, []string{}},
+	}
+	if failure := head.Error; failure != nil {
+		r.Error = &session.Failure{Name: failure.Name, Value: failure.Value, Traceback: withoutColours(failure.Traceback)}
+	}
+	var stdout, stderr strings.Builder
+	for i := range r.Outputs {
+		switch output := &r.Outputs[i]; {
+		case output.DisplayID == gapID:
+			lost := gapOf(*output)
+			output.DisplayID = ""
+			r.Truncated = &Truncation{lost.Total, fmt.Sprintf("%s/v1/sessions/%s/history/%d", e.service.baseURL, e.kernel.ID(), head.Number)}
+			if lost.Stdout > 0 {
+				stdout.WriteString("\n" + omission(lost.Stdout) + "\n")
+			}
+			if lost.Stderr > 0 {
+				stderr.WriteString("\n" + omission(lost.Stderr) + "\n")
+			}
+		case output.Type == "execute_result":
+			r.Value = new(plainText(*output))
+		case output.Type == "error":
+			output.Traceback = withoutColours(output.Traceback)
+		case output.Name == "stderr":
+			stderr.WriteString(output.Text)
+		default:
+			stdout.WriteString(output.Text)
+		}
+	}
+	r.Stdout, r.Stderr = stdout.String(), stderr.String()
+	return r
+}
+
+func (r *Result) takeEffects(ran kernels.Result, timeout time.Duration) {
+	r.State, r.Note = ran.Fate, note(ran, timeout)
+	r.Variables.Added = append(r.Variables.Added, ran.Variables.Added...)
+	r.Variables.Changed = append(r.Variables.Changed, ran.Variables.Changed...)
+	r.Variables.Removed = append(r.Variables.Removed, ran.Variables.Removed...)
+	var report struct {
+		// Files is decoded only once its size is known.
+		Files          json.RawMessage `json:"files"`
+		FilesTruncated bool            `json:"files_truncated"`
+		PeakMemory     int64           `json:"peak_memory_bytes"`
+	}
+	if len(ran.Report) == 0 || json.Unmarshal(ran.Report, &report) != nil {
+		return
+	}
+	if r.PeakMemoryBytes = max(0, report.PeakMemory); ran.Fate != kernels.FateKept {
+		return
+	}
+	var files []FileChange
+	if len(report.Files) > len("[]") && (len(report.Files) > maxFiles*maxPathBytes || json.Unmarshal(report.Files, &files) != nil) {
+		files, report.FilesTruncated = nil, true
+	}
+	r.FilesTruncated = report.FilesTruncated || len(files) > maxFiles
+	for _, file := range files[:min(len(files), maxFiles)] {
+		if file.Change == "created" || file.Change == "changed" || file.Change == "deleted" {
+			r.Files = append(r.Files, FileChange{prefix(file.Path, maxPathBytes), file.Change, max(0, file.Size)})
+		}
+	}
+}
+
+func note(ran kernels.Result, timeout time.Duration) string {
+	var stop string
+	switch ran.Execution.Status {
+	case session.StatusTimeout:
+		// The gateway's own limit may be the shorter one.
+		if ran.Execution.DurationMS < float64(timeout.Milliseconds()) {
+			stop = "The code ran past the gateway's time limit. "
+		} else {
+			stop = fmt.Sprintf("The code ran past its time limit of %s. ", timeout)
+		}
+	case session.StatusCancelled:
+		stop = "The execution was cancelled. "
+	}
+	switch {
+	case ran.Fate == kernels.FateRolledBack:
+		return stop + "The session's variables and files were rolled back."
+	case ran.Fate == kernels.FateRecovered:
+		return stop + "The kernel ended, and the session is back at its last checkpoint."
+	case ran.Fate == kernels.FateLost:
+		return stop + "The kernel ended, and was restarted without its variables."
+	case stop != "":
+		return stop + "The session's variables and files are kept, with whatever the code had changed."
+	}
+	return ""
+}
+
+// size estimates the memory that a result holds.
+func (r *Result) size() int {
+	total := sizeOf(r.Outputs) + len(r.Stdout) + len(r.Stderr)
+	if r.Value != nil {
+		total += len(*r.Value)
+	}
+	if r.Error != nil {
+		total += size(session.Output{ErrorValue: r.Error.Value, Traceback: r.Error.Traceback})
+	}
+	for _, variables := range [][]session.Variable{r.Variables.Added, r.Variables.Changed} {
+		for _, v := range variables {
+			total += 200 + len(v.Name) + len(v.Type) + len(v.Preview)
+			for _, column := range v.Columns {
+				total += 32 + len(column.Name) + len(column.Dtype)
+			}
+		}
+	}
+	for _, name := range r.Variables.Removed {
+		total += 16 + len(name)
+	}
+	for _, file := range r.Files {
+		total += 48 + len(file.Path)
+	}
+	return total
+}
+
+// escapes matches a terminal's control sequences and its operating system commands.
+var escapes = regexp.MustCompile(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\))?`)
+
+func withoutColours(lines []string) []string {
+	plain := make([]string, len(lines))
+	for i, line := range lines {
+		plain[i] = escapes.ReplaceAllString(line, "")
+	}
+	return plain
+}

@@ -1,0 +1,92 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
+)
+
+// pollInterval paces the wait for an execution that an earlier gateway started.
+const pollInterval = 250 * time.Millisecond
+
+func (s *Service) fromHistory(k *kernels.Kernel, id string, number uint64, limit int) *Execution {
+	return &Execution{service: s, kernel: k, id: id, stored: number, limit: limit}
+}
+
+// searchHistory visits the newest executions, newest first, until visit returns false.
+func (s *Service) searchHistory(ctx context.Context, k *kernels.Kernel, visit func(id string, number uint64) bool) error {
+	record := k.View().Record
+	query := session.Query{After: record.Timeline.Last - min(record.Timeline.Last, maxKeys), Descending: true}
+	for {
+		page, err := s.kernels.Book().History(ctx, record, query)
+		if err != nil {
+			return err
+		}
+		for _, e := range page.Executions {
+			if query.Before = e.Number; !visit(e.ID, e.Number) {
+				return nil
+			}
+		}
+		if !page.More {
+			return nil
+		}
+	}
+}
+
+// seed recalls, once, the keys that an earlier gateway saw in a session.
+func (s *Service) seed(ctx context.Context, l *ledger) error {
+	if l.isSeeded || l.kernel.View().Created.After(s.started) {
+		l.isSeeded = true
+		return nil
+	}
+	var keyed []session.Execution
+	if err := s.searchHistory(ctx, l.kernel, func(id string, number uint64) bool {
+		if parsed, err := uuid.Parse(id); err == nil && parsed.Version() == 5 {
+			keyed = append(keyed, session.Execution{ID: id, Number: number})
+		}
+		return true
+	}); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, e := range slices.Backward(keyed) {
+		l.claim(e.ID, claim{number: e.Number})
+	}
+	l.isSeeded = true
+	return nil
+}
+
+func (e *Execution) readStored(ctx context.Context) (*Result, error) {
+	stored, err := e.service.kernels.Book().Execution(ctx, e.kernel.View().Record, e.stored)
+	if err != nil {
+		return nil, err
+	}
+	outputs := collector{limit: e.limit}
+	outputs.refill(cut(stored.Outputs, e.limit))
+	result := e.describe(stored, &outputs)
+	result.FromHistory, result.Warnings = true, findWarnings(stored.Code)
+	if stored.Undone {
+		result.State = kernels.FateRolledBack
+	}
+	return result, nil
+}
+
+func (e *Execution) awaitStored(ctx context.Context) (*Result, error) {
+	for slices.ContainsFunc(e.kernel.View().Running, func(p session.Pending) bool { return p.Number == e.stored }) {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(pollInterval):
+		}
+		if _, err := e.service.kernels.Get(e.kernel.View().Tenant, e.kernel.ID()); err != nil {
+			return nil, err
+		}
+	}
+	return e.readStored(ctx)
+}

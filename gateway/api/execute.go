@@ -1,0 +1,222 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/cellblock/cellblock/gateway/agent"
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
+)
+
+const (
+	maxExecuteBytes = 16 << 20
+	// cancelWait is how long a cancel waits for the end, which a kill may delay.
+	cancelWait = 30 * time.Second
+)
+
+type codeBody struct {
+	Code        *string  `json:"code"`
+	Timeout     *float64 `json:"timeout"`
+	Inputs      []string `json:"inputs"`
+	OutputBytes int      `json:"max_output_bytes"`
+	Stream      bool     `json:"stream"`
+}
+
+// freshBody describes a session that lasts for one request.
+type freshBody struct {
+	Image  string            `json:"image"`
+	Env    map[string]string `json:"env"`
+	Limits session.Limits    `json:"limits"`
+}
+
+func readCode(w http.ResponseWriter, r *web.Request, into any, body *codeBody) (agent.Request, error) {
+	raw, err := web.ReadBody(w, r, maxExecuteBytes)
+	if err != nil {
+		return agent.Request{}, err
+	}
+	if err := web.DecodeJSON(raw, into, true); err != nil {
+		return agent.Request{}, err
+	}
+	if body.Code == nil {
+		return agent.Request{}, web.Errorf(http.StatusBadRequest, `the request needs code, as in {"code": "1 + 1"}`)
+	}
+	timeout, err := cellTimeout(body.Timeout)
+	return agent.Request{Code: *body.Code, Timeout: timeout, Inputs: body.Inputs, OutputBytes: body.OutputBytes}, err
+}
+
+// cellTimeout is 0, which means the default, if seconds is absent.
+func cellTimeout(seconds *float64) (time.Duration, error) {
+	if seconds == nil {
+		return 0, nil
+	}
+	if *seconds >= 0.001 && *seconds <= maxSeconds {
+		return duration("timeout", *seconds)
+	}
+	return 0, web.Errorf(http.StatusBadRequest, "timeout must be from 0.001 to %d seconds, not %v", maxSeconds, *seconds)
+}
+
+func (f *face) execute(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	var body struct {
+		codeBody
+		Atomic     bool `json:"atomic"`
+		Background bool `json:"background"`
+	}
+	request, err := readCode(w, r, &body, &body.codeBody)
+	if err != nil {
+		return err
+	}
+	if body.Stream && body.Background {
+		return web.Errorf(http.StatusBadRequest, "a request can have stream or background, not both")
+	}
+	after, err := lastEventID(r)
+	if err != nil {
+		return err
+	}
+	request.Atomic, request.Key = body.Atomic, r.Header.Get("Idempotency-Key")
+	e, err := f.agents.Start(r.Context(), k, request)
+	switch {
+	case err != nil:
+		return err
+	case body.Background:
+		w.Header().Set("Location", f.baseURL+"/v1/sessions/"+k.ID()+"/executions/"+e.ID())
+		return writeResult(w, http.StatusAccepted)(e.Peek(r.Context()))
+	case body.Stream || wantsEvents(r):
+		streamExecution(w, r, e, after, nil)
+		return nil
+	}
+	return writeResult(w, http.StatusOK)(e.Wait(r.Context()))
+}
+
+func writeResult(w http.ResponseWriter, status int) func(*agent.Result, error) error {
+	return func(result *agent.Result, err error) error {
+		if err != nil {
+			return err
+		}
+		return web.WriteJSON(w, status, result)
+	}
+}
+
+func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
+	var body struct {
+		codeBody
+		freshBody
+	}
+	request, err := readCode(w, r, &body, &body.codeBody)
+	if err != nil {
+		return err
+	}
+	if r.Header.Get("Idempotency-Key") != "" {
+		return web.Errorf(http.StatusBadRequest, "an Idempotency-Key needs a session, and this route keeps none")
+	}
+	options := kernels.Options{
+		Tenant: r.Tenant, Name: body.Image, Env: body.Env, Limits: body.Limits,
+		Lifetime: max(request.Timeout, agent.DefaultTimeout) + time.Minute,
+	}
+	return f.agents.InFreshSession(r.Context(), options, func(k *kernels.Kernel) error {
+		e, err := f.agents.Start(r.Context(), k, request)
+		if err != nil {
+			return err
+		}
+		if body.Stream || wantsEvents(r) {
+			streamExecution(w, r, e, 0, withoutURL)
+			return nil
+		}
+		result, err := e.Wait(r.Context())
+		if err != nil {
+			return err
+		}
+		// The caller needn't wait for the sandbox to be removed.
+		defer func() { _ = http.NewResponseController(w).Flush() }()
+		return web.WriteJSON(w, http.StatusOK, withoutURL(*result))
+	})
+}
+
+// withoutURL drops the reference to a history that is about to be deleted.
+func withoutURL(result agent.Result) agent.Result {
+	if result.Truncated != nil {
+		result.Truncated = &agent.Truncation{OmittedBytes: result.Truncated.OmittedBytes}
+	}
+	return result
+}
+
+// withExecution serves a route whose {execution} is an execution's id.
+func (f *face) withExecution(handler func(http.ResponseWriter, *web.Request, *agent.Execution) error) web.SessionHandler {
+	return func(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+		e, err := f.agents.Find(r.Context(), k, r.PathValue("execution"))
+		if err != nil {
+			return err
+		}
+		return handler(w, r, e)
+	}
+}
+
+func getExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution) error {
+	seconds, err := web.QueryNumber(r, "wait")
+	if err != nil {
+		return err
+	}
+	return writeResult(w, http.StatusOK)(resultWithin(r.Context(), e, time.Duration(min(seconds, maxSeconds))*time.Second))
+}
+
+func cancelExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution) error {
+	if err := e.Cancel(); err != nil {
+		return err
+	}
+	return writeResult(w, http.StatusOK)(resultWithin(r.Context(), e, cancelWait))
+}
+
+func resultWithin(ctx context.Context, e *agent.Execution, wait time.Duration) (*agent.Result, error) {
+	if wait > 0 {
+		limited, cancel := context.WithTimeout(ctx, wait)
+		defer cancel()
+		if result, err := e.Wait(limited); !errors.Is(err, context.DeadlineExceeded) {
+			return result, err
+		}
+	}
+	return e.Peek(ctx)
+}
+
+func followExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution) error {
+	after, err := lastEventID(r)
+	if err == nil {
+		streamExecution(w, r, e, after, nil)
+	}
+	return err
+}
+
+// streamExecution sends the events that follow after, and then the result,
+// through edit if that is set.
+func streamExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution, after uint64, edit func(agent.Result) agent.Result) {
+	stream := openEventStream(w)
+	defer stream.close()
+	stream.send("started", 0, map[string]string{"id": e.ID()})
+	for stream.flush() == nil {
+		events, err := e.Events(r.Context(), after)
+		if err != nil {
+			stream.fail(err)
+			return
+		}
+		if len(events) == 0 {
+			switch result, err := e.Wait(r.Context()); {
+			case err != nil:
+				stream.fail(err)
+			case edit != nil:
+				stream.send("result", 0, edit(*result))
+			default:
+				stream.send("result", 0, result)
+			}
+			return
+		}
+		if missed := events[0].Number - after - 1; missed > 0 {
+			stream.send("gap", events[0].Number-1, map[string]uint64{"missed_events": missed})
+		}
+		for _, event := range events {
+			stream.send("output", event.Number, event)
+			after = event.Number
+		}
+	}
+}
