@@ -14,13 +14,15 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cellblock/cellblock/sandbox/guest/userfiles"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
 type guest struct {
-	dialer dialer
-	reaper *reaper
-	outbox *outbox
+	dialer   dialer
+	reaper   *reaper
+	outbox   *outbox
+	commands commandTable
 
 	starting sync.Mutex // one kernel start at a time
 
@@ -30,10 +32,13 @@ type guest struct {
 }
 
 // Main runs the guest, or one of the roles in which it runs itself as the user.
-// It returns only on failure.
+// The guest itself returns only on failure.
 func Main(args []string) error {
 	if len(args) > 0 && args[0] == launchRole {
 		return launch(args[1:])
+	}
+	if len(args) > 0 && (args[0] == filesRole || args[0] == discardRole) {
+		return actOnFiles(args[0], args[1:])
 	}
 	if os.Getpid() != 1 {
 		return errors.New("this program runs only as process 1 of a Cellblock sandbox")
@@ -99,6 +104,10 @@ func (g *guest) serve(stream net.Conn) {
 		respond(stream, link.Response{}, err)
 	case link.OpHasFiles:
 		respond(stream, link.Response{HasFiles: hasUserFiles()}, nil)
+	case link.OpFiles:
+		g.serveFiles(stream, request.Kernel)
+	case link.OpCommand:
+		g.serveCommand(stream, request)
 	default:
 		respond(stream, link.Response{}, fmt.Errorf("this session began under an older Cellblock, which lacks %q", request.Op))
 	}
@@ -108,7 +117,7 @@ func (g *guest) serve(stream net.Conn) {
 func respond(stream net.Conn, response link.Response, err error) bool {
 	response.Version = link.Version
 	if err != nil {
-		response.Error = err.Error()
+		response.Error, response.Cause = err.Error(), userfiles.CauseOf(err)
 	}
 	return link.WriteJSON(stream, response) == nil && err == nil
 }

@@ -71,6 +71,12 @@ func (r *reaper) killAll() {
 // startAsUser runs argv as the user, in a session of its own, with the spec's
 // environment, folder and limits. A nil file stands for /dev/null.
 func (r *reaper) startAsUser(spec link.KernelSpec, argv []string, stdio [3]*os.File) (int, <-chan syscall.WaitStatus, error) {
+	return r.startRole(launchRole, spec, argv, stdio, false)
+}
+
+// startRole runs the guest's own program as the user. With onTerminal, standard
+// input becomes the controlling terminal.
+func (r *reaper) startRole(role string, spec link.KernelSpec, argv []string, stdio [3]*os.File, onTerminal bool) (int, <-chan syscall.WaitStatus, error) {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return 0, nil, err
@@ -89,9 +95,9 @@ func (r *reaper) startAsUser(spec link.KernelSpec, argv []string, stdio [3]*os.F
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	pid, err := syscall.ForkExec(selfPath, append([]string{selfPath, launchRole, string(settings)}, argv...), &syscall.ProcAttr{
+	pid, err := syscall.ForkExec(selfPath, append([]string{selfPath, role, string(settings)}, argv...), &syscall.ProcAttr{
 		Dir: "/", Env: userEnvironment(spec.Env), Files: files,
-		Sys: &syscall.SysProcAttr{Setsid: true, Credential: &syscall.Credential{Uid: userID, Gid: userID}},
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: onTerminal, Credential: &syscall.Credential{Uid: userID, Gid: userID}},
 	})
 	if err != nil {
 		return 0, nil, err
@@ -131,8 +137,15 @@ func launch(args []string) error {
 	if err != nil {
 		return err
 	}
+	if err := takeOnLimits(spec.Limits); err != nil {
+		return err
+	}
+	return syscall.Exec(program, args[1:], os.Environ())
+}
+
+func takeOnLimits(limits link.Rlimits) error {
 	for resource, limit := range map[int]uint64{
-		unix.RLIMIT_NPROC: spec.Limits.Processes, unix.RLIMIT_NOFILE: spec.Limits.OpenFiles, unix.RLIMIT_FSIZE: spec.Limits.FileBytes,
+		unix.RLIMIT_NPROC: limits.Processes, unix.RLIMIT_NOFILE: limits.OpenFiles, unix.RLIMIT_FSIZE: limits.FileBytes,
 	} {
 		if limit > 0 {
 			if err := lowerLimit(resource, limit); err != nil {
@@ -140,7 +153,7 @@ func launch(args []string) error {
 			}
 		}
 	}
-	return syscall.Exec(program, args[1:], os.Environ())
+	return nil
 }
 
 func lowerLimit(resource int, limit uint64) error {

@@ -36,20 +36,27 @@ const (
 	OpInterrupt Op = "interrupt"
 	// OpHasFiles asks whether the user has written any file worth keeping.
 	OpHasFiles Op = "has_files"
+	// OpFiles starts a process of the user that carries out one FileAction.
+	OpFiles Op = "files"
+	// OpCommand acts on the guest's table of commands.
+	OpCommand Op = "command"
 )
 
 // A Request opens every stream.
 type Request struct {
-	Op     Op          `json:"op"`
-	Kernel *KernelSpec `json:"kernel,omitempty"`
-	Cursor Cursor      `json:"cursor,omitzero"`
+	Op      Op              `json:"op"`
+	Kernel  *KernelSpec     `json:"kernel,omitempty"`
+	Cursor  Cursor          `json:"cursor,omitzero"`
+	Command *CommandRequest `json:"command,omitempty"`
 }
 
 // A Response is the guest's first answer on a stream.
 type Response struct {
-	Version  int    `json:"version"`
-	Error    string `json:"error,omitempty"`
-	HasFiles bool   `json:"has_files,omitempty"`
+	Version  int       `json:"version"`
+	Error    string    `json:"error,omitempty"`
+	HasFiles bool      `json:"has_files,omitempty"`
+	Cause    Cause     `json:"cause,omitempty"`
+	Commands []Command `json:"commands,omitempty"`
 	Greeting
 }
 

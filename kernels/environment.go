@@ -1,0 +1,49 @@
+package kernels
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/remote"
+)
+
+const wakePollInterval = 100 * time.Millisecond
+
+// Remote gives the session's files and commands, with its environment, working
+// directory and limits. It wakes and holds the session as Sandbox does.
+func (k *Kernel) Remote(ctx context.Context) (client *remote.Client, release func(), err error) {
+	box, release, err := k.Sandbox(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	return remote.New(box.Link(), kernelSpec(k.image, k.View().Record)), release, nil
+}
+
+// ReadCommand reads a command's output, through checkpoints and sleep. With
+// keepAwake the session stays awake meanwhile, or wakes again at once. Without
+// it the session may fall asleep, and the reading waits until something wakes it.
+func (k *Kernel) ReadCommand(ctx context.Context, reading *remote.Reading, keepAwake bool) (link.Command, error) {
+	for {
+		client, release, err := k.Remote(ctx)
+		if err != nil {
+			return link.Command{}, err
+		}
+		if !keepAwake {
+			release()
+		}
+		command, err := client.Attach(ctx, reading)
+		if release(); !errors.Is(err, link.ErrClosed) {
+			return command, err
+		}
+		for isWaiting := true; isWaiting && ctx.Err() == nil; {
+			sleep(ctx, wakePollInterval)
+			view := k.View()
+			isWaiting = !keepAwake && view.Asleep != nil && view.State != StateDead
+		}
+		if ctx.Err() != nil {
+			return link.Command{}, ctx.Err()
+		}
+	}
+}
