@@ -47,5 +47,7 @@ func Register(router *web.Router, agents *agent.Service) {
 	router.Handle("GET /v1/publications", f.listPublications)
 	router.Handle("DELETE /v1/publications/{name}", f.unpublish)
 
+	registerSandbox(router)
+
 	router.HandleOperator("GET /v1/node", f.node)
 }

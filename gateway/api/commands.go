@@ -1,0 +1,202 @@
+package api
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/remote"
+)
+
+const (
+	defaultCommandSeconds = 30
+	// commandGrace is how long past its timeout a sandbox may take to end a command.
+	commandGrace         = time.Minute
+	maxCommandInputBytes = 1 << 20
+)
+
+type commandModel struct {
+	ID       string    `json:"id"`
+	PID      int       `json:"pid"`
+	Command  string    `json:"command"`
+	Terminal bool      `json:"terminal"`
+	Running  bool      `json:"running"`
+	ExitCode *int      `json:"exit_code"`
+	Signal   string    `json:"signal,omitempty"`
+	TimedOut bool      `json:"timed_out"`
+	Started  time.Time `json:"started"`
+	Ended    time.Time `json:"ended,omitzero"`
+	Written  int64     `json:"output_bytes"`
+}
+
+func describeCommand(command link.Command) commandModel {
+	model := commandModel{
+		ID: command.ID, PID: command.PID, Command: command.Text, Terminal: command.Terminal, Running: command.Exit == nil,
+		TimedOut: command.TimedOut, Started: command.Started, Ended: command.Ended, Written: command.Written,
+	}
+	if command.Exit != nil {
+		model.ExitCode, model.Signal = &command.Exit.Code, command.Exit.Signal
+	}
+	return model
+}
+
+type commandRequest struct {
+	Command        string            `json:"command"`
+	Argv           []string          `json:"argv"`
+	Env            map[string]string `json:"env"`
+	Dir            string            `json:"cwd"`
+	Stdin          string            `json:"stdin"`
+	KeepStdin      bool              `json:"keep_stdin"`
+	Timeout        *float64          `json:"timeout"`
+	Background     bool              `json:"background"`
+	Stream         bool              `json:"stream"`
+	Encoding       string            `json:"encoding"`
+	MaxOutputBytes int64             `json:"max_output_bytes"`
+}
+
+func (body commandRequest) launch() (remote.Launch, error) {
+	seconds := 0.0
+	if body.Timeout != nil {
+		seconds = *body.Timeout
+	} else if !body.Background {
+		seconds = defaultCommandSeconds
+	}
+	timeout, err := duration("timeout", seconds)
+	return remote.Launch{Env: body.Env, Dir: body.Dir, CommandSpec: link.CommandSpec{
+		Script: body.Command, Argv: body.Argv, Stdin: body.Stdin != "" || body.KeepStdin, Timeout: timeout, Followed: !body.Background,
+	}}, err
+}
+
+func runCommand(w http.ResponseWriter, c *sandboxCall) error {
+	body := commandRequest{MaxOutputBytes: defaultCommandOutputBytes}
+	if err := web.ReadJSON(w, c.Request, &body); err != nil {
+		return err
+	}
+	launch, err := body.launch()
+	if err != nil {
+		return err
+	}
+	c.require((body.Command == "") != (len(body.Argv) == 0), "the body needs either command, for the shell, or argv")
+	c.require(!body.Background || !body.Stream, "a background command is streamed from its output route")
+	c.require(body.MaxOutputBytes >= 0 && body.MaxOutputBytes <= maxCommandOutputBytes, "max_output_bytes must be from 0 to %d", maxCommandOutputBytes)
+	answer := c.commandAnswer(w, body.Stream || c.acceptsEvents(), body.Encoding, body.MaxOutputBytes)
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	command, err := client.Start(c.Context(), launch)
+	id, isWanted := command.ID, false
+	defer func() {
+		if id != "" && !isWanted {
+			c.abandonCommand(id)
+		}
+	}()
+	if err == nil && body.Stdin != "" {
+		// A command may well end without reading it.
+		if err = client.Input(c.Context(), id, []byte(body.Stdin), !body.KeepStdin); remote.CauseOf(err) == link.CauseConflict {
+			err = nil
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if isWanted = body.Background; isWanted {
+		return web.WriteJSON(w, http.StatusAccepted, describeCommand(command))
+	}
+	ctx := c.Context()
+	if launch.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, launch.Timeout+commandGrace,
+			web.Errorf(http.StatusGatewayTimeout, "the sandbox did not end the command at its timeout"))
+		defer cancel()
+	}
+	return answer.give(command, 0, func(reading *remote.Reading) (link.Command, error) {
+		reading.Follow = true
+		ended, err := c.k.ReadCommand(ctx, reading, true)
+		isWanted = err == nil
+		return ended, err
+	})
+}
+
+// abandonCommand kills a command whose caller is no longer waiting.
+func (c *sandboxCall) abandonCommand(id string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Context()), commandGrace)
+	defer cancel()
+	if client, release, err := c.k.Remote(ctx); err == nil {
+		defer release()
+		_ = client.Forget(ctx, id) // there is no one to tell
+	}
+}
+
+func listCommands(w http.ResponseWriter, c *sandboxCall) error {
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	commands, err := client.Commands(c.Context())
+	if err != nil {
+		return err
+	}
+	models := make([]commandModel, len(commands))
+	for i, command := range commands {
+		models[i] = describeCommand(command)
+	}
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"commands": models})
+}
+
+func getCommand(w http.ResponseWriter, c *sandboxCall) error {
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	command, err := client.Command(c.Context(), c.PathValue("command"))
+	if err != nil {
+		return err
+	}
+	return web.WriteJSON(w, http.StatusOK, describeCommand(command))
+}
+
+func forgetCommand(w http.ResponseWriter, c *sandboxCall) error {
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	return web.NoContent(w, client.Forget(c.Context(), c.PathValue("command")))
+}
+
+func commandInput(w http.ResponseWriter, c *sandboxCall) error {
+	isLast := c.flag("eof")
+	data, err := io.ReadAll(io.LimitReader(c.rawBody(w), maxCommandInputBytes+1))
+	if err != nil {
+		return err
+	} else if len(data) > maxCommandInputBytes {
+		return web.Errorf(http.StatusRequestEntityTooLarge, "one request can bring at most %d bytes of input", maxCommandInputBytes)
+	}
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	return web.NoContent(w, client.Input(c.Context(), c.PathValue("command"), data, isLast))
+}
+
+func signalCommand(w http.ResponseWriter, c *sandboxCall) error {
+	body := struct {
+		Signal string `json:"signal"`
+	}{"SIGKILL"}
+	if err := web.ReadJSON(w, c.Request, &body); err != nil {
+		return err
+	}
+	signal := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(body.Signal), "SIG"))
+	c.require(signal != 0, "signal must be a name such as SIGINT, SIGTERM or SIGKILL, not %.40q", body.Signal)
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	return web.NoContent(w, client.Signal(c.Context(), c.PathValue("command"), signal))
+}

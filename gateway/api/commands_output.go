@@ -1,0 +1,223 @@
+package api
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"math"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/remote"
+)
+
+const (
+	defaultCommandOutputBytes = 1 << 20
+	maxCommandOutputBytes     = 16 << 20
+	// commandHeartbeat keeps proxies from closing a quiet stream.
+	commandHeartbeat = 15 * time.Second
+)
+
+var commandStreamNames = map[link.Stream]string{link.Stdout: "stdout", link.Stderr: "stderr"}
+
+func (c *sandboxCall) acceptsEvents() bool {
+	return strings.Contains(c.Header.Get("Accept"), "text/event-stream")
+}
+
+func commandOutput(w http.ResponseWriter, c *sandboxCall) error {
+	if last := c.Header.Get("Last-Event-ID"); last != "" {
+		c.query.Set("offset", last)
+	}
+	offset, follows := c.number("offset", 0, 0, math.MaxInt64), c.flag("wait") || c.acceptsEvents()
+	answer := c.commandAnswer(w, c.acceptsEvents(), c.query.Get("encoding"), c.number("max_output_bytes", defaultCommandOutputBytes, 0, maxCommandOutputBytes))
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	command, err := client.Command(c.Context(), c.PathValue("command"))
+	if err != nil {
+		return err
+	}
+	c.release()
+	return answer.give(command, offset, func(reading *remote.Reading) (link.Command, error) {
+		reading.Follow = follows
+		return c.k.ReadCommand(c.Context(), reading, !answer.isEvents)
+	})
+}
+
+// A commandAnswer gives a command's output as one JSON value, or as events.
+type commandAnswer struct {
+	w                  http.ResponseWriter
+	isEvents, isBase64 bool
+	limit              int
+	writing            sync.Mutex
+}
+
+type commandReader func(*remote.Reading) (link.Command, error)
+
+func (c *sandboxCall) commandAnswer(w http.ResponseWriter, isEvents bool, encoding string, limit int64) *commandAnswer {
+	c.require(encoding == "" || encoding == "text" || encoding == "base64", "encoding must be text or base64, not %.40q", encoding)
+	return &commandAnswer{w: w, isEvents: isEvents, isBase64: encoding == "base64", limit: int(limit)}
+}
+
+func (a *commandAnswer) encode(data []byte) string {
+	if a.isBase64 {
+		return base64.StdEncoding.EncodeToString(data)
+	}
+	return string(data)
+}
+
+// unfinished is how many bytes at the end of data are only part of a character.
+func (a *commandAnswer) unfinished(data []byte) int {
+	for n := 1; n < utf8.UTFMax && n <= len(data) && !a.isBase64; n++ {
+		if rest := data[len(data)-n:]; utf8.RuneStart(rest[0]) && !utf8.FullRune(rest) {
+			return n
+		}
+	}
+	return 0
+}
+
+func (a *commandAnswer) give(command link.Command, offset int64, read commandReader) error {
+	reading := &remote.Reading{ID: command.ID, Offset: offset}
+	if a.isEvents {
+		a.giveEvents(command, reading, read)
+		return nil
+	}
+	var kept [link.Stderr + 1]headAndTail
+	var last link.Output
+	var lost int64
+	reading.Take = func(piece link.Output, dropped int64) error {
+		kept[piece.Stream].add(piece.Data, a.limit)
+		last, lost = piece, lost+dropped
+		return nil
+	}
+	command, err := read(reading)
+	if err != nil {
+		return err
+	}
+	if n := a.unfinished(last.Data); command.Exit == nil && kept[last.Stream].takeBack(n) {
+		reading.Offset -= int64(n) // the next read has the whole character
+	}
+	stdout, stdoutOmitted := a.join(kept[link.Stdout])
+	stderr, stderrOmitted := a.join(kept[link.Stderr])
+	return web.WriteJSON(a.w, http.StatusOK, struct {
+		commandModel
+		Stdout     string `json:"stdout"`
+		Stderr     string `json:"stderr"`
+		Truncated  bool   `json:"truncated"`
+		Dropped    int64  `json:"dropped_bytes"`
+		NextOffset int64  `json:"next_offset"`
+	}{describeCommand(command), stdout, stderr, stdoutOmitted+stderrOmitted+lost > 0, lost, reading.Offset})
+}
+
+// A headAndTail keeps half of its limit from each end of a stream.
+type headAndTail struct {
+	head, tail []byte
+	total      int64
+}
+
+func (h *headAndTail) add(data []byte, limit int) {
+	n := min(len(data), limit/2-len(h.head))
+	h.head, h.tail, h.total = append(h.head, data[:n]...), append(h.tail, data[n:]...), h.total+int64(len(data))
+	h.tail = h.tail[max(0, len(h.tail)-(limit-limit/2)):]
+}
+
+func (h *headAndTail) takeBack(n int) bool {
+	end := &h.tail
+	if h.total == int64(len(h.head)) {
+		end = &h.head
+	}
+	if len(*end) < n {
+		return false
+	}
+	*end, h.total = (*end)[:len(*end)-n], h.total-int64(n)
+	return true
+}
+
+func (a *commandAnswer) join(h headAndTail) (text string, omitted int64) {
+	if omitted = h.total - int64(len(h.head)+len(h.tail)); omitted == 0 || a.isBase64 {
+		return a.encode(append(h.head, h.tail...)), omitted
+	}
+	head, tail := h.head[:len(h.head)-a.unfinished(h.head)], h.tail
+	for len(tail) > 0 && !utf8.RuneStart(tail[0]) && len(h.tail)-len(tail) < utf8.UTFMax-1 {
+		tail = tail[1:]
+	}
+	omitted = h.total - int64(len(head)+len(tail))
+	return fmt.Sprintf("%s\n[… %d bytes left out …]\n%s", head, omitted, tail), omitted
+}
+
+func (a *commandAnswer) write(format string, args ...any) error {
+	a.writing.Lock()
+	defer a.writing.Unlock()
+	_, err := fmt.Fprintf(timedWriter{a.w}, format, args...)
+	return err
+}
+
+func (a *commandAnswer) event(name string, offset int64, value any) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return a.write("event: %s\nid: %d\ndata: %s\n\n", name, offset, data)
+}
+
+func (a *commandAnswer) beat() (stop func()) {
+	var beating sync.WaitGroup
+	stopped := make(chan struct{})
+	beating.Go(func() {
+		for ticks := time.Tick(commandHeartbeat); ; {
+			select {
+			case <-ticks:
+				_ = a.write(":\n\n")
+			case <-stopped:
+				return
+			}
+		}
+	})
+	return func() { close(stopped); beating.Wait() }
+}
+
+// giveEvents always ends with exit or error, unless the client has left.
+func (a *commandAnswer) giveEvents(command link.Command, reading *remote.Reading, read commandReader) {
+	a.w.Header().Set("Content-Type", "text/event-stream")
+	a.w.Header().Set("Cache-Control", "no-store")
+	a.w.Header().Set("X-Accel-Buffering", "no")
+	_ = a.event("start", reading.Offset, describeCommand(command))
+	defer a.beat()()
+	var held [link.Stderr + 1][]byte
+	reading.Take = func(piece link.Output, dropped int64) error {
+		if dropped > 0 {
+			clear(held[:])
+			_ = a.event("gap", piece.Offset, map[string]int64{"dropped_bytes": dropped})
+		}
+		data := append(held[piece.Stream], piece.Data...)
+		whole := len(data) - a.unfinished(data)
+		if held[piece.Stream] = data[whole:]; whole == 0 {
+			return nil
+		}
+		return a.event(commandStreamNames[piece.Stream], reading.Offset-int64(len(data)-whole), map[string]string{"text": a.encode(data[:whole])})
+	}
+	command, err := read(reading)
+	if err = sandboxError(err); err != nil {
+		_ = a.write("event: error\ndata: %s\n\n", commandFailure(err, map[string]any{}))
+		return
+	}
+	for stream, rest := range held {
+		if len(rest) > 0 {
+			_ = a.event(commandStreamNames[link.Stream(stream)], reading.Offset, map[string]string{"text": a.encode(rest)})
+		}
+	}
+	_ = a.event("exit", reading.Offset, describeCommand(command))
+}
+
+// commandFailure is an error for a response whose status has been sent.
+func commandFailure(err error, fields map[string]any) []byte {
+	fields["status"], fields["message"] = web.StatusOf(err), err.Error()
+	data, _ := json.Marshal(fields) // numbers and strings always encode
+	return data
+}

@@ -1,0 +1,197 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"math"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/gorilla/websocket"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/remote"
+)
+
+const (
+	terminalPingInterval = 30 * time.Second
+	terminalCloseWait    = 2 * time.Second
+)
+
+var terminalUpgrader = websocket.Upgrader{
+	CheckOrigin: func(*http.Request) bool { return true }, // the gateway checks every request's
+	Error: func(w http.ResponseWriter, _ *http.Request, status int, reason error) {
+		web.WriteError(w, web.Errorf(status, "%v", reason))
+	},
+}
+
+// A terminal joins a WebSocket to a command. It holds the session awake only
+// while it passes input on.
+type terminal struct {
+	socket *websocket.Conn
+	k      *kernels.Kernel
+	id     string
+	// isOwn marks a command that this socket started, and so hangs up on.
+	isOwn bool
+	// hasEnded marks a close from this side, whose echo is no wish to hang up.
+	hasEnded atomic.Bool
+	writing  sync.Mutex
+}
+
+type terminalEvent struct {
+	Type   string `json:"type"`
+	Offset int64  `json:"offset"`
+	*commandModel
+}
+
+func openTerminal(w http.ResponseWriter, c *sandboxCall) error {
+	size := link.WindowSize{Rows: uint16(c.number("rows", 24, 1, math.MaxUint16)), Cols: uint16(c.number("cols", 80, 1, math.MaxUint16))}
+	offset, isOwn := c.number("offset", 0, 0, math.MaxInt64), !c.query.Has("attach")
+	c.require(websocket.IsWebSocketUpgrade(c.Request.Request), "a terminal is a WebSocket")
+	c.require(!isOwn || offset == 0, "offset needs attach")
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	var command link.Command
+	if isOwn {
+		command, err = client.Start(c.Context(), remote.Launch{
+			Dir: c.query.Get("cwd"), CommandSpec: link.CommandSpec{Script: c.query.Get("command"), Terminal: &size, Followed: true},
+		})
+	} else if command, err = client.Command(c.Context(), c.query.Get("attach")); err == nil && c.query.Has("rows") && c.query.Has("cols") {
+		_ = client.Resize(c.Context(), command.ID, size) // an ended command's output can still be read
+	}
+	if err != nil {
+		return err
+	}
+	socket, err := terminalUpgrader.Upgrade(w, c.Request.Request, nil)
+	if err != nil {
+		if isOwn {
+			c.abandonCommand(command.ID)
+		}
+		return nil // the upgrader has answered
+	}
+	c.release()
+	t := &terminal{socket: socket, k: c.k, id: command.ID, isOwn: isOwn}
+	t.serve(c.Context(), command, min(offset, command.Written))
+	return nil
+}
+
+func (t *terminal) serve(parent context.Context, command link.Command, offset int64) {
+	ctx, cancel := context.WithCancel(parent)
+	var tasks sync.WaitGroup
+	defer func() {
+		cancel()
+		_ = t.socket.Close()
+		tasks.Wait()
+	}()
+	_ = t.writeEvent("start", offset, new(describeCommand(command)))
+	tasks.Go(func() {
+		defer cancel()
+		t.readInput(ctx)
+	})
+	tasks.Go(func() { t.ping(ctx) })
+	reading := &remote.Reading{ID: t.id, Offset: offset, Follow: true, Take: func(piece link.Output, dropped int64) error {
+		if dropped > 0 {
+			_ = t.writeEvent("gap", piece.Offset, nil)
+		}
+		return t.write(websocket.BinaryMessage, piece.Data)
+	}}
+	command, err := t.k.ReadCommand(ctx, reading, false)
+	t.hasEnded.Store(!errors.Is(err, websocket.ErrCloseSent))
+	code := websocket.CloseNormalClosure
+	if err == nil {
+		_ = t.writeEvent("exit", reading.Offset, new(describeCommand(command)))
+	} else if code = websocket.CloseGoingAway; ctx.Err() == nil {
+		t.writeFailure(err)
+	}
+	_ = t.socket.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(code, ""), time.Now().Add(terminalCloseWait))
+	select { // closing with input unread would reset the connection, and lose the last output
+	case <-ctx.Done():
+	case <-time.After(terminalCloseWait):
+	}
+}
+
+func (t *terminal) write(kind int, data []byte) error {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	_ = t.socket.SetWriteDeadline(time.Now().Add(clientStallTimeout))
+	return t.socket.WriteMessage(kind, data)
+}
+
+func (t *terminal) writeEvent(kind string, offset int64, command *commandModel) error {
+	data, err := json.Marshal(terminalEvent{kind, offset, command})
+	if err != nil {
+		return err
+	}
+	return t.write(websocket.TextMessage, data)
+}
+
+func (t *terminal) writeFailure(err error) {
+	_ = t.write(websocket.TextMessage, commandFailure(sandboxError(err), map[string]any{"type": "error"}))
+}
+
+func (t *terminal) ping(ctx context.Context) {
+	for ticks := time.Tick(terminalPingInterval); ; {
+		select {
+		case <-ticks:
+			_ = t.socket.WriteControl(websocket.PingMessage, nil, time.Now().Add(clientStallTimeout))
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// readInput hangs up if the client closes. After a mere drop the command runs
+// on, so that the client can attach again.
+func (t *terminal) readInput(ctx context.Context) {
+	t.socket.SetReadLimit(maxCommandInputBytes)
+	for {
+		kind, data, err := t.socket.ReadMessage()
+		if err == nil {
+			if err := t.use(ctx, func(client *remote.Client) error { return t.pass(ctx, client, kind, data) }); err != nil {
+				t.writeFailure(err)
+			}
+			continue
+		}
+		if websocket.IsCloseError(err, websocket.CloseNormalClosure, websocket.CloseGoingAway, websocket.CloseNoStatusReceived) && t.isOwn && !t.hasEnded.Load() {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commandGrace)
+			_ = t.use(ctx, func(client *remote.Client) error { return client.Signal(ctx, t.id, syscall.SIGHUP) })
+			cancel()
+		}
+		return
+	}
+}
+
+func (t *terminal) use(ctx context.Context, act func(*remote.Client) error) error {
+	client, release, err := t.k.Remote(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	return act(client)
+}
+
+func (t *terminal) pass(ctx context.Context, client *remote.Client, kind int, data []byte) error {
+	if kind == websocket.BinaryMessage {
+		return client.Input(ctx, t.id, data, false)
+	}
+	var message struct {
+		Type string `json:"type"`
+		Text string `json:"text"`
+		link.WindowSize
+	}
+	switch err := json.Unmarshal(data, &message); {
+	case err == nil && message.Type == "input":
+		return client.Input(ctx, t.id, []byte(message.Text), false)
+	case err == nil && message.Type == "resize" && message.Rows > 0 && message.Cols > 0:
+		return client.Resize(ctx, t.id, message.WindowSize)
+	}
+	return web.Errorf(http.StatusBadRequest, `a text message must be {"type": "input", "text": …} or {"type": "resize", "rows": …, "cols": …}`)
+}

@@ -1,0 +1,229 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/remote"
+)
+
+// registerSandbox adds the routes for files, commands and terminals. A file's path
+// is never part of the URL's, where cleaning would turn "files/.." into the session.
+func registerSandbox(router *web.Router) {
+	handle := func(method, route string, handler sandboxHandler, parameters ...string) {
+		router.HandleSession(method+" /v1/sessions/{id}/"+route, func(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+			call := &sandboxCall{Request: r, k: k, release: func() {}}
+			defer func() { call.release() }()
+			if err := call.readQuery(parameters); err != nil {
+				return err
+			}
+			return sandboxError(handler(w, call))
+		})
+	}
+	handle("GET", "files", downloadFile, "path")
+	handle("PUT", "files", uploadFile, "path", "mode")
+	handle("DELETE", "files", removeFile, "path", "recursive")
+	handle("GET", "files/stat", statFile, "path")
+	handle("GET", "files/list", listFiles, "path", "depth", "limit")
+	handle("POST", "files/mkdir", makeFolder, "path")
+	handle("POST", "files/move", moveFile, "path", "to", "overwrite")
+	handle("GET", "files/archive", downloadArchive, "path", "format")
+	handle("PUT", "files/archive", uploadArchive, "path")
+
+	handle("POST", "commands", runCommand)
+	handle("GET", "commands", listCommands)
+	handle("GET", "commands/{command}", getCommand)
+	handle("DELETE", "commands/{command}", forgetCommand)
+	handle("GET", "commands/{command}/output", commandOutput, "offset", "encoding", "max_output_bytes", "wait")
+	handle("POST", "commands/{command}/input", commandInput, "eof")
+	handle("POST", "commands/{command}/signal", signalCommand)
+	handle("GET", "terminal", openTerminal, "rows", "cols", "command", "cwd", "attach", "offset")
+}
+
+type sandboxHandler func(http.ResponseWriter, *sandboxCall) error
+
+// A sandboxCall is a request with a checked query. Of several faults it keeps the
+// first, which connect returns, so a bad request never wakes a session.
+type sandboxCall struct {
+	*web.Request
+	k       *kernels.Kernel
+	query   url.Values
+	fault   error
+	release func()
+}
+
+// readQuery is strict, since a name with a bare & or % would else be another name.
+func (c *sandboxCall) readQuery(known []string) (err error) {
+	if c.query, err = url.ParseQuery(c.URL.RawQuery); err != nil {
+		return web.Errorf(http.StatusBadRequest, "the query must be percent-encoded: %.200v", err)
+	}
+	for name := range c.query {
+		if name != "token" && !slices.Contains(known, name) {
+			return web.Errorf(http.StatusBadRequest, "this route has no parameter %.80q; it takes %q, percent-encoded", name, known)
+		}
+	}
+	return nil
+}
+
+func (c *sandboxCall) require(holds bool, format string, args ...any) {
+	if !holds && c.fault == nil {
+		c.fault = web.Errorf(http.StatusBadRequest, format, args...)
+	}
+}
+
+func (c *sandboxCall) text(name string) string {
+	c.require(c.query.Get(name) != "", "the query needs %s", name)
+	return c.query.Get(name)
+}
+
+func (c *sandboxCall) flag(name string) bool {
+	value, err := strconv.ParseBool(c.query.Get(name))
+	c.require(err == nil || !c.query.Has(name), "%s must be true or false, not %.40q", name, c.query.Get(name))
+	return value
+}
+
+func (c *sandboxCall) number(name string, fallback, least, most int64) int64 {
+	if !c.query.Has(name) {
+		return fallback
+	}
+	value, err := strconv.ParseInt(c.query.Get(name), 10, 64)
+	c.require(err == nil && value >= least && value <= most, "%s must be a whole number from %d to %d, not %.40q", name, least, most, c.query.Get(name))
+	return value
+}
+
+// connect holds the session awake until the request ends.
+func (c *sandboxCall) connect() (*remote.Client, error) {
+	if c.fault != nil {
+		return nil, c.fault
+	}
+	client, release, err := c.k.Remote(c.Context())
+	if err == nil {
+		c.release = release
+	}
+	return client, err
+}
+
+var statusOfCause = map[link.Cause]int{
+	link.CauseNotFound: http.StatusNotFound, link.CauseDenied: http.StatusForbidden, link.CauseExists: http.StatusConflict,
+	link.CauseConflict: http.StatusConflict, link.CauseInvalid: http.StatusBadRequest,
+	link.CauseNoSpace: http.StatusInsufficientStorage, link.CauseBusy: http.StatusServiceUnavailable,
+}
+
+func sandboxError(err error) error {
+	_, isRefusal := errors.AsType[*remote.Error](err)
+	switch status, isKnown := statusOfCause[remote.CauseOf(err)]; {
+	case isKnown:
+		return web.Errorf(status, "%v", err)
+	case isRefusal || errors.Is(err, link.ErrProtocol):
+		return web.Errorf(http.StatusBadGateway, "%v", err)
+	case errors.Is(err, remote.ErrCut):
+		return web.Errorf(http.StatusServiceUnavailable, "%v", err)
+	case errors.Is(err, link.ErrClosed):
+		return web.Errorf(http.StatusServiceUnavailable, "the operation was cut short: the session hibernated, restarted, rolled back or ended")
+	case errors.Is(err, remote.ErrSilent) || errors.Is(err, context.DeadlineExceeded):
+		return web.Errorf(http.StatusGatewayTimeout, "%v", err)
+	}
+	return err
+}
+
+type fileModel struct {
+	Name string `json:"name"`
+	Path string `json:"path"`
+	// EncodedPath is there when Path can't hold the name, which is not UTF-8.
+	EncodedPath string    `json:"encoded_path,omitempty"`
+	Type        string    `json:"type"`
+	Size        int64     `json:"size"`
+	Mode        string    `json:"mode"`
+	Modified    time.Time `json:"modified"`
+	Target      string    `json:"target,omitempty"`
+	TargetType  string    `json:"target_type,omitempty"`
+}
+
+func describeFile(entry link.Entry) fileModel {
+	model := fileModel{
+		Name: path.Base(string(entry.Path)), Path: string(entry.Path), Type: entry.Type, Size: entry.Size,
+		Mode: fmt.Sprintf("%04o", entry.Mode), Modified: entry.Modified, Target: string(entry.Target), TargetType: entry.TargetType,
+	}
+	if !utf8.ValidString(model.Path) {
+		model.EncodedPath = url.QueryEscape(model.Path)
+	}
+	return model
+}
+
+func writeFileEntry(w http.ResponseWriter, status int, entry link.Entry, err error) error {
+	if err != nil {
+		return err
+	}
+	return web.WriteJSON(w, status, describeFile(entry))
+}
+
+func statFile(w http.ResponseWriter, c *sandboxCall) error {
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	entry, err := client.Stat(c.Context(), c.query.Get("path"))
+	return writeFileEntry(w, http.StatusOK, entry, err)
+}
+
+func listFiles(w http.ResponseWriter, c *sandboxCall) error {
+	depth, limit := c.number("depth", 1, 1, 64), c.number("limit", remote.MaxEntries, 1, remote.MaxEntries)
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	listing, err := client.List(c.Context(), c.query.Get("path"), int(depth), int(limit))
+	if err != nil {
+		return err
+	}
+	entries := make([]fileModel, len(listing.Entries))
+	for i, entry := range listing.Entries {
+		entries[i] = describeFile(entry)
+	}
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"path": string(listing.Folder.Path), "entries": entries, "truncated": listing.Truncated})
+}
+
+func makeFolder(w http.ResponseWriter, c *sandboxCall) error {
+	name := c.text("path")
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	entry, isNew, err := client.Mkdir(c.Context(), name)
+	if isNew {
+		return writeFileEntry(w, http.StatusCreated, entry, err)
+	}
+	return writeFileEntry(w, http.StatusOK, entry, err)
+}
+
+func moveFile(w http.ResponseWriter, c *sandboxCall) error {
+	from, to, mayReplace := c.text("path"), c.text("to"), c.flag("overwrite")
+	c.require(!strings.HasSuffix(to, "/"), "to must be the new name, not the folder for it")
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	entry, err := client.Move(c.Context(), from, to, mayReplace)
+	return writeFileEntry(w, http.StatusOK, entry, err)
+}
+
+func removeFile(w http.ResponseWriter, c *sandboxCall) error {
+	name, withContents := c.text("path"), c.flag("recursive")
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	return web.NoContent(w, client.Remove(c.Context(), name, withContents))
+}

@@ -1,0 +1,162 @@
+package api
+
+import (
+	"bufio"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"path"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/sandbox/link"
+)
+
+// clientStallTimeout ends a transfer whose client has stopped, as it holds the
+// session awake.
+const clientStallTimeout = time.Minute
+
+var archiveTypes = map[link.Format]string{link.Tar: "application/x-tar", link.TarGz: "application/gzip", link.Zip: "application/zip"}
+
+// A timedWriter bounds each write to the client, and not the whole response.
+type timedWriter struct{ http.ResponseWriter }
+
+func (w timedWriter) Write(p []byte) (int, error) {
+	control := http.NewResponseController(w.ResponseWriter)
+	_ = control.SetWriteDeadline(time.Now().Add(clientStallTimeout))
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
+	n, err := w.ResponseWriter.Write(p)
+	if err == nil {
+		err = control.Flush()
+	}
+	return n, err
+}
+
+// A timedBody is timedWriter for a request's body.
+type timedBody struct {
+	body    io.Reader
+	control *http.ResponseController
+}
+
+func (b timedBody) Read(p []byte) (int, error) {
+	_ = b.control.SetReadDeadline(time.Now().Add(clientStallTimeout))
+	n, err := b.body.Read(p)
+	if errors.Is(err, io.EOF) {
+		_ = b.control.SetReadDeadline(time.Time{})
+	} else if err != nil {
+		err = web.Errorf(http.StatusBadRequest, "the upload was cut short, and nothing was changed: %v", err)
+	}
+	return n, err
+}
+
+// rawBody refuses the bodies that would be stored as something they are not.
+func (c *sandboxCall) rawBody(w http.ResponseWriter) io.Reader {
+	c.require(!strings.HasPrefix(c.Header.Get("Content-Type"), "multipart/form-data"), "send the bytes as the body (curl -T), not as a form")
+	c.require(cmp.Or(c.Header.Get("Content-Encoding"), "identity") == "identity", "an upload can't have a Content-Encoding; send a tar.gz to files/archive")
+	c.require(c.Header.Get("Content-Range") == "", "an upload is whole, so it can't have a Content-Range")
+	return timedBody{c.Body, http.NewResponseController(w)}
+}
+
+// attachmentNamed is a Content-Disposition that is plain ASCII, whatever the name.
+func attachmentNamed(name string) string {
+	printable := strings.Map(func(r rune) rune {
+		if !strconv.IsPrint(r) || r == '\\' || r == '/' {
+			return '_'
+		}
+		return r
+	}, fmt.Sprintf("%.255s", strings.ToValidUTF8(name, "_")))
+	ascii := strings.Map(func(r rune) rune {
+		if r > '~' || strings.ContainsRune(`"%;`, r) {
+			return '_'
+		}
+		return r
+	}, printable)
+	return `attachment; filename="` + ascii + `"; filename*=UTF-8''` + strings.ReplaceAll(url.QueryEscape(printable), "+", "%20")
+}
+
+func downloadFile(w http.ResponseWriter, c *sandboxCall) error {
+	name := c.text("path")
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	file, err := client.Open(c.Context(), name)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	if strings.Contains(c.Header.Get("Range"), ",") {
+		c.Header.Del("Range") // each range would cost a process, and be read after this handler's end
+	}
+	header := w.Header()
+	header.Set("Content-Type", "application/octet-stream")
+	header.Set("Content-Disposition", attachmentNamed(path.Base(name)))
+	header.Set("Cache-Control", "no-store")
+	header.Set("ETag", fmt.Sprintf(`"%x-%x"`, file.Modified.UnixNano(), file.Size))
+	// If reading fails, the body is short of its Content-Length, which clients report.
+	http.ServeContent(timedWriter{w}, c.Request.Request, "", file.Modified, file)
+	return nil
+}
+
+func uploadFile(w http.ResponseWriter, c *sandboxCall) error {
+	name, body := c.text("path"), c.rawBody(w)
+	c.require(!strings.HasSuffix(name, "/"), "path must name the file, not the folder for it")
+	var mode *uint32
+	if c.query.Has("mode") {
+		bits, err := strconv.ParseUint(c.query.Get("mode"), 8, 9)
+		c.require(err == nil, "mode must be octal, from 000 to 777, not %.40q", c.query.Get("mode"))
+		mode = new(uint32(bits))
+	}
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	entry, err := client.Upload(c.Context(), name, body, mode)
+	return writeFileEntry(w, http.StatusOK, entry, err)
+}
+
+func downloadArchive(w http.ResponseWriter, c *sandboxCall) error {
+	format := cmp.Or(link.Format(c.query.Get("format")), link.TarGz)
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	archive, err := client.Pack(c.Context(), c.query.Get("path"), format, false)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = archive.Close() }()
+	// A failure within the first megabyte can still be told with its cause.
+	content := bufio.NewReaderSize(archive, 1<<20)
+	if _, err := content.Peek(content.Size()); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	w.Header().Set("Content-Type", archiveTypes[format])
+	w.Header().Set("Content-Disposition", attachmentNamed(path.Base(string(archive.Folder.Path))+"."+string(format)))
+	w.Header().Set("Cache-Control", "no-store")
+	if c.Method == http.MethodHead {
+		return nil
+	}
+	if _, err := content.WriteTo(timedWriter{w}); err != nil {
+		panic(http.ErrAbortHandler) // or the response would end as a whole one does
+	}
+	return nil
+}
+
+func uploadArchive(w http.ResponseWriter, c *sandboxCall) error {
+	body := c.rawBody(w)
+	client, err := c.connect()
+	if err != nil {
+		return err
+	}
+	folder, count, err := client.Unpack(c.Context(), c.query.Get("path"), body)
+	if err != nil {
+		return err
+	}
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"path": string(folder.Path), "entries": count})
+}
