@@ -25,9 +25,12 @@ type Listener struct {
 	socket *net.UnixListener
 	closed chan struct{} // closed once accepting has ended
 
-	mu      sync.Mutex
-	current *yamux.Session
-	changed chan struct{} // closed and replaced when current is
+	outboundSlots chan struct{} // one for each stream of the guest's being served
+
+	mu       sync.Mutex
+	outbound OutboundHandler
+	current  *yamux.Session
+	changed  chan struct{} // closed and replaced when current is
 }
 
 // Listen makes the socket in dir, replacing an old one.
@@ -48,6 +51,7 @@ func Listen(dir string) (*Listener, error) {
 	}
 	socket.SetUnlinkOnClose(false)
 	l := &Listener{socket: socket, closed: make(chan struct{}), changed: make(chan struct{})}
+	l.outboundSlots = make(chan struct{}, maxOutboundStreams)
 	go l.accept()
 	return l, nil
 }
@@ -70,6 +74,7 @@ func (l *Listener) accept() {
 		if err == nil {
 			if session, err := Multiplex(conn, true); err == nil {
 				l.replace(session)
+				go l.acceptOutbound(session)
 			}
 		}
 		time.Sleep(retryPause)
