@@ -1,0 +1,1 @@
+"""What the tests with real clients share: servers, a browser and JupyterLab."""
