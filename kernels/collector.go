@@ -96,11 +96,9 @@ func (m *Manager) neededSnapshots() map[string]bool {
 	for _, k := range m.all() {
 		ids = append(ids, snapshotsOf(k.View().Record)...)
 	}
-	m.mu.Lock()
-	for _, record := range m.publications {
+	for _, record := range m.allPublications() {
 		ids = append(ids, snapshotsOf(record)...)
 	}
-	m.mu.Unlock()
 	needed := map[string]bool{}
 	for _, id := range ids {
 		needed[id] = true

@@ -111,7 +111,7 @@ func (k *Kernel) View() View {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	view := View{
-		Record: k.record, State: k.state(), Language: k.image.Kernel.Language, TracksVariables: k.image.Extension,
+		Record: k.record, State: k.state(), Language: k.image.Kernel.Language, TracksVariables: k.image.TracksVariables,
 		Queued: len(k.queue), Usage: k.idleness.usage,
 	}
 	for _, box := range k.mailboxes {

@@ -216,6 +216,25 @@ func (k *Kernel) rollBack(to session.Checkpoint, done func(error)) {
 		})
 }
 
+// moveFiles swaps the sandbox for a fresh one with the same files. The present
+// one runs on until that has worked.
+func (k *Kernel) moveFiles(done func(error)) {
+	const text = "The version of gVisor that this session ran on was retired, so its kernel was restarted. Its variables are gone, and its files are kept."
+	from, record, old := k.phase, k.record, k.box
+	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootWithFiles(ctx, k.image, record, old) },
+		func(got *machine, err error) {
+			if err != nil {
+				k.become(from)
+			} else {
+				k.failRequests(ending{name: "KernelRestarted", text: text, fate: FateLost})
+				k.record.Notice, k.record.Recovery = text, nil
+				k.record.Run++
+				k.install(got)
+			}
+			done(err)
+		})
+}
+
 func (k *Kernel) returnTo(point session.Checkpoint) {
 	k.record.Timeline = k.record.Timeline.RolledBackTo(point.Timeline)
 	k.record.Run, k.record.Recovery = point.Run, &point

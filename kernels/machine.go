@@ -55,7 +55,7 @@ func (m *Manager) sandboxSpec(image images.Image, limits session.Limits) sandbox
 
 func kernelSpec(image images.Image, record session.Record) link.KernelSpec {
 	return link.KernelSpec{
-		Argv: image.Command(), Env: mergeMaps(image.Env, image.Kernel.Env, record.Env), Dir: record.Dir,
+		Argv: image.Command(), Env: mergeMaps(image.Env, image.Kernel.Env, record.Env), Dir: record.Dir, TCP: !image.Extension,
 		Limits: link.Rlimits{Processes: record.Limits.Processes, OpenFiles: openFiles},
 	}
 }

@@ -34,8 +34,16 @@ func Register(router *web.Router, agents *agent.Service) {
 
 	router.HandleSession("GET /v1/sessions/{id}/history", f.history)
 	router.HandleSession("GET /v1/sessions/{id}/history/{number}", f.execution)
+	router.HandleSession("DELETE /v1/sessions/{id}/history/{number}", f.erase)
 	router.HandleSession("GET /v1/sessions/{id}/blobs/{blob}", f.blob)
 	router.HandleSession("GET /v1/sessions/{id}/variables", f.variables)
+	router.HandleSession("GET /v1/sessions/{id}/variables/{name}", f.variable)
+	router.HandleSession("GET /v1/sessions/{id}/context", f.promptContext)
+
+	router.Handle("POST /v1/notebooks/run", f.runNotebookOnce)
+	router.HandleSession("GET /v1/sessions/{id}/notebook", f.exportNotebook)
+	router.HandleSession("POST /v1/sessions/{id}/notebook", f.runNotebook)
+	router.HandleSession("POST /v1/sessions/{id}/replay", f.replay)
 
 	router.HandleSession("POST /v1/sessions/{id}/hibernate", hibernate)
 	router.HandleSession("POST /v1/sessions/{id}/checkpoints", f.createCheckpoint)
@@ -49,5 +57,8 @@ func Register(router *web.Router, agents *agent.Service) {
 
 	registerSandbox(router)
 
+	router.Handle("GET /v1/openapi.json", f.describeAPI)
 	router.HandleOperator("GET /v1/node", f.node)
+	router.HandleOperator("GET /v1/runtimes", f.listRuntimes)
+	router.HandleOperator("POST /v1/runtimes/{gvisor}/retire", f.retireRuntime)
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -72,10 +73,15 @@ func escapeLength(text []byte) int {
 	switch {
 	case text[1] != 'u':
 		return 2
-	case text[2]|0x20 == 'd' && bytes.IndexByte([]byte("89abAB"), text[3]) >= 0 &&
-		bytes.HasPrefix(text[single:], []byte(`\u`)):
+	case isSurrogate(text, "89ab") && isSurrogate(text[single:], "cdef"):
 		return 2 * single
 	default:
 		return single
 	}
+}
+
+// isSurrogate reports whether text begins with \ud and one of the given digits.
+func isSurrogate(text []byte, digits string) bool {
+	const lowerCase = 0x20
+	return bytes.HasPrefix(text, []byte(`\u`)) && text[2]|lowerCase == 'd' && strings.IndexByte(digits, text[3]|lowerCase) >= 0
 }

@@ -26,7 +26,7 @@ func Multiplex(conn net.Conn, isHost bool) (*yamux.Session, error) {
 	config.ConnectionWriteTimeout = time.Minute
 	config.StreamCloseTimeout = time.Minute
 	config.LogOutput = io.Discard
-	wrapped := &muxConn{Conn: conn, reader: bufio.NewReaderSize(conn, 32<<10)}
+	wrapped := newMuxConn(conn)
 	if isHost {
 		return yamux.Server(wrapped, config)
 	}
@@ -43,6 +43,10 @@ type muxConn struct {
 	unread int64 // bytes left of the frame being read
 
 	header []byte // written, and waiting for its body
+}
+
+func newMuxConn(conn net.Conn) *muxConn {
+	return &muxConn{Conn: conn, reader: bufio.NewReaderSize(conn, 32<<10)}
 }
 
 func (c *muxConn) Read(p []byte) (int, error) {

@@ -88,6 +88,8 @@ type KernelSpec struct {
 	// Dir is the working directory; the default is /workspace.
 	Dir    string  `json:"dir,omitempty"`
 	Limits Rlimits `json:"limits"`
+	// TCP has the kernel listen on loopback, since not all can use Unix sockets.
+	TCP bool `json:"tcp,omitempty"`
 }
 
 // Rlimits apply to all of the user's processes. Zero leaves a limit as it is.

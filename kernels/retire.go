@@ -1,0 +1,164 @@
+package kernels
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/remote"
+	"github.com/cellblock/cellblock/session"
+)
+
+// userFolders are where a user can write, apart from /dev/shm.
+var userFolders = []string{WorkDir, "/home/user", "/tmp", "/var/tmp"}
+
+// A Runtime is one version of gVisor, and what needs it. A snapshot restores only
+// under the version that took it.
+type Runtime struct {
+	GVisor       string   `json:"gvisor"`
+	Current      bool     `json:"current"`
+	Sessions     []string `json:"sessions"`
+	Publications []string `json:"publications"`
+}
+
+func (m *Manager) currentGVisor() string { return m.cfg.Host.NewSpec("", sandbox.Limits{}).GVisor }
+
+func (m *Manager) gVisorOf(snapshot string) string {
+	meta, _ := m.snapshotMeta(snapshot) // a damaged one needs none
+	return meta.Sandbox.GVisor
+}
+
+// Runtimes lists the versions of gVisor in use, over all tenants, the current one first.
+func (m *Manager) Runtimes() []Runtime {
+	current := m.currentGVisor()
+	byID := map[string]*Runtime{}
+	entry := func(id string) *Runtime {
+		if byID[id] == nil {
+			byID[id] = &Runtime{GVisor: id, Current: id == current, Sessions: []string{}, Publications: []string{}}
+		}
+		return byID[id]
+	}
+	for _, k := range m.all() {
+		used := map[string]bool{}
+		_ = k.step(func() {
+			if k.box != nil {
+				used[k.box.Spec().GVisor] = true
+			}
+		})
+		for _, snapshot := range snapshotsOf(k.View().Record) {
+			used[m.gVisorOf(snapshot)] = true
+		}
+		for id := range used {
+			entry(id).Sessions = append(entry(id).Sessions, k.id)
+		}
+	}
+	for _, record := range m.allPublications() {
+		runtime := entry(m.gVisorOf(record.Recovery.Snapshot))
+		runtime.Publications = append(runtime.Publications, record.Tenant+"/"+record.Publication.Name)
+	}
+	runtimes := []Runtime{*entry(current)}
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		if id != current && id != "" {
+			runtimes = append(runtimes, *byID[id])
+		}
+	}
+	return runtimes
+}
+
+func (m *Manager) allPublications() []session.Record {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.publications))
+}
+
+// Retire removes an old gVisor. Sessions that run or sleep on it get a clean
+// kernel, and keep their history and files. Checkpoints and publications taken
+// with it are deleted. A session that can't be moved stays as it is.
+func (m *Manager) Retire(ctx context.Context, gVisor string) error {
+	runtimes := m.Runtimes()
+	at := slices.IndexFunc(runtimes, func(r Runtime) bool { return r.GVisor == gVisor })
+	switch {
+	case at < 0:
+		return refuse(ErrNotFound, "nothing uses a gVisor named %.80q", gVisor)
+	case runtimes[at].Current:
+		return refuse(ErrConflict, "%s is the current gVisor", gVisor)
+	}
+	var failures error
+	for _, k := range m.all() {
+		if slices.Contains(runtimes[at].Sessions, k.id) {
+			if err := k.leaveGVisor(ctx, gVisor); err != nil && !errors.Is(err, errDeleted) {
+				failures = errors.Join(failures, fmt.Errorf("session %s: %w", k.id, err))
+			}
+		}
+	}
+	for _, record := range m.allPublications() {
+		if m.gVisorOf(record.Recovery.Snapshot) == gVisor {
+			failures = errors.Join(failures, m.Unpublish(record.Tenant, record.Publication.Name))
+		}
+	}
+	m.collector.collect()
+	m.collector.collect() // a template goes only after the snapshots based on it
+	m.keepRuntimes()
+	return failures
+}
+
+func (k *Kernel) leaveGVisor(ctx context.Context, gVisor string) error {
+	isOld := func(point session.Checkpoint) bool { return k.m.gVisorOf(point.Snapshot) == gVisor }
+	wasAsleep := k.View().State == StateHibernated
+	err := k.exclusively(ctx, job{isUrgent: true, revives: true}, func(done func(error)) {
+		forget := func(err error) {
+			if err == nil {
+				k.record.Checkpoints = slices.DeleteFunc(slices.Clone(k.record.Checkpoints), isOld)
+				if k.record.Recovery != nil && isOld(*k.record.Recovery) {
+					k.record.Recovery = nil
+				}
+				k.commit()
+			}
+			done(err)
+		}
+		if (k.box != nil && k.box.Spec().GVisor == gVisor) || (k.record.Asleep != nil && isOld(*k.record.Asleep)) {
+			k.moveFiles(forget)
+		} else {
+			forget(nil)
+		}
+	})
+	if err == nil && wasAsleep {
+		return k.Hibernate(ctx)
+	}
+	return err
+}
+
+// bootWithFiles gets a fresh sandbox that has the files of the session's old one.
+func (m *Manager) bootWithFiles(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox) (*machine, error) {
+	if record.Asleep != nil {
+		var err error
+		if old, err = m.restore(ctx, record.Asleep.Snapshot); err != nil {
+			return nil, err
+		}
+		defer m.destroy(old)
+	}
+	got, err := m.bootFresh(ctx, image, record)
+	if err != nil {
+		return nil, err
+	}
+	return m.finishing(got.box, func() (*machine, error) {
+		spec := kernelSpec(image, record)
+		for _, folder := range userFolders {
+			archive, err := remote.New(old.Link(), spec).Pack(ctx, folder, link.Tar, true)
+			if err == nil {
+				_, _, err = remote.New(got.box.Link(), spec).Unpack(ctx, folder, archive)
+				err = cmp.Or(err, archive.Close())
+			}
+			if err != nil {
+				return nil, fmt.Errorf("copy %s: %w", folder, err)
+			}
+		}
+		return got, nil
+	})
+}
