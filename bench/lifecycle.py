@@ -1,0 +1,123 @@
+"""Benchmarks of starting, sleeping, waking, checkpoints and forks."""
+
+import os
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from cells import JUPYTER
+from clients import expect
+from report import Row, duration, figure, interleave, megabytes, speedup, timed
+from servers import Bench, Server, wait_for
+
+FIRST_CELL = """\
+import pandas as pd
+table = pd.DataFrame({"key": list("abab"), "value": [1, 2, 3, 4]})
+table.groupby("key")["value"].sum().tolist()"""
+
+
+def first_result(bench: Bench, server: Server) -> float:
+    bench.settle()
+    began = time.perf_counter()
+    with server.kernel() as kernel:
+        kernel.check(FIRST_CELL, [4, 6])
+        return time.perf_counter() - began
+
+
+def wait_until_packed(snapshot: Path) -> None:
+    # See docs/snapshot-format.md.
+    wait_for(lambda: not (snapshot / "plain").exists(), "a snapshot to be packed")
+    expect((snapshot / "packed").exists(), True)
+
+
+def start(bench: Bench) -> Iterator[Row]:
+    warm, poolless, jupyter = bench.cellblock, bench.poolless, bench.jupyter
+    sizes = []
+
+    def from_pool() -> float:
+        wait_for(lambda: warm.call("GET", "/v1/node")["warm_kernels"], "the pool to fill")
+        return first_result(bench, warm)
+
+    def wake(is_packed: bool) -> float:
+        with poolless.kernel() as kernel:
+            kernel.check(FIRST_CELL, [4, 6])
+            before = set((poolless.folder / "snapshots").iterdir())
+            asleep = poolless.call("POST", f"/v1/sessions/{kernel.id}/hibernate")
+            expect(asleep["state"], "hibernated")
+            (snapshot,) = set((poolless.folder / "snapshots").iterdir()) - before
+            if is_packed:
+                wait_until_packed(snapshot)
+                sizes.append(sum(path.stat().st_blocks * 512 for path in snapshot.rglob("*")))
+                bench.settle()
+            return timed(lambda: kernel.check("int(table['value'].sum())", 10))
+
+    samples = interleave(
+        bench.size(7, 1),
+        partial(first_result, bench, jupyter),
+        from_pool,
+        partial(first_result, bench, poolless),
+        partial(wake, False),
+        partial(wake, True),
+    )
+    theirs, pooled, unpooled, plain, packed = map(median, samples)
+    first, started = "Create a session and get a first pandas result", f"{JUPYTER}'s start"
+    yield speedup(f"{first}, pool warm", pooled, JUPYTER, theirs, 50)
+    yield speedup("The same, pool empty", unpooled, JUPYTER, theirs, 4)
+    yield speedup("Wake a session and get a result", plain, started, theirs, 2)
+    yield speedup("The same, from a packed snapshot", packed, started, theirs, 2)
+    measure, size = "Disk for a lightly used sleeping session", median(sizes)
+    yield Row(measure, megabytes(size), target="under 5 MB", holds=size < 5e6)
+
+
+def checkpoint_and_fork(bench: Bench, size: int) -> tuple[float, float]:
+    server, checksum = bench.poolless, "zlib.crc32(state)"
+    with server.kernel() as parent:
+        path = f"/v1/sessions/{parent.id}"
+        parent.run(
+            f"import numpy, zlib; state = numpy.random.default_rng(1).random({size * 10**6 // 8})"
+        )
+        wanted = parent.run(checksum).value
+        bench.settle()
+        saving = timed(lambda: server.call("POST", f"{path}/checkpoints", {"name": "full"}))
+        began = time.perf_counter()
+        (fork,) = server.call("POST", f"{path}/fork", {"checkpoint": "full"})["sessions"]
+        with server.kernel(fork["id"]) as child:
+            child.check("state.nbytes", size * 10**6)
+            forking = time.perf_counter() - began
+            expect(child.run(checksum).value, wanted)
+    return saving, forking
+
+
+def checkpoints(bench: Bench) -> Iterator[Row]:
+    for size in bench.size([10, 100, 500, 2000], [10, 50]):
+        samples = [checkpoint_and_fork(bench, size) for _ in range(bench.size(3, 1))]
+        saving, forking = map(median, zip(*samples, strict=True))
+        yield Row(f"Checkpoint {size:,} MB of state", duration(saving))
+        yield Row("Fork from it and get a result", duration(forking))
+
+
+def idle(bench: Bench) -> Iterator[Row]:
+    seconds = bench.size(10, 2)
+    with bench.poolless.kernel() as boxed, bench.jupyter.kernel() as plain:
+        for kernel in boxed, plain:
+            kernel.check(FIRST_CELL, [4, 6])
+        stat = Path(f"/proc/{plain.run('import os; os.getpid()').value}/stat")
+
+        def usage() -> tuple[float, float, float, float]:
+            ours = bench.poolless.call("GET", f"/v1/sessions/{boxed.id}")["usage"]
+            fields = stat.read_text().rpartition(")")[2].split()
+            cpu = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+            resident = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
+            return ours["cpu_seconds"], cpu, ours["memory_bytes"], resident
+
+        time.sleep(2)  # the gateway samples usage twice a second
+        before = usage()
+        time.sleep(seconds)
+        after = usage()
+    against, (ours, theirs) = f"{JUPYTER}'s kernel", after[2:]
+    ratio = f"{figure(ours / theirs)}× as much"
+    yield Row("Memory of an idle live session", megabytes(ours), against, megabytes(theirs), ratio)
+    our_cpu, their_cpu = (f"{(after[i] - before[i]) / seconds:.2%} of a core" for i in (0, 1))
+    yield Row("CPU of an idle live session", our_cpu, against, their_cpu)

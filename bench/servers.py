@@ -1,0 +1,204 @@
+"""Cellblock and its peers, each started when a benchmark first needs it."""
+
+import json
+import os
+import re
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from http.client import HTTPConnection
+from pathlib import Path
+from typing import Any, TypeVar
+
+import zmq
+from clients import PATIENCE, WebSocketKernel, WrongResult, ZeroMQKernel
+from jupyter_client.connect import write_connection_file
+from unsandboxed import kernel_command
+
+T = TypeVar("T")
+
+
+def wait_for(condition: Callable[[], T | None], what: str) -> T:
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {PATIENCE} s for {what}")
+        time.sleep(0.05)
+    return value
+
+
+@contextmanager
+def running(command: list[str], log: Path, **env: str) -> Iterator[Callable[[str], str]]:
+    """Run a server. Yields a function that waits for a pattern in its log, and gives group 1."""
+    with log.open("wb") as file:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            cwd=log.parent,
+            env=os.environ | env,
+            start_new_session=True,  # Ctrl-C must leave it up until its sessions are deleted
+        )
+
+    def find(pattern: str) -> re.Match[str] | None:
+        if process.poll() is not None:
+            raise RuntimeError(f"{command[0]} ended:\n{log.read_text()}")
+        return re.search(pattern, log.read_text())
+
+    try:
+        yield lambda pattern: wait_for(lambda: find(pattern), f"{command[0]} to start")[1]
+    finally:
+        process.terminate()
+        try:
+            process.wait(PATIENCE)
+        finally:
+            process.kill()
+
+
+class Server:
+    """Anything with Jupyter's kernel API."""
+
+    def __init__(self, address: str, token: str, folder: Path) -> None:
+        self.address, self.token, self.folder = address, token, folder
+        self.local = threading.local()
+
+    def call(self, method: str, path: str, body: object = None) -> Any:
+        # A server may close a connection that has been idle.
+        if time.monotonic() > getattr(self.local, "fresh_until", 0):
+            self.local.connection = HTTPConnection(self.address, timeout=PATIENCE)
+        connection, self.local.fresh_until = self.local.connection, 0
+        headers = {"Authorization": f"token {self.token}", "Content-Type": "application/json"}
+        connection.request(method, path, json.dumps(body).encode() if body else None, headers)
+        reply = connection.getresponse()
+        content = reply.read()
+        self.local.fresh_until = time.monotonic() + 10
+        if reply.status >= 300:
+            raise WrongResult(f"{method} {path}: {reply.status} {content[:300]!r}")
+        return json.loads(content) if content else None
+
+    def create(self) -> str:
+        return str(self.call("POST", "/api/kernels", {"name": "python3"})["id"])
+
+    @contextmanager
+    def connect(self, kernel_id: str) -> Iterator[WebSocketKernel]:
+        kernel = WebSocketKernel(kernel_id, self.address, self.token)
+        try:
+            yield kernel
+        finally:
+            kernel.socket.close()
+
+    @contextmanager
+    def kernel(self, kernel_id: str | None = None) -> Iterator[WebSocketKernel]:
+        """Connect to a kernel, by default a new one, and delete it afterwards."""
+        kernel_id = kernel_id or self.create()
+        try:
+            with self.connect(kernel_id) as kernel:
+                yield kernel
+        finally:
+            self.call("DELETE", f"/api/kernels/{kernel_id}")
+
+    def delete_all(self) -> None:
+        for model in self.call("GET", "/api/kernels"):
+            self.call("DELETE", f"/api/kernels/{model['id']}")
+
+
+class Bench:
+    """The servers of one run."""
+
+    def __init__(self, stack: ExitStack, binary: str, rootfs: Path, quick: bool) -> None:
+        self.stack, self.binary, self.rootfs, self.quick = stack, binary, rootfs, quick
+        self.token = secrets.token_hex(16)
+
+    def size(self, full: T, quick: T) -> T:
+        return quick if self.quick else full
+
+    def new_folder(self) -> Path:
+        # Snapshots belong on a disk, and /tmp may be memory.
+        folder = tempfile.TemporaryDirectory(prefix="cellblock-bench-", dir="/var/tmp")
+        return Path(self.stack.enter_context(folder))
+
+    @cached_property
+    def cellblock(self) -> Server:
+        return self.start_cellblock()
+
+    @cached_property
+    def poolless(self) -> Server:
+        return self.start_cellblock("--pool-memory", "0")
+
+    def start_cellblock(self, *flags: str) -> Server:
+        folder, redis = self.new_folder(), self.new_folder()
+        command = ["redis-server", "--port", "0", "--unixsocket", str(redis / "socket")]
+        command += ["--save", "", "--appendonly", "yes"]
+        self.stack.enter_context(running(command, redis / "log"))("(?i)(ready to accept)")
+        (folder / "images").symlink_to(self.rootfs.parents[2])
+        command = [self.binary, "serve", "--listen", "127.0.0.1:0", "--token", self.token]
+        command += ["--data-dir", str(folder), "--redis", f"unix://{redis}/socket", *flags]
+        # These would run during a peer's turn, and slow the peer.
+        command += ["--auto-checkpoint-after", "0", "--hibernate-after", "0"]
+        logged = self.stack.enter_context(running(command, folder / "log"))
+        return self.warmed(
+            Server(logged(r"listening on http://([\d.:]+)\S*\n"), self.token, folder)
+        )
+
+    @cached_property
+    def jupyter(self) -> Server:
+        folder = self.new_folder()
+        spec = {"argv": kernel_command(self.rootfs), "display_name": "Image", "language": "python"}
+        (folder / "kernels" / "python3").mkdir(parents=True)
+        (folder / "kernels" / "python3" / "kernel.json").write_text(json.dumps(spec))
+        command = [sys.executable, "-m", "jupyter_server", "--allow-root", "--ip=127.0.0.1"]
+        command += ["--port=0", "--ZMQChannelsWebsocketConnection.limit_rate=False"]
+        server = running(
+            command,
+            folder / "log",
+            JUPYTER_TOKEN=self.token,
+            JUPYTER_PATH=str(folder),
+            JUPYTER_RUNTIME_DIR=str(folder / "runtime"),
+            JUPYTER_NO_CONFIG="1",
+        )
+        address = self.stack.enter_context(server)(r"http://(127\.0\.0\.1:[1-9]\d*)/")
+        return self.warmed(Server(address, self.token, folder))
+
+    def warmed(self, server: Server) -> Server:
+        """A first kernel fills the page cache, and has Cellblock take its template."""
+        self.stack.callback(server.delete_all)
+        with server.kernel() as kernel:
+            kernel.check("import pandas; int(pandas.Series([1, 2]).sum())", 3)
+        return server
+
+    @contextmanager
+    def floor(self) -> Iterator[ZeroMQKernel]:
+        """A new unsandboxed stock kernel, with no server in between."""
+        folder = self.new_folder()
+        path, connection = write_connection_file(
+            str(folder / "kernel.json"), ip="127.0.0.1", key=self.token.encode()
+        )
+        command = [part.replace("{connection_file}", path) for part in kernel_command(self.rootfs)]
+        context = zmq.Context()
+        with running(command, folder / "log") as logged:
+            try:
+                logged("(--existing)")
+                yield ZeroMQKernel(context, dict(connection))
+            finally:
+                context.destroy()
+
+    def settle(self) -> None:
+        """Let background work, such as a pool's refill, end before the next turn."""
+
+        def ticks() -> tuple[int, int]:
+            counts = [int(n) for n in Path("/proc/stat").read_text().split()[1:9]]
+            return counts[3], sum(counts)
+
+        for _ in range(self.size(20, 1)):
+            idle, total = ticks()
+            time.sleep(0.25)
+            idle_after, total_after = ticks()
+            if idle_after - idle >= 0.9 * (total_after - total):
+                return
