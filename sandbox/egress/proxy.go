@@ -155,7 +155,8 @@ func (p *Proxy) Env() map[string]string {
 	return env
 }
 
-// Narrow replaces the rules with ones no wider, and cuts the connections that they don't allow.
+// Narrow replaces the rules with ones no wider, and cuts the connections that
+// they don't allow. Private ranges that are left out are dropped too.
 func (p *Proxy) Narrow(network policy.Network) error {
 	rules, err := network.Compile()
 	if err != nil {

@@ -34,6 +34,7 @@ const MaxTunnels = 256
 
 const (
 	maxOutboundStreams = MaxTunnels + 64 // the rest are look-ups
+	maxLiveStreams     = 2 * MaxTunnels
 	maxTargetBytes     = 2 << 10
 	targetPatience     = 30 * time.Second
 	maxChunkBytes      = 32 << 10
@@ -66,6 +67,10 @@ func (l *Listener) HandleOutbound(handler OutboundHandler) {
 
 func (l *Listener) acceptOutbound(session *yamux.Session) {
 	for {
+		// A stream keeps its buffer until the guest closes it too, or a minute passes.
+		for session.NumStreams() >= maxLiveStreams && !session.IsClosed() {
+			time.Sleep(10 * retryPause)
+		}
 		select {
 		case l.outboundSlots <- struct{}{}:
 		case <-session.CloseChan():
