@@ -1,3 +1,4 @@
+// Package policy says what a session may do. It is the server's own package.
 package policy
 
 import (

@@ -155,7 +155,7 @@ func askToConnect(conn net.Conn, user *url.Userinfo, target string) error {
 	if err := request.Write(conn); err != nil {
 		return err
 	}
-	response, err := http.ReadResponse(bufio.NewReader(byteAtATime{io.LimitReader(conn, maxHeaderBytes)}), request)
+	response, err := http.ReadResponse(bufio.NewReader(byteAtATime{io.LimitReader(conn, maxHeaderBytes)}), request) //nolint:bodyclose // the body is the tunnel
 	if err != nil {
 		return errors.New("it gave no HTTP answer")
 	}

@@ -87,7 +87,7 @@ func TestCredentialGoesOnlyWhereItShould(t *testing.T) {
 	conn := tls.Client(must(g.open("api.test", 443))(t), &tls.Config{ServerName: "api.test", RootCAs: pool(w.authority)})
 	must(io.WriteString(conn, "GET /upgrade HTTP/1.1\r\nHost: api.test\r\nConnection: Upgrade\r\nUpgrade: test\r\n\r\n"))(t)
 	reader := bufio.NewReader(conn)
-	equal(t, must(http.ReadResponse(reader, nil))(t).StatusCode, 101)
+	equal(t, must(http.ReadResponse(reader, nil))(t).StatusCode, 101) //nolint:bodyclose // a 101 has none
 	must(io.WriteString(conn, "ping\n"))(t)
 	equal(t, must(reader.ReadString('\n'))(t), "Bearer "+hidden+" ping\n")
 

@@ -2,6 +2,7 @@ package egress
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -69,7 +70,7 @@ func (b *maskedBody) Read(p []byte) (int, error) {
 		n, b.err = b.ReadCloser.Read(p)
 		b.original, b.shown = append(b.original, p[:n]...), append(b.shown, p[:n]...)
 		b.mask.cover(b.shown, b.original)
-		if b.ready = len(b.shown); b.err != io.EOF {
+		if b.ready = len(b.shown); !errors.Is(b.err, io.EOF) {
 			b.ready -= b.mask.undecided(b.original)
 		}
 	}

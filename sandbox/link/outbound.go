@@ -233,8 +233,7 @@ func Splice(a, b Duplex, cut func()) error {
 	go pour(b, a)
 	if err := <-results; err != nil {
 		cut()
-		<-results
-		return err
+		return errors.Join(err, <-results)
 	}
 	return <-results
 }
