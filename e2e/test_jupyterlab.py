@@ -109,8 +109,7 @@ def test_rollback_brings_back_variables_and_files(lab):
 def test_a_crash_names_the_lost_cells(lab):
     notebook = lab.open_notebook("crash.ipynb")
     notebook.run("kept = 'safe'\n%checkpoint")
-    # Queued together, so that no automatic checkpoint can come between them.
-    notebook.start("lost = 1; import time; time.sleep(1)")
+    notebook.start("lost = 1")  # not awaited, so no automatic checkpoint can follow it
     crash = notebook.start("import ctypes; ctypes.string_at(0)").wait()
     crash.shows("SIGSEGV").shows("In [2]: lost = 1")
     assert "kept = " not in crash.text()

@@ -34,7 +34,8 @@ class TestIPython(jupyter_kernel_test.KernelTests):
 
     def flush_channels(self):
         """Read up to the end of a request of our own, where the suite waits for silence."""
-        request = self.kc.kernel_info()
+        # Not kernel_info, which the gateway answers ahead of the kernel's earlier messages.
+        request = self.kc.is_complete("1")
         while self.kc.get_shell_msg()["parent_header"]["msg_id"] != request:
             pass
         while True:
