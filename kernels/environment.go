@@ -25,6 +25,18 @@ func (k *Kernel) Remote(ctx context.Context) (client *remote.Client, release fun
 // keepAwake the session stays awake meanwhile, or wakes again at once. Without
 // it the session may fall asleep, and the reading waits until something wakes it.
 func (k *Kernel) ReadCommand(ctx context.Context, reading *remote.Reading, keepAwake bool) (link.Command, error) {
+	// A hibernating sandbox runs on a little past its snapshot. What it writes
+	// then is written again on waking, so it must not be read.
+	reading.BeforeResume = func() {
+		for isSaving := true; isSaving && ctx.Err() == nil; {
+			if k.step(func() { isSaving = k.phase == saving }) != nil {
+				return
+			}
+			if isSaving {
+				sleep(ctx, wakePollInterval/10)
+			}
+		}
+	}
 	for {
 		client, release, err := k.Remote(ctx)
 		if err != nil {

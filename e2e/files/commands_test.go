@@ -70,8 +70,8 @@ func TestCommands(t *testing.T) {
 
 	left := b.open("POST", "commands", `{"command": "exec sleep 600", "stream": true, "timeout": 0}`)
 	var started struct{ PID int }
-	must(t, json.Unmarshal([]byte(nextEvent(t, bufio.NewReader(left.Body)).data), &started))
-	must(t, left.Body.Close())
+	must(t, json.Unmarshal([]byte(nextEvent(t, bufio.NewReader(left)).data), &started))
+	must(t, left.Close())
 	harness.Eventually(t, "a command ends with its caller", func() bool { return b.shell(fmt.Sprintf("test -e /proc/%d; echo $?", started.PID)) == "1" })
 }
 
@@ -81,7 +81,7 @@ func TestStreamLosesNothingAtCheckpoints(t *testing.T) {
 	for i := range 1_000_000 {
 		fmt.Fprintf(&want, "é€%d\n", i+1)
 	}
-	events := bufio.NewReader(b.open("POST", "commands", `{"command": "seq -f é€%.0f 1000000", "stream": true, "timeout": 90}`).Body)
+	events := bufio.NewReader(b.open("POST", "commands", `{"command": "seq -f é€%.0f 1000000", "stream": true, "timeout": 90}`))
 	var all strings.Builder
 	copied := make(chan error)
 	go func() { _, err := io.Copy(&all, events); copied <- err }()
@@ -111,7 +111,7 @@ func TestBackgroundCommandsOutliveTheGateway(t *testing.T) {
 	b.call("POST", "hibernate", nil).Expect(200)
 	b.call("POST", echo+"/input?eof=true", "three\n").Expect(204)
 	equal(t, b.read(echo+"/output?wait=true").Stdout, "one\ntwo\nthree\n")
-	rest, last := textUntilExit(t, bufio.NewReader(b.open("GET", echo+"/output", "", "Accept", "text/event-stream", "Last-Event-ID", "4").Body))
+	rest, last := textUntilExit(t, bufio.NewReader(b.open("GET", echo+"/output", "", "Accept", "text/event-stream", "Last-Event-ID", "4")))
 	equal(t, rest+last.name+last.id, "two\nthree\nexit14")
 	b.call("POST", echo+"/input", "late").Expect(409, "ended")
 

@@ -3,6 +3,8 @@
 package files
 
 import (
+	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -43,8 +45,8 @@ func (b box) call(method, route string, body any, headers ...string) harness.Res
 	return b.g.Call(b.t, method, b.path(route), body, headers...)
 }
 
-// open returns a response whose body is still to be read.
-func (b box) open(method, route, body string, headers ...string) *http.Response {
+// open returns a response's body, still to be read.
+func (b box) open(method, route, body string, headers ...string) io.ReadCloser {
 	b.t.Helper()
 	request, err := http.NewRequestWithContext(b.t.Context(), method, b.g.URL+b.path(route), strings.NewReader(body))
 	must(b.t, err)
@@ -56,7 +58,7 @@ func (b box) open(method, route, body string, headers ...string) *http.Response 
 	must(b.t, err)
 	b.t.Cleanup(func() { _ = response.Body.Close() })
 	equal(b.t, response.StatusCode, 200)
-	return response
+	return response.Body
 }
 
 func (b box) run(body object) (r result) {
@@ -104,6 +106,6 @@ func must(t *testing.T, err error) {
 func equal[T comparable](t *testing.T, got, want T) {
 	t.Helper()
 	if got != want {
-		t.Fatalf("got %#.1000v, want %#.1000v", got, want)
+		t.Fatalf("got %.1000q, want %.1000q", fmt.Sprint(got), fmt.Sprint(want))
 	}
 }

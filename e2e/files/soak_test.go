@@ -27,7 +27,7 @@ func TestGigabyteInConstantMemory(t *testing.T) {
 	before, began := peakMemory(t, b.g.PID()), time.Now()
 	b.call("PUT", file("big"), noise(size)).Expect(200)
 	uploaded := time.Now()
-	equal(t, digest(t, b.open("GET", file("big"), "").Body), want)
+	equal(t, digest(t, b.open("GET", file("big"), "")), want)
 	grown := peakMemory(t, b.g.PID()) - before
 	t.Logf("up in %s, down in %s; the gateway's peak grew from %d KiB by %d KiB", uploaded.Sub(began), time.Since(uploaded), before, grown)
 	if grown > 128<<10 {

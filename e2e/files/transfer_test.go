@@ -30,18 +30,18 @@ func TestLargeTransfers(t *testing.T) {
 
 	download, archive := b.open("GET", file("big"), ""), b.open("GET", "files/archive?format=tar", "")
 	b.checkpoint()
-	equal(t, digest(t, download.Body), want)
-	if _, err := io.Copy(io.Discard, archive.Body); err == nil {
+	equal(t, digest(t, download), want)
+	if _, err := io.Copy(io.Discard, archive); err == nil {
 		t.Fatal("an archive that a checkpoint cut passed for a whole one")
 	}
 
 	download = b.open("GET", file("big"), "")
 	b.shell("echo more >> big")
-	equal(t, digest(t, download.Body), want)
+	equal(t, digest(t, download), want)
 
 	download = b.open("GET", file("big"), "")
 	b.shell(": > big")
-	if _, err := io.Copy(io.Discard, download.Body); err == nil {
+	if _, err := io.Copy(io.Discard, download); err == nil {
 		t.Fatal("a file that shrank passed for a whole one")
 	}
 }

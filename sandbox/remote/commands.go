@@ -147,6 +147,8 @@ type Reading struct {
 	Follow bool
 	// Take gets each piece, and how many bytes before it are no longer kept.
 	Take func(piece link.Output, dropped int64) error
+	// BeforeResume, if set, runs after a cut and before attaching again.
+	BeforeResume func()
 }
 
 // Attach reads output, across checkpoints, and then describes the command.
@@ -161,6 +163,9 @@ func (c *Client) Attach(ctx context.Context, r *Reading) (link.Command, error) {
 			return command, err
 		}
 		time.Sleep(resumePause)
+		if r.BeforeResume != nil {
+			r.BeforeResume()
+		}
 	}
 }
 

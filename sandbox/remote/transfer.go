@@ -65,7 +65,7 @@ type watchedReader struct {
 
 func (r *watchedReader) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
-	if err != io.EOF { //nolint:errorlint // only the bare value is a clean end
+	if err != io.EOF { // only the bare value is a clean end
 		r.err = err
 	}
 	return n, err
