@@ -82,7 +82,7 @@ func TestAFullQuotaLeavesTheSessionRunning(t *testing.T) {
 func anotherGVisor(t *testing.T) string {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "libexec")
-	if out, err := exec.Command("sh", "-c", `cp -r "$0" "$1" && echo >> "$1/gvisor-bin/runsc-fd-parking"`, os.Getenv("CELLBLOCK_LIBEXEC"), dir).CombinedOutput(); err != nil {
+	if out, err := exec.Command("sh", "-c", `cp -r "$0" "$1" && echo >> "$1/gvisor-bin/gvisor-proc-umounter"`, os.Getenv("CELLBLOCK_LIBEXEC"), dir).CombinedOutput(); err != nil {
 		t.Fatal(err, string(out))
 	}
 	return dir

@@ -103,7 +103,7 @@ func TestARestartedGatewayRemovesOrphansAndReplacesLostSandboxes(t *testing.T) {
 	if sandboxes := g.Entries("sandboxes"); len(sandboxes) != 1 {
 		t.Fatalf("sandboxes %v", sandboxes)
 	}
-	g.Kill()
+	g.Stop(t)
 	g.Reboot(t)
 	g.Run(t)
 	answer := g.Connect(t, id).Run("'x' in dir()")

@@ -49,6 +49,9 @@ func Main(args []string) error {
 	if err := makeUserFolders(); err != nil {
 		return err
 	}
+	if err := outside.start(); err != nil {
+		return err
+	}
 	g := &guest{reaper: newReaper(), outbox: newOutbox()}
 	if err := g.dialer.watchCheckpoints(); err != nil {
 		return err
@@ -74,6 +77,7 @@ func (g *guest) connect() bool {
 		return false
 	}
 	defer session.Close()
+	outside.use(session)
 	for {
 		stream, err := session.Accept()
 		if err != nil {
@@ -102,6 +106,8 @@ func (g *guest) serve(stream net.Conn) {
 			err = k.interrupt()
 		}
 		respond(stream, link.Response{}, err)
+	case link.OpTrust:
+		serveTrust(stream)
 	case link.OpHasFiles:
 		respond(stream, link.Response{HasFiles: hasUserFiles()}, nil)
 	case link.OpFiles:

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -38,7 +39,7 @@ func makeUserFolders() error {
 
 // hasUserFiles reports whether replacing the sandbox would lose something.
 func hasUserFiles() bool {
-	if entries, err := os.ReadDir(workDir); err != nil || len(entries) > 0 {
+	if entries, err := os.ReadDir(workDir); (err != nil || len(entries) > 0) && !isHostFolder(workDir) {
 		return true
 	}
 	found := false
@@ -55,6 +56,12 @@ func hasUserFiles() bool {
 		})
 	}
 	return found
+}
+
+// isHostFolder reports whether dir is a mount, whose files outlive the sandbox.
+func isHostFolder(dir string) bool {
+	mounts, _ := os.ReadFile("/proc/self/mounts") // if in doubt, its files count
+	return bytes.Contains(mounts, []byte(" "+dir+" "))
 }
 
 func isFromImage(entry fs.DirEntry) bool {
