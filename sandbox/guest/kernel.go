@@ -30,7 +30,8 @@ type kernel struct {
 	sockets  *sockets
 	alive    context.Context // ends with the process
 	heard    chan struct{}   // closed at the first iopub message
-	finished chan struct{}   // closed once exit is set and reported
+	hearing  sync.Once
+	finished chan struct{} // closed once exit is set and reported
 	exit     link.Exit
 
 	mu         sync.Mutex
@@ -40,10 +41,11 @@ type kernel struct {
 }
 
 func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, error) {
-	connection, err := writeConnectionFile()
+	connection, err := writeConnectionFile(spec.TCP)
 	if err != nil {
 		return nil, err
 	}
+	defer connection.direct.withdraw()
 	argv := make([]string, len(spec.Argv))
 	for i, arg := range spec.Argv {
 		argv[i] = strings.ReplaceAll(arg, "{connection_file}", connection.path)
@@ -145,11 +147,7 @@ func (k *kernel) ask(ctx context.Context, request *wire.Message) *wire.Message {
 func (k *kernel) receive(parts [][]byte, size int64) {
 	isIOPub := wire.Channel(parts[0]) == wire.IOPub
 	if isIOPub {
-		select {
-		case <-k.heard:
-		default:
-			close(k.heard)
-		}
+		k.hearing.Do(func() { close(k.heard) })
 	} else {
 		k.mu.Lock()
 		k.lastHeader = parts[1]

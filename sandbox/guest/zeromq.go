@@ -37,19 +37,39 @@ var ports = map[wire.Channel]int{wire.Shell: 1, wire.IOPub: 2, wire.Stdin: 3, wi
 
 // A connectionFile tells the kernel where to listen: on Unix sockets, which are
 // quicker than gVisor's loopback.
-type connectionFile struct{ path, prefix, key string }
+type connectionFile struct {
+	path, prefix, key string
+	tcp               bool // for kernels that know nothing else
+	direct            *direct
+}
 
-func writeConnectionFile() (connectionFile, error) {
+// tcpPortBase is below the ephemeral ports, and away from those that servers favour.
+const tcpPortBase = 29170
+
+func writeConnectionFile(tcp bool) (connectionFile, error) {
 	dir := filepath.Join(runDir, rand.Text()[:8])
 	c := connectionFile{path: filepath.Join(dir, "kernel.json"), prefix: filepath.Join(dir, "socket"), key: rand.Text()}
 	fields := map[string]any{"transport": "ipc", "ip": c.prefix, "key": c.key, "signature_scheme": "hmac-sha256", "hb_port": 5}
-	for channel, port := range ports {
-		fields[string(channel)+"_port"] = port
+	base := 0
+	if c.tcp = tcp; tcp {
+		base = tcpPortBase
+		fields["transport"], fields["ip"], fields["hb_port"] = "tcp", "127.0.0.1", base+5
 	}
-	body, err := json.Marshal(fields)
-	err = errors.Join(err, os.MkdirAll(dir, 0o755), os.WriteFile(c.path, body, 0o600),
+	for channel, port := range ports {
+		fields[string(channel)+"_port"] = base + port
+	}
+	err := os.MkdirAll(dir, 0o755)
+	c.direct = &direct{}
+	if !tcp {
+		path := filepath.Join(dir, "direct")
+		fields["cellblock_socket"] = path
+		err = errors.Join(err, c.direct.listen(path))
+	}
+	body, encodingErr := json.Marshal(fields)
+	err = errors.Join(err, encodingErr, os.WriteFile(c.path, body, 0o600),
 		os.Chown(c.path, userID, userID), os.Chown(dir, userID, userID))
 	if err != nil {
+		c.direct.withdraw()
 		return c, fmt.Errorf("write the connection file: %w", err)
 	}
 	return c, nil
@@ -77,8 +97,11 @@ func newSockets(connection connectionFile) *sockets {
 func (s *sockets) connect(alive context.Context, receive func(parts [][]byte, size int64)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	// A kernel takes up the offer before it binds its sockets, so user code never can.
+	s.connection.direct.offer(alive, &s.readers, receive)
+	defer s.connection.direct.withdraw()
 	for channel, port := range ports {
-		conn, err := dialWhenReady(alive, fmt.Sprintf("%s-%d", s.connection.prefix, port))
+		conn, err := s.connection.dialWhenReady(alive, port)
 		if err != nil {
 			return err
 		}
@@ -102,8 +125,14 @@ func (s *sockets) connect(alive context.Context, receive func(parts [][]byte, si
 	return nil
 }
 
-func dialWhenReady(alive context.Context, path string) (net.Conn, error) {
+func (c connectionFile) dialWhenReady(alive context.Context, port int) (net.Conn, error) {
+	path := fmt.Sprintf("%s-%d", c.prefix, port)
 	for alive.Err() == nil {
+		if c.tcp {
+			if conn, err := net.Dial("tcp", fmt.Sprintf("127.0.0.1:%d", tcpPortBase+port)); err == nil {
+				return conn, nil
+			}
+		}
 		// Dialling takes write permission, which the guest has only as the owner.
 		if info, err := os.Lstat(path); err == nil && info.Mode().Type() == os.ModeSocket && os.Lchown(path, 0, 0) == nil {
 			if conn, err := net.Dial("unix", path); err == nil {
@@ -129,6 +158,9 @@ func (s *sockets) close(wait time.Duration) {
 }
 
 func (s *sockets) send(alive context.Context, parts [][]byte) {
+	if s.connection.direct.send(alive, parts) {
+		return
+	}
 	if queue, known := s.queues[wire.Channel(parts[0])]; known {
 		select {
 		case queue <- parts[1:]:

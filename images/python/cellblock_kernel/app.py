@@ -9,6 +9,7 @@ from ipykernel.kernelapp import IPKernelApp
 from traitlets import Type
 from traitlets.config import Config
 
+from . import tuning
 from .kernel import Kernel
 
 
@@ -19,6 +20,16 @@ class App(IPKernelApp):
         # The host keeps the history, and IPython starts no writer thread for this one.
         kwargs.setdefault("config", Config({"HistoryManager": {"hist_file": ":memory:"}}))
         super().__init__(**kwargs)
+
+    def init_sockets(self) -> None:
+        self._channel = tuning.connect(self)
+        super().init_sockets()
+        if self._channel is not None:
+            tuning.take_output(self, self._channel)
+
+    def init_kernel(self) -> None:
+        super().init_kernel()
+        self.kernel.channel = self._channel
 
     def init_iopub(self, context: Any) -> None:
         # ZeroMQ drops what is past the mark without a word; 0 is no mark. The guest always

@@ -11,7 +11,9 @@ from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
 
-from . import cells, magics, masking, operations, outputs
+from . import cells, effects, magics, masking, operations, outputs, tuning
+from .allocator import Allocator
+from .channel import Channel
 from .tracker import Tracker
 
 
@@ -21,6 +23,8 @@ def _ignore_interrupt(number: int, frame: object) -> None:
 
 class Kernel(IPythonKernel):
     tracker: Tracker | None = None
+    allocator: Allocator | None = None
+    channel: Channel | None = None
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -34,14 +38,29 @@ class Kernel(IPythonKernel):
     def _install_tracker(self, shell: Any) -> None:
         self.tracker = Tracker(shell.user_ns, shell.user_ns_hidden)
 
+    def start(self) -> None:
+        super().start()
+        tuning.hide_from_debugger()
+        if self.channel is not None:
+            self._dispatcher = tuning.Dispatcher(self, self.channel)
+        if tuning.is_wanted():
+            with contextlib.suppress(AttributeError, OSError):  # Not glibc.
+                self.allocator = Allocator()
+
     async def execute_request(self, stream: Any, ident: Any, parent: Any) -> None:
-        with cells.running(parent):
+        working = self.allocator.working if self.allocator else contextlib.nullcontext
+        with cells.running(parent), working():
             await super().execute_request(stream, ident, parent)
 
     # ipykernel reads this method's signature to choose the arguments that it passes.
     @functools.wraps(IPythonKernel.do_execute)
     async def do_execute(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         try:
+            if self.channel is not None:
+                self.channel.send()  # A silent cell's busy status is still held.
+            if (cell := cells.current()) and cell.describe:
+                with contextlib.suppress(Exception):
+                    effects.begin()
             return await super().do_execute(*args, **kwargs)
         finally:
             self.hold_interrupts()
@@ -64,6 +83,9 @@ class Kernel(IPythonKernel):
                     self.tracker.postpone(cell.code)
                 elif changes := self.tracker.changes(cell.code, cell.finished):
                     report["variables"] = changes
+        if cell.describe:
+            with contextlib.suppress(Exception):
+                report |= effects.end()
         if cell.actions:
             report["actions"] = cell.actions
         if report:

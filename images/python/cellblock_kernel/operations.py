@@ -32,6 +32,9 @@ def _perform(kernel: Any, content: dict[str, Any], buffers: list[bytes]) -> dict
     match operation:
         case "preload":
             return {"missing": warmup.preload(kernel.shell, argument("modules", []))}
+        case "trim":
+            if kernel.allocator is not None:
+                kernel.allocator.release()
         case "rehearse":
             warmup.rehearse(kernel.shell)
         case "renew":

@@ -48,6 +48,8 @@ def preload(shell: Any, modules: list[str]) -> list[str]:
             rehearse(shell)
         with contextlib.suppress(Exception):
             _warm_figures()
+        with contextlib.suppress(Exception):
+            _warm_tracebacks(shell)
     return missing
 
 
@@ -61,6 +63,16 @@ def rehearse(shell: Any) -> None:
         shell.display_formatter.format(value)
         tables.summary(value)
     Tracker(namespace, {}).changes(source, tree.body)
+
+
+def _warm_tracebacks(shell: Any) -> None:
+    """The first traceback imports a highlighter and compiles its patterns."""
+    try:
+        ast.literal_eval("rehearsal")
+    except ValueError:
+        formatter = shell.InteractiveTB
+        formatter.structured_traceback(*sys.exc_info(), tb_offset=0)
+        formatter.tb = None
 
 
 def _warm_figures() -> None:

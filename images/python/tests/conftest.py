@@ -49,7 +49,7 @@ class Result:
 class Kernel:
     """A real kernel, started through launch.py."""
 
-    def __init__(self, home, launcher):
+    def __init__(self, home, launcher, identity=None):
         self.home = home
         self.manager = KernelManager(transport="ipc", ip=f"{home}/socket")
         argv = [sys.executable, *launcher, "-f", "{connection_file}"]
@@ -57,6 +57,8 @@ class Kernel:
         env = {"HOME": home, "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
         self.manager.start_kernel(cwd=home, env=env)
         self.client = self.manager.client()
+        if identity:
+            self.client.session.session = identity
         self.client.start_channels(hb=False)
 
     def send(self, msg_type, content, metadata=None, subshell=None):

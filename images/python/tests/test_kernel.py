@@ -228,7 +228,7 @@ def test_activate(start_kernel, tmp_path):
     (tmp_path / "lib" / "from_path.py").touch()
     (tmp_path / "from_cwd.py").touch()
     kernel.op("activate", status="error", env={"EARLY": "1", "A=B": "x"}, dir=str(tmp_path))
-    kernel.op("activate", status="error", env={"EARLY": "1"}, dir=str(tmp_path / "missing"))
+    kernel.op("activate", status="error", env={"EARLY": "1"}, dir=str(tmp_path / "from_cwd.py"))
     kernel.op("activate", env=None, dir=None)
     env = {"TZ": "XXX-9", "TMPDIR": str(tmp_path), "PYTHONPATH": str(tmp_path / "lib")}
     kernel.op("activate", env=env, dir=str(tmp_path))
