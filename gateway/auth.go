@@ -1,8 +1,7 @@
 package gateway
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
+	"errors"
 	"net"
 	"net/http"
 	"net/netip"
@@ -11,38 +10,43 @@ import (
 	"github.com/cellblock/cellblock/gateway/web"
 )
 
-// DefaultTenant owns what is made with the operator's token.
-const DefaultTenant = "default"
+var errNoToken = errors.New("a token is needed: send the header 'Authorization: token TOKEN', or ?token=TOKEN")
 
 func (g *Gateway) authenticate(r *http.Request) (web.Caller, error) {
-	operator := web.Caller{Tenant: DefaultTenant, IsOperator: true}
-	if g.cfg.Token == "" {
-		// A web page can point its own name at loopback, and so share its origin.
-		if !IsLoopback(r.Host) {
-			return web.Caller{}, web.Errorf(http.StatusForbidden, "a gateway without a token answers only to a loopback name")
+	var refused web.Caller
+	why := errNoToken
+	for _, token := range tokensOf(r) {
+		caller, err := g.cfg.Tokens.Check(token)
+		if err == nil {
+			return caller, nil
 		}
-		return operator, nil
-	}
-	presented := tokensOf(r)
-	for _, token := range presented {
-		given, wanted := sha256.Sum256([]byte(token)), sha256.Sum256([]byte(g.cfg.Token))
-		if subtle.ConstantTimeCompare(given[:], wanted[:]) == 1 {
-			return operator, nil
+		if refused.TokenName == "" {
+			refused, why = caller, err
 		}
 	}
-	if len(presented) == 0 {
-		return web.Caller{}, web.Errorf(http.StatusUnauthorized, "a token is needed: send the header 'Authorization: token TOKEN', or ?token=TOKEN")
+	// Without a token of its own, the gateway takes the made-up keys that some clients insist on.
+	if !g.cfg.IsOpen || refused.TokenName != "" {
+		return refused, web.Errorf(http.StatusUnauthorized, "%v", why)
 	}
-	return web.Caller{}, web.Errorf(http.StatusUnauthorized, "the token is not valid")
+	// A web page can point its own name at loopback, and so share its origin.
+	if !IsLoopback(r.Host) {
+		return refused, web.Errorf(http.StatusForbidden, "a gateway without a token answers only to a loopback name")
+	}
+	return g.cfg.Tokens.Operator(), nil
 }
 
 func tokensOf(r *http.Request) (tokens []string) {
-	scheme, token, _ := strings.Cut(strings.TrimSpace(r.Header.Get("Authorization")), " ")
-	if strings.EqualFold(scheme, "token") || strings.EqualFold(scheme, "bearer") {
-		tokens = append(tokens, strings.TrimSpace(token))
+	scheme, authorization, _ := strings.Cut(strings.TrimSpace(r.Header.Get("Authorization")), " ")
+	if !strings.EqualFold(scheme, "token") && !strings.EqualFold(scheme, "bearer") {
+		authorization = ""
 	}
-	if token := r.URL.Query().Get("token"); token != "" {
-		tokens = append(tokens, token)
+	for _, token := range []string{authorization, r.Header.Get("X-API-Key"), r.Header.Get("X-Access-Token"), r.URL.Query().Get("token")} {
+		if token = strings.TrimSpace(token); token != "" {
+			tokens = append(tokens, token)
+		}
+		if bare, found := strings.CutPrefix(token, "e2b_"); found { // E2B's clients want keys of that form
+			tokens = append(tokens, bare)
+		}
 	}
 	return tokens
 }

@@ -10,6 +10,7 @@ import (
 	"path"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/cellblock/cellblock/gateway/api"
 	"github.com/cellblock/cellblock/gateway/jupyter"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/kernels"
 )
 
@@ -24,10 +26,12 @@ import (
 type Config struct {
 	Kernels *kernels.Manager
 	Log     *slog.Logger
-	// Token is the operator's. Without one, anyone who reaches the gateway under
-	// a loopback name is the operator.
-	Token   string
-	BaseURL string
+	Tokens  *tenants.Registry
+	// IsOpen makes an operator of anyone who reaches the gateway under a loopback name.
+	IsOpen bool
+	// RequestRate gives a tenant's quota of requests a second, or 0.
+	RequestRate func(tenant string) float64
+	BaseURL     string
 	// AllowOrigins are the web origins, or "*", whose pages may call the gateway.
 	AllowOrigins []string
 }
@@ -43,7 +47,11 @@ type Gateway struct {
 func New(cfg Config) *Gateway {
 	cfg.BaseURL = strings.TrimSuffix(path.Clean("/"+cfg.BaseURL), "/")
 	g := &Gateway{cfg: cfg}
-	g.router = web.NewRouter(cfg.Kernels, cfg.Log, cfg.BaseURL, g.authenticate)
+	g.router = web.NewRouter(web.Config{
+		Kernels: cfg.Kernels, Log: cfg.Log, BaseURL: cfg.BaseURL, Tokens: cfg.Tokens,
+		Throttle: tenants.NewThrottle(cfg.RequestRate), Authenticate: g.authenticate, Observe: func(string, int, time.Duration) {},
+	})
+	allowRoutes(g.router)
 	jupyter.Register(g.router)
 	agents := agent.New(cfg.Kernels, cfg.Log, cfg.BaseURL)
 	api.Register(g.router, agents)

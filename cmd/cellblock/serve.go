@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cellblock/cellblock/gateway"
+	"github.com/cellblock/cellblock/internal/tenants"
 )
 
 const (
@@ -59,11 +60,16 @@ func serve(ctx context.Context, s *settings, stdout, stderr io.Writer) (err erro
 	// A token that the operator chose stays out of the terminal and the logs.
 	shownToken := `"$CELLBLOCK_TOKEN"`
 	if s.Token == "" && !s.NoToken {
-		if s.Token, err = remembered(s.DataDir, "token", randomText); err != nil {
+		if s.Token, err = remembered(s.DataDir, "token", tenants.NewSecret); err != nil {
 			return err
 		}
 		shownToken = shellQuote(s.Token)
 	}
+	tokens, err := tenants.Open(s.DataDir, s.Token, log)
+	if err != nil {
+		return err
+	}
+	defer tokens.Close()
 	listener, err := listen(s) // before the slow steps, so a taken port fails at once
 	if err != nil {
 		return err
@@ -75,7 +81,7 @@ func serve(ctx context.Context, s *settings, stdout, stderr io.Writer) (err erro
 	if err := n.open(ctx, s, log, stderr); err != nil {
 		return err
 	}
-	handler := gateway.New(gateway.Config{Kernels: n.kernels, Log: log, Token: s.Token, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin})
+	handler := gateway.New(gateway.Config{Kernels: n.kernels, Log: log, Tokens: tokens, IsOpen: s.Token == "", RequestRate: func(string) float64 { return 0 }, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin})
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),

@@ -1,9 +1,11 @@
 package web
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
@@ -12,13 +14,15 @@ import (
 type statusError struct {
 	status int
 	text   string
+	// retryAfter is in seconds.
+	retryAfter int
 }
 
 func (e statusError) Error() string { return e.text }
 
 // Errorf makes an error that is answered with the given status.
 func Errorf(status int, format string, args ...any) error {
-	return statusError{status, fmt.Sprintf(format, args...)}
+	return statusError{status: status, text: fmt.Sprintf(format, args...)}
 }
 
 // StatusOf is the HTTP status that an error is answered with.
@@ -44,8 +48,10 @@ func StatusOf(err error) int {
 // WriteError answers in Jupyter's form, which JupyterLab shows to its user.
 func WriteError(w http.ResponseWriter, err error) {
 	status := StatusOf(err)
-	if status == http.StatusServiceUnavailable {
-		w.Header().Set("Retry-After", "2")
+	if status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests {
+		var explicit statusError
+		errors.As(err, &explicit)
+		w.Header().Set("Retry-After", strconv.Itoa(cmp.Or(explicit.retryAfter, 2)))
 	}
 	_ = WriteJSON(w, status, map[string]string{"reason": http.StatusText(status), "message": err.Error()}) // strings always encode
 }

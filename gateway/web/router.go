@@ -3,21 +3,24 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync/atomic"
+	"time"
 
+	"golang.org/x/time/rate"
+
+	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/kernels"
 )
 
-// A Caller is who a request comes from.
-type Caller struct {
-	Tenant string
-	// IsOperator allows what concerns the whole gateway.
-	IsOperator bool
-}
+// statusAbandoned, as in nginx, counts a client that left apart from the gateway's failures.
+const statusAbandoned = 499
 
 // A Request is an HTTP request whose caller is known.
 type Request struct {
@@ -32,41 +35,77 @@ type Handler func(w http.ResponseWriter, r *Request) error
 // A SessionHandler serves a route whose {id} is one of the caller's sessions.
 type SessionHandler func(w http.ResponseWriter, r *Request, k *kernels.Kernel) error
 
-// A Router holds every face's routes, and lets none be reached unauthenticated.
-type Router struct {
+// Config is what a Router is built from.
+type Config struct {
 	Kernels *kernels.Manager
 	Log     *slog.Logger
+	Audit   *audit.Log
 	// BaseURL is the path that all routes are beneath, without a final slash.
-	BaseURL string
+	BaseURL  string
+	Tokens   *tenants.Registry
+	Throttle *tenants.Throttle
+	// Authenticate may return a caller with its error, for the audit log to name.
+	Authenticate func(*http.Request) (Caller, error)
+	// Observe hears of each request as it ends. The pattern is empty if no route matched.
+	Observe func(pattern string, status int, took time.Duration)
+}
 
-	authenticate func(*http.Request) (Caller, error)
-	mux          *http.ServeMux
-	patterns     []string
+// A Router holds every face's routes, and lets each be reached only by those it is open to.
+type Router struct {
+	Config
+
+	mux      *http.ServeMux
+	patterns []string
+	access   map[string]Access
+	refusals [2]struct {
+		limiter *rate.Limiter
+		skipped atomic.Int64
+	}
 }
 
 // NewRouter makes a router without routes.
-func NewRouter(manager *kernels.Manager, log *slog.Logger, baseURL string, authenticate func(*http.Request) (Caller, error)) *Router {
-	return &Router{Kernels: manager, Log: log, BaseURL: baseURL, authenticate: authenticate, mux: http.NewServeMux()}
+func NewRouter(cfg Config) *Router {
+	router := &Router{Config: cfg, mux: http.NewServeMux(), access: map[string]Access{}}
+	for i := range router.refusals {
+		router.refusals[i].limiter = rate.NewLimiter(10, 200)
+	}
+	return router
 }
 
-// Handle adds a route, given as a pattern of http.ServeMux with its method.
+// Handle adds a route, given as a pattern of http.ServeMux with its method. Only
+// the operator can call it until Allow opens it. When the caller's token is
+// revoked or expires, the request's context ends and its connection is cut.
 func (router *Router) Handle(pattern string, handler Handler) {
-	router.patterns = append(router.patterns, pattern)
-	router.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		caller, err := router.authenticate(r)
-		if err == nil {
-			err = handler(w, &Request{r, caller})
-		}
+	router.add(pattern, func(w *response, r *http.Request) error {
+		caller, err := router.admit(r, pattern)
 		if err != nil {
-			router.fail(w, r, err)
+			return err
 		}
+		ctx, cancel := context.WithCancelCause(r.Context())
+		defer cancel(nil)
+		defer caller.OnEnd(func(why error) {
+			cancel(Errorf(http.StatusUnauthorized, "%v", why))
+			w.cut()
+		})()
+		err = handler(w, &Request{r.WithContext(ctx), caller})
+		if why := context.Cause(ctx); why != nil && StatusOf(why) == http.StatusUnauthorized {
+			router.recordRefusal(r, caller, pattern, why)
+			return why
+		}
+		return err
 	})
+}
+
+// HandlePublic adds a route that needs no token.
+func (router *Router) HandlePublic(pattern string, handler func(http.ResponseWriter, *http.Request) error) {
+	router.Allow(Access{}, pattern)
+	router.add(pattern, func(w *response, r *http.Request) error { return handler(w, r) })
 }
 
 // HandleSession adds a route that acts on the session named by {id}.
 func (router *Router) HandleSession(pattern string, handler SessionHandler) {
 	router.Handle(pattern, func(w http.ResponseWriter, r *Request) error {
-		k, err := router.Kernels.Get(r.Tenant, strings.ToLower(r.PathValue("id")))
+		k, err := router.Session(r, r.PathValue("id"))
 		if err != nil {
 			return err
 		}
@@ -76,12 +115,33 @@ func (router *Router) HandleSession(pattern string, handler SessionHandler) {
 
 // HandleOperator adds a route that only an operator may call.
 func (router *Router) HandleOperator(pattern string, handler Handler) {
-	router.Handle(pattern, func(w http.ResponseWriter, r *Request) error {
-		if !r.IsOperator {
-			return Errorf(http.StatusForbidden, "this route needs the operator's token")
+	router.Allow(Access{Scope: tenants.Operator}, pattern)
+	router.Handle(pattern, handler)
+}
+
+func (router *Router) add(pattern string, handler func(*response, *http.Request) error) {
+	router.patterns = append(router.patterns, pattern)
+	router.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { router.serve(w, r, handler) })
+}
+
+func (router *Router) serve(w http.ResponseWriter, r *http.Request, handler func(*response, *http.Request) error) {
+	began, answer := time.Now(), &response{ResponseWriter: w}
+	err := handler(answer, r)
+	status, wasCut := answer.finish()
+	isAbandoned := errors.Is(err, context.Canceled)
+	if err != nil && StatusOf(err) == http.StatusInternalServerError && !isAbandoned {
+		router.Log.Error("a request failed", "route", r.Pattern, "error", err)
+	}
+	if err != nil && status == 0 {
+		if status = StatusOf(err); isAbandoned {
+			status = statusAbandoned
 		}
-		return handler(w, r)
-	})
+		if wasCut {
+			w.Header().Set("Connection", "close")
+		}
+		WriteError(w, err)
+	}
+	router.Observe(r.Pattern, cmp.Or(status, http.StatusOK), time.Since(began))
 }
 
 // Patterns lists the routes, so tests can hold them against the documents.
@@ -92,9 +152,12 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		router.mux.ServeHTTP(w, r)
 		return
 	}
-	if _, err := router.authenticate(r); err != nil {
-		router.fail(w, r, err)
-		return
+	router.serve(w, r, router.refuseUnknown)
+}
+
+func (router *Router) refuseUnknown(w *response, r *http.Request) error {
+	if _, err := router.admit(r, ""); err != nil {
+		return err
 	}
 	var allowed []string
 	for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
@@ -105,16 +168,8 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	if len(allowed) == 0 {
-		WriteError(w, Errorf(http.StatusNotFound, "there is no route %.200q", r.URL.Path))
-		return
+		return Errorf(http.StatusNotFound, "there is no route %.200q", r.URL.Path)
 	}
 	w.Header().Set("Allow", strings.Join(allowed, ", "))
-	WriteError(w, Errorf(http.StatusMethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(allowed, " or "), r.Method))
-}
-
-func (router *Router) fail(w http.ResponseWriter, r *http.Request, err error) {
-	if StatusOf(err) == http.StatusInternalServerError && !errors.Is(err, context.Canceled) {
-		router.Log.Error("a request failed", "route", r.Pattern, "error", err)
-	}
-	WriteError(w, err)
+	return Errorf(http.StatusMethodNotAllowed, "%.200q takes %s, not %.20s", r.URL.Path, strings.Join(allowed, " or "), r.Method)
 }

@@ -25,6 +25,7 @@ const (
 	Erasure    Type = "erasure"    // Execution
 	Program    Type = "program"    // Path
 	Denied     Type = "denied"     // Action, Path, Detail
+	Refused    Type = "refused"    // Action (the route), Address, Outcome (the status), Detail, Count (others left out before it)
 
 	// The log writes these itself.
 	lost Type = "lost" // Count

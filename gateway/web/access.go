@@ -1,0 +1,144 @@
+package web
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/tenants"
+	"github.com/cellblock/cellblock/kernels"
+)
+
+// A Caller is who a request comes from, and what its token allows.
+type Caller = tenants.Grant
+
+// Access says who may call a route. A route without one is the operator's alone.
+type Access struct {
+	Scope tenants.Scope
+	// SessionTokens lets in tokens for a single session. The route must then list
+	// and create nothing, and find its session with Router.Session.
+	SessionTokens bool
+}
+
+// Allow opens routes, before or after they are added.
+func (router *Router) Allow(access Access, patterns ...string) {
+	for _, pattern := range patterns {
+		router.access[pattern] = access
+	}
+}
+
+// AccessOf says who may call a route, and whether that was decided or is the default.
+func (router *Router) AccessOf(pattern string) (access Access, isDecided bool) {
+	if access, isDecided = router.access[pattern]; !isDecided {
+		access.Scope = tenants.Operator
+	}
+	return access, isDecided
+}
+
+// Session finds one of the caller's sessions. Any other, be it another tenant's
+// or outside a session token's reach, is answered like one that never existed.
+func (router *Router) Session(r *Request, id string) (*kernels.Kernel, error) {
+	id, tenant := strings.ToLower(id), r.Tenant
+	if r.OnlySession != "" && r.OnlySession != id {
+		tenant = "\x00" // no tenant's name, so the refusal is the usual one to the letter
+	}
+	return router.Kernels.Get(tenant, id)
+}
+
+// SessionToken makes a token for one of the caller's sessions, with as much of
+// the caller's scope as such a token can have.
+func (router *Router) SessionToken(caller Caller, sessionID string, lifetime time.Duration) (string, error) {
+	scope := tenants.Read
+	if caller.Scope.Covers(tenants.Execute) {
+		scope = tenants.Execute
+	}
+	token, _, err := router.ScopedSessionToken(caller, sessionID, scope, lifetime)
+	return token, err
+}
+
+// ScopedSessionToken is SessionToken with a chosen scope. It also gives the expiry.
+func (router *Router) ScopedSessionToken(caller Caller, sessionID string, scope tenants.Scope, lifetime time.Duration) (string, time.Time, error) {
+	k, err := router.Session(&Request{Caller: caller}, sessionID)
+	if err != nil {
+		return "", time.Time{}, err
+	}
+	token, expires, err := router.Tokens.SessionToken(caller, k.ID(), scope, lifetime)
+	if err != nil {
+		return "", time.Time{}, Errorf(http.StatusForbidden, "%v", err)
+	}
+	return token, expires, nil
+}
+
+// admit decides whether a request may reach the route with a pattern.
+func (router *Router) admit(r *http.Request, pattern string) (Caller, error) {
+	caller, err := router.Authenticate(r)
+	if err == nil {
+		err = router.throttle(caller)
+	}
+	if err == nil && pattern != "" {
+		err = router.authorize(caller, pattern)
+	}
+	if err != nil {
+		router.recordRefusal(r, caller, pattern, err)
+	}
+	return caller, err
+}
+
+func (router *Router) authorize(caller Caller, pattern string) error {
+	switch access, _ := router.AccessOf(pattern); {
+	case caller.OnlySession != "" && !access.SessionTokens:
+		return Errorf(http.StatusForbidden, "a token for a single session can't use this route")
+	case !caller.Scope.Covers(access.Scope):
+		return Errorf(http.StatusForbidden, "this route needs a token with the scope %q, and this one has %q", access.Scope, caller.Scope)
+	}
+	return nil
+}
+
+func (router *Router) throttle(caller Caller) error {
+	if caller.Scope.Covers(tenants.Monitor) { // the operator must be able to look at a flood
+		return nil
+	}
+	wait, perSecond := router.Throttle.Admit(caller.Tenant, time.Now())
+	if wait == 0 {
+		return nil
+	}
+	return statusError{
+		status: http.StatusTooManyRequests, retryAfter: int(math.Ceil(wait.Seconds())),
+		text: fmt.Sprintf("the tenant %q is over its quota of %g requests a second", caller.Tenant, perSecond),
+	}
+}
+
+// recordRefusal is bounded, or anyone could crowd real events out of the audit
+// log. It names the route by its pattern, since a path or query may hold a token.
+func (router *Router) recordRefusal(r *http.Request, caller Caller, pattern string, err error) {
+	budget := &router.refusals[0]
+	if caller.TokenName == "" || StatusOf(err) == http.StatusTooManyRequests {
+		budget = &router.refusals[1] // what is cheap to cause has a budget of its own
+	}
+	if !budget.limiter.Allow() {
+		budget.skipped.Add(1)
+		return
+	}
+	router.Audit.Record(audit.Event{
+		Type: audit.Refused, Tenant: caller.Tenant, Token: caller.TokenName, Session: caller.OnlySession, Action: pattern,
+		Address: r.RemoteAddr, Outcome: fmt.Sprint(StatusOf(err)), Detail: err.Error(), Count: budget.skipped.Swap(0),
+	})
+}
+
+// Record adds what a caller did in a session to the audit log. Its outcome is
+// "ok" or "failed" unless the event has one.
+func (router *Router) Record(r *Request, k *kernels.Kernel, event audit.Event, err error) {
+	event.Tenant, event.Token = r.Tenant, r.TokenName
+	if k != nil {
+		event.Session = k.ID()
+	}
+	if err != nil {
+		event.Outcome, event.Detail = "failed", err.Error()
+	} else if event.Outcome == "" {
+		event.Outcome = "ok"
+	}
+	router.Audit.Record(event)
+}
