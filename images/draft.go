@@ -33,7 +33,7 @@ func (s *Store) openDraft(ctx context.Context, name string, onWait func()) (*dra
 	}
 	d := &draft{store: s, name: name, lock: lock, files: map[string]digest{}}
 	// A holder that was killed may have left files.
-	if err := errors.Join(os.RemoveAll(d.path("")), os.MkdirAll(d.path(resourcesDir), 0o755)); err != nil {
+	if err := errors.Join(d.clear(), os.MkdirAll(d.path(resourcesDir), 0o755)); err != nil {
 		d.close()
 		return nil, err
 	}
@@ -42,9 +42,22 @@ func (s *Store) openDraft(ctx context.Context, name string, onWait func()) (*dra
 
 func (d *draft) path(file string) string { return d.store.path(stagingDir, d.name, file) }
 
+// scratch makes an empty folder that lasts no longer than the draft.
+func (d *draft) scratch() (string, error) {
+	parent := d.store.path(scratchDir, d.name)
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return "", err
+	}
+	return os.MkdirTemp(parent, "")
+}
+
+func (d *draft) clear() error {
+	return errors.Join(os.RemoveAll(d.path("")), os.RemoveAll(d.store.path(scratchDir, d.name)))
+}
+
 // close drops whatever was not published.
 func (d *draft) close() {
-	_ = os.RemoveAll(d.path("")) // the next draft of this name tries again
+	_ = d.clear() // the next draft of this name tries again
 	_ = d.lock.Close()
 }
 
@@ -82,6 +95,11 @@ func (d *draft) publishCopy(ctx context.Context, from *Store, m manifest) (manif
 // commit moves the content into place durably, and only then the name.
 func (d *draft) commit(id string) (manifest, error) {
 	s := d.store
+	lock, err := s.lockContent(context.Background())
+	if err != nil {
+		return manifest{}, err
+	}
+	defer lock.Close()
 	if _, err := s.manifestByID(id); needsBuild(err) {
 		target := s.path(contentDir, id)
 		if err := errors.Join(syncDir(d.path(resourcesDir)), syncDir(d.path("")), os.RemoveAll(target)); err != nil {
@@ -106,6 +124,11 @@ func (d *draft) commit(id string) (manifest, error) {
 		return manifest{}, err
 	}
 	return s.manifestByID(id)
+}
+
+// lockContent keeps Prune from taking new content, which has no name yet, for unused.
+func (s *Store) lockContent(ctx context.Context) (*os.File, error) {
+	return lockFile(ctx, s.path(locksDir, ".content"), func() {})
 }
 
 const lockPollInterval = 50 * time.Millisecond

@@ -10,8 +10,8 @@ import (
 	"github.com/cellblock/cellblock/images/internal/progress"
 )
 
-// A definition is one way to make an image.
-type definition interface {
+// A recipe is one way to make an image.
+type recipe interface {
 	imageName() string
 	// key changes whenever the definition would build something else.
 	key() (string, error)
@@ -20,7 +20,7 @@ type definition interface {
 }
 
 // ensure returns the image of a definition that ships with Cellblock, making it if need be.
-func (s *Store) ensure(ctx context.Context, def definition, out io.Writer) (Image, error) {
+func (s *Store) ensure(ctx context.Context, def recipe, out io.Writer) (Image, error) {
 	key, err := def.key()
 	if err != nil {
 		return Image{}, err
@@ -52,9 +52,17 @@ func (m manifest) satisfies(key string) bool { return m.Definition == key || !m.
 
 // A job gets one definition's image into a store.
 type job struct {
-	def     definition
+	def     recipe
 	key     string
 	display *progress.Display
+
+	isCustom bool // the definition is the user's
+	isAsked  bool // by name or file, so another image of the same name will not do
+	rebuild  bool
+}
+
+func (j job) accepts(m manifest) bool {
+	return !j.rebuild && (m.Definition == j.key || !j.isAsked && m.satisfies(j.key))
 }
 
 // provide returns the store's image of that name, first calling fill under the name's lock
@@ -66,7 +74,7 @@ func (j job) provide(ctx context.Context, s *Store, name string, fill func(conte
 	}
 	defer d.close()
 	m, err := s.manifestByName(name)
-	if needsBuild(err) || (err == nil && !m.satisfies(j.key)) {
+	if needsBuild(err) || (err == nil && !j.accepts(m)) {
 		return fill(ctx, d)
 	}
 	return m, err
@@ -86,12 +94,12 @@ func (j job) fillFromCache(ctx context.Context, d *draft) (manifest, error) {
 }
 
 func (j job) fillByBuilding(ctx context.Context, d *draft) (manifest, error) {
-	j.display.Step("Building image %s; this takes a few minutes, once", j.def.imageName())
+	j.display.Step("Building image %s; this can take a few minutes, once", j.def.imageName())
 	image, err := j.def.build(ctx, d, j.display)
 	if err != nil {
 		return manifest{}, err
 	}
-	return d.publish(manifest{Image: image, Definition: j.key, Shipped: true})
+	return d.publish(manifest{Image: image, Definition: j.key, Shipped: !j.isCustom})
 }
 
 // openCache opens the user's cache: a store in which each name ends in its definition's key.

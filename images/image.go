@@ -25,6 +25,8 @@ type Image struct {
 	NoTemplate bool              `json:"no_template,omitempty"` // every session starts afresh
 	Lock       Lock              `json:"lock,omitempty"`
 
+	// KernelspecName is the kernelspec's folder in the image, if a definition's build chose one.
+	KernelspecName string `json:"kernelspec_name,omitempty"`
 	// TracksVariables says that the kernel reports its variables in each execute_reply.
 	// It is true of every image with Extension.
 	TracksVariables bool `json:"tracks_variables,omitempty"`

@@ -24,11 +24,13 @@ var (
 //	content/ID/resources/logo-*
 //	names/NAME.json    points to an ID
 //	staging/NAME/      an image on its way in
+//	scratch/NAME/      what its build needs meanwhile
 //	locks/NAME         held by whoever changes NAME
 const (
 	contentDir   = "content"
 	namesDir     = "names"
 	stagingDir   = "staging"
+	scratchDir   = "scratch"
 	locksDir     = "locks"
 	manifestFile = "manifest.json"
 	rootFSFile   = "rootfs.erofs"

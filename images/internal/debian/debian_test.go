@@ -19,21 +19,18 @@ import (
 )
 
 func TestOutputReadsTheSameHoweverItIsCut(t *testing.T) {
-	text := []byte("I: running apt-get update...\nGet:1\r\n" + strings.Repeat("x", 3*maxLineBytes) + "\n" +
+	text := []byte("I: running apt-get update...\nGet:1\r\n" + strings.Repeat("x", 1500) + "\n" +
 		"I: running --customize-hook a\nI: running --customize-hook b\n" + strings.Repeat("filler\r", 40) + "E: NO_PUBKEY 12")
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 200 {
 		var shown bytes.Buffer
 		display := progress.New(&shown)
-		output := &toolOutput{display: display}
+		output := newToolOutput(display)
 		for rest := text; len(rest) > 0; {
 			n, _ := output.Write(rest[:1+random.IntN(min(len(rest), 90))])
 			rest = rest[n:]
-			if len(output.partial) > maxLineBytes {
-				t.Fatalf("holds %d bytes of one line", len(output.partial))
-			}
 		}
-		want := strings.Repeat("\n  filler", tailLines-1) + "\n  E: NO_PUBKEY 12\n" + hints[0].cure
+		want := strings.Repeat("\n  filler", 14) + "\n  E: NO_PUBKEY 12\n" + hints[0].cure
 		if got := output.explain(); got != want {
 			t.Fatalf("explain = %q", got)
 		}

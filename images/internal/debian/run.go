@@ -1,7 +1,6 @@
 package debian
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -27,7 +26,7 @@ wait $! 2>/dev/null
 exit $status`
 
 // run runs one tool to its end, or kills it with all its children when ctx or this process ends.
-func run(ctx context.Context, display *progress.Display, args []string) error {
+func run(ctx context.Context, display *progress.Display, args []string, env ...string) error {
 	program, err := findTool(args[0])
 	if err != nil {
 		return err
@@ -39,11 +38,11 @@ func run(ctx context.Context, display *progress.Display, args []string) error {
 	defer watched.Close()
 	defer lifeline.Close()
 
-	output := &toolOutput{display: display}
+	output := newToolOutput(display)
 	cmd := exec.CommandContext(ctx, "/bin/sh", append([]string{"-c", supervisor, "sh", program}, args[1:]...)...)
 	cmd.ExtraFiles = []*os.File{watched}
 	cmd.Dir = "/"
-	cmd.Env = toolEnv()
+	cmd.Env = append(toolEnv(), env...)
 	cmd.Stdout, cmd.Stderr = output, output
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if canMount() {
@@ -64,8 +63,11 @@ func run(ctx context.Context, display *progress.Display, args []string) error {
 }
 
 // toolEnv passes on the proxy settings and nothing else of the host's.
-func toolEnv() []string {
-	env := []string{"PATH=" + toolPath, "LC_ALL=C.UTF-8"}
+func toolEnv() []string { return append(ProxyEnv(), "PATH="+toolPath, "LC_ALL=C.UTF-8") }
+
+// ProxyEnv returns the host's proxy settings, in lower case.
+func ProxyEnv() []string {
+	var env []string
 	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
 		value := os.Getenv(name)
 		if value == "" {
@@ -96,45 +98,21 @@ var hints = []struct{ sign, cure string }{
 	{"Permission denied", "Without root, every user must be able to enter TMPDIR (by default /var/tmp)."},
 }
 
-const (
-	tailLines    = 15
-	maxLineBytes = 500
-)
-
 // toolOutput turns a tool's output into progress, and keeps what an error message needs.
 type toolOutput struct {
+	progress.Log
 	display *progress.Display
-	partial []byte
-	tail    []string
 	step    string
 	cure    string
 }
 
-func (o *toolOutput) Write(data []byte) (int, error) {
-	for rest := data; len(rest) > 0; {
-		end := bytes.IndexAny(rest, "\r\n")
-		if end < 0 {
-			o.extend(rest)
-			break
-		}
-		o.extend(rest[:end])
-		o.endLine()
-		rest = rest[end+1:]
-	}
-	return len(data), nil
+func newToolOutput(display *progress.Display) *toolOutput {
+	o := &toolOutput{display: display}
+	o.OnLine = o.follow
+	return o
 }
 
-func (o *toolOutput) extend(text []byte) {
-	o.partial = append(o.partial, text[:min(len(text), maxLineBytes-len(o.partial))]...)
-}
-
-func (o *toolOutput) endLine() {
-	line := strings.TrimSpace(string(o.partial))
-	o.partial = o.partial[:0]
-	if line == "" {
-		return
-	}
-	o.tail = append(o.tail[max(0, len(o.tail)-tailLines+1):], line)
+func (o *toolOutput) follow(line string) {
 	for _, step := range steps {
 		if strings.HasPrefix(line, step.prefix) && step.title != o.step {
 			// A warning in a step that succeeded explains no later failure.
@@ -153,13 +131,9 @@ func (o *toolOutput) endLine() {
 
 // explain returns the output's last lines and the likely cure, to follow an error.
 func (o *toolOutput) explain() string {
-	o.endLine()
-	var text strings.Builder
-	for _, line := range o.tail {
-		text.WriteString("\n  " + line)
-	}
+	text := o.Tail()
 	if o.cure != "" {
-		text.WriteString("\n" + o.cure)
+		text += "\n" + o.cure
 	}
-	return text.String()
+	return text
 }
