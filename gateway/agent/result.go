@@ -66,11 +66,8 @@ type FileChange struct {
 func (e *Execution) describe(head session.Execution, outputs *collector) *Result {
 	r := &Result{
 		ID: e.id, Number: head.Number, ExecutionCount: head.ExecutionCount, Status: head.Status, DurationMS: head.DurationMS,
-		Outputs: outputs.outputs(), Warnings: e.warnings, Files: []FileChange{},
+		Error: plainFailure(head.Error), Outputs: outputs.outputs(), Warnings: e.warnings, Files: []FileChange{},
 		Variables: VariableDiff{[]session.Variable{}, []session.Variable{}, []string{}},
-	}
-	if failure := head.Error; failure != nil {
-		r.Error = &session.Failure{Name: failure.Name, Value: failure.Value, Traceback: withoutColours(failure.Traceback)}
 	}
 	var stdout, stderr strings.Builder
 	for i := range r.Outputs {
@@ -189,4 +186,11 @@ func withoutColours(lines []string) []string {
 		plain[i] = escapes.ReplaceAllString(line, "")
 	}
 	return plain
+}
+
+func plainFailure(f *session.Failure) *session.Failure {
+	if f == nil {
+		return nil
+	}
+	return &session.Failure{Name: f.Name, Value: f.Value, Traceback: withoutColours(f.Traceback)}
 }

@@ -29,10 +29,26 @@ func (f *face) history(w http.ResponseWriter, r *web.Request, k *kernels.Kernel)
 	return web.WriteJSON(w, http.StatusOK, map[string]any{"executions": append([]session.Execution{}, page.Executions...), "more": page.More})
 }
 
-func (f *face) execution(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+func executionNumber(r *web.Request) (uint64, error) {
 	number, err := strconv.ParseUint(r.PathValue("number"), 10, 62)
 	if err != nil {
-		return web.Errorf(http.StatusBadRequest, "an execution's number is a whole number, not %.40q", r.PathValue("number"))
+		return 0, web.Errorf(http.StatusBadRequest, "an execution's number is a whole number, not %.40q", r.PathValue("number"))
+	}
+	return number, nil
+}
+
+func (f *face) erase(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	number, err := executionNumber(r)
+	if err != nil {
+		return err
+	}
+	return web.NoContent(w, f.agents.Erase(r.Context(), k, number))
+}
+
+func (f *face) execution(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	number, err := executionNumber(r)
+	if err != nil {
+		return err
 	}
 	execution, err := f.kernels.Book().Execution(r.Context(), k.View().Record, number)
 	if err != nil {

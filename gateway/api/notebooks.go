@@ -1,0 +1,150 @@
+package api
+
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+
+	"github.com/cellblock/cellblock/gateway/agent"
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/notebooks"
+)
+
+const maxNotebookBytes = 64 << 20
+
+func (f *face) exportNotebook(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	n, err := f.agents.Export(r.Context(), k)
+	if err != nil {
+		return err
+	}
+	data, err := n.MarshalJSON()
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Content-Disposition", `attachment; filename="`+k.ID()+`.ipynb"`)
+	return writeBytes(w, "application/x-ipynb+json", data)
+}
+
+// A notebookRequest has the notebook as its body, so its options are in the query.
+type notebookRequest struct {
+	notebook   *notebooks.Notebook
+	options    agent.NotebookOptions
+	parameters string
+	isStream   bool
+}
+
+func readNotebookRequest(w http.ResponseWriter, r *web.Request) (request notebookRequest, err error) {
+	query := r.URL.Query()
+	var allowErr, streamErr, timeoutErr error
+	request.parameters = query.Get("parameters")
+	request.options.AllowErrors, allowErr = querySwitch(r, "allow_errors")
+	request.isStream, streamErr = querySwitch(r, "stream")
+	if text := query.Get("timeout"); text != "" {
+		seconds, err := strconv.ParseFloat(text, 64)
+		if err != nil {
+			return request, web.Errorf(http.StatusBadRequest, "timeout must be a number of seconds, not %.40q", text)
+		}
+		request.options.Timeout, timeoutErr = cellTimeout(&seconds)
+	}
+	if err := cmp.Or(allowErr, streamErr, timeoutErr); err != nil {
+		return request, err
+	}
+	body, err := web.ReadBody(w, r, maxNotebookBytes)
+	if err != nil {
+		return request, err
+	}
+	request.notebook, err = notebooks.Read(body)
+	return request, asBadRequest(err)
+}
+
+func querySwitch(r *web.Request, name string) (bool, error) {
+	text := cmp.Or(r.URL.Query().Get(name), "false")
+	isOn, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, web.Errorf(http.StatusBadRequest, "%s must be true or false, not %.40q", name, text)
+	}
+	return isOn, nil
+}
+
+func asBadRequest(err error) error {
+	if err == nil {
+		return nil
+	}
+	return web.Errorf(http.StatusBadRequest, "%v", err)
+}
+
+func (f *face) runNotebookOnce(w http.ResponseWriter, r *web.Request) error {
+	request, err := readNotebookRequest(w, r)
+	if err != nil {
+		return err
+	}
+	spec, err := f.agents.SpecFor(r.Tenant, r.URL.Query().Get("image"), request.notebook)
+	if err != nil {
+		return err
+	}
+	if err := request.notebook.Inject([]byte(request.parameters), spec.Image.Kernel.Language); err != nil {
+		return asBadRequest(err)
+	}
+	return f.agents.InFreshSession(r.Context(), kernels.Options{Tenant: r.Tenant, Name: spec.Name}, func(k *kernels.Kernel) error {
+		return f.answerWithRun(w, r, k, request)
+	})
+}
+
+func (f *face) runNotebook(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	request, err := readNotebookRequest(w, r)
+	if err != nil {
+		return err
+	}
+	if err := request.notebook.Inject([]byte(request.parameters), k.View().Language); err != nil {
+		return asBadRequest(err)
+	}
+	return f.answerWithRun(w, r, k, request)
+}
+
+func (f *face) answerWithRun(w http.ResponseWriter, r *web.Request, k *kernels.Kernel, request notebookRequest) error {
+	return withProgress(w, request.isStream || wantsEvents(r), func(report func(agent.Progress)) (any, error) {
+		request.options.Report = report
+		return f.agents.RunNotebook(r.Context(), k, request.notebook, request.options)
+	})
+}
+
+func (f *face) replay(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	var body struct {
+		Timeout *float64 `json:"timeout"`
+		Stream  bool     `json:"stream"`
+	}
+	if err := web.ReadJSON(w, r, &body); err != nil {
+		return err
+	}
+	timeout, err := cellTimeout(body.Timeout)
+	if err != nil {
+		return err
+	}
+	return withProgress(w, body.Stream || wantsEvents(r), func(report func(agent.Progress)) (any, error) {
+		return f.agents.Replay(r.Context(), k, agent.ReplayOptions{Timeout: timeout, Report: report})
+	})
+}
+
+// withProgress answers with work's result, in a stream after an event for each cell.
+func withProgress(w http.ResponseWriter, isStream bool, work func(report func(agent.Progress)) (any, error)) error {
+	if !isStream {
+		result, err := work(nil)
+		if err != nil {
+			return err
+		}
+		return web.WriteJSON(w, http.StatusOK, result)
+	}
+	stream := openEventStream(w)
+	defer stream.close()
+	result, err := work(func(p agent.Progress) {
+		stream.send("cell", 0, p)
+		_ = stream.flush() // a client that has left ends the request's context
+	})
+	if err != nil {
+		stream.fail(err)
+	} else {
+		stream.send("result", 0, result)
+	}
+	return nil
+}
