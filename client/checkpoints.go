@@ -1,0 +1,88 @@
+package client
+
+import (
+	"context"
+	"net/http"
+	"time"
+)
+
+// A Checkpoint is a session's memory and private files at one moment. Methods take
+// one by its id or name, and "" stands for the newest.
+type Checkpoint struct {
+	ID      string    `json:"id"`
+	Name    string    `json:"name"`
+	Created time.Time `json:"created"`
+	// Execution is the number of the last execution before it.
+	Execution uint64 `json:"execution"`
+	Bytes     int64  `json:"bytes"`
+}
+
+// Checkpoint saves the session once what is queued has run. The name may be empty.
+func (s *Session) Checkpoint(ctx context.Context, name string) (*Checkpoint, error) {
+	return fetch[Checkpoint](ctx, s.client, s.post("/checkpoints", map[string]string{"name": name}))
+}
+
+// Checkpoints lists the session's checkpoints, oldest first.
+func (s *Session) Checkpoints(ctx context.Context) ([]Checkpoint, error) {
+	return fetchList[Checkpoint](ctx, s.client, s.get("/checkpoints", nil), "checkpoints")
+}
+
+// DeleteCheckpoint removes a checkpoint, which must be named.
+func (s *Session) DeleteCheckpoint(ctx context.Context, checkpoint string) error {
+	return s.client.send(ctx, s.call(http.MethodDelete, "/checkpoints"+segment(checkpoint), nil, nil))
+}
+
+// Rollback returns the session's memory and private files to a checkpoint.
+func (s *Session) Rollback(ctx context.Context, checkpoint string) error {
+	return s.client.send(ctx, s.post("/rollback", map[string]string{"checkpoint": checkpoint}))
+}
+
+// ForkOptions say how to copy a session.
+type ForkOptions struct {
+	// Count is 1 by default.
+	Count int `json:"count,omitempty"`
+	// Checkpoint is copied in place of the present state.
+	Checkpoint string `json:"checkpoint,omitempty"`
+	// Reseed gives each fork its own random numbers.
+	Reseed bool `json:"reseed,omitempty"`
+}
+
+// Fork makes independent copies of the session.
+func (s *Session) Fork(ctx context.Context, o *ForkOptions) ([]*Session, error) {
+	infos, err := fetchList[SessionInfo](ctx, s.client, s.post("/fork", orZero(o)), "sessions")
+	var forks []*Session
+	for _, info := range infos {
+		forks = append(forks, s.client.Session(info.ID))
+	}
+	return forks, err
+}
+
+// A Publication is a saved session that new ones start from, by giving its name
+// as their image.
+type Publication struct {
+	Name        string    `json:"name"`
+	DisplayName string    `json:"display_name"`
+	Created     time.Time `json:"created"`
+	Parent      *Origin   `json:"parent"`
+	Bytes       int64     `json:"bytes"`
+}
+
+// PublishOptions say what to publish.
+type PublishOptions struct {
+	Checkpoint string
+}
+
+// Publish makes a publication of the session, which outlives it.
+func (s *Session) Publish(ctx context.Context, name string, o *PublishOptions) (*Publication, error) {
+	return fetch[Publication](ctx, s.client, s.post("/publish", map[string]string{"name": name, "checkpoint": orZero(o).Checkpoint}))
+}
+
+// Publications lists the caller's publications.
+func (c *Client) Publications(ctx context.Context) ([]Publication, error) {
+	return fetchList[Publication](ctx, c, request{method: http.MethodGet, path: "/v1/publications"}, "publications")
+}
+
+// Unpublish removes a publication. Sessions that came from it go on.
+func (c *Client) Unpublish(ctx context.Context, name string) error {
+	return c.send(ctx, request{method: http.MethodDelete, path: "/v1/publications" + segment(name)})
+}

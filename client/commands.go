@@ -1,0 +1,170 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+)
+
+// CommandInfo describes a shell command in a session.
+type CommandInfo struct {
+	ID       string `json:"id"`
+	PID      int    `json:"pid"`
+	Command  string `json:"command"`
+	Terminal bool   `json:"terminal"`
+	Running  bool   `json:"running"`
+	// ExitCode counts once the command has ended. After a signal it is 128 plus the number.
+	ExitCode int       `json:"exit_code"`
+	Signal   string    `json:"signal,omitempty"`
+	TimedOut bool      `json:"timed_out"`
+	Started  time.Time `json:"started"`
+	Ended    time.Time `json:"ended,omitzero"`
+}
+
+// A CommandResult is an ended command with its output as text.
+type CommandResult struct {
+	CommandInfo
+	Stdout    string `json:"stdout"`
+	Stderr    string `json:"stderr"`
+	Truncated bool   `json:"truncated"`
+}
+
+// CommandOptions say how to run a command.
+type CommandOptions struct {
+	Env map[string]string `json:"env,omitempty"`
+	Dir string            `json:"cwd,omitempty"`
+	// Stdin is text to read. With KeepStdin, [Command.Feed] may add more.
+	Stdin     string `json:"stdin,omitempty"`
+	KeepStdin bool   `json:"keep_stdin,omitempty"`
+	// Timeout kills the command. The default is 30 seconds for [Session.RunCommand],
+	// and never for [Session.StartCommand]. A negative one means never.
+	Timeout time.Duration `json:"-"`
+	// MaxOutputBytes caps each stream of a [CommandResult]; 1 MiB by default.
+	MaxOutputBytes int `json:"max_output_bytes,omitempty"`
+}
+
+func (s *Session) launch(script string, o CommandOptions, background bool) request {
+	var timeout *float64
+	if o.Timeout != 0 {
+		timeout = new(max(0, o.Timeout.Seconds()))
+	}
+	return s.post("/commands", struct {
+		CommandOptions
+		Command    string   `json:"command"`
+		Timeout    *float64 `json:"timeout,omitempty"`
+		Background bool     `json:"background,omitempty"`
+	}{o, script, timeout, background})
+}
+
+// RunCommand runs a shell script to its end. An exit code is not an error. The end
+// of ctx, or of the connection, kills it.
+func (s *Session) RunCommand(ctx context.Context, script string, o *CommandOptions) (*CommandResult, error) {
+	return fetch[CommandResult](ctx, s.client, s.launch(script, orZero(o), false))
+}
+
+// A Command is the handle of a command that was started. It outlives the connection.
+type Command struct {
+	session *Session
+	id      string
+}
+
+// StartCommand starts a shell script and returns at once.
+func (s *Session) StartCommand(ctx context.Context, script string, o *CommandOptions) (*Command, error) {
+	info, err := fetch[CommandInfo](ctx, s.client, s.launch(script, orZero(o), true))
+	if err != nil {
+		return nil, err
+	}
+	return s.Command(info.ID), nil
+}
+
+// Command gives the handle of a command by its id. It makes no request.
+func (s *Session) Command(id string) *Command { return &Command{s, id} }
+
+// Commands lists the session's running commands and the last that ended, oldest first.
+func (s *Session) Commands(ctx context.Context) ([]CommandInfo, error) {
+	return fetchList[CommandInfo](ctx, s.client, s.get("/commands", nil), "commands")
+}
+
+// ID is the command's id.
+func (c *Command) ID() string { return c.id }
+
+func (c *Command) route() string { return "/commands" + segment(c.id) }
+
+// Info describes the command as it is now.
+func (c *Command) Info(ctx context.Context) (*CommandInfo, error) {
+	return fetch[CommandInfo](ctx, c.session.client, c.session.get(c.route(), nil))
+}
+
+// ErrOutputDropped is output that was gone before it was read: a sandbox keeps
+// only a command's last 2 MiB.
+var ErrOutputDropped = errors.New("some of the command's output was dropped")
+
+// Follow copies the command's output, byte for byte and from its start, until the
+// command ends, through any short break in the connection. The end of ctx ends only
+// the copy. With [ErrOutputDropped] it still describes the ended command.
+func (c *Command) Follow(ctx context.Context, stdout, stderr io.Writer) (info *CommandInfo, err error) {
+	return c.session.client.copyOutput(ctx, c.session.get(c.route()+"/output", queryOf("encoding", "base64")), stdout, stderr)
+}
+
+func (c *Client) copyOutput(ctx context.Context, r request, stdout, stderr io.Writer) (info *CommandInfo, err error) {
+	var dropped int64
+	writers := map[string]io.Writer{"stdout": stdout, "stderr": stderr, "gap": io.Discard}
+	stream := eventStream{request: r, handle: func(name string, data []byte) error {
+		if name == "exit" {
+			return last(data, &info)
+		}
+		if writers[name] == nil {
+			return nil
+		}
+		piece, err := decode[struct {
+			Text    []byte `json:"text"`
+			Dropped int64  `json:"dropped_bytes"`
+		}](data)
+		if err == nil {
+			dropped += piece.Dropped
+			_, err = writers[name].Write(piece.Text)
+		}
+		return err
+	}}
+	if err = resume(ctx, func() error { return stream.read(ctx, c) }); err == nil && dropped > 0 {
+		err = fmt.Errorf("%w: %d bytes", ErrOutputDropped, dropped)
+	}
+	return info, err
+}
+
+// Feed copies input to a command that was started with KeepStdin.
+func (c *Command) Feed(ctx context.Context, input io.Reader) error {
+	for piece := make([]byte, 256<<10); ; {
+		n, err := input.Read(piece)
+		if n > 0 {
+			body := bytes.NewReader(bytes.Clone(piece[:n])) // the transport may hold on to it
+			if err := c.session.client.send(ctx, c.session.post(c.route()+"/input", body)); err != nil {
+				return err
+			}
+		}
+		if err == io.EOF {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// CloseStdin ends the command's input.
+func (c *Command) CloseStdin(ctx context.Context) error {
+	return c.session.client.send(ctx, c.session.call(http.MethodPost, c.route()+"/input", queryOf("eof", true), nil))
+}
+
+// Signal sends a signal, such as "SIGTERM", to the command's process group.
+func (c *Command) Signal(ctx context.Context, name string) error {
+	return c.session.client.send(ctx, c.session.post(c.route()+"/signal", map[string]string{"signal": name}))
+}
+
+// Delete kills the command and forgets it.
+func (c *Command) Delete(ctx context.Context) error {
+	return c.session.client.send(ctx, c.session.call(http.MethodDelete, c.route(), nil, nil))
+}

@@ -1,0 +1,26 @@
+package client
+
+// Limits bound what a session may use. In a request, a zero field means the
+// profile's value, and none may be more than that. In a description, zero means no limit.
+type Limits struct {
+	// These are fixed once the session has started.
+	CPUs                 float64 `json:"cpus,omitempty"`
+	MemoryBytes          int64   `json:"memory_bytes,omitempty"`
+	DiskBytes            int64   `json:"disk_bytes,omitempty"`
+	DiskBytesPerSecond   int64   `json:"disk_bytes_per_second,omitempty"`
+	FileBytes            int64   `json:"file_bytes,omitempty"`
+	Processes            int64   `json:"processes,omitempty"`
+	OpenFiles            int64   `json:"open_files,omitempty"`
+	Connections          int64   `json:"connections,omitempty"`
+	ConnectionsPerSecond float64 `json:"connections_per_second,omitempty"`
+
+	// [Session.Update] can narrow these.
+	ExecutionSeconds     float64 `json:"execution_seconds,omitempty"`
+	CPUSeconds           float64 `json:"cpu_seconds,omitempty"`
+	IdleSeconds          float64 `json:"idle_seconds,omitempty"`
+	LifetimeSeconds      float64 `json:"lifetime_seconds,omitempty"`
+	CodeBytes            int64   `json:"code_bytes,omitempty"`
+	OutputBytes          int64   `json:"output_bytes,omitempty"`
+	OutputBytesPerSecond int64   `json:"output_bytes_per_second,omitempty"`
+	HistoryBytes         int64   `json:"history_bytes,omitempty"`
+}

@@ -1,0 +1,125 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gorilla/websocket"
+)
+
+// TerminalOptions say how to open a terminal.
+type TerminalOptions struct {
+	// Rows and Cols are 24 and 80 by default.
+	Rows, Cols int
+	Dir        string
+	// Command is a script to run in place of the shell.
+	Command string
+}
+
+// A Terminal is a shell on a pty in a session. Read gives its output and then
+// io.EOF, and Write types keys. Only one goroutine may Read at a time.
+type Terminal struct {
+	socket  *websocket.Conn
+	unread  []byte
+	exit    atomic.Pointer[CommandInfo]
+	failure error
+	writing sync.Mutex
+}
+
+// OpenTerminal starts a shell. ctx bounds only the opening. Of the client's
+// HTTPClient, it uses the proxy, dialer and TLS settings of an *http.Transport.
+func (s *Session) OpenTerminal(ctx context.Context, o *TerminalOptions) (*Terminal, error) {
+	options, dialer := orZero(o), websocket.Dialer{Proxy: http.ProxyFromEnvironment}
+	if transport, ok := s.client.http.Transport.(*http.Transport); ok {
+		dialer.Proxy, dialer.NetDialContext = transport.Proxy, transport.DialContext
+		if dialer.TLSClientConfig = transport.TLSClientConfig.Clone(); dialer.TLSClientConfig != nil {
+			dialer.TLSClientConfig.NextProtos = nil // a WebSocket needs HTTP/1.1
+		}
+	}
+	address := s.client.address(s.get("/terminal", queryOf("rows", options.Rows, "cols", options.Cols, "cwd", options.Dir, "command", options.Command)))
+	socket, response, err := dialer.DialContext(ctx, "ws"+strings.TrimPrefix(address, "http"), s.client.authorize(http.Header{}))
+	if response != nil {
+		defer response.Body.Close()
+	}
+	switch {
+	case err != nil && response != nil:
+		return nil, refusal(response)
+	case err != nil:
+		return nil, lost(ctx, err)
+	}
+	socket.SetReadLimit(maxAnswerBytes)
+	return &Terminal{socket: socket}, nil
+}
+
+func (t *Terminal) Read(p []byte) (int, error) {
+	for len(t.unread) == 0 {
+		if t.failure != nil {
+			return 0, t.failure
+		}
+		t.failure = t.receive()
+	}
+	n := copy(p, t.unread)
+	t.unread = t.unread[n:]
+	return n, nil
+}
+
+func (t *Terminal) receive() error {
+	kind, data, err := t.socket.ReadMessage()
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	if kind == websocket.BinaryMessage {
+		t.unread = data
+		return nil
+	}
+	event, err := decode[struct {
+		Type string
+		CommandInfo
+	}](data)
+	switch {
+	case err != nil:
+		return err
+	case event.Type == "error":
+		return parseError(0, data)
+	case event.Type == "exit":
+		t.exit.Store(&event.CommandInfo)
+		return io.EOF
+	}
+	return nil
+}
+
+func (t *Terminal) Write(p []byte) (n int, err error) {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	for piece := range slices.Chunk(p, 64<<10) {
+		if err := t.socket.WriteMessage(websocket.BinaryMessage, piece); err != nil {
+			return n, err
+		}
+		n += len(piece)
+	}
+	return n, nil
+}
+
+// Resize tells the shell of its window's new size.
+func (t *Terminal) Resize(rows, cols int) error {
+	t.writing.Lock()
+	defer t.writing.Unlock()
+	return t.socket.WriteJSON(map[string]any{"type": "resize", "rows": rows, "cols": cols})
+}
+
+// Exit describes the ended shell once Read has given io.EOF, and is nil until then.
+func (t *Terminal) Exit() *CommandInfo { return t.exit.Load() }
+
+// Close hangs up on the shell.
+func (t *Terminal) Close() error {
+	farewell := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
+	_ = t.socket.WriteControl(websocket.CloseMessage, farewell, time.Now().Add(time.Second)) // the gateway may have closed first
+	return t.socket.Close()
+}
