@@ -21,6 +21,7 @@ var errDetached = errors.New("the client has left")
 // A Client is one connection of a Jupyter client to a session.
 type Client struct {
 	k    *Kernel
+	by   string
 	box  *mailbox
 	wake chan struct{}
 	done chan struct{}
@@ -32,12 +33,13 @@ type Client struct {
 }
 
 // Attach connects a client without waking the session. A client that gives the
-// key of an earlier one takes its place, and gets what that one missed.
-func (k *Kernel) Attach(key string) (*Client, error) {
+// key of an earlier one takes its place, and gets what that one missed. by names
+// its token, for the audit log.
+func (k *Kernel) Attach(key, by string) (*Client, error) {
 	if len(key) > 256 {
 		return nil, refuse(ErrInvalid, "the session_id is over 256 bytes long")
 	}
-	c := &Client{k: k, wake: make(chan struct{}, 1), done: make(chan struct{})}
+	c := &Client{k: k, by: by, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	c.end = sync.OnceFunc(func() { close(c.done) })
 	if err := k.step(func() {
 		if k.forgetAwayClients(); len(k.mailboxes) >= maxClients {
@@ -105,6 +107,7 @@ func (c *Client) Send(m *wire.Message) {
 			c.Reject(m, "InvalidMessage", err.Error())
 			return
 		}
+		cell.by = c.by
 	case "cellblock_request":
 		c.Reject(m, "InvalidMessage", "this type of message is the gateway's own")
 		return

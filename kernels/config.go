@@ -5,7 +5,9 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/egress"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
 )
@@ -20,10 +22,19 @@ type Config struct {
 	Book      *session.Book
 	Log       *slog.Logger
 
-	// Limits are each session's default, and the most that it may ask for.
-	Limits session.Limits
-	// ExecutionTimeout, if set, bounds every cell.
-	ExecutionTimeout time.Duration
+	Profiles       map[string]Profile
+	DefaultProfile string
+	// Quota, Audit and Workspaces may be nil.
+	Quota      func(tenant string) Quota
+	Audit      *audit.Log
+	Workspaces Workspaces
+	// DataSets are host folders by name.
+	DataSets map[string]string
+
+	Upstream      egress.Upstream
+	Authority     *egress.Authority
+	RecordingsDir string
+
 	// HistoryOutputBytes is how much of one execution's output is recorded.
 	HistoryOutputBytes int64
 	// MaxSessions bounds sessions, sleeping ones included.
@@ -40,4 +51,14 @@ type Config struct {
 	Retention           time.Duration
 	// LiveMemoryBytes is how much all sandboxes may use before idle ones sleep.
 	LiveMemoryBytes int64
+}
+
+// Workspaces are the tenants' named folders, which outlive sessions.
+type Workspaces interface {
+	// Path is a workspace's folder on the host.
+	Path(tenant, name string) (string, error)
+	// OverQuota is called under a session's lock, so it answers from memory.
+	OverQuota(tenant, name string) (limit, used int64, over bool)
+	// Bytes is the size of all of a tenant's workspaces, from memory too.
+	Bytes(tenant string) int64
 }

@@ -18,6 +18,7 @@ const (
 	// that for none.
 	maxCrashesFromCheckpoint = 2
 	maxCrashes               = 5
+	outOfMemory              = "MemoryError"
 	maxListedCells           = 20
 )
 
@@ -46,8 +47,8 @@ func deathOfSandbox(box *sandbox.Sandbox, linkErr error, limits session.Limits) 
 	case !hasEnded(box):
 		d.text = fmt.Sprintf("The kernel was stopped: %v.", linkErr)
 	case box.Death().OutOfMemory:
-		d.name = "MemoryError"
-		d.text = fmt.Sprintf("The kernel died: it ran out of memory (the limit is %d MiB).", limits.MemoryBytes>>20)
+		d.name = outOfMemory
+		d.text = fmt.Sprintf("The kernel died: it ran out of memory (the limit is %v).", limits.MemoryBytes)
 	}
 	return d
 }
@@ -70,7 +71,7 @@ type recovery struct {
 func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox, how renewal) (*machine, recovery, error) {
 	var trouble string
 	if point := record.Recovery; point != nil {
-		got, err := m.bootCheckpoint(ctx, image, *point, how)
+		got, err := m.bootCheckpoint(ctx, image, record, *point, how)
 		if err == nil {
 			return got, recovery{FateRecovered, fmt.Sprintf("The session is back at its last checkpoint, variables and files, taken at %s. %s",
 				point.Created.Format("2006-01-02 15:04:05 UTC"), m.cellsSince(ctx, record, *point))}, nil

@@ -5,13 +5,17 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
 	"path"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -19,12 +23,8 @@ import (
 const WorkDir = "/workspace"
 
 const (
-	maxEnvBytes    = 64 << 10
-	maxLabelBytes  = 8 << 10
-	minMemoryBytes = 256 << 20
-	minDiskBytes   = 16 << 20
-	minProcesses   = 32
-	minCPUs        = 0.1
+	maxEnvBytes   = 64 << 10
+	maxLabelBytes = 8 << 10
 )
 
 // Options describe a new session. Zero values mean the default.
@@ -40,6 +40,19 @@ type Options struct {
 	Lifetime  time.Duration
 	KeepAwake bool
 	Notebooks []session.Notebook
+
+	Profile string
+	// Network, if set, narrows the profile's.
+	Network *policy.Network
+	// Record keeps the session's HTTP exchanges. Replay names a session whose
+	// exchanges are served in place of the network.
+	Record bool
+	Replay string
+	// Workspace names a folder of the tenant's to be WorkDir, in place of a private one.
+	Workspace string
+	DataSets  []string
+	// By names the caller's token, for the audit log.
+	By string
 }
 
 // Create starts a session and returns once its kernel answers.
@@ -55,24 +68,46 @@ func (m *Manager) Create(ctx context.Context, o Options) (*Kernel, error) {
 	if o.Dir != WorkDir {
 		record.Dir = o.Dir
 	}
-	if o.Lifetime > 0 {
-		record.Expires = record.Created.Add(o.Lifetime)
-	}
 	if published, release, found := m.holdPublication(o.Tenant, o.Name); found {
 		defer release()
-		return m.createFromPublication(ctx, record, published, o.Limits)
+		return m.createFromPublication(ctx, record, published, o)
 	}
 	image, err := m.findImage(o.Tenant, o.Name)
 	if err != nil {
 		return nil, err
 	}
-	record.KernelName, record.Image = image.Name, image.ID
-	if record.Limits, err = narrowLimits(m.cfg.Limits, o.Limits); err != nil {
+	profile, _, err := m.Profile(o.Tenant, o.Profile)
+	if err != nil {
 		return nil, err
 	}
-	return m.start(ctx, record, image, func(ctx context.Context) (*machine, error) {
+	record = m.recordOfProfile(record, profile)
+	record.KernelName, record.Image = image.Name, image.ID
+	record.Workspace, record.DataSets = o.Workspace, slices.Compact(slices.Sorted(slices.Values(o.DataSets)))
+	if err := cmp.Or(narrow(&record, o.Limits, o.Network), setLifetime(&record, o.Lifetime)); err != nil {
+		return nil, err
+	}
+	if err := m.chooseRecording(&record, o); err != nil {
+		return nil, err
+	}
+	return m.start(ctx, record, image, o.By, func(ctx context.Context, record session.Record) (*machine, error) {
 		return m.bootFresh(ctx, image, record)
 	})
+}
+
+func (m *Manager) chooseRecording(record *session.Record, o Options) error {
+	switch {
+	case o.Record && o.Replay != "":
+		return refuse(ErrInvalid, "a session can record or replay, not both")
+	case o.Record:
+		record.Recording = Recording
+	case o.Replay != "":
+		source, err := m.Get(o.Tenant, o.Replay)
+		if err != nil {
+			return err
+		}
+		return m.replayFrom(source.View().Record, record)
+	}
+	return nil
 }
 
 func (m *Manager) newRecord(tenant string) session.Record {
@@ -82,11 +117,28 @@ func (m *Manager) newRecord(tenant string) session.Record {
 
 // start registers a session and waits for its first boot. On failure, or if the
 // caller gives up, nothing is left.
-func (m *Manager) start(ctx context.Context, record session.Record, image images.Image, boot bootFunc) (*Kernel, error) {
+func (m *Manager) start(ctx context.Context, record session.Record, image images.Image, by string,
+	get func(context.Context, session.Record) (*machine, error),
+) (*Kernel, error) {
 	k := newKernel(m, record, image)
-	if err := m.register(k); err != nil {
+	_, err := m.folders(record)
+	if err = cmp.Or(err, m.checkEnforceable(record), m.checkStorage(k.tenant), k.openOutlet()); err == nil {
+		k.record.Env = mergeMaps(k.outlet.Env(), record.Env)
+		record = k.record
+		err = m.register(k)
+	}
+	if err != nil {
+		k.cancel()
+		k.outlet.close()
+		_ = os.Remove(m.recordingPath(k.id)) // most have none
 		return nil, err
 	}
+	event := audit.Event{Type: audit.Session, Action: "create", Token: by, Name: record.Profile, Detail: "image " + record.Image}
+	if record.Parent != nil {
+		event.Detail += ", a copy of session " + record.Parent.Session
+	}
+	k.log(event)
+	boot := func(ctx context.Context) (*machine, error) { return get(ctx, record) }
 	if err := k.await(ctx, func(done func(error)) { k.firstBoot(boot, done) }); err != nil {
 		_ = k.Delete() // the first failure is the one to report
 		return nil, err
@@ -127,29 +179,6 @@ func checkLabels(labels map[string]string) error {
 func checkDir(dir string) error {
 	if len(dir) > 1024 || strings.ContainsRune(dir, 0) {
 		return refuse(ErrInvalid, "the working directory is over 1024 bytes long or holds a NUL")
-	}
-	return nil
-}
-
-// narrowLimits lets a session ask for less than the gateway's limits, never more.
-func narrowLimits(most, asked session.Limits) (session.Limits, error) {
-	return session.Limits{
-			CPUs:        cmp.Or(asked.CPUs, most.CPUs),
-			MemoryBytes: cmp.Or(asked.MemoryBytes, most.MemoryBytes),
-			DiskBytes:   cmp.Or(asked.DiskBytes, most.DiskBytes),
-			Processes:   cmp.Or(asked.Processes, most.Processes),
-		}, errors.Join(
-			checkRange("CPUs", asked.CPUs, minCPUs, most.CPUs),
-			checkRange("bytes of memory", asked.MemoryBytes, minMemoryBytes, most.MemoryBytes),
-			checkRange("bytes of disk", asked.DiskBytes, minDiskBytes, most.DiskBytes),
-			checkRange("processes", asked.Processes, minProcesses, most.Processes),
-		)
-}
-
-func checkRange[T cmp.Ordered](unit string, asked, least, most T) error {
-	var unset T
-	if asked != unset && (asked < least || asked > most) {
-		return refuse(ErrInvalid, "a session can have from %v to %v %s, not %v", least, most, unit, asked)
 	}
 	return nil
 }

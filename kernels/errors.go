@@ -13,6 +13,8 @@ var (
 	ErrConflict = errors.New("not possible in this state")
 	// ErrBusy passes with time: a full queue or node, or a stopping gateway.
 	ErrBusy = errors.New("try again later")
+	// ErrQuota is a tenant's quota.
+	ErrQuota = errors.New("over quota")
 	// ErrStorage is a full disk or quota.
 	ErrStorage = errors.New("out of storage")
 )
@@ -33,3 +35,6 @@ var (
 	errDeleted  = refuse(ErrNotFound, "the session was deleted")
 	errStopping = refuse(ErrBusy, "the gateway is stopping")
 )
+
+// isPassing tells a lack of room, which will pass, from a fault.
+func isPassing(err error) bool { return errors.Is(err, ErrBusy) || errors.Is(err, ErrQuota) }

@@ -25,6 +25,7 @@ type execution struct {
 	run *Run // set in place of from, for a caller of Submit
 
 	id          string
+	by          string // the name of the caller's token
 	code        string
 	isSilent    bool
 	stopOnError bool
@@ -78,6 +79,10 @@ func parseExecution(r request) (*execution, error) {
 
 // enqueueCell queues an execution for the main shell.
 func (k *Kernel) enqueueCell(e *execution) {
+	if err := k.checkCode(e); err != nil {
+		k.refuseCell(e, err)
+		return
+	}
 	j := &job{cell: e, needsKernel: true, start: func() { k.dispatch(e) }}
 	j.refuse = func(err error) { k.refuseCell(e, err) }
 	if e.isAtomic {
@@ -106,15 +111,26 @@ func (k *Kernel) refuseCell(e *execution, err error) {
 	if e.run != nil {
 		e.run.end(err)
 	} else {
-		k.reject(e.request, "KernelUnavailable", err.Error())
+		k.reject(e.request, errorName(err), err.Error())
 	}
+}
+
+func errorName(err error) string {
+	if errors.Is(err, ErrInvalid) {
+		return "InvalidMessage"
+	}
+	return "KernelUnavailable"
 }
 
 func (k *Kernel) beginRecord(e *execution) {
 	k.record.Timeline.Last++
 	e.number = k.record.Timeline.Last
+	code := e.code
+	if !k.admitToHistory(recordOverhead + len(code)) {
+		code = truncate(code, briefCodeBytes)
+	}
 	k.recorder.Begin(session.Execution{
-		ID: e.id, Number: e.number, Run: k.record.Run, Code: e.code, Silent: e.isSilent,
+		ID: e.id, Number: e.number, Run: k.record.Run, Code: code, Silent: e.isSilent,
 		Status: session.StatusRunning, Started: time.Now().UTC(),
 	})
 }
@@ -122,14 +138,17 @@ func (k *Kernel) beginRecord(e *execution) {
 // dispatch sends an execution to the kernel. It is journalled first, so that a
 // restarted gateway knows whose output it is reading.
 func (k *Kernel) dispatch(e *execution) {
+	clear(k.meters.told)
+	k.meters.outputBytes = 0
 	k.beginRecord(e)
+	k.logStart(e)
 	e.frame = k.pipe.Sent() + 1
 	k.running = append(k.running, e)
 	k.idleness.unsaved = true
 	k.touch()
 	k.commit()
 	k.sendToKernel(link.KindMessage, e.message)
-	if limit := k.m.cfg.ExecutionTimeout; limit > 0 {
+	if limit := k.record.Limits.ExecutionSeconds.Duration(); limit > 0 {
 		e.timeout = min(cmp.Or(e.timeout, limit), limit)
 	}
 	k.watch(e)
@@ -250,7 +269,11 @@ func (k *Kernel) recordEnd(e *execution) session.Status {
 	if e.stoppedAs == session.StatusTimeout || (e.stoppedAs != "" && outcome.Status != session.StatusOK) {
 		outcome.Status = e.stoppedAs
 	}
+	if failure := outcome.Error; failure != nil && !k.admitToHistory(len(e.reply.Content)) {
+		outcome.Error = &session.Failure{Name: truncate(failure.Name, briefCodeBytes), Value: truncate(failure.Value, briefCodeBytes)}
+	}
 	recorded := k.recorder.Finish(e.number, outcome)
+	k.logEnd(e, recorded)
 	if e.run != nil {
 		e.run.result.Execution = recorded
 	}

@@ -40,6 +40,7 @@ func (k *Kernel) connect(got *machine) {
 	switch {
 	case !isSameKernel:
 		k.replaceVariables(got.variables)
+		k.record.DebugInfo = nil
 	case k.variables == nil:
 		k.loadVariables(got.variables)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/cellblock/cellblock/session"
@@ -18,6 +19,8 @@ type ForkOptions struct {
 	Checkpoint string
 	// Reseed gives each fork its own random state.
 	Reseed bool
+	// By names the caller's token, for the audit log.
+	By string
 }
 
 // Fork starts copies of the session: all of them, or none.
@@ -35,7 +38,8 @@ func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
 	records := make([]session.Record, o.Count)
 	for i := range records {
 		records[i] = k.m.newRecord(k.tenant)
-		records[i].Labels, records[i].Expires = from.record.Labels, from.record.Expires
+		// A fork is no way around the limits on lifetime and CPU time.
+		records[i].Labels, records[i].Expires, records[i].EarlierCPU = from.record.Labels, from.record.Expires, k.View().CPU
 		records[i].Parent = &session.Origin{Session: k.id, Execution: from.point.Timeline.Last}
 		if o.Checkpoint != "" {
 			records[i].Parent.Checkpoint = from.point.ID
@@ -48,7 +52,7 @@ func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
 	}
 	inParallel(indexes, func(i int) {
 		var err error
-		if forks[i], err = k.m.startCopy(ctx, records[i], from, o.Reseed); err != nil {
+		if forks[i], err = k.m.startCopy(ctx, inherit(records[i], from), from, o); err != nil {
 			cancel(err)
 		}
 	})
@@ -67,27 +71,43 @@ func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
 func inherit(record session.Record, from source) session.Record {
 	record.KernelName = cmp.Or(record.KernelName, from.record.KernelName)
 	record.Image, record.Limits = from.record.Image, from.record.Limits
+	record.Profile, record.Isolation, record.Network = from.record.Profile, from.record.Isolation, from.record.Network
+	record.HasComms = from.record.HasComms
+	record.Workspace, record.DataSets, record.HistoryBytes = from.record.Workspace, from.record.DataSets, from.record.HistoryBytes
 	record.Env, record.Dir = mergeMaps(from.record.Env, record.Env), cmp.Or(record.Dir, from.record.Dir)
 	record.Timeline, record.Run, record.Recovery = from.point.Timeline, from.point.Run, &from.point
 	return record
 }
 
-// startCopy starts a session from a source, with its history and variables. The
-// record's own env and working directory are applied on top.
-func (m *Manager) startCopy(ctx context.Context, own session.Record, from source, reseed bool) (*Kernel, error) {
+// startCopy starts a session that has inherited from a source, with its history
+// and variables.
+func (m *Manager) startCopy(ctx context.Context, record session.Record, from source, o ForkOptions) (*Kernel, error) {
 	image, err := m.cfg.Images.ByID(from.record.Image)
 	if err != nil {
 		return nil, err
 	}
-	record := inherit(own, from)
-	return m.start(ctx, record, image, func(ctx context.Context) (*machine, error) {
+	if from.record.Recording == Replaying && from.record.Publication == nil {
+		if err := m.replayFrom(from.record, &record); err != nil {
+			return nil, err
+		}
+	}
+	return m.start(ctx, record, image, o.By, func(ctx context.Context, record session.Record) (*machine, error) {
 		if err := m.cfg.Book.CopyHistory(ctx, from.record.ID, record, from.point.Timeline.Last); err != nil {
 			return nil, fmt.Errorf("copy the history: %w", err)
 		}
-		got, err := m.bootCheckpoint(ctx, image, from.point, renewal{Reseed: reseed})
+		got, err := m.bootCheckpoint(ctx, image, record, from.point, renewal{Reseed: o.Reseed})
 		if err != nil || !image.Extension {
 			return got, err
 		}
-		return m.finishing(got.box, func() (*machine, error) { return got, activate(ctx, got.box, own.Env, own.Dir) })
+		// Only what differs, so that changes made by the source's code stay.
+		env, dir := maps.Clone(record.Env), record.Dir
+		maps.DeleteFunc(env, func(name, value string) bool {
+			inherited, isSet := from.record.Env[name]
+			return isSet && inherited == value
+		})
+		if dir == from.record.Dir {
+			dir = ""
+		}
+		return m.finishing(got.box, func() (*machine, error) { return got, activate(ctx, got.box, env, dir) })
 	})
 }

@@ -65,12 +65,6 @@ func (k *Kernel) maySleep(now time.Time, after time.Duration) bool {
 	return after > 0 && k.idleFor(now) >= after && !k.record.KeepAwake && now.After(k.idleness.nextSleep)
 }
 
-func (k *Kernel) isExpired(now time.Time) bool {
-	retention := k.m.cfg.Retention
-	return (!k.record.Expires.IsZero() && now.After(k.record.Expires)) ||
-		((k.phase == asleep || k.phase == dead) && retention > 0 && now.Sub(k.record.LastActivity) > retention)
-}
-
 // A sighting is one live session in a round of watchIdleness.
 type sighting struct {
 	k    *Kernel
@@ -98,13 +92,14 @@ func (m *Manager) sampleAll() (seen []sighting) {
 	var memory int64
 	for _, k := range m.all() {
 		var box *sandbox.Sandbox
+		var why expiry
 		var isExpired bool
-		if !k.listed.Load() || k.step(func() { box, isExpired = k.box, k.isExpired(time.Now()) }) != nil {
+		if !k.listed.Load() || k.step(func() { box = k.box; why, isExpired = k.expiry(time.Now()) }) != nil {
 			continue
 		}
 		if isExpired {
-			m.cfg.Log.Info("a session has expired", "session", k.id)
-			m.tasks.Go(func() { _ = k.Delete() })
+			k.listed.Store(false)
+			m.tasks.Go(func() { k.expire(why) })
 		}
 		if box == nil || isExpired {
 			continue
@@ -113,7 +108,9 @@ func (m *Manager) sampleAll() (seen []sighting) {
 			memory += usage.MemoryBytes
 			_ = k.step(func() {
 				if k.box == box && k.phase == live {
+					k.meter(usage, time.Now())
 					k.idleness.sample(usage, time.Now())
+					k.meterWorkspace()
 					seen = append(seen, sighting{k, k.record.LastActivity})
 				}
 			})

@@ -25,7 +25,7 @@ const (
 
 // stopping is the part of an execution that makes sure it ends.
 type stopping struct {
-	stoppedAs     session.Status // timeout or cancelled
+	stoppedAs     session.Status // timeout, cancelled, or error for another limit
 	wantsSignal   bool
 	isWatched     bool
 	isProbing     bool
@@ -62,6 +62,7 @@ func (k *Kernel) watch(e *execution) {
 	if e.timeout > 0 {
 		k.whileRunning(e, e.timeout, func() {
 			if e.reply == nil {
+				k.logLimit("execution_time", e.timeout)
 				k.stop(e, session.StatusTimeout, fmt.Sprintf("The cell ran past its time limit of %s", e.timeout))
 			}
 		})
@@ -74,7 +75,7 @@ func (k *Kernel) stop(e *execution, as session.Status, why string) {
 		return
 	}
 	e.stoppedAs = as
-	if e.run == nil {
+	if e.run == nil || as == session.StatusError {
 		k.warn(e.message.ID, why+", and was interrupted.")
 	}
 	k.interruptCell(e)

@@ -1,14 +1,18 @@
 package kernels
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
@@ -29,6 +33,12 @@ type Kernel struct {
 	ctx    context.Context // ends when the kernel closes
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
+	outlet outlet
+	// audited is the last measurement for the audit log, and its goroutine's own.
+	audited struct {
+		box *sandbox.Sandbox
+		cpu time.Duration
+	}
 
 	mu sync.Mutex
 
@@ -67,6 +77,7 @@ type Kernel struct {
 	hadSnapshots   bool
 
 	idleness idleness
+	meters   meters
 }
 
 func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
@@ -101,6 +112,8 @@ type View struct {
 	TracksVariables bool
 	// Usage is the latest sample, at most a second old, and zero without a sandbox.
 	Usage sandbox.Usage
+	// CPU is the time that the session has used in all its life.
+	CPU time.Duration
 }
 
 // ID is the session's id, which is also its Jupyter kernel id.
@@ -112,7 +125,7 @@ func (k *Kernel) View() View {
 	defer k.mu.Unlock()
 	view := View{
 		Record: k.record, State: k.state(), Language: k.image.Kernel.Language, TracksVariables: k.image.TracksVariables,
-		Queued: len(k.queue), Usage: k.idleness.usage,
+		Queued: len(k.queue), Usage: k.idleness.usage, CPU: k.cpuUsed(),
 	}
 	for _, box := range k.mailboxes {
 		if box.isAttached() {
@@ -140,8 +153,11 @@ func (k *Kernel) state() State {
 type Settings struct {
 	Labels    map[string]string
 	KeepAwake *bool
-	// Lifetime counts from now; zero removes the limit.
+	// Lifetime counts from now; zero is as long as the session's limits allow.
 	Lifetime *time.Duration
+	// Limits and Network can only be narrowed.
+	Limits  *session.Limits
+	Network *policy.Network
 	// Notebooks gets a copy of the present list and returns the new one.
 	Notebooks func([]session.Notebook) []session.Notebook
 }
@@ -152,23 +168,43 @@ func (k *Kernel) Update(s Settings) error {
 		return err
 	}
 	defer k.m.flush()
-	return k.step(func() {
-		if s.Labels != nil {
-			k.record.Labels = s.Labels
+	err := k.await(context.Background(), func(done func(error)) {
+		record, err := s.applyTo(k.record)
+		if err == nil {
+			k.record = record
+			k.commit()
 		}
-		if s.KeepAwake != nil {
-			k.record.KeepAwake = *s.KeepAwake
-		}
-		if s.Lifetime != nil {
-			if k.record.Expires = (time.Time{}); *s.Lifetime > 0 {
-				k.record.Expires = time.Now().UTC().Add(*s.Lifetime)
-			}
-		}
-		if s.Notebooks != nil {
-			k.record.Notebooks = s.Notebooks(slices.Clone(k.record.Notebooks))
-		}
-		k.commit()
+		done(err)
 	})
+	if err != nil || s.Network == nil {
+		return err
+	}
+	k.log(audit.Event{Type: audit.Session, Action: "narrow", Detail: fmt.Sprintf("allow %q", s.Network.Allow)})
+	_ = k.outlet.Narrow(*s.Network) // it fails only if a later change has narrowed it further
+	return nil
+}
+
+func (s Settings) applyTo(record session.Record) (session.Record, error) {
+	if s.Labels != nil {
+		record.Labels = s.Labels
+	}
+	if s.KeepAwake != nil {
+		record.KeepAwake = *s.KeepAwake
+	}
+	if s.Notebooks != nil {
+		record.Notebooks = s.Notebooks(slices.Clone(record.Notebooks))
+	}
+	if err := narrowRunning(&record, *cmp.Or(s.Limits, &session.Limits{}), s.Network); err != nil {
+		return record, err
+	}
+	if s.Lifetime != nil {
+		err := setLifetime(&record, *s.Lifetime)
+		return record, err
+	}
+	if most := record.Limits.LifetimeSeconds.Duration(); most > 0 && (record.Expires.IsZero() || record.Expires.After(record.Created.Add(most))) {
+		record.Expires = record.Created.Add(most)
+	}
+	return record, nil
 }
 
 // step takes the lock, makes a change, and starts whatever can now start. Once

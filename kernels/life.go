@@ -1,11 +1,14 @@
 package kernels
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/session"
 )
@@ -26,7 +29,7 @@ const (
 var transitions = map[phase][]phase{
 	unborn:  {booting, asleep, dead, closed},
 	booting: {live, asleep, dead, closed},
-	live:    {booting, saving, closed},
+	live:    {booting, saving, dead, closed},
 	saving:  {live, asleep, closed},
 	asleep:  {booting, closed},
 	dead:    {booting, closed},
@@ -36,13 +39,18 @@ func (k *Kernel) become(next phase) {
 	if !slices.Contains(transitions[k.phase], next) {
 		panic(fmt.Sprintf("kernels: no transition from phase %d to %d", k.phase, next))
 	}
-	k.phase = next
+	if k.phase = next; next == asleep || next == dead || next == closed {
+		k.m.ledger.leave(k)
+	}
 }
 
 // advance starts whatever the present phase allows. It follows every step.
 func (k *Kernel) advance() {
 	for k.phase == live || k.phase == asleep || k.phase == dead {
 		switch {
+		case k.phase == live && k.checkCPUTime() != nil:
+			k.logLimit("cpu_time", k.record.Limits.CPUSeconds)
+			k.die(k.checkCPUTime())
 		case k.phase == live && k.death != nil:
 			k.recoverFrom(*k.death)
 		case k.phase == live && len(k.held) > 0:
@@ -62,17 +70,31 @@ func (k *Kernel) isWanted() bool {
 }
 
 func (k *Kernel) deadError() error {
-	return refuse(ErrConflict, "the session has no kernel; restart it. %s", k.record.Dead)
+	return cmp.Or(k.checkCPUTime(), refuse(ErrConflict, "the session has no kernel; restart it. %s", k.record.Dead))
 }
 
 // boot gets a machine in a task. Its outcome goes to then, which must end the
 // booting phase: with install, or by giving up.
 func (k *Kernel) boot(get bootFunc, then func(*machine, error)) {
 	k.become(booting)
+	record, isAdmitted, usedUp := k.record, k.box != nil, k.checkCPUTime()
 	k.tasks.Go(func() {
 		ctx, cancel := context.WithTimeoutCause(k.ctx, bootTimeout, errBootTimeout)
 		defer cancel()
-		got, err := get(ctx)
+		var got *machine
+		err := usedUp
+		if err == nil && !isAdmitted {
+			err = k.m.admit(ctx, k, record)
+		}
+		if err == nil {
+			got, err = get(ctx)
+		}
+		if err == nil {
+			got.box.OnTrace(k.logTrace)
+			if err := whileAlive(ctx, got.box, answerTimeout, func(ctx context.Context) error { return k.outlet.Attach(ctx, got.box.Link()) }); err != nil {
+				k.m.cfg.Log.Warn("a session's network is not fully set up", "session", k.id, "error", err)
+			}
+		}
 		if k.step(func() { then(got, err) }) != nil && got != nil && !got.isOwned {
 			k.m.destroy(got.box)
 		}
@@ -83,6 +105,9 @@ func (k *Kernel) boot(get bootFunc, then func(*machine, error)) {
 func (k *Kernel) install(got *machine) {
 	k.stopFeed()
 	old := k.box
+	if old != got.box {
+		k.forgetSandbox()
+	}
 	k.box, k.death = got.box, nil
 	k.record.Sandbox, k.record.Asleep, k.record.Dead = got.box.ID(), nil, ""
 	k.record.Epoch++
@@ -93,6 +118,12 @@ func (k *Kernel) install(got *machine) {
 	if old != got.box {
 		k.discard(old)
 	}
+}
+
+// forgetSandbox carries the CPU time over, and drops what else was measured.
+func (k *Kernel) forgetSandbox() {
+	k.record.EarlierCPU = k.cpuUsed()
+	k.box, k.death, k.idleness.usage = nil, nil, sandbox.Usage{}
 }
 
 // discard destroys a sandbox once the record no longer names it.
@@ -110,7 +141,7 @@ func (k *Kernel) discard(box *sandbox.Sandbox) {
 func (k *Kernel) die(cause error) {
 	k.stopFeed()
 	old := k.box
-	k.box, k.death, k.idleness = nil, nil, idleness{}
+	k.forgetSandbox()
 	k.record.Sandbox, k.record.Asleep, k.record.Dead = "", nil, cause.Error()
 	k.become(dead)
 	k.failRequests(ending{name: "DeadKernelError", text: k.record.Dead, fate: FateLost})
@@ -129,6 +160,7 @@ func (k *Kernel) resume(box *sandbox.Sandbox) {
 		k.become(dead)
 	default:
 		k.box = box
+		k.m.ledger.enter(k, int64(k.record.Limits.MemoryBytes), 0)
 		record := k.record
 		k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootAdopted(ctx, box, record) },
 			func(got *machine, err error) {
@@ -164,7 +196,9 @@ func (k *Kernel) wake() {
 				return
 			}
 			k.become(asleep)
-			err = fmt.Errorf("the session could not wake: %w. Roll back to a checkpoint, or restart it to go on without its state", err)
+			if err = fmt.Errorf("the session could not wake: %w", err); !isPassing(err) {
+				err = fmt.Errorf("%w. Roll back to a checkpoint, or restart it to go on without its state", err)
+			}
 			k.failRequests(ending{name: "WakeError", text: err.Error(), fate: FateKept})
 			k.refuseHeld(err)
 			k.refuseJobs(func(j *job) bool { return j.needsKernel }, err)
@@ -178,6 +212,7 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 	k.abortNotebookCells()
 	k.record.Recovery, k.record.Notice, k.crashes = nil, "", 0
 	k.commit()
+	k.log(audit.Event{Type: audit.Session, Action: "restart"})
 	record, old := k.record, k.box
 	k.boot(func(ctx context.Context) (*machine, error) {
 		if !keepFiles {
@@ -185,9 +220,12 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 		}
 		return k.m.bootClean(ctx, k.image, record, old)
 	}, func(got *machine, err error) {
-		if err != nil {
+		switch {
+		case isPassing(err) && record.Asleep != nil:
+			k.become(asleep)
+		case err != nil:
 			k.die(fmt.Errorf("the restart failed: %w", err))
-		} else {
+		default:
 			k.record.Run++
 			k.install(got)
 			k.announce("idle")
@@ -200,8 +238,8 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 // runs on until that has worked.
 func (k *Kernel) rollBack(to session.Checkpoint, done func(error)) {
 	from, release := k.phase, k.m.collector.hold(to.Snapshot)
-	how := renewal{Session: k.kernelSession}
-	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootCheckpoint(ctx, k.image, to, how) },
+	record, how := k.record, renewal{Session: k.kernelSession}
+	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootCheckpoint(ctx, k.image, record, to, how) },
 		func(got *machine, err error) {
 			defer release()
 			if err != nil {
@@ -210,6 +248,7 @@ func (k *Kernel) rollBack(to session.Checkpoint, done func(error)) {
 				return
 			}
 			k.failRequests(ending{name: "RolledBack", text: "The session was rolled back.", fate: FateRolledBack})
+			k.log(audit.Event{Type: audit.Session, Action: "rollback", Execution: to.Timeline.Last})
 			k.returnTo(to)
 			k.install(got)
 			done(nil)
@@ -246,6 +285,11 @@ func (k *Kernel) returnTo(point session.Checkpoint) {
 func (k *Kernel) recoverFrom(d death) {
 	k.stopFeed()
 	k.m.cfg.Log.Warn("a kernel died", "session", k.id, "cause", d.text)
+	k.m.counters.deaths.Add(1)
+	k.log(audit.Event{Type: audit.Session, Action: "crash", Detail: d.text})
+	if d.name == outOfMemory {
+		k.logLimit("memory", k.record.Limits.MemoryBytes)
+	}
 	if k.crashes++; d.isDeliberate || k.crashes > maxCrashesFromCheckpoint {
 		k.record.Recovery = nil
 	}
@@ -360,8 +404,9 @@ func (k *Kernel) hibernate(done func(error)) {
 }
 
 func (k *Kernel) fallAsleep(point session.Checkpoint) {
-	k.box, k.feed, k.death, k.variables = nil, nil, nil, nil
-	k.idleness = idleness{holds: k.idleness.holds}
+	k.forgetSandbox()
+	k.feed, k.variables, k.idleness.unsaved = nil, nil, false
+	k.log(audit.Event{Type: audit.Session, Action: "hibernate"})
 	k.record.Sandbox, k.record.Asleep = "", &point
 	if len(k.running) == 0 {
 		k.record.Recovery = &point
@@ -377,17 +422,17 @@ func (k *Kernel) close(reason error) (box *sandbox.Sandbox, wasOpen bool) {
 	if k.phase == closed {
 		return nil, false
 	}
-	if reason == errDeleted { //nolint:errorlint // the very value, not its kind
-		k.failRequests(ending{name: "DeadKernelError", text: "The session was deleted.", fate: FateLost})
+	if errors.Is(reason, ErrNotFound) {
+		k.failRequests(ending{name: "DeadKernelError", text: reason.Error(), fate: FateLost})
 		k.refuseHeld(reason)
 		k.refuseJobs(func(*job) bool { return true }, reason)
 		k.announce("dead")
 	} else if k.listed.Load() {
 		k.commit()
 	}
-	k.become(closed)
 	k.closeReason = reason
 	k.cancel()
+	k.become(closed)
 	k.stopTimers()
 	for _, box := range k.mailboxes {
 		box.shut(reason)

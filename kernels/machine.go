@@ -19,7 +19,6 @@ import (
 const (
 	bootTimeout   = 5 * time.Minute
 	answerTimeout = time.Minute
-	openFiles     = 8192
 )
 
 var errBootTimeout = fmt.Errorf("the kernel was not ready within %s", bootTimeout)
@@ -49,21 +48,14 @@ func cursorOf(record session.Record) link.Cursor {
 	return link.Cursor{Epoch: record.LinkEpoch, Received: record.LinkReceived}
 }
 
-func (m *Manager) sandboxSpec(image images.Image, limits session.Limits) sandbox.Spec {
-	return m.cfg.Host.NewSpec(image.RootFS, sandbox.Limits{CPUs: limits.CPUs, MemoryBytes: limits.MemoryBytes, DiskBytes: limits.DiskBytes})
-}
-
-func kernelSpec(image images.Image, record session.Record) link.KernelSpec {
-	return link.KernelSpec{
-		Argv: image.Command(), Env: mergeMaps(image.Env, image.Kernel.Env, record.Env), Dir: record.Dir, TCP: !image.Extension,
-		Limits: link.Rlimits{Processes: record.Limits.Processes, OpenFiles: openFiles},
-	}
-}
-
 // bootFresh gets a new sandbox: warm, from a template, or else cold.
 func (m *Manager) bootFresh(ctx context.Context, image images.Image, record session.Record) (*machine, error) {
+	folders, err := m.folders(record)
+	if err != nil {
+		return nil, err
+	}
 	if canUseTemplate(image, record) {
-		got, err := m.templates.take(ctx, image, record.Limits)
+		got, err := m.templates.take(ctx, image, shapeOf(record), folders)
 		if err == nil {
 			return m.finishing(got.box, func() (*machine, error) { return got, activate(ctx, got.box, record.Env, record.Dir) })
 		}
@@ -72,7 +64,7 @@ func (m *Manager) bootFresh(ctx context.Context, image images.Image, record sess
 		}
 		m.cfg.Log.Warn("no template, so a kernel starts cold", "image", image.Name, "error", err)
 	}
-	box, err := m.startCold(ctx, image, record)
+	box, err := m.startCold(ctx, m.sandboxSpec(image.RootFS, shapeOf(record)), kernelSpec(image, record), folders)
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +77,7 @@ func (m *Manager) bootClean(ctx context.Context, image images.Image, record sess
 	box := old
 	if record.Asleep != nil {
 		var err error
-		if box, err = m.restore(ctx, record.Asleep.Snapshot); err != nil {
+		if box, err = m.restoreFor(ctx, record, record.Asleep.Snapshot); err != nil {
 			m.cfg.Log.Warn("a restart lost the files of a sleeping session", "session", record.ID, "error", err)
 		}
 	}
@@ -118,8 +110,8 @@ func (m *Manager) bootClean(ctx context.Context, image images.Image, record sess
 }
 
 // bootCheckpoint restores a snapshot as a new timeline.
-func (m *Manager) bootCheckpoint(ctx context.Context, image images.Image, point session.Checkpoint, how renewal) (*machine, error) {
-	return m.bootSnapshot(ctx, point.Snapshot, link.Cursor{Epoch: newID()}, func(box *sandbox.Sandbox) error {
+func (m *Manager) bootCheckpoint(ctx context.Context, image images.Image, record session.Record, point session.Checkpoint, how renewal) (*machine, error) {
+	return m.bootSnapshot(ctx, record, point.Snapshot, link.Cursor{Epoch: newID()}, func(box *sandbox.Sandbox) error {
 		if !image.Extension {
 			return nil
 		}
@@ -130,14 +122,18 @@ func (m *Manager) bootCheckpoint(ctx context.Context, image images.Image, point 
 
 // bootAsleep restores a sleeping session, which goes on as if it never stopped.
 func (m *Manager) bootAsleep(ctx context.Context, record session.Record) (*machine, error) {
-	return m.bootSnapshot(ctx, record.Asleep.Snapshot, cursorOf(record), func(*sandbox.Sandbox) error { return nil })
+	return m.bootSnapshot(ctx, record, record.Asleep.Snapshot, cursorOf(record), func(*sandbox.Sandbox) error { return nil })
 }
 
-func (m *Manager) bootSnapshot(ctx context.Context, id string, at link.Cursor, prepare func(*sandbox.Sandbox) error) (*machine, error) {
-	box, err := m.restore(ctx, id)
+func (m *Manager) bootSnapshot(ctx context.Context, record session.Record, id string, at link.Cursor, prepare func(*sandbox.Sandbox) error) (*machine, error) {
+	box, err := m.restoreFor(ctx, record, id)
 	if err != nil {
 		return nil, err
 	}
+	return m.bootRestored(ctx, box, id, at, prepare)
+}
+
+func (m *Manager) bootRestored(ctx context.Context, box *sandbox.Sandbox, id string, at link.Cursor, prepare func(*sandbox.Sandbox) error) (*machine, error) {
 	return m.finishing(box, func() (*machine, error) {
 		if err := prepare(box); err != nil {
 			return nil, err
@@ -177,18 +173,18 @@ func (m *Manager) finishing(box *sandbox.Sandbox, rest func() (*machine, error))
 	return got, nil
 }
 
-func (m *Manager) startCold(ctx context.Context, image images.Image, record session.Record) (*sandbox.Sandbox, error) {
+func (m *Manager) startCold(ctx context.Context, spec sandbox.Spec, kernel link.KernelSpec, folders []sandbox.Folder) (*sandbox.Sandbox, error) {
 	done, err := m.waitToStart(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	box, err := m.cfg.Host.Start(ctx, newID(), m.sandboxSpec(image, record.Limits))
+	box, err := m.cfg.Host.Start(ctx, newID(), spec, folders...)
 	if err != nil {
 		return nil, fmt.Errorf("start a sandbox: %w", err)
 	}
 	if err := whileAlive(ctx, box, 2*answerTimeout, func(ctx context.Context) error {
-		return box.Link().StartKernel(ctx, kernelSpec(image, record))
+		return box.Link().StartKernel(ctx, kernel)
 	}); err != nil {
 		m.destroy(box)
 		return nil, err
@@ -218,6 +214,7 @@ func (m *Manager) attach(ctx context.Context, box *sandbox.Sandbox, at link.Curs
 }
 
 func (m *Manager) destroy(box *sandbox.Sandbox) {
+	m.flushAudit()
 	if err := box.Destroy(); err != nil {
 		m.cfg.Log.Error("a sandbox was not fully removed", "sandbox", box.ID(), "error", err)
 	}

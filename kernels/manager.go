@@ -8,11 +8,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -24,6 +27,9 @@ type Manager struct {
 	tasks      sync.WaitGroup
 	starts     chan struct{} // one token for each sandbox being started
 	templates  *templates
+	measuring  chan func() // work for the audit log
+	ledger     ledger
+	counters   counters
 	collector  *collector
 	liveMemory atomic.Int64 // used by all sessions at the last sample
 
@@ -31,25 +37,36 @@ type Manager struct {
 	mu           sync.Mutex
 	kernels      map[string]*Kernel
 	publications map[publicationKey]session.Record
+	ended        []endedSession // the last that a limit ended, so that their users learn why
 	stopping     bool
 }
+
+type endedSession struct {
+	tenant, id string
+	why        error
+}
+
+const maxEndedSessions = 1024
 
 // Open takes over the sessions and sandboxes that an earlier gateway left, and
 // removes what belongs to no session.
 func Open(ctx context.Context, cfg Config) (*Manager, error) {
 	m := &Manager{
 		cfg: cfg, starts: make(chan struct{}, 2*runtime.NumCPU()),
+		measuring: make(chan func(), measuringBacklog), ledger: ledger{awake: map[*Kernel]int64{}},
 		kernels: map[string]*Kernel{}, publications: map[publicationKey]session.Record{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	m.collector = newCollector(m)
 	m.templates = newTemplates(m)
+	m.tasks.Go(m.measureForAudit)
 	if err := m.adoptAll(ctx); err != nil {
 		m.Close(ctx, false)
 		return nil, fmt.Errorf("take over earlier sessions: %w", err)
 	}
 	m.collector.collect()
 	m.keepRuntimes()
+	m.sweepRecordings()
 	m.tasks.Go(m.collector.run)
 	m.tasks.Go(m.templates.keepWarm)
 	m.tasks.Go(m.watchIdleness)
@@ -59,15 +76,17 @@ func Open(ctx context.Context, cfg Config) (*Manager, error) {
 // Book is where history and variables are read, without touching a kernel.
 func (m *Manager) Book() *session.Book { return m.cfg.Book }
 
-// Limits are the default and largest resources of a session.
-func (m *Manager) Limits() session.Limits { return m.cfg.Limits }
-
 // Get finds a session. Another tenant's is as absent as one that never was.
 func (m *Manager) Get(tenant, id string) (*Kernel, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	k := m.kernels[id]
 	if k == nil || k.tenant != tenant || !k.listed.Load() {
+		for _, ended := range m.ended {
+			if ended.id == id && ended.tenant == tenant {
+				return nil, ended.why
+			}
+		}
 		return nil, refuse(ErrNotFound, "there is no session or kernel with the id %.80q", id)
 	}
 	return k, nil
@@ -99,7 +118,15 @@ func (m *Manager) all() []*Kernel {
 func (m *Manager) register(k *Kernel) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	most, owned := m.quota(k.tenant).Sessions, 0
+	for _, other := range m.kernels {
+		if other.tenant == k.tenant {
+			owned++
+		}
+	}
 	switch {
+	case most > 0 && owned >= most:
+		return m.overQuota(k.tenant, "tenant_sessions", "the tenant is at its quota of %d sessions; delete one", most)
 	case m.stopping:
 		return errStopping
 	case m.cfg.MaxSessions > 0 && len(m.kernels) >= m.cfg.MaxSessions:
@@ -110,20 +137,39 @@ func (m *Manager) register(k *Kernel) error {
 }
 
 // Delete ends a session, and removes its sandbox, history and snapshots.
-func (k *Kernel) Delete() error {
+func (k *Kernel) Delete() error { return k.end(errDeleted) }
+
+// expire deletes a session whose time is up, and remembers why.
+func (k *Kernel) expire(why expiry) {
+	reason := refuse(ErrNotFound, "the session was ended by its limit on %s, %v", strings.ReplaceAll(why.name, "_", " "), why.most)
+	k.logLimit(why.name, why.most)
+	k.m.mu.Lock()
+	k.m.ended = append(k.m.ended[max(0, len(k.m.ended)+1-maxEndedSessions):], endedSession{k.tenant, k.id, reason})
+	k.m.mu.Unlock()
+	if err := k.end(reason); err != nil && !errors.Is(err, ErrNotFound) {
+		k.m.cfg.Log.Error("an expired session was not fully removed", "session", k.id, "error", err)
+	}
+}
+
+// end takes the lock itself.
+func (k *Kernel) end(reason error) error {
 	k.listed.Store(false)
-	box, wasOpen := k.close(errDeleted)
+	box, wasOpen := k.close(reason)
 	if !wasOpen {
 		return k.closeReason
 	}
 	// The record goes first: a crash after this leaves only an orphan to sweep.
 	k.m.cfg.Book.Append(session.Change{Record: k.View().Record, Delete: true})
 	k.m.flush()
+	k.outlet.close()
+	k.log(audit.Event{Type: audit.Session, Action: "delete", Detail: reason.Error(), CPU: k.View().CPU})
+	k.m.flushAudit()
 	var err error
 	if box != nil {
 		err = box.Destroy()
 	}
 	k.tasks.Wait()
+	_ = os.Remove(k.m.recordingPath(k.id)) // most have none
 	k.m.mu.Lock()
 	delete(k.m.kernels, k.id)
 	k.m.mu.Unlock()
@@ -147,6 +193,7 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) {
 			}
 		}
 		box, _ := k.close(errStopping)
+		k.outlet.close()
 		k.tasks.Wait()
 		if box != nil {
 			box.Release()

@@ -4,8 +4,10 @@ import (
 	"context"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/egress"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -106,6 +108,13 @@ func (m *Manager) adopt(ctx context.Context, record session.Record) error {
 		m.cfg.Log.Error("a session's image is missing", "session", record.ID, "image", record.Image, "error", err)
 	}
 	k := newKernel(m, record, image)
+	if err := k.openOutlet(); err != nil {
+		m.cfg.Log.Error("a session goes on without its network", "session", record.ID, "error", err)
+		k.record.Network, k.record.Recording = policy.Network{}, ""
+		if k.outlet.Proxy, err = egress.New(egress.Config{OnEvent: k.logConnection}); err != nil {
+			return err
+		}
+	}
 	if len(record.Running) > 0 {
 		var numbers []uint64
 		for _, pending := range record.Running {
@@ -147,7 +156,7 @@ func (m *Manager) adopt(ctx context.Context, record session.Record) error {
 func (e *execution) pending() session.Pending {
 	pending := session.Pending{
 		MessageID: e.message.ID, HeaderSession: e.message.Session, Subshell: e.message.Subshell,
-		Number: e.number, Frame: e.frame, Timeout: e.timeout, Atomic: e.isAtomic, Idle: e.idle != nil,
+		By: e.by, Number: e.number, Frame: e.frame, Timeout: e.timeout, Atomic: e.isAtomic, Idle: e.idle != nil,
 	}
 	if e.from != nil {
 		pending.Client = e.from.key
@@ -160,7 +169,7 @@ func (e *execution) pending() session.Pending {
 
 // revive is the inverse of pending. The sender gets a mailbox to come back to.
 func (k *Kernel) revive(p session.Pending) *execution {
-	e := &execution{number: p.Number, frame: p.Frame, timeout: p.Timeout, isAtomic: p.Atomic, hasBegun: true}
+	e := &execution{by: p.By, number: p.Number, frame: p.Frame, timeout: p.Timeout, isAtomic: p.Atomic, hasBegun: true}
 	e.message = wire.Placeholder(p.MessageID, "execute_request", p.HeaderSession)
 	e.message.Subshell = p.Subshell
 	if p.Client != "" {

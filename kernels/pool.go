@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/images"
-	"github.com/cellblock/cellblock/session"
+	"github.com/cellblock/cellblock/sandbox"
 )
 
 const (
@@ -17,8 +17,11 @@ const (
 )
 
 // take returns a clean kernel that no one has used: a warm one if there is any.
-func (ts *templates) take(ctx context.Context, image images.Image, limits session.Limits) (*machine, error) {
-	t := ts.get(image, limits)
+func (ts *templates) take(ctx context.Context, image images.Image, key shape, folders []sandbox.Folder) (*machine, error) {
+	t := ts.get(image, key)
+	if len(folders) > 0 {
+		return ts.clone(ctx, t, folders, false) // folders are given at the restore, so none waits warm
+	}
 	ts.mu.Lock()
 	ts.lastClaim = time.Now()
 	t.claims = append(t.claims[max(0, len(t.claims)-255):], ts.lastClaim)
@@ -30,7 +33,7 @@ func (ts *templates) take(ctx context.Context, image images.Image, limits sessio
 		}
 		ts.m.destroy(got.box)
 	}
-	return ts.clone(ctx, t, false)
+	return ts.clone(ctx, t, nil, false)
 }
 
 func (ts *templates) pop(t *template) *machine {
@@ -114,7 +117,7 @@ func (ts *templates) plan(standing *template, isShortOfMemory bool) (short, spar
 func (ts *templates) refill(t *template) {
 	ctx, cancel := context.WithTimeoutCause(ts.ctx, bootTimeout, errBootTimeout)
 	defer cancel()
-	got, err := ts.clone(ctx, t, true)
+	got, err := ts.clone(ctx, t, nil, true)
 	if err != nil {
 		if ts.ctx.Err() == nil {
 			ts.m.cfg.Log.Warn("the warm pool was not refilled", "image", t.image.Name, "error", err)

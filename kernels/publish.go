@@ -118,10 +118,22 @@ func (m *Manager) holdPublication(tenant, name string) (record session.Record, r
 	return record, release, found
 }
 
-func (m *Manager) createFromPublication(ctx context.Context, record, published session.Record, asked session.Limits) (*Kernel, error) {
-	if limits, err := narrowLimits(published.Limits, asked); err != nil || limits != published.Limits {
-		return nil, refuse(ErrInvalid, "a session that starts from a publication has the limits that it was published with")
+func (m *Manager) createFromPublication(ctx context.Context, record, published session.Record, o Options) (*Kernel, error) {
+	if _, _, err := m.Profile(o.Tenant, published.Profile); err != nil {
+		return nil, err
 	}
+	if cmp.Or(o.Profile, published.Profile) != published.Profile || len(o.DataSets) > 0 || (o.Workspace != "" && published.Workspace == "") {
+		return nil, refuse(ErrInvalid, "a session that starts from a publication has its profile and data sets, and a named workspace only if it had one")
+	}
+	from := source{record: published, point: *published.Recovery}
 	record.KernelName, record.Parent = published.Publication.Name, published.Parent
-	return m.startCopy(ctx, record, source{record: published, point: *published.Recovery}, true)
+	record = inherit(record, from)
+	record.Workspace = cmp.Or(o.Workspace, record.Workspace)
+	if err := cmp.Or(narrowRunning(&record, o.Limits, o.Network), setLifetime(&record, o.Lifetime)); err != nil {
+		return nil, err
+	}
+	if err := m.chooseRecording(&record, o); err != nil {
+		return nil, err
+	}
+	return m.startCopy(ctx, record, from, ForkOptions{Reseed: true, By: o.By})
 }

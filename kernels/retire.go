@@ -1,7 +1,6 @@
 package kernels
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,13 +9,12 @@ import (
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/sandbox"
-	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/remote"
 	"github.com/cellblock/cellblock/session"
 )
 
-// userFolders are where a user can write, apart from /dev/shm.
-var userFolders = []string{WorkDir, "/home/user", "/tmp", "/var/tmp"}
+// userFolders are where a user can write, apart from WorkDir and /dev/shm.
+var userFolders = []string{"/home/user", "/tmp", "/var/tmp"}
 
 // A Runtime is one version of gVisor, and what needs it. A snapshot restores only
 // under the version that took it.
@@ -138,7 +136,7 @@ func (k *Kernel) leaveGVisor(ctx context.Context, gVisor string) error {
 func (m *Manager) bootWithFiles(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox) (*machine, error) {
 	if record.Asleep != nil {
 		var err error
-		if old, err = m.restore(ctx, record.Asleep.Snapshot); err != nil {
+		if old, err = m.restoreFor(ctx, record, record.Asleep.Snapshot); err != nil {
 			return nil, err
 		}
 		defer m.destroy(old)
@@ -148,17 +146,10 @@ func (m *Manager) bootWithFiles(ctx context.Context, image images.Image, record 
 		return nil, err
 	}
 	return m.finishing(got.box, func() (*machine, error) {
-		spec := kernelSpec(image, record)
-		for _, folder := range userFolders {
-			archive, err := remote.New(old.Link(), spec).Pack(ctx, folder, link.Tar, true)
-			if err == nil {
-				_, _, err = remote.New(got.box.Link(), spec).Unpack(ctx, folder, archive)
-				err = cmp.Or(err, archive.Close())
-			}
-			if err != nil {
-				return nil, fmt.Errorf("copy %s: %w", folder, err)
-			}
+		spec, folders := kernelSpec(image, record), userFolders
+		if record.Workspace == "" {
+			folders = append([]string{WorkDir}, folders...)
 		}
-		return got, nil
+		return got, remote.Copy(ctx, remote.New(old.Link(), spec), remote.New(got.box.Link(), spec), folders...)
 	})
 }

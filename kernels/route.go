@@ -17,31 +17,18 @@ type request struct {
 	from    *mailbox
 }
 
-// isPolling tells the requests that clients send by themselves from real use.
-func isPolling(msgType string) bool {
-	switch msgType {
-	case "kernel_info_request", "comm_info_request", "debug_request", "interrupt_request", "usage_request",
-		"create_subshell_request", "delete_subshell_request", "list_subshell_request", "shutdown_request", "":
-		return true
-	}
-	return false
-}
-
 // fromClient routes a client's message. cell is its parsed form, if it is one.
 func (k *Kernel) fromClient(r request, cell *execution) {
 	m := r.message
-	if !isPolling(m.Type) {
-		k.touch()
+	if k.answerPolling(r) {
+		return
 	}
+	k.notePolling(m)
 	switch {
-	case m.Type == "kernel_info_request" && k.kernelInfo != nil && k.phase != dead:
-		// The answer never changes, and this way it neither wakes nor waits.
-		r.from.put(k.status("busy", m))
-		r.from.put(k.invent(m.Channel, "kernel_info_reply", m, k.kernelInfo))
-		r.from.put(k.status("idle", m))
-		k.restoreBusy(r.from)
 	case cell != nil && m.Subshell == "":
 		k.enqueueCell(cell)
+	case cell != nil && k.checkCode(cell) != nil:
+		k.refuseCell(cell, k.checkCode(cell))
 	case len(k.held) >= maxOutstanding || len(k.running) >= maxOutstanding || k.unsentBytes() > maxUnsentBytes:
 		k.reject(r, "KernelUnavailable", "Too many messages are waiting for the kernel.")
 	default:
@@ -119,8 +106,15 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 		k.takeStatus(e, m)
 	case m.Type == "iopub_welcome":
 	case m.Channel == wire.IOPub:
-		k.touch()
+		if !k.admitOutput(e, m) {
+			return
+		}
+		if m.Type != "comm_close" {
+			k.touch()
+		}
+		k.record.HasComms = k.record.HasComms || m.Type == "comm_open"
 		k.publish(e, m)
+		k.explain(m)
 		if e != nil {
 			k.observe(e, m)
 		}
@@ -130,6 +124,7 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 		k.takeReply(e, m)
 	default:
 		if at := slices.IndexFunc(k.asked, func(r request) bool { return r.message.ID == m.ParentID }); at >= 0 {
+			k.noteDebugInfo(m)
 			k.asked[at].from.put(m)
 			k.asked = slices.Delete(k.asked, at, at+1)
 		}
@@ -173,7 +168,9 @@ func (k *Kernel) askForInput(e *execution, m *wire.Message) {
 // execution that it belongs to, if any.
 func (k *Kernel) publish(e *execution, m *wire.Message) {
 	if m.IsOutput() {
-		k.recorder.Observe(k.numberFor(e, m), m)
+		if k.admitToHistory(len(m.Content)) {
+			k.recorder.Observe(k.numberFor(e, m), m)
+		}
 		if e != nil && e.run != nil {
 			e.run.observe(m)
 		}

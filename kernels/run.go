@@ -42,6 +42,8 @@ type Submission struct {
 	Describe bool
 	// Inputs answer input() in order; one call more fails at once.
 	Inputs []string
+	// By names the caller's token, for the audit log.
+	By string
 	// Observe gets each output message. It runs under the session's lock, so it
 	// must be quick, and must not call the session.
 	Observe func(*wire.Message)
@@ -80,7 +82,7 @@ func (k *Kernel) Submit(s Submission) (*Run, error) {
 		m.Metadata = json.RawMessage(`{"cellblock":{"describe":true}}`)
 	}
 	run := &Run{k: k, submission: s, done: make(chan struct{}), result: Result{Fate: FateKept}}
-	run.cell = &execution{request: request{message: m}, run: run, id: cmp.Or(s.ID, m.ID), code: s.Code, isAtomic: s.Atomic, timeout: s.Timeout}
+	run.cell = &execution{request: request{message: m}, run: run, by: s.By, id: cmp.Or(s.ID, m.ID), code: s.Code, isAtomic: s.Atomic, timeout: s.Timeout}
 	if err := k.step(func() { k.touch(); k.enqueueCell(run.cell) }); err != nil {
 		return nil, err
 	}

@@ -22,10 +22,10 @@ const (
 // snapshotMeta is stored with each snapshot. The attachment beside it is the
 // variable table, as a JSON array.
 type snapshotMeta struct {
-	Version int            `json:"version"`
-	Image   string         `json:"image"`
-	Sandbox sandbox.Spec   `json:"sandbox"`
-	Limits  session.Limits `json:"limits"`
+	Version int          `json:"version"`
+	Image   string       `json:"image"`
+	Sandbox sandbox.Spec `json:"sandbox"`
+	Shape   shape        `json:"shape"`
 	// IsTemplate marks a snapshot that holds nothing of any user.
 	IsTemplate bool `json:"is_template,omitempty"`
 	// These answer a client while the session sleeps.
@@ -44,14 +44,17 @@ type snapshotDraft struct {
 func (k *Kernel) draftSnapshot() *snapshotDraft {
 	id, box, variables := newID(), k.box, slices.Collect(maps.Values(k.variables))
 	meta := snapshotMeta{
-		Image: k.record.Image, Sandbox: box.Spec(), Limits: k.record.Limits,
+		Image: k.record.Image, Sandbox: box.Spec(), Shape: shapeOf(k.record),
 		KernelInfo: k.kernelInfo, KernelSession: k.kernelSession,
 	}
 	return &snapshotDraft{
 		point:   session.Checkpoint{ID: id, Snapshot: id, Created: time.Now().UTC(), Timeline: k.record.Timeline, Run: k.record.Run},
 		release: k.m.collector.hold(id),
 		write: func(ctx context.Context) error {
-			base, release := k.m.templates.holdBase(meta)
+			if err := k.m.checkStorage(k.tenant); err != nil {
+				return err
+			}
+			base, release := k.m.templates.holdBase(meta.Shape)
 			defer release()
 			return k.m.writeSnapshot(ctx, box, id, base, meta, variables)
 		},
@@ -70,10 +73,11 @@ func (m *Manager) writeSnapshot(ctx context.Context, box *sandbox.Sandbox, id, b
 		return err
 	}
 	_, err := m.cfg.Snapshots.Save(ctx, draft, func(dir string) error { return box.Checkpoint(ctx, dir) })
-	switch {
-	case err == nil:
+	if err == nil {
 		return nil
-	case errors.Is(err, snapshot.ErrQuota) || errors.Is(err, snapshot.ErrDiskFull):
+	}
+	m.counters.snapshotFailures.Add(1)
+	if errors.Is(err, snapshot.ErrQuota) || errors.Is(err, snapshot.ErrDiskFull) {
 		return refuse(ErrStorage, "the snapshot was not saved, and the session runs on: %v", err)
 	}
 	return fmt.Errorf("the snapshot was not saved: %w", err)
@@ -105,9 +109,18 @@ func (m *Manager) snapshotVariables(id string) (table []session.Variable, err er
 	return table, err
 }
 
+// restoreFor is restore with a session's host folders.
+func (m *Manager) restoreFor(ctx context.Context, record session.Record, id string) (*sandbox.Sandbox, error) {
+	folders, err := m.folders(record)
+	if err != nil {
+		return nil, err
+	}
+	return m.restore(ctx, id, folders)
+}
+
 // restore verifies a snapshot and starts a sandbox from it, under the gVisor and
 // the image that it was taken with.
-func (m *Manager) restore(ctx context.Context, id string) (*sandbox.Sandbox, error) {
+func (m *Manager) restore(ctx context.Context, id string, folders []sandbox.Folder) (*sandbox.Sandbox, error) {
 	meta, err := m.snapshotMeta(id)
 	if err != nil {
 		return nil, err
@@ -122,7 +135,7 @@ func (m *Manager) restore(ctx context.Context, id string) (*sandbox.Sandbox, err
 		return nil, err
 	}
 	defer release()
-	return m.cfg.Host.Restore(ctx, newID(), meta.Sandbox, dir)
+	return m.cfg.Host.Restore(ctx, newID(), meta.Sandbox, dir, folders...)
 }
 
 func snapshotsOf(record session.Record) []string {

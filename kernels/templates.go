@@ -40,12 +40,6 @@ func canUseTemplate(image images.Image, record session.Record) bool {
 	return true
 }
 
-// A shape is all that a restore must have in common with its snapshot.
-type shape struct {
-	image  string
-	limits session.Limits
-}
-
 // A template is a snapshot of a clean kernel, and the warm kernels made from it.
 type template struct {
 	image images.Image
@@ -81,10 +75,10 @@ func newTemplates(m *Manager) *templates {
 	for _, info := range m.cfg.Snapshots.List() {
 		meta, err := readMeta(info)
 		at := slices.IndexFunc(named, func(image images.Image) bool { return image.ID == meta.Image })
-		if err != nil || !meta.IsTemplate || at < 0 || meta.Sandbox != m.sandboxSpec(named[at], meta.Limits) {
+		if err != nil || !meta.IsTemplate || at < 0 || meta.Sandbox != m.sandboxSpec(named[at].RootFS, meta.Shape) {
 			continue
 		}
-		t := &template{image: named[at], shape: shape{meta.Image, meta.Limits}, built: make(chan struct{}), snapshot: info.ID, used: info.Created}
+		t := &template{image: named[at], shape: meta.Shape, built: make(chan struct{}), snapshot: info.ID, used: info.Created}
 		close(t.built)
 		if other := ts.byShape[t.shape]; other == nil || other.used.Before(t.used) {
 			ts.byShape[t.shape] = t
@@ -94,10 +88,9 @@ func newTemplates(m *Manager) *templates {
 }
 
 // get returns a shape's template, which may still be being built.
-func (ts *templates) get(image images.Image, limits session.Limits) *template {
+func (ts *templates) get(image images.Image, key shape) *template {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	key := shape{image.ID, limits}
 	t := ts.byShape[key]
 	if t != nil && t.err != nil && time.Since(t.used) < retryTemplateAfter {
 		return t
@@ -134,11 +127,11 @@ func (ts *templates) build(t *template) {
 	defer m.collector.hold(id)()
 	ctx, cancel := context.WithTimeoutCause(ts.ctx, bootTimeout, errBootTimeout)
 	defer cancel()
-	box, err := m.startCold(ctx, t.image, session.Record{Limits: t.shape.limits})
+	box, err := m.startCold(ctx, m.sandboxSpec(t.image.RootFS, t.shape), t.shape.kernelSpec(t.image), nil)
 	if err == nil {
 		defer m.destroy(box)
 		if _, err = askExtension(ctx, box, "preload", map[string]any{"modules": append([]string{}, t.image.Preload...)}); err == nil {
-			meta := snapshotMeta{Image: t.image.ID, Sandbox: box.Spec(), Limits: t.shape.limits, IsTemplate: true}
+			meta := snapshotMeta{Image: t.image.ID, Sandbox: box.Spec(), Shape: t.shape, IsTemplate: true}
 			err = m.writeSnapshot(ctx, box, id, "", meta, nil)
 		}
 	}
@@ -152,7 +145,7 @@ func (ts *templates) build(t *template) {
 }
 
 // clone restores a template and makes the kernel unlike its siblings.
-func (ts *templates) clone(ctx context.Context, t *template, rehearse bool) (*machine, error) {
+func (ts *templates) clone(ctx context.Context, t *template, folders []sandbox.Folder, rehearse bool) (*machine, error) {
 	select {
 	case <-t.built:
 	case <-ctx.Done():
@@ -164,26 +157,29 @@ func (ts *templates) clone(ctx context.Context, t *template, rehearse bool) (*ma
 	if err != nil {
 		return nil, err
 	}
-	got, err := ts.m.bootSnapshot(ctx, id, link.Cursor{Epoch: newID()}, func(box *sandbox.Sandbox) error {
+	box, err := ts.m.restore(ctx, id, folders)
+	if errors.Is(err, snapshot.ErrDamaged) || errors.Is(err, snapshot.ErrNotFound) {
+		ts.mu.Lock()
+		t.snapshot, t.err, t.used = "", err, time.Time{} // the next start builds it anew
+		ts.mu.Unlock()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return ts.m.bootRestored(ctx, box, id, link.Cursor{Epoch: newID()}, func(box *sandbox.Sandbox) error {
 		_, err := askExtension(ctx, box, "renew", renewal{Reseed: true})
 		if err == nil && rehearse {
 			_, err = askExtension(ctx, box, "rehearse", struct{}{})
 		}
 		return err
 	})
-	if errors.Is(err, snapshot.ErrDamaged) || errors.Is(err, snapshot.ErrNotFound) {
-		ts.mu.Lock()
-		t.snapshot, t.err, t.used = "", err, time.Time{} // the next start builds it anew
-		ts.mu.Unlock()
-	}
-	return got, err
 }
 
 // holdBase names the template that a session's snapshot has most in common with.
-func (ts *templates) holdBase(meta snapshotMeta) (id string, release func()) {
+func (ts *templates) holdBase(key shape) (id string, release func()) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	if t := ts.byShape[shape{meta.Image, meta.Limits}]; t != nil && t.snapshot != "" {
+	if t := ts.byShape[key]; t != nil && t.snapshot != "" {
 		return t.snapshot, ts.m.collector.hold(t.snapshot)
 	}
 	return "", func() {}
@@ -220,5 +216,5 @@ func (ts *templates) standing() *template {
 	if err != nil || !canUseTemplate(image, session.Record{}) {
 		return nil
 	}
-	return ts.get(image, ts.m.cfg.Limits)
+	return ts.get(image, shapeOf(ts.m.recordOfProfile(session.Record{Image: image.ID}, ts.m.cfg.DefaultProfile)))
 }

@@ -3,6 +3,8 @@ package session
 import (
 	"encoding/json"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/policy"
 )
 
 // A Record is all that is stored of a session apart from its history and
@@ -29,6 +31,19 @@ type Record struct {
 	Parent    *Origin           `json:"parent,omitempty"`
 	KeepAwake bool              `json:"keep_awake,omitempty"`
 
+	// Profile names the policy that the rest of these began as.
+	Profile   string           `json:"profile,omitempty"`
+	Isolation policy.Isolation `json:"isolation,omitzero"`
+	Network   policy.Network   `json:"network,omitzero"`
+	// Recording is "record" or "replay", if the session's HTTP exchanges are.
+	Recording string   `json:"recording,omitempty"`
+	Workspace string   `json:"workspace,omitempty"`
+	DataSets  []string `json:"data_sets,omitempty"`
+	// EarlierCPU is the time used by sandboxes before the present one.
+	EarlierCPU time.Duration `json:"earlier_cpu,omitempty"`
+	// HistoryBytes counts all that was recorded, cleared outputs too.
+	HistoryBytes int64 `json:"history_bytes,omitempty"`
+
 	Created      time.Time `json:"created"`
 	LastActivity time.Time `json:"last_activity"`
 	Expires      time.Time `json:"expires,omitzero"`
@@ -50,6 +65,10 @@ type Record struct {
 	Running        []Pending `json:"running,omitempty"`
 	Waiting        []Pending `json:"waiting,omitempty"`
 	AwaitsPassword bool      `json:"awaits_password,omitempty"`
+	// HasComms and DebugInfo say what a reconnecting notebook can be told while
+	// the session sleeps.
+	HasComms  bool            `json:"has_comms,omitempty"`
+	DebugInfo json.RawMessage `json:"debug_info,omitempty"`
 	// Notice is shown in the next cell, because none was running to take it.
 	Notice string `json:"notice,omitempty"`
 
@@ -61,13 +80,8 @@ type Record struct {
 	Publication *Publication `json:"publication,omitempty"`
 }
 
-// Limits are the resources of a session's sandbox.
-type Limits struct {
-	CPUs        float64 `json:"cpus"`
-	MemoryBytes int64   `json:"memory_bytes"`
-	DiskBytes   int64   `json:"disk_bytes"`
-	Processes   uint64  `json:"processes"`
-}
+// Limits bound a session.
+type Limits = policy.Limits
 
 // A Notebook is an entry of Jupyter's /api/sessions that uses the kernel.
 type Notebook struct {
@@ -110,6 +124,7 @@ type Pending struct {
 	// The rest is set once the request has been sent to the kernel.
 	Number   uint64        `json:"number,omitempty"`
 	Frame    uint64        `json:"frame,omitempty"`
+	By       string        `json:"by,omitempty"`
 	Subshell string        `json:"subshell,omitempty"`
 	Timeout  time.Duration `json:"timeout,omitempty"`
 	Atomic   bool          `json:"atomic,omitempty"`

@@ -7,6 +7,9 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -51,9 +54,13 @@ func applyEnvironment(flags *pflag.FlagSet) (err error) {
 
 // restorer returns a function that gives a flag its present value again.
 func restorer(flag *pflag.Flag) func() {
-	if list, isList := flag.Value.(pflag.SliceValue); isList {
-		values := append([]string{}, list.GetSlice()...)
-		return func() { _ = list.Replace(values) }
+	switch given := flag.Value.(type) {
+	case pflag.SliceValue:
+		values := slices.Clone(given.GetSlice())
+		return func() { _ = given.Replace(values) }
+	case *list:
+		values := slices.Clone(*given.values)
+		return func() { *given.values = values }
 	}
 	value := flag.Value.String()
 	return func() { _ = flag.Value.Set(value) } // it was accepted before
@@ -64,18 +71,25 @@ func (s *settings) readFile(path string) error {
 	if err != nil {
 		return fmt.Errorf("read the config file: %w", err)
 	}
+	return s.decode(path, raw)
+}
+
+func (s *settings) decode(path string, raw []byte) error {
 	// Windows editors add a byte order mark, or save as UTF-16.
 	text, err := io.ReadAll(transform.NewReader(bytes.NewReader(raw), unicode.BOMOverride(transform.Nop)))
 	if err == nil {
 		err = toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(s)
+	}
+	if err == nil {
+		err = s.inheritProfiles(text)
 	}
 	var unknown *toml.StrictMissingError
 	var faulty *toml.DecodeError
 	switch {
 	case errors.As(err, &unknown):
 		line, _ := unknown.Errors[0].Position()
-		key := strings.Join(unknown.Errors[0].Key(), ".")
-		return fmt.Errorf("%s:%d: unknown key %q%s", path, line, key, suggestKey(key))
+		key := unknown.Errors[0].Key()
+		return fmt.Errorf("%s:%d: unknown key %q%s", path, line, strings.Join(key, "."), suggestKey(reflect.TypeFor[settings](), key))
 	case errors.As(err, &faulty):
 		line, _ := faulty.Position()
 		return fmt.Errorf("%s:%d: %s", path, line, strings.TrimPrefix(faulty.Error(), "toml: "))
@@ -85,16 +99,35 @@ func (s *settings) readFile(path string) error {
 	return nil
 }
 
-func suggestKey(key string) string {
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	new(settings).bind(flags)
+// suggestKey follows a key down the settings, and names the nearest to the part
+// of it that doesn't exist.
+func suggestKey(table reflect.Type, key []string) string {
+	switch {
+	case len(key) == 0:
+		return ""
+	case table.Kind() == reflect.Map:
+		return suggestKey(table.Elem(), key[1:])
+	case table.Kind() == reflect.Slice || table.Kind() == reflect.Pointer:
+		return suggestKey(table.Elem(), key)
+	case table.Kind() != reflect.Struct:
+		return ""
+	}
 	suggestion, best := "", 3
-	flags.VisitAll(func(flag *pflag.Flag) {
-		known := strings.ReplaceAll(flag.Name, "-", "_")
-		if distance := editDistance(strings.ToLower(key), known); distance < best && known != "config" {
+	for _, field := range reflect.VisibleFields(table) {
+		known, _, _ := strings.Cut(field.Tag.Get("toml"), ",")
+		typed := strings.ToLower(key[0][:min(len(key[0]), 64)])
+		distance := editDistance(typed, known)
+		if strings.HasPrefix(typed, known+"_") {
+			distance = min(distance, 2) // as in memory_bytes, the API's spelling
+		}
+		switch {
+		case known == "" || known == "-":
+		case distance == 0:
+			return suggestKey(field.Type, key[1:])
+		case distance < best:
 			suggestion, best = fmt.Sprintf("; did you mean %q?", known), distance
 		}
-	})
+	}
 	return suggestion
 }
 
@@ -124,3 +157,29 @@ func expandHome(path string) string {
 	}
 	return path
 }
+
+// A list is a repeatable flag whose values are split at spaces, and at commas
+// unless a port follows, as in "db.example:5432,5433".
+type list struct{ values *[]string }
+
+var portRange = regexp.MustCompile(`^\d+(-\d+)?$`)
+
+func (l *list) Set(text string) error {
+	for _, word := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' }) {
+		if last := len(*l.values) - 1; last >= 0 && portRange.MatchString(word) {
+			(*l.values)[last] += "," + word
+		} else {
+			*l.values = append(*l.values, word)
+		}
+	}
+	return nil
+}
+
+func (l *list) String() string {
+	if l.values == nil {
+		return ""
+	}
+	return strings.Join(*l.values, " ")
+}
+
+func (l *list) Type() string { return "list" }

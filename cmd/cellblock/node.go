@@ -10,9 +10,11 @@ import (
 	"slices"
 
 	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/egress"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/embedded"
@@ -35,12 +37,24 @@ func (n *node) close() (err error) {
 // open fills the node. After an error, close undoes what was done.
 func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress io.Writer) (err error) {
 	cfg := kernels.Config{
-		Log:              log,
-		Limits:           session.Limits{CPUs: s.CPUs, MemoryBytes: int64(s.Memory), DiskBytes: int64(s.Disk), Processes: s.Processes},
-		ExecutionTimeout: s.ExecutionTimeout.Duration, HistoryOutputBytes: int64(s.HistoryOutput), MaxSessions: s.MaxSessions,
+		Log: log, DefaultProfile: s.Profile, Quota: s.quota, Upstream: s.upstream(), RecordingsDir: filepath.Join(s.DataDir, "recordings"),
+		HistoryOutputBytes: int64(s.HistoryOutput), MaxSessions: s.MaxSessions,
 		PoolSize: s.PoolSize, PoolMemoryBytes: int64(s.PoolMemory), LiveMemoryBytes: int64(s.LiveMemory),
-		HibernateAfter: s.HibernateAfter.Duration, AutoCheckpointAfter: s.AutoCheckpointAfter.Duration, Retention: s.Retention.Duration,
+		HibernateAfter: s.HibernateAfter.Duration(), AutoCheckpointAfter: s.AutoCheckpointAfter.Duration(), Retention: s.Retention.Duration(),
 	}
+	if cfg.Profiles, err = s.profiles(); err != nil {
+		return err
+	}
+	if cfg.DataSets, err = s.dataSets(); err != nil {
+		return err
+	}
+	if cfg.Authority, err = egress.OpenAuthority(filepath.Join(s.DataDir, "authority")); err != nil {
+		return err
+	}
+	if cfg.Audit, err = audit.Open(audit.Config{Destination: expandHome(s.AuditLog), StateFile: filepath.Join(s.DataDir, "audit-head"), Log: log}); err != nil {
+		return err
+	}
+	n.parts = append(n.parts, cfg.Audit)
 	if cfg.Node, err = remembered(s.DataDir, "node", randomText); err != nil {
 		return err
 	}

@@ -7,12 +7,13 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"runtime"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/cellblock/cellblock/gateway"
+	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/sandbox/egress"
 )
 
 // settings are what `serve` can be told. Each has a flag, a CELLBLOCK_ variable
@@ -31,22 +32,32 @@ type settings struct {
 	TLSKey      string   `toml:"tls_key"`
 	LogLevel    string   `toml:"log_level"`
 
-	CPUs             float64  `toml:"cpus"`
-	Memory           byteSize `toml:"memory"`
-	Disk             byteSize `toml:"disk"`
-	Processes        uint64   `toml:"processes"`
-	ExecutionTimeout duration `toml:"execution_timeout"`
-	HistoryOutput    byteSize `toml:"history_output"`
-	MaxSessions      int      `toml:"max_sessions"`
+	// These change the default profile.
+	policy.Limits
+	Profile      string   `toml:"profile"`
+	Allow        []string `toml:"allow"`
+	AllowPrivate []string `toml:"allow_private"`
+	Platform     string   `toml:"platform"`
 
-	PoolSize            int      `toml:"pool_size"`
-	PoolMemory          byteSize `toml:"pool_memory"`
-	HibernateAfter      duration `toml:"hibernate_after"`
-	LiveMemory          byteSize `toml:"live_memory"`
-	AutoCheckpointAfter duration `toml:"auto_checkpoint_after"`
-	Retention           duration `toml:"retention"`
-	SnapshotQuota       byteSize `toml:"snapshot_quota"`
-	OnStop              string   `toml:"on_stop"`
+	Profiles map[string]profileTable `toml:"profiles"`
+	DataSets map[string]string       `toml:"data_sets"`
+	Tenants  map[string]tenantTable  `toml:"tenants"`
+
+	UpstreamProxy    string `toml:"upstream_proxy"`
+	UpstreamResolves bool   `toml:"upstream_resolves"`
+	AuditLog         string `toml:"audit_log"`
+
+	HistoryOutput policy.Size `toml:"history_output"`
+	MaxSessions   int         `toml:"max_sessions"`
+
+	PoolSize            int            `toml:"pool_size"`
+	PoolMemory          policy.Size    `toml:"pool_memory"`
+	HibernateAfter      policy.Seconds `toml:"hibernate_after"`
+	LiveMemory          policy.Size    `toml:"live_memory"`
+	AutoCheckpointAfter policy.Seconds `toml:"auto_checkpoint_after"`
+	Retention           policy.Seconds `toml:"retention"`
+	SnapshotQuota       policy.Size    `toml:"snapshot_quota"`
+	OnStop              string         `toml:"on_stop"`
 }
 
 // bindLocation adds the flags that say where a gateway keeps its things.
@@ -56,12 +67,12 @@ func (s *settings) bindLocation(flags *pflag.FlagSet) {
 }
 
 func (s *settings) bind(flags *pflag.FlagSet) {
-	size := func(into *byteSize, name string, initial byteSize, usage string) {
+	size := func(into *policy.Size, name string, initial policy.Size, usage string) {
 		*into = initial
 		flags.Var(into, name, usage)
 	}
-	period := func(into *duration, name string, initial time.Duration, usage string) {
-		*into = duration{initial}
+	period := func(into *policy.Seconds, name string, initial time.Duration, usage string) {
+		*into = policy.Seconds(initial.Seconds())
 		flags.Var(into, name, usage)
 	}
 	flags.SortFlags = false
@@ -76,11 +87,20 @@ func (s *settings) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&s.TLSKey, "tls-key", "", "PEM key `file`")
 	flags.StringVar(&s.LogLevel, "log-level", "info", "debug, info, warn or error")
 
-	flags.Float64Var(&s.CPUs, "cpus", float64(min(runtime.NumCPU(), 4)), "CPUs of a session")
-	size(&s.Memory, "memory", 4<<30, "memory of a session")
-	size(&s.Disk, "disk", 10<<30, "private disk of a session")
-	flags.Uint64Var(&s.Processes, "processes", 512, "processes and threads of a session")
-	period(&s.ExecutionTimeout, "execution-timeout", 0, "longest that a cell may run; 0 for no limit")
+	flags.StringVar(&s.AuditLog, "audit-log", "", "`file`, syslog or syslog+tcp://HOST:PORT for the audit log")
+
+	flags.StringVar(&s.Profile, "profile", "default", "`name` of the default profile, which the next nine flags change")
+	flags.Float64Var(&s.CPUs, "cpus", 0, "CPUs of a session")
+	size(&s.MemoryBytes, "memory", 0, "memory of a session")
+	size(&s.DiskBytes, "disk", 0, "private disk of a session")
+	flags.Int64Var(&s.Processes, "processes", 0, "processes and threads of a session")
+	period(&s.ExecutionSeconds, "execution-time", 0, "longest that a cell may run")
+	period(&s.LifetimeSeconds, "lifetime", 0, "longest that a session may last")
+	flags.Var(&list{&s.Allow}, "allow", "`host`, *.domain, host:port or preset (pypi, npm, conda, github) that sessions may reach; repeatable")
+	flags.Var(&list{&s.AllowPrivate}, "allow-private", "private `address` or range that an allowed host may have; repeatable")
+	flags.StringVar(&s.Platform, "platform", "", "gVisor's platform: systrap, or kvm (untested)")
+	flags.StringVar(&s.UpstreamProxy, "upstream-proxy", "", "`URL` of a proxy that sessions' connections go through")
+	flags.BoolVar(&s.UpstreamResolves, "upstream-resolves", false, "let the upstream proxy resolve names, and keep them from private addresses")
 	size(&s.HistoryOutput, "history-output", 128<<20, "how much of one execution's output is recorded")
 	flags.IntVar(&s.MaxSessions, "max-sessions", 10_000, "most sessions, sleeping ones included")
 
@@ -107,12 +127,16 @@ func (s *settings) check() error {
 		return errors.New("tls-cert and tls-key go together")
 	case s.OnStop != "hibernate" && s.OnStop != "keep":
 		return fmt.Errorf("on-stop must be hibernate or keep, not %q", s.OnStop)
-	case !(s.CPUs >= 0.1) || s.Memory < 256<<20 || s.Disk < 16<<20 || s.Processes < 32:
-		return errors.New("a kernel needs at least 0.1 cpus, 256MiB of memory, 16MiB of disk and 32 processes")
 	case s.PoolSize < 0 || s.MaxSessions < 0:
 		return errors.New("pool-size and max-sessions can't be negative")
 	}
-	return nil
+	_, profileErr := s.profiles()
+	_, dataSetErr := s.dataSets()
+	return cmp.Or(profileErr, dataSetErr, s.checkTenants(), s.upstream().Validate())
+}
+
+func (s *settings) upstream() egress.Upstream {
+	return egress.Upstream{URL: s.UpstreamProxy, Resolves: s.UpstreamResolves}
 }
 
 func defaultDataDir() string {

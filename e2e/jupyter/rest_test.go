@@ -116,7 +116,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		{"POST", "/api/sessions", `{"path": "a.ipynb", "kernel": {"name": "cobol"}}`, 501, "cobol"},
 		{"POST", "/api/sessions", `{}`, 400, "path"},
 		{"POST", "/v1/sessions", `{"imgae": "python3"}`, 400, "imgae"},
-		{"POST", "/v1/sessions", `{"limits": {"cpus": 4096}}`, 400, "CPUs"},
+		{"POST", "/v1/sessions", `{"limits": {"cpus": 4096}}`, 400, "cpus can be at most"},
 		{"POST", "/v1/sessions", `{"cwd": "/usr/nope"}`, 400, "working directory"},
 	} {
 		if got := g.Call(t, c.method, c.path, c.body).Expect(c.status, c.says).Object(); got["reason"] != http.StatusText(c.status) {

@@ -82,7 +82,7 @@ func fork(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
-	forks, err := k.Fork(r.Context(), kernels.ForkOptions(body))
+	forks, err := k.Fork(r.Context(), kernels.ForkOptions{Count: body.Count, Checkpoint: body.Checkpoint, Reseed: body.Reseed, By: r.TokenName})
 	if err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ func serveChannels(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) err
 		return web.Errorf(http.StatusBadRequest, "this route takes only a WebSocket")
 	}
 	// Attach first, so nothing is missed by a client that acts on the upgrade.
-	client, err := k.Attach(r.URL.Query().Get("session_id"))
+	client, err := k.Attach(r.URL.Query().Get("session_id"), r.TokenName)
 	if err != nil {
 		return err
 	}

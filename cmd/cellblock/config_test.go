@@ -1,0 +1,138 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/cellblock/cellblock/kernels"
+)
+
+const sampleConfig = `# A comment.
+listen = "127.0.0.1:1"
+token = "from-file"
+base_url = "/from-file"
+allow = ["file.example"]
+hibernate_after = "1h 30m"
+
+[profiles.default]
+memory = "1.5 gb"
+history_size = 0
+
+[profiles.class]
+extends = "strict"
+execution_time = 90
+allow = ["pypi"]
+`
+
+func loadSettings(t testing.TB, config string, args ...string) (*settings, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "cellblock.toml")
+	if err := os.WriteFile(path, []byte(config), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	s, flags := new(settings), pflag.NewFlagSet("", pflag.ContinueOnError)
+	s.bind(flags)
+	if err := flags.Parse(append(args, "--config", path)); err != nil {
+		return nil, err
+	}
+	if err := s.load(flags); err != nil {
+		return nil, err
+	}
+	return s, s.check()
+}
+
+func TestFlagsBeatVariablesWhichBeatTheFile(t *testing.T) {
+	t.Setenv("CELLBLOCK_LISTEN", "127.0.0.1:2")
+	t.Setenv("CELLBLOCK_TOKEN", "from-variable\r")
+	s, err := loadSettings(t, sampleConfig, "--listen", "127.0.0.1:3", "--allow", "db.example:5432,6000-6010,pypi", "--disk", "2g")
+	if err != nil {
+		t.Fatal(err)
+	}
+	profiles, _ := s.profiles()
+	if got := []string{s.Listen, s.Token, s.BaseURL, s.HibernateAfter.String()}; !slices.Equal(got, []string{"127.0.0.1:3", "from-variable", "/from-file", "1h30m"}) {
+		t.Errorf("settings %q", got)
+	}
+	want := kernels.ShippedProfiles()
+	roomy, class := want["default"], want["strict"]
+	roomy.MemoryBytes, roomy.DiskBytes, roomy.HistoryBytes, roomy.Allow = 1536<<20, 2<<30, 0, []string{"db.example:5432,6000-6010", "pypi"}
+	class.ExecutionSeconds, class.Allow = 90, []string{"pypi"}
+	if want["default"], want["class"] = roomy, class; !reflect.DeepEqual(profiles, want) {
+		t.Errorf("profiles\n%+v\nwant\n%+v", profiles, want)
+	}
+}
+
+func TestFilesAsWindowsSavesThemReadTheSame(t *testing.T) {
+	clean, err := loadSettings(t, sampleConfig)
+	if err != nil {
+		t.Fatal(err)
+	}
+	crlf := strings.ReplaceAll(sampleConfig, "\n", "\r\n")
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
+	for name, text := range map[string]string{"BOM and CRLF": "\uFEFF" + crlf, "UTF-16": utf16, "odd case": strings.Replace(sampleConfig, "memory", "Memory", 1)} {
+		got, err := loadSettings(t, text)
+		if err != nil {
+			t.Fatalf("%s: %v", name, err)
+		}
+		if got.Config = clean.Config; !reflect.DeepEqual(got, clean) {
+			t.Errorf("%s gave %+v", name, got)
+		}
+	}
+}
+
+func TestBadSettingsNameTheirCause(t *testing.T) {
+	for config, says := range map[string]string{
+		"\nlsiten = 'a'":                          `:2: unknown key "lsiten"; did you mean "listen"?`,
+		"data-dir = 'a'":                          `did you mean "data_dir"?`,
+		"[profiles.a]\n\nmemory_bytes = 1":        `:3: unknown key "profiles.a.memory_bytes"; did you mean "memory"?`,
+		"[[profiles.a.credentials]]\nhots = 'a'":  `did you mean "host"?`,
+		"[profile.a]\ncpus = 1":                   `:1:`,
+		"\n\nmemory = 'lots'":                     `:3: "lots" is not a size`,
+		"retention = '-1d'":                       "not a length of time",
+		"listen = ":                               ":1:",
+		"listen = '8888'":                         "HOST:PORT",
+		"listen = '0.0.0.0:1'\nno_token = true":   "loopback",
+		"profile = 'lax'":                         "there is default, strict",
+		"[profiles.a]\nextends = 'b'":             "default or strict",
+		"[profiles.a]\nmemory = 0":                "without a limit",
+		"[profiles.a]\nmemory = 512":              "memory must be at least 256 MiB",
+		"[profiles.a]\ncpus = nan":                "cpus must be at least",
+		"[profiles.a]\nallow = ['bad host']":      "bad host",
+		"[profiles.a]\ndata_sets = ['census']":    "not under [data_sets]",
+		"[data_sets]\ncensus = '/no/such/folder'": "is not a folder",
+		"[profiles.a]\nplatform = 'xen'":          "systrap or kvm",
+	} {
+		if _, err := loadSettings(t, config); err == nil || !strings.Contains(err.Error(), says) {
+			t.Errorf("%q gave %v, want %s", config, err, says)
+		}
+	}
+}
+
+// FuzzConfig holds that a file is refused, or gives profiles that a kernel can run with.
+func FuzzConfig(f *testing.F) {
+	f.Add([]byte(sampleConfig))
+	f.Add([]byte("[profiles]\na = {cpus = 1e3, private = ['10.0.0.0/8']}\n[[profiles.b.credentials]]\nhost = 'a'"))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		s := new(settings)
+		s.bind(pflag.NewFlagSet("", pflag.ContinueOnError))
+		if s.decode("config", text) != nil {
+			return
+		}
+		for name, table := range s.Profiles {
+			table.Credentials = nil // checking them would read the files that they name
+			s.Profiles[name] = table
+		}
+		profiles, _ := s.profiles()
+		for name, profile := range profiles {
+			if !(profile.CPUs > 0) || profile.MemoryBytes < 256<<20 || profile.ExecutionSeconds.Duration() < 0 {
+				t.Fatalf("the profile %q is %+v", name, profile)
+			}
+		}
+	})
+}

@@ -1,0 +1,119 @@
+package kernels
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/session"
+)
+
+const (
+	// roomWait is how long a start waits for idle sessions to make room.
+	roomWait = 10 * time.Second
+	// newcomerBytes stands for a sandbox until it has been measured.
+	newcomerBytes = 100 << 20
+)
+
+// A Quota bounds all of a tenant's sessions together. Zero means no limit.
+type Quota struct {
+	Sessions int
+	// MemoryBytes bounds the sum of the memory limits of sessions that are awake.
+	MemoryBytes int64
+	// StorageBytes bounds snapshots, histories and named workspaces.
+	StorageBytes int64
+	// Profiles are those that the tenant may use, its default first. Empty means all.
+	Profiles []string
+}
+
+func (m *Manager) quota(tenant string) Quota {
+	if m.cfg.Quota == nil {
+		return Quota{}
+	}
+	return m.cfg.Quota(tenant)
+}
+
+func (m *Manager) overQuota(tenant, name, format string, args ...any) error {
+	err := refuse(ErrQuota, format, args...)
+	m.cfg.Audit.Record(audit.Event{Type: audit.Limit, Tenant: tenant, Name: name, Detail: err.Error()})
+	return err
+}
+
+// A ledger has the memory limit of each session that is awake or waking.
+type ledger struct {
+	mu    sync.Mutex // may be taken under any other lock
+	awake map[*Kernel]int64
+}
+
+// enter adds a session, unless that would take its tenant past most.
+func (l *ledger) enter(k *Kernel, bytes, most int64) (inUse int64, fits bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for other, limit := range l.awake {
+		if most > 0 && other.tenant == k.tenant && other != k {
+			inUse += limit
+		}
+	}
+	if fits = most == 0 || inUse+bytes <= most; fits && k.ctx.Err() == nil {
+		l.awake[k] = bytes
+	}
+	return inUse, fits
+}
+
+func (l *ledger) leave(k *Kernel) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.awake, k)
+}
+
+// admit lets a session without a sandbox get one, if its tenant and the node have room.
+func (m *Manager) admit(ctx context.Context, k *Kernel, record session.Record) error {
+	most := m.quota(k.tenant).MemoryBytes
+	if inUse, fits := m.ledger.enter(k, int64(record.Limits.MemoryBytes), most); !fits {
+		return m.overQuota(k.tenant, "tenant_memory", "the tenant's memory quota is %v, its sessions that are awake hold %v, and this one needs %v; hibernate or delete one",
+			policy.Size(most), policy.Size(inUse), record.Limits.MemoryBytes)
+	}
+	for deadline := time.Now().Add(roomWait); m.isShortOfMemory(); sleep(ctx, 50*time.Millisecond) {
+		if time.Now().After(deadline) || ctx.Err() != nil {
+			m.cfg.Audit.Record(audit.Event{Type: audit.Limit, Tenant: k.tenant, Session: k.id, Name: "node_memory"})
+			return refuse(ErrBusy, "this node's memory is full, and no session is idle enough to make room")
+		}
+	}
+	m.liveMemory.Add(newcomerBytes)
+	return nil
+}
+
+// checkStorage refuses to store more for a tenant that is at its quota. It takes
+// every session's lock in turn.
+func (m *Manager) checkStorage(tenant string) error {
+	if most := m.quota(tenant).StorageBytes; most > 0 {
+		if used := m.StorageBytes(tenant); used >= most {
+			return m.overQuota(tenant, "tenant_storage", "the tenant's storage quota is %v, and its snapshots, histories and workspaces take %d MiB; delete some", policy.Size(most), used>>20)
+		}
+	}
+	return nil
+}
+
+// StorageBytes is what counts against a tenant's storage quota.
+func (m *Manager) StorageBytes(tenant string) (used int64) {
+	records := m.Publications(tenant)
+	for _, view := range m.List(tenant) {
+		records = append(records, view.Record)
+	}
+	counted := map[string]bool{}
+	for _, record := range records {
+		used += record.HistoryBytes
+		for _, id := range snapshotsOf(record) {
+			if info, _ := m.cfg.Snapshots.Get(id); !counted[id] {
+				counted[id] = true
+				used += info.Bytes
+			}
+		}
+	}
+	if m.cfg.Workspaces != nil {
+		used += m.cfg.Workspaces.Bytes(tenant)
+	}
+	return used
+}

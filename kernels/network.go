@@ -1,0 +1,122 @@
+package kernels
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/sandbox/egress"
+	"github.com/cellblock/cellblock/session"
+)
+
+// The values of a record's Recording.
+const (
+	Recording = "record"
+	Replaying = "replay"
+)
+
+// An outlet is a session's way to the network.
+type outlet struct {
+	*egress.Proxy
+	recorder *egress.Recorder
+}
+
+func (o outlet) close() {
+	if o.Proxy != nil {
+		o.Close()
+	}
+	if o.recorder != nil {
+		_ = o.recorder.Close() // the user was told when it became incomplete
+	}
+}
+
+func (m *Manager) recordingPath(id string) string { return filepath.Join(m.cfg.RecordingsDir, id) }
+
+// openOutlet makes a session's proxy, before the session is shared.
+func (k *Kernel) openOutlet() (err error) {
+	m, record := k.m, &k.record
+	profile := m.cfg.Profiles[record.Profile]
+	// The operator may have tightened or removed the profile since the session began.
+	if record.Network.Within(profile.Network) != nil {
+		was := record.Network
+		if record.Network = (policy.Network{}); profile.Within(was) == nil {
+			record.Network = profile.Network
+		}
+	}
+	config := egress.Config{
+		Network: record.Network, Credentials: profile.Credentials, Upstream: m.cfg.Upstream, Authority: m.cfg.Authority,
+		Limits:  egress.Limits{Connections: int(record.Limits.Connections), PerSecond: record.Limits.ConnectionsPerSecond},
+		OnEvent: k.logConnection,
+		OnRefusal: func(refusal egress.Refusal) {
+			_ = k.step(func() { k.tell(refusal.Message) })
+		},
+	}
+	switch record.Recording {
+	case Recording:
+		if err = os.MkdirAll(m.cfg.RecordingsDir, 0o700); err == nil {
+			config.Record, err = egress.OpenRecorder(m.recordingPath(k.id), egress.MaxRecordingBytes)
+		}
+	case Replaying:
+		var file *os.File
+		if file, err = os.Open(m.recordingPath(k.id)); err == nil {
+			defer file.Close()
+			config.Replay, err = egress.ReadRecording(file)
+		}
+	}
+	if k.outlet.recorder = config.Record; err == nil {
+		k.outlet.Proxy, err = egress.New(config)
+	}
+	if err != nil {
+		return fmt.Errorf("prepare the session's network: %w", err)
+	}
+	return nil
+}
+
+func (k *Kernel) logConnection(event egress.Event) {
+	k.m.counters.connections.Add(1)
+	entry := audit.Event{
+		Type: audit.Connection, Host: event.Host, Port: event.Port, Sent: event.Sent, Received: event.Received,
+		Duration: event.Duration, Outcome: string(event.Verdict), Detail: event.Reason,
+	}
+	if event.Address.IsValid() {
+		entry.Address = event.Address.String()
+	}
+	if event.Verdict != egress.Allowed && event.Verdict != egress.Replayed {
+		k.m.counters.refusedConnections.Add(1)
+	}
+	k.log(entry)
+}
+
+// replayFrom gives a new session a copy of another's recording, to be served in
+// place of the network.
+func (m *Manager) replayFrom(source session.Record, record *session.Record) error {
+	if source.Recording == "" {
+		return refuse(ErrInvalid, "the session %s was not created with record set, so there is nothing to replay", source.ID)
+	}
+	from, err := os.Open(m.recordingPath(source.ID))
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	to, err := os.OpenFile(m.recordingPath(record.ID), os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(to, from)
+	record.Recording, record.Network = Replaying, policy.Network{}
+	return errors.Join(err, to.Close())
+}
+
+// sweepRecordings removes those of sessions that are gone.
+func (m *Manager) sweepRecordings() {
+	entries, _ := os.ReadDir(m.cfg.RecordingsDir) // it exists only once something was recorded
+	for _, entry := range entries {
+		if m.kernels[entry.Name()] == nil {
+			_ = os.Remove(m.recordingPath(entry.Name()))
+		}
+	}
+}
