@@ -44,8 +44,8 @@ func TestShippedKernels(t *testing.T) {
 			prints(t, socket, k.show, "42")
 			clone := fork(t, g, id)
 			prints(t, g.Connect(t, clone), k.show, "42")
-			if got := g.Call(t, "GET", "/v1/sessions/"+id, nil).Object()["tracks_variables"]; got != k.tracks {
-				t.Errorf("tracks_variables = %v", got)
+			if got := g.Call(t, "GET", "/v1/sessions/"+id+"/variables", nil).Object()["tracked"]; got != k.tracks {
+				t.Errorf("tracked = %v", got)
 			}
 			if k.tracks && g.Variables(t, clone)["x"].Preview != "41" {
 				t.Errorf("the fork's variables are %+v", g.Variables(t, clone))

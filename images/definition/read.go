@@ -57,6 +57,9 @@ func (r *reader) read(name string) error {
 	if err != nil {
 		return err
 	}
+	if strings.TrimSpace(text) == "" {
+		return errors.New("it is empty")
+	}
 	dir := path.Dir(name)
 	switch ending {
 	case ".toml":
@@ -70,7 +73,7 @@ func (r *reader) read(name string) error {
 		}
 	}
 	if err != nil {
-		return err
+		return fmt.Errorf("%w%s", err, pasteHint(text))
 	}
 
 	stem := NameFrom(strings.TrimSuffix(path.Base(name), path.Ext(name)))
@@ -83,6 +86,19 @@ func (r *reader) read(name string) error {
 	}
 	r.Base = cmp.Or(r.Base, defaultPython)
 	return r.validateContent()
+}
+
+// pasteHint points out what copying from a web page leaves, which parsers report obscurely.
+func pasteHint(text string) string {
+	for number, line := range strings.Split(text, "\n") {
+		if strings.HasPrefix(line, "```") {
+			return fmt.Sprintf(" (line %d is a Markdown fence; remove it)", number+1)
+		}
+		if strings.ContainsRune(line, '\u00a0') {
+			return fmt.Sprintf(" (line %d has a non-breaking space; use a plain one)", number+1)
+		}
+	}
+	return ""
 }
 
 // readText gives a file as UTF-8 with plain line ends, however an editor or shell saved it.

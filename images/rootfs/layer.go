@@ -28,6 +28,7 @@ type addition struct {
 func (t *Tree) ApplyLayer(ctx context.Context, layer io.Reader) error {
 	// A whiteout hides only what earlier layers have, wherever it stands in its own.
 	var additions []addition
+	devices := map[string]bool{}
 	archive := tar.NewReader(layer)
 	for ctx.Err() == nil {
 		header, err := archive.Next()
@@ -37,6 +38,13 @@ func (t *Tree) ApplyLayer(ctx context.Context, layer io.Reader) error {
 		if err != nil {
 			return fmt.Errorf("read the layer: %w", err)
 		}
+		// overlayfs makes its whiteouts hard links to one device.
+		if header.Typeflag == tar.TypeLink && devices[path.Clean("/"+header.Linkname)] {
+			header.Typeflag = tar.TypeChar
+		}
+		if isDevice(header) {
+			devices[path.Clean("/"+header.Name)] = true
+		}
 		added, err := t.readEntry(header, archive)
 		if err != nil {
 			return fmt.Errorf("layer entry %.200q: %w", header.Name, err)
@@ -44,7 +52,7 @@ func (t *Tree) ApplyLayer(ctx context.Context, layer io.Reader) error {
 		if added != nil {
 			additions = append(additions, *added)
 		}
-		if len(additions) > maxEntries {
+		if len(additions)+len(devices) > maxEntries {
 			return fmt.Errorf("the layer has more than %d entries", maxEntries)
 		}
 	}
@@ -88,13 +96,17 @@ func (t *Tree) readEntry(h *tar.Header, content io.Reader) (*addition, error) {
 		}
 	case tar.TypeLink:
 		return &addition{name: name, sameAs: h.Linkname}, nil
-	case tar.TypeChar, tar.TypeBlock, tar.TypeFifo: // overlayfs's whiteout is a device too
-		delete(t.realChildren(dir), base)
-		return nil, nil
 	default:
+		if isDevice(h) {
+			delete(t.realChildren(dir), base)
+		}
 		return nil, nil
 	}
 	return &addition{name: name, node: n}, err
+}
+
+func isDevice(h *tar.Header) bool {
+	return h.Typeflag == tar.TypeChar || h.Typeflag == tar.TypeBlock || h.Typeflag == tar.TypeFifo
 }
 
 // realChildren follows no link: a layer that puts a folder in a link's place must not empty

@@ -81,7 +81,7 @@ func TestLayers(t *testing.T) {
 		{"whiteout spares its own layer", "a=1", "a=2 .wh.a", "a=2"},
 		{"opaque, wherever it stands", "a/old=1 a/d/old=1 b=1", "a/d/new=2 a/.wh..wh..opq", "a/ a/d/ a/d/new=2 b=1"},
 		{"opaque over a link", "real/f=1 a->real", "a/ a/.wh..wh..opq", "a/ real/ real/f=1"},
-		{"device", "a=1", "a! b!", ""},
+		{"devices, and links to them", "a=1 c/d=1", "./a! b! c=>./a", ""},
 		{"file over folder and back", "a/b=1 c=1", "a=2 c/", "a=2 c/"},
 		{"file over a link", "real=1 a->real", "a=2", "a=2 real=1"},
 		{"through a link", "usr/lib/ lib->usr/lib", "lib/f=1", "lib->usr/lib usr/ usr/lib/ usr/lib/f=1"},

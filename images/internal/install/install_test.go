@@ -1,0 +1,40 @@
+package install
+
+import (
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cellblock/cellblock/images/rootfs"
+)
+
+func TestNothingLentStaysInTheImage(t *testing.T) {
+	t.Setenv("HTTPS_PROXY", "http://me:password@proxy.invalid")
+	t.Setenv("https_proxy", "")
+	t.Setenv("SSL_CERT_FILE", "install_test.go")
+	tree, err := rootfs.New(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer tree.Close()
+	w := Workshop{Tree: tree, Env: SessionEnv(nil)}
+	lent, err := w.lendNetwork()
+	if err != nil || !tree.Has(lentBundle) || !slices.Contains(w.environment(lent), "https_proxy=http://me:password@proxy.invalid") {
+		t.Fatalf("lent %q: %v", lent, err)
+	}
+	if err := w.Seal(); err != nil {
+		t.Fatal(err)
+	}
+	resolver, err := fs.ReadFile(tree, "etc/resolv.conf")
+	if err != nil || len(resolver) > 0 || tree.Has(buildDir) || !maps.Equal(w.Env, SessionEnv(nil)) {
+		t.Errorf("resolv.conf = %q, %v; env = %v", resolver, err, w.Env)
+	}
+
+	before := "https_proxy=secret\x00SHLVL=1\x00"
+	after := strings.Join([]string{"https_proxy=secret", "SHLVL=2", "GDAL_DATA=/opt/conda/share/gdal", "CA=" + lentBundle}, "\x00")
+	if got := activated(before + "\x00" + after); !maps.Equal(got, map[string]string{"GDAL_DATA": "/opt/conda/share/gdal"}) {
+		t.Errorf("activation keeps %v", got)
+	}
+}
