@@ -1,0 +1,177 @@
+// Package e2b is the face for E2B's SDKs: their control API, and the routes that
+// they expect of a sandbox. It is the server's own package, with no promise of
+// stability.
+package e2b
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+
+	"github.com/cellblock/cellblock/gateway/agent"
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/tenants"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/remote"
+)
+
+const (
+	// envdVersion tells the SDKs what to send: raw uploads and closeStdin, but no file metadata.
+	envdVersion = "0.5.7"
+	userName    = "user"
+	homeDir     = "/home/user"
+)
+
+type face struct {
+	router *web.Router
+	agents *agent.Service
+}
+
+// Register adds the routes.
+func Register(router *web.Router, agents *agent.Service) {
+	f := &face{router, agents}
+	for _, version := range []string{"", "/v2"} {
+		f.control("POST "+version+"/sandboxes", f.create)
+		f.control("GET "+version+"/sandboxes", f.list)
+		f.controlOne("POST "+version+"/sandboxes/{id}/connect", f.connect)
+	}
+	f.controlOne("GET /sandboxes/{id}", getInfo)
+	f.controlOne("DELETE /sandboxes/{id}", kill)
+	f.controlOne("POST /sandboxes/{id}/timeout", setTimeout)
+	f.controlOne("POST /sandboxes/{id}/pause", pause)
+	f.controlOne("POST /sandboxes/{id}/fork", f.fork)
+
+	f.inside("GET /health", writeError, func(w http.ResponseWriter, _ *call) error { return web.NoContent(w, nil) })
+	f.inside("POST /execute", writeCodeError, f.execute)
+	f.inside("GET /files", writeError, download)
+	f.inside("POST /files", writeError, upload)
+
+	unary(f, "filesystem.Filesystem/Stat", statFile)
+	unary(f, "filesystem.Filesystem/ListDir", listFolder)
+	unary(f, "filesystem.Filesystem/MakeDir", makeFolder)
+	unary(f, "filesystem.Filesystem/Move", moveFile)
+	unary(f, "filesystem.Filesystem/Remove", removeFile)
+
+	streaming(f, "process.Process/Start", startProcess)
+	streaming(f, "process.Process/Connect", connectProcess)
+	unary(f, "process.Process/List", listProcesses)
+	unary(f, "process.Process/SendInput", sendInput)
+	unary(f, "process.Process/CloseStdin", closeStdin)
+	unary(f, "process.Process/SendSignal", sendSignal)
+	unary(f, "process.Process/Update", resizeTerminal)
+
+	f.registerRefusals()
+}
+
+// control adds a route of E2B's control API, where all but looking needs the scope to manage.
+func (f *face) control(pattern string, handler web.Handler) {
+	scope := tenants.Manage
+	if strings.HasPrefix(pattern, http.MethodGet) {
+		scope = tenants.Read
+	}
+	f.router.Allow(web.Access{Scope: scope}, pattern)
+	f.router.Handle(pattern, func(w http.ResponseWriter, r *web.Request) error {
+		f.answer(w, r, writeError, handler(w, r))
+		return nil
+	})
+}
+
+// controlOne resolves the session itself, since the SDKs know a missing one only by writeError's form.
+func (f *face) controlOne(pattern string, handler web.SessionHandler) {
+	f.control(pattern, func(w http.ResponseWriter, r *web.Request) error {
+		k, err := f.router.Session(r, r.PathValue("id"))
+		if err != nil {
+			return err
+		}
+		return handler(w, r, k)
+	})
+}
+
+// inside adds a route that E2B serves from within a sandbox, which a header names.
+func (f *face) inside(pattern string, fail errorWriter, handler func(http.ResponseWriter, *call) error) {
+	f.router.Allow(web.Access{Scope: tenants.Execute, SessionTokens: true}, pattern)
+	f.router.Handle(pattern, func(w http.ResponseWriter, r *web.Request) error {
+		k, err := f.sessionOf(r)
+		if err == nil {
+			err = handler(w, &call{r, k, f.router})
+		}
+		f.answer(w, r, fail, err)
+		return nil
+	})
+}
+
+func (f *face) sessionOf(r *web.Request) (*kernels.Kernel, error) {
+	id := r.Header.Get("E2b-Sandbox-Id")
+	if id == "" {
+		return nil, web.Errorf(http.StatusBadRequest, "this route is for E2B's SDKs, and needs the header E2b-Sandbox-Id")
+	}
+	k, err := f.router.Session(r, id)
+	switch {
+	case errors.Is(err, kernels.ErrNotFound):
+		return nil, gone("the sandbox was not found")
+	case err != nil:
+		return nil, err
+	case isPaused(k.View()):
+		return nil, gone("the sandbox is paused; connect to it first")
+	}
+	named, _, _ := r.BasicAuth()
+	for _, name := range []string{named, r.URL.Query().Get("username")} {
+		if name != "" && name != userName {
+			return nil, web.Errorf(http.StatusBadRequest, "Cellblock acts only as %q, not as %.40q", userName, name)
+		}
+	}
+	return k, nil
+}
+
+func (f *face) answer(w http.ResponseWriter, r *web.Request, fail errorWriter, err error) {
+	if err == nil {
+		return
+	}
+	if statusOf(err) == http.StatusInternalServerError && !errors.Is(err, context.Canceled) {
+		f.router.Log.Error("a request failed", "route", r.Pattern, "error", err)
+	}
+	fail(w, err)
+}
+
+// A call is a request to one sandbox.
+type call struct {
+	*web.Request
+	k      *kernels.Kernel
+	router *web.Router
+}
+
+func (c *call) record(event audit.Event, err error) { c.router.Record(c.Request, c.k, event, err) }
+
+// An errorWriter answers in the form that one part of the SDKs shows to its user.
+type errorWriter func(http.ResponseWriter, error)
+
+func writeError(w http.ResponseWriter, err error) {
+	status := statusOf(err)
+	_ = web.WriteJSON(w, status, map[string]any{"code": status, "message": err.Error()}) // these always encode
+}
+
+// gone has the status by which the SDKs know that a sandbox isn't running.
+func gone(text string) error { return web.Errorf(http.StatusBadGateway, "%s", text) }
+
+var statusOfCause = map[link.Cause]int{
+	link.CauseNotFound: http.StatusNotFound, link.CauseDenied: http.StatusForbidden, link.CauseExists: http.StatusConflict,
+	link.CauseConflict: http.StatusConflict, link.CauseInvalid: http.StatusBadRequest,
+	link.CauseNoSpace: http.StatusInsufficientStorage, link.CauseBusy: http.StatusTooManyRequests,
+}
+
+func statusOf(err error) int {
+	switch status, isKnown := statusOfCause[remote.CauseOf(err)]; {
+	case isKnown:
+		return status
+	case errors.Is(err, link.ErrClosed):
+		return http.StatusBadGateway
+	case errors.Is(err, remote.ErrCut):
+		return http.StatusServiceUnavailable
+	case errors.Is(err, remote.ErrSilent):
+		return http.StatusGatewayTimeout
+	}
+	return web.StatusOf(err)
+}

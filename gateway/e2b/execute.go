@@ -1,0 +1,131 @@
+package e2b
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/cellblock/cellblock/gateway/agent"
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels"
+)
+
+const (
+	linesType = "application/x-ndjson"
+	// cellTimeout leaves the limit to the profile, and to the SDKs, which hang up at theirs.
+	cellTimeout = maxSeconds * time.Second
+)
+
+// languageAliases are other names under which a kernel's language is asked for.
+var languageAliases = map[string]string{"js": "typescript", "javascript": "typescript", "ts": "typescript", "py": "python"}
+
+type executeRequest struct {
+	Code     string            `json:"code"`
+	Context  string            `json:"context_id"`
+	Language string            `json:"language"`
+	Env      map[string]string `json:"env_vars"`
+}
+
+func (r executeRequest) check(language string) error {
+	asked, language := strings.ToLower(r.Language), strings.ToLower(language)
+	switch {
+	case r.Context != "":
+		return notOffered(noContexts)
+	case len(r.Env) > 0:
+		return notOffered("envs for one call; give them when creating the sandbox")
+	case asked != "" && asked != language && languageAliases[asked] != language:
+		return notOffered(fmt.Sprintf("%.40q in a sandbox whose kernel runs %s; create one from an image for that language", r.Language, language))
+	}
+	return nil
+}
+
+// writeCodeError says why no code ran. The JavaScript SDK shows the body of only a
+// 404 or a 502, so the rest become the execution's error.
+func writeCodeError(w http.ResponseWriter, err error) {
+	switch statusOf(err) {
+	case http.StatusBadGateway:
+		http.Error(w, err.Error(), http.StatusBadGateway)
+	case http.StatusNotImplemented:
+		http.Error(w, err.Error(), http.StatusNotFound)
+	default:
+		_, _ = openStream(w, linesType).Write(errorLine("SandboxError", err.Error(), nil)) // the client may have left
+	}
+}
+
+func (f *face) execute(w http.ResponseWriter, c *call) error {
+	var request executeRequest
+	body, err := web.ReadBody(w, c.Request, wire.MaxMessageBytes)
+	if err == nil {
+		err = errors.Join(web.DecodeJSON(body, &request, false), request.check(c.k.View().Language))
+	}
+	if err != nil {
+		return err
+	}
+	execution, err := f.agents.Start(c.Context(), c.k, agent.Request{
+		Code: request.Code, Timeout: cellTimeout, OutputBytes: agent.MaxOutputBytes,
+	})
+	if err != nil {
+		return err
+	}
+	// The SDKs have no other way to interrupt than to hang up.
+	defer func() { _ = execution.Cancel() }()
+	out := openStream(w, linesType)
+	defer out.beat(line(object{"type": "keepalive"}))()
+	if _, err := out.Write(nil); err == nil {
+		relay(c.Context(), c.k, execution, out)
+	}
+	return nil
+}
+
+// relay sends an execution's outputs as they come, until it ends or the client leaves.
+func relay(ctx context.Context, k *kernels.Kernel, execution *agent.Execution, out *stream) {
+	var last uint64
+	var hasFailed bool
+	for {
+		events, err := execution.Events(ctx, last)
+		if err != nil {
+			return
+		} else if len(events) == 0 {
+			break
+		}
+		var lines []byte
+		if missed := events[0].Number - last - 1; missed > 0 {
+			lines = textLine("stderr", fmt.Sprintf("[… %d outputs left out, as they were read too slowly …]\n", missed))
+		}
+		for _, event := range events {
+			switch last = event.Number; event.Type {
+			case "stream":
+				lines = append(lines, textLine(event.Name, event.Text)...)
+			case "error":
+				lines, hasFailed = append(lines, errorLine(event.ErrorName, event.ErrorValue, event.Traceback)...), true
+			case "execute_result", "display_data", "update_display_data":
+				lines = append(lines, resultLine(ctx, k, event.Output)...)
+			}
+		}
+		if _, err := out.Write(lines); err != nil {
+			return
+		}
+	}
+	result, err := execution.Wait(ctx)
+	_, _ = out.Write(closingLines(result, err, hasFailed)) // the client may have left
+}
+
+func closingLines(result *agent.Result, err error, hasFailed bool) (lines []byte) {
+	if err != nil {
+		return errorLine("SandboxError", err.Error(), nil)
+	}
+	if result.Note != "" {
+		lines = textLine("stderr", result.Note+"\n")
+	}
+	if failure := result.Error; failure != nil && !hasFailed {
+		lines = append(lines, errorLine(failure.Name, failure.Value, failure.Traceback)...)
+	}
+	if result.ExecutionCount != nil {
+		lines = append(lines, line(object{"type": "number_of_executions", "execution_count": *result.ExecutionCount})...)
+	}
+	return append(lines, line(object{"type": "end_of_execution"})...)
+}

@@ -1,0 +1,131 @@
+package e2b
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/cellblock/cellblock/gateway/agent"
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
+)
+
+var fieldOfType = map[string]string{
+	"text/plain": "text", "text/html": "html", "text/markdown": "markdown", "text/latex": "latex",
+	"image/svg+xml": "svg", "image/png": "png", "image/jpeg": "jpeg", "application/pdf": "pdf",
+	"application/json": "json", "application/javascript": "javascript",
+}
+
+// line is one message of /execute. It is all ASCII, since the JavaScript SDK
+// decodes each chunk alone, and would break a character that spans two.
+func line(message object) []byte {
+	data, err := json.Marshal(message)
+	if err != nil {
+		return textLine("stderr", "[an output was left out, as it is not valid JSON]\n")
+	}
+	escaped := make([]byte, 0, len(data)+1)
+	for _, r := range string(data) {
+		if r < utf8.RuneSelf {
+			escaped = append(escaped, byte(r))
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	return append(escaped, '\n')
+}
+
+func textLine(name, text string) []byte {
+	return line(object{"type": name, "text": text, "timestamp": time.Now().UnixNano()})
+}
+
+func errorLine(name, value string, traceback []string) []byte {
+	return line(object{"type": "error", "name": name, "value": value, "traceback": strings.Join(traceback, "\n")})
+}
+
+func resultLine(ctx context.Context, k *kernels.Kernel, output session.Output) []byte {
+	result, extra := object{"type": "result", "is_main_result": output.Type == "execute_result"}, object{}
+	for mimeType, value := range output.Data {
+		if field, isKnown := fieldOfType[mimeType]; isKnown {
+			result[field] = value
+		} else {
+			extra[mimeType] = value
+		}
+	}
+	if len(extra) > 0 {
+		result["extra"] = extra
+	}
+	var text string
+	if json.Unmarshal(output.Data["text/plain"], &text) == nil {
+		result["text"] = withoutQuotes(text)
+	}
+	if columns := wholeFrame(ctx, k, output); columns != nil {
+		result["data"] = columns
+	}
+	return line(result)
+}
+
+// withoutQuotes gives a string's repr as E2B does.
+func withoutQuotes(text string) string {
+	if last := len(text) - 1; last > 0 && text[0] == text[last] && (text[0] == '\'' || text[0] == '"') {
+		return text[1:last]
+	}
+	return text
+}
+
+type table struct {
+	Kind      string                  `json:"kind"`
+	Shape     []int64                 `json:"shape"`
+	Columns   []struct{ Name string } `json:"columns"`
+	Rows      [][]json.RawMessage     `json:"rows"`
+	Truncated struct{ Rows, Columns, Cells bool }
+}
+
+func (t table) isWhole() bool { return !t.Truncated.Rows && !t.Truncated.Columns && !t.Truncated.Cells }
+
+// wholeFrame gives a dataframe by columns, or nil if not all of it can be had:
+// a caller would take a part for the whole.
+func wholeFrame(ctx context.Context, k *kernels.Kernel, output session.Output) map[string][]json.RawMessage {
+	var shown table
+	if json.Unmarshal(output.Data[kernels.TableType], &shown) != nil || shown.Kind != "dataframe" || len(shown.Shape) == 0 {
+		return nil
+	}
+	if shown.isWhole() {
+		return shown.byColumns()
+	}
+	if output.ExecutionCount == nil || shown.Shape[0] > agent.MaxPageRows {
+		return nil
+	}
+	// An output has only the first rows, but IPython keeps the value of cell N as _N.
+	var kept table
+	reply, err := k.Ask(ctx, "table", agent.PageQuery{Name: fmt.Sprintf("_%d", *output.ExecutionCount), Limit: agent.MaxPageRows, Format: "json"})
+	if err != nil || json.Unmarshal(wire.Field(reply.Content, "table"), &kept) != nil || !kept.isWhole() || !slices.Equal(kept.Shape, shown.Shape) {
+		return nil
+	}
+	return kept.byColumns()
+}
+
+func (t table) byColumns() map[string][]json.RawMessage {
+	if slices.ContainsFunc(t.Rows, func(row []json.RawMessage) bool { return len(row) != len(t.Columns) }) {
+		return nil
+	}
+	columns := map[string][]json.RawMessage{}
+	for i, column := range t.Columns {
+		cells := make([]json.RawMessage, len(t.Rows))
+		for j, row := range t.Rows {
+			cells[j] = row[i]
+		}
+		columns[column.Name] = cells
+	}
+	if len(columns) < len(t.Columns) { // two have one name
+		return nil
+	}
+	return columns
+}

@@ -1,0 +1,91 @@
+package e2b
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/cellblock/cellblock/gateway/web"
+)
+
+const (
+	// stallTimeout ends a transfer whose client has stopped, as it holds the session awake.
+	stallTimeout = time.Minute
+	// heartbeat keeps proxies, and the SDKs' own HTTP clients, from closing a quiet stream.
+	heartbeat = 15 * time.Second
+)
+
+// A stream is a response that is sent as it is written. It is safe for concurrent use.
+type stream struct {
+	mu sync.Mutex
+	w  http.ResponseWriter
+}
+
+func openStream(w http.ResponseWriter, contentType string) *stream {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Accel-Buffering", "no")
+	return &stream{w: w}
+}
+
+func (s *stream) Write(p []byte) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	control := http.NewResponseController(s.w)
+	_ = control.SetWriteDeadline(time.Now().Add(stallTimeout))
+	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
+	n, err := s.w.Write(p)
+	if err == nil {
+		err = control.Flush()
+	}
+	return n, err
+}
+
+// beat writes filler now and then, until stop has returned.
+func (s *stream) beat(filler []byte) (stop func()) {
+	var beating sync.WaitGroup
+	stopped := make(chan struct{})
+	beating.Go(func() {
+		for ticks := time.Tick(heartbeat); ; {
+			select {
+			case <-ticks:
+				_, _ = s.Write(filler) // the request's context tells of a client that has left
+			case <-stopped:
+				return
+			}
+		}
+	})
+	return func() { close(stopped); beating.Wait() }
+}
+
+// A timedBody bounds each read from the client, and not the whole upload.
+type timedBody struct {
+	body    io.Reader
+	control *http.ResponseController
+}
+
+func (b timedBody) Read(p []byte) (int, error) {
+	_ = b.control.SetReadDeadline(time.Now().Add(stallTimeout))
+	n, err := b.body.Read(p)
+	if errors.Is(err, io.EOF) {
+		_ = b.control.SetReadDeadline(time.Time{})
+	}
+	return n, err
+}
+
+// A clientsPart marks a failure to read an upload as the client's, whatever the encoding.
+type clientsPart struct{ io.Reader }
+
+func (c clientsPart) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = badUpload(err)
+	}
+	return n, err
+}
+
+func badUpload(err error) error {
+	return web.Errorf(http.StatusBadRequest, "the upload is cut short or malformed: %.200v", err)
+}
