@@ -40,7 +40,9 @@ func tokensOf(r *http.Request) (tokens []string) {
 	if !strings.EqualFold(scheme, "token") && !strings.EqualFold(scheme, "bearer") {
 		authorization = ""
 	}
-	for _, token := range []string{authorization, r.Header.Get("X-API-Key"), r.Header.Get("X-Access-Token"), r.URL.Query().Get("token")} {
+	for _, token := range []string{
+		authorization, r.Header.Get("X-API-Key"), r.Header.Get("X-Access-Token"), r.Header.Get("E2B-Traffic-Access-Token"), r.URL.Query().Get("token"),
+	} {
 		if token = strings.TrimSpace(token); token != "" {
 			tokens = append(tokens, token)
 		}

@@ -10,12 +10,10 @@ import (
 	"path"
 	"strings"
 	"sync"
-	"time"
-
-	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/api"
+	"github.com/cellblock/cellblock/gateway/e2b"
 	"github.com/cellblock/cellblock/gateway/jupyter"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/tenants"
@@ -41,27 +39,36 @@ type Gateway struct {
 	cfg      Config
 	router   *web.Router
 	requests sync.WaitGroup
+	health   health
+	stop     context.CancelFunc
 }
 
 // New wires up the faces.
 func New(cfg Config) *Gateway {
 	cfg.BaseURL = strings.TrimSuffix(path.Clean("/"+cfg.BaseURL), "/")
 	g := &Gateway{cfg: cfg}
+	g.health.stopping, g.stop = context.WithCancel(context.Background())
+	metrics := newMetrics(g)
 	g.router = web.NewRouter(web.Config{
-		Kernels: cfg.Kernels, Log: cfg.Log, BaseURL: cfg.BaseURL, Tokens: cfg.Tokens,
-		Throttle: tenants.NewThrottle(cfg.RequestRate), Authenticate: g.authenticate, Observe: func(string, int, time.Duration) {},
+		Kernels: cfg.Kernels, Log: cfg.Log, Audit: cfg.Kernels.Audit(), BaseURL: cfg.BaseURL, Tokens: cfg.Tokens,
+		Throttle: tenants.NewThrottle(cfg.RequestRate), Authenticate: g.authenticate, Observe: metrics.observe,
 	})
 	allowRoutes(g.router)
 	jupyter.Register(g.router)
 	agents := agent.New(cfg.Kernels, cfg.Log, cfg.BaseURL)
 	api.Register(g.router, agents)
-	metrics := promhttp.Handler()
-	g.router.HandleOperator("GET /metrics", func(w http.ResponseWriter, r *web.Request) error {
-		metrics.ServeHTTP(w, r.Request)
-		return nil
+	e2b.Register(g.router, agents)
+	metrics.register(g.router)
+	g.health.register(g.router)
+	go g.health.watch(func(ctx context.Context) error {
+		_, err := cfg.Kernels.Book().Variables(ctx, "probe") // the smallest read there is
+		return err
 	})
 	return g
 }
+
+// Stop makes the gateway report that it is not ready. Requests are still served.
+func (g *Gateway) Stop() { g.stop() }
 
 // BaseURL is the path that all routes are beneath, without a final slash.
 func (g *Gateway) BaseURL() string { return g.cfg.BaseURL }
@@ -72,6 +79,7 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// Nothing that a sandbox wrote may run in the gateway's origin.
 	w.Header().Set("Content-Security-Policy", "default-src 'none'; sandbox")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Referrer-Policy", "no-referrer") // a URL may hold a token
 	if !g.admitOrigin(w, r) {
 		return
 	}

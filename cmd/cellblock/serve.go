@@ -81,7 +81,7 @@ func serve(ctx context.Context, s *settings, stdout, stderr io.Writer) (err erro
 	if err := n.open(ctx, s, log, stderr); err != nil {
 		return err
 	}
-	handler := gateway.New(gateway.Config{Kernels: n.kernels, Log: log, Tokens: tokens, IsOpen: s.Token == "", RequestRate: func(string) float64 { return 0 }, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin})
+	handler := gateway.New(gateway.Config{Kernels: n.kernels, Log: log, Tokens: tokens, IsOpen: s.Token == "", RequestRate: s.requestRate, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin})
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
@@ -98,6 +98,7 @@ func serve(ctx context.Context, s *settings, stdout, stderr io.Writer) (err erro
 	case <-ctx.Done():
 	}
 	log.Info("stopping", "sessions", s.OnStop)
+	handler.Stop()
 	_ = listener.Close()
 	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 	defer cancel()

@@ -39,6 +39,8 @@ func StatusOf(err error) int {
 		return http.StatusConflict
 	case errors.Is(err, kernels.ErrBusy), errors.Is(err, session.ErrUnavailable):
 		return http.StatusServiceUnavailable
+	case errors.Is(err, kernels.ErrQuota):
+		return http.StatusTooManyRequests
 	case errors.Is(err, kernels.ErrStorage):
 		return http.StatusInsufficientStorage
 	}

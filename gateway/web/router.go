@@ -81,7 +81,7 @@ func (router *Router) Handle(pattern string, handler Handler) {
 		if err != nil {
 			return err
 		}
-		ctx, cancel := context.WithCancelCause(r.Context())
+		ctx, cancel := context.WithCancelCause(tenants.WithTokenName(r.Context(), caller.TokenName))
 		defer cancel(nil)
 		defer caller.OnEnd(func(why error) {
 			cancel(Errorf(http.StatusUnauthorized, "%v", why))
