@@ -101,10 +101,17 @@ func fork(t *testing.T, g *harness.Gateway, id string) string {
 	return g.Own(t, forks.Sessions[0].ID)
 }
 
-// prints checks all that a cell writes to standard output.
+// execute sends every field, as JupyterLab does: Deno ignores a request that lacks one.
+func execute(socket *harness.Socket, code string) string {
+	return socket.Send(harness.Request("shell", "execute_request", harness.Object{
+		"code": code, "silent": false, "store_history": true, "user_expressions": harness.Object{}, "allow_stdin": true, "stop_on_error": false,
+	}))
+}
+
+// prints checks that a cell succeeds, and all that it writes to standard output.
 func prints(t *testing.T, socket *harness.Socket, code, want string) {
 	t.Helper()
-	if got := strings.TrimSpace(socket.Run(code).Stdout); got != want {
-		t.Fatalf("%s\nprinted %q, want %q", code, got, want)
+	if got := socket.Await(execute(socket, code)); got.Reply["status"] != "ok" || strings.TrimSpace(got.Stdout) != want {
+		t.Fatalf("%s\nprinted %q, want %q; %v %s", code, got.Stdout, want, got.Reply, got.Stderr)
 	}
 }

@@ -31,10 +31,10 @@ func TestShippedKernels(t *testing.T) {
 			g.Call(t, "GET", "/api/kernelspecs/"+k.image, nil).Expect(200, "logo-")
 			id := g.Session(t, harness.Object{"image": k.image})
 			socket := g.Connect(t, id)
-			socket.Run(k.set)
+			prints(t, socket, k.set, "")
 			prints(t, socket, k.show, "42")
 
-			waiting := socket.Execute(k.wait)
+			waiting := execute(socket, k.wait)
 			socket.UntilType("stream")
 			g.Call(t, "POST", "/api/kernels/"+id+"/interrupt", nil).Expect(204)
 			socket.Await(waiting)
