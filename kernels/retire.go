@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/remote"
+	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -100,8 +102,12 @@ func (m *Manager) Retire(ctx context.Context, gVisor string) error {
 			failures = errors.Join(failures, m.Unpublish(record.Tenant, record.Publication.Name))
 		}
 	}
-	m.collector.collect()
-	m.collector.collect() // a template goes only after the snapshots based on it
+	// A template goes only after the snapshots based on it, and one in use only later.
+	isOld := func(info snapshot.Info) bool { return m.gVisorOf(info.ID) == gVisor }
+	for tries := 0; failures == nil && tries < 100 && slices.ContainsFunc(m.cfg.Snapshots.List(), isOld); tries++ {
+		m.collector.collect()
+		sleep(ctx, 100*time.Millisecond)
+	}
 	m.keepRuntimes()
 	return failures
 }
@@ -109,6 +115,7 @@ func (m *Manager) Retire(ctx context.Context, gVisor string) error {
 func (k *Kernel) leaveGVisor(ctx context.Context, gVisor string) error {
 	isOld := func(point session.Checkpoint) bool { return k.m.gVisorOf(point.Snapshot) == gVisor }
 	wasAsleep := k.View().State == StateHibernated
+	var replaced *sandbox.Sandbox
 	err := k.exclusively(ctx, job{isUrgent: true, revives: true}, func(done func(error)) {
 		forget := func(err error) {
 			if err == nil {
@@ -121,11 +128,15 @@ func (k *Kernel) leaveGVisor(ctx context.Context, gVisor string) error {
 			done(err)
 		}
 		if (k.box != nil && k.box.Spec().GVisor == gVisor) || (k.record.Asleep != nil && isOld(*k.record.Asleep)) {
+			replaced = k.box
 			k.moveFiles(forget)
 		} else {
 			forget(nil)
 		}
 	})
+	if err == nil && replaced != nil {
+		k.m.destroy(replaced) // now, as its gVisor is about to be removed
+	}
 	if err == nil && wasAsleep {
 		return k.Hibernate(ctx)
 	}

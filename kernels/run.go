@@ -40,6 +40,8 @@ type Submission struct {
 	Atomic bool
 	// Describe adds TableType and FigureType to outputs.
 	Describe bool
+	// Env is set for this execution alone, and is not recorded.
+	Env map[string]string
 	// Inputs answer input() in order; one call more fails at once.
 	Inputs []string
 	// By names the caller's token, for the audit log.
@@ -78,9 +80,16 @@ func (k *Kernel) Submit(s Submission) (*Run, error) {
 	if m.Size() > wire.MaxMessageBytes {
 		return nil, refuse(ErrInvalid, "the code is over the limit of %d MiB", wire.MaxMessageBytes>>20)
 	}
-	if s.Describe {
-		m.Metadata = json.RawMessage(`{"cellblock":{"describe":true}}`)
+	if err := checkEnv(s.Env); err != nil {
+		return nil, err
 	}
+	if len(s.Env) > 0 && !k.image.Extension {
+		return nil, refuse(ErrInvalid, "only a Python kernel takes environment variables for one execution")
+	}
+	m.Metadata = wire.Edit(nil, map[string]any{"cellblock": struct {
+		Describe bool              `json:"describe"`
+		Env      map[string]string `json:"env,omitempty"`
+	}{s.Describe, s.Env}})
 	run := &Run{k: k, submission: s, done: make(chan struct{}), result: Result{Fate: FateKept}}
 	run.cell = &execution{request: request{message: m}, run: run, by: s.By, id: cmp.Or(s.ID, m.ID), code: s.Code, isAtomic: s.Atomic, timeout: s.Timeout}
 	if err := k.step(func() { k.touch(); k.enqueueCell(run.cell) }); err != nil {

@@ -36,7 +36,9 @@ type variableReport struct {
 
 func (k *Kernel) loadVariables(table []session.Variable) {
 	k.variables, k.variableBytes = make(map[string]session.Variable, len(table)), 0
-	for _, variable := range table {
+	for i := range table {
+		table[i] = k.unlessErased(table[i])
+		variable := table[i]
 		k.variables[variable.Name] = variable
 		k.variableBytes += weigh(variable)
 	}
@@ -72,6 +74,7 @@ func (k *Kernel) applyVariables(report variableReport, number uint64) VariableDi
 			continue
 		case known && reported.IsRefined:
 			variable.Execution = old.Execution
+			variable = k.unlessErased(variable)
 			refined = append(refined, variable)
 		case known:
 			diff.Changed = append(diff.Changed, variable)

@@ -49,6 +49,8 @@ type Record struct {
 	Expires      time.Time `json:"expires,omitzero"`
 
 	Timeline Timeline `json:"timeline"`
+	// Erased lists the executions whose variables show no preview.
+	Erased []uint64 `json:"erased,omitempty"`
 	// Run counts the clean starts of the kernel after its first.
 	Run int `json:"run,omitempty"`
 

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import functools
+import os
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -36,16 +37,37 @@ def _field(mapping: object, key: str) -> object:
 
 
 @contextlib.contextmanager
+def _environment(given: object) -> Iterator[None]:
+    """Set variables for one execution alone."""
+    before: dict[str, str | None] = {}
+    try:
+        for name, value in given.items() if isinstance(given, dict) else ():
+            with contextlib.suppress(TypeError, ValueError, OSError):  # the cell must still run
+                old = os.environ.get(name)
+                os.environ[name] = value
+                before[name] = old
+        yield
+    finally:
+        for name, old in before.items():
+            if old is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = old
+
+
+@contextlib.contextmanager
 def running(request: dict[str, Any]) -> Iterator[None]:
     code = _field(request.get("content"), "code")
+    options = _field(request.get("metadata"), "cellblock")
     cell = Cell(
         code=code if isinstance(code, str) else "",
         silent=bool(_field(request.get("content"), "silent")),
-        describe=_field(_field(request.get("metadata"), "cellblock"), "describe") is True,
+        describe=_field(options, "describe") is True,
     )
     token = _current.set(cell)
     try:
-        yield
+        with _environment(_field(options, "env")):
+            yield
     finally:
         cell.ended = True
         _current.reset(token)

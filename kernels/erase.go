@@ -1,0 +1,41 @@
+package kernels
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/cellblock/cellblock/session"
+)
+
+const erasedPreview = "(erased)"
+
+// ErasePreviews blanks what the variable table shows of the values that an
+// execution set. Neither waking nor a rollback brings them back.
+func (k *Kernel) ErasePreviews(ctx context.Context, number uint64) error {
+	stored, err := k.m.cfg.Book.Variables(ctx, k.id) // a sleeping session's table is only there
+	if err != nil {
+		return err
+	}
+	return k.step(func() {
+		if !slices.Contains(k.record.Erased, number) {
+			k.record.Erased = append(slices.Clone(k.record.Erased), number)
+		}
+		if k.variables != nil {
+			k.replaceVariables(slices.Collect(maps.Values(k.variables)))
+		} else {
+			for i, variable := range stored {
+				stored[i] = k.unlessErased(variable)
+			}
+			k.variableChange = &session.VariableChange{Reset: true, Set: stored}
+		}
+		k.commit()
+	})
+}
+
+func (k *Kernel) unlessErased(v session.Variable) session.Variable {
+	if slices.Contains(k.record.Erased, v.Execution) {
+		v.Preview, v.Columns = erasedPreview, nil
+	}
+	return v
+}
