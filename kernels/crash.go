@@ -80,7 +80,7 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 	}
 	got, err := m.bootClean(ctx, image, record, old)
 	files := "Its variables are gone, and its files are kept."
-	if old == nil || hasEnded(old) {
+	if old == nil || hasEnded(old) || (got != nil && got.filesLost != nil) {
 		files = "Its variables and files are gone."
 	}
 	return got, recovery{FateLost, trouble + "The kernel was restarted. " + files}, err

@@ -16,7 +16,8 @@ const (
 	// kernel ignores a signal that comes earlier.
 	beginWait = 500 * time.Millisecond
 	// killGrace is how long code may ignore a timeout or a cancellation.
-	killGrace = 5 * time.Second
+	killGrace  = 5 * time.Second
+	drainGrace = 30 * time.Second
 	// probeDelay is how long one end of an execution waits for the other.
 	probeDelay = 250 * time.Millisecond
 	// ownPrefix starts the ids of the host's own requests.
@@ -50,6 +51,18 @@ func (k *Kernel) whileRunning(e *execution, delay time.Duration, change func()) 
 	}))
 }
 
+// atDeadline is whileRunning, but an execution that has its reply gets more time
+// for its output to arrive.
+func (k *Kernel) atDeadline(e *execution, delay time.Duration, change func()) {
+	k.whileRunning(e, delay, func() {
+		if e.reply == nil {
+			change()
+		} else {
+			k.whileRunning(e, drainGrace, change)
+		}
+	})
+}
+
 // watch arms an execution's timers, when it is sent or adopted.
 func (k *Kernel) watch(e *execution) {
 	if e.isWatched {
@@ -60,11 +73,9 @@ func (k *Kernel) watch(e *execution) {
 		k.probeSoon(e)
 	}
 	if e.timeout > 0 {
-		k.whileRunning(e, e.timeout, func() {
-			if e.reply == nil {
-				k.logLimit("execution_time", e.timeout)
-				k.stop(e, session.StatusTimeout, fmt.Sprintf("The cell ran past its time limit of %s", e.timeout))
-			}
+		k.atDeadline(e, e.timeout, func() {
+			k.logLimit("execution_time", e.timeout)
+			k.stop(e, session.StatusTimeout, fmt.Sprintf("The cell ran past its time limit of %s", e.timeout))
 		})
 	}
 }
@@ -79,8 +90,8 @@ func (k *Kernel) stop(e *execution, as session.Status, why string) {
 		k.warn(e.message.ID, why+", and was interrupted.")
 	}
 	k.interruptCell(e)
-	k.whileRunning(e, killGrace, func() {
-		if e.reply == nil && k.death == nil {
+	k.atDeadline(e, killGrace, func() {
+		if k.death == nil {
 			k.death = &death{name: "TimeoutError", text: fmt.Sprintf("%s and ignored the interrupt for %s, so the kernel was killed.", why, killGrace)}
 		}
 	})

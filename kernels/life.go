@@ -114,6 +114,9 @@ func (k *Kernel) install(got *machine) {
 	k.connect(got)
 	k.idleness.restarted()
 	k.become(live)
+	if got.filesLost != nil {
+		k.tell(fmt.Sprintf("The kernel could not restart with its files, so they are gone: %v", got.filesLost))
+	}
 	k.commit()
 	if old != got.box {
 		k.discard(old)
@@ -290,7 +293,12 @@ func (k *Kernel) recoverFrom(d death) {
 	if d.name == outOfMemory {
 		k.logLimit("memory", k.record.Limits.MemoryBytes)
 	}
-	if k.crashes++; d.isDeliberate || k.crashes > maxCrashesFromCheckpoint {
+	// However often cells crash, that is no reason to give up their checkpoint.
+	if len(k.running) == 0 || k.record.Recovery == nil {
+		k.crashes++
+	}
+	isAtomic := slices.ContainsFunc(k.running, func(e *execution) bool { return e.isAtomic })
+	if !isAtomic && (d.isDeliberate || k.crashes > maxCrashesFromCheckpoint) {
 		k.record.Recovery = nil
 	}
 	record, old, crashes, how := k.record, k.box, k.crashes, renewal{Session: k.kernelSession}

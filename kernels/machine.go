@@ -31,6 +31,8 @@ type machine struct {
 	variables  []session.Variable
 	// isOwned marks a sandbox that the session had already.
 	isOwned bool
+	// filesLost is why a restart that should have kept the files did not.
+	filesLost error
 }
 
 type bootFunc func(context.Context) (*machine, error)
@@ -74,39 +76,41 @@ func (m *Manager) bootFresh(ctx context.Context, image images.Image, record sess
 // bootClean gets a clean kernel and keeps the user's files. If there are any, the
 // kernel restarts in its own sandbox, and so finds packages installed there.
 func (m *Manager) bootClean(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox) (*machine, error) {
-	box := old
+	box, err := old, error(nil)
 	if record.Asleep != nil {
-		var err error
-		if box, err = m.restoreFor(ctx, record, record.Asleep.Snapshot); err != nil {
-			m.cfg.Log.Warn("a restart lost the files of a sleeping session", "session", record.ID, "error", err)
-		}
+		box, err = m.restoreFor(ctx, record, record.Asleep.Snapshot)
 	}
-	if box == nil || hasEnded(box) {
-		return m.bootFresh(ctx, image, record)
-	}
-	var hasFiles bool
-	err := whileAlive(ctx, box, answerTimeout, func(ctx context.Context) (err error) {
-		if hasFiles, err = box.Link().HasFiles(ctx); hasFiles {
-			err = box.Link().StartKernel(ctx, kernelSpec(image, record))
-		}
-		return err
-	})
-	var got *machine
-	if hasFiles && err == nil {
-		if got, err = m.attach(ctx, box, link.Cursor{Epoch: newID()}); err == nil {
+	if box != nil && !hasEnded(box) {
+		var got *machine
+		if got, err = m.restartInPlace(ctx, box, kernelSpec(image, record)); got != nil {
 			got.isOwned = box == old
 			return got, nil
 		}
+		if box != old {
+			m.destroy(box)
+		}
 	}
-	if box != old {
-		m.destroy(box)
+	// A failure must still end in a kernel. Its cause is often the files themselves,
+	// such as a random.py that hides the standard one.
+	got, freshErr := m.bootFresh(ctx, image, record)
+	if freshErr == nil {
+		got.filesLost = err
 	}
-	if err != nil {
-		// Often the files themselves are the cause, such as a random.py that
-		// hides the standard one, and the user has no kernel to remove it with.
-		m.cfg.Log.Warn("a kernel could not restart in its sandbox", "session", record.ID, "error", err)
+	return got, freshErr
+}
+
+// restartInPlace gives no machine, and no error, if there are no files to keep.
+func (m *Manager) restartInPlace(ctx context.Context, box *sandbox.Sandbox, spec link.KernelSpec) (*machine, error) {
+	var hasFiles bool
+	if err := whileAlive(ctx, box, 2*answerTimeout, func(ctx context.Context) (err error) {
+		if hasFiles, err = box.Link().HasFiles(ctx); hasFiles {
+			err = box.Link().StartKernel(ctx, spec)
+		}
+		return err
+	}); err != nil || !hasFiles {
+		return nil, err
 	}
-	return m.bootFresh(ctx, image, record)
+	return m.attach(ctx, box, link.Cursor{Epoch: newID()})
 }
 
 // bootCheckpoint restores a snapshot as a new timeline.

@@ -149,6 +149,10 @@ func TestACrashReturnsToTheLastAutomaticCheckpoint(t *testing.T) {
 			t.Errorf("the stored variable is %s", got)
 		}
 	}
+	for range 3 {
+		socket.Try("import os; os._exit(1)")
+	}
+	socket.Expect("work", "'a day'")
 	g.Call(t, "POST", "/api/kernels/"+id+"/restart", nil).Expect(200)
 	socket.Try("import os; os._exit(1)")
 	socket.Expect("'work' in dir()", "False")
