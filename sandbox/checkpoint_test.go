@@ -1,14 +1,19 @@
 package sandbox
 
 import (
+	"crypto/rand"
 	"errors"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"github.com/cellblock/cellblock/sandbox/cgroup"
 )
 
 func TestCheckpointAndRestore(t *testing.T) {
@@ -92,7 +97,40 @@ func mountSmallDisk(t *testing.T) string {
 
 // TestAsAnotherUser repeats tests as nobody. Without root, they already ran unprivileged.
 func TestAsAnotherUser(t *testing.T) {
-	tests := []string{"TestCheckpointAndRestore", "TestIsolation", "TestMemoryLimit", "TestAdopt", "TestRemoveAfterGatewayWasKilled"}
+	t.Parallel()
+	runAsNobody(t, false, "TestCheckpointAndRestore", "TestIsolation", "TestMemoryLimit", "TestAdopt", "TestRemoveAfterGatewayWasKilled", "TestDiskRate")
+}
+
+func TestAsAnotherUserWithCgroups(t *testing.T) {
+	t.Parallel()
+	runAsNobody(t, true, "TestDelegatedLimits", "TestMemoryLimit", "TestDiskRate", "TestHostFolders")
+}
+
+// TestDelegatedLimits keeps the tests of limits from passing on a mere warning.
+func TestDelegatedLimits(t *testing.T) {
+	h := openHost(t, newDataDir(t))
+	if got := h.Unenforced(h.NewSpec(rootFS(t), testLimits)); len(got) > 0 && (os.Geteuid() == 0 || os.Getenv("DELEGATED") == "true") {
+		t.Errorf("limits are missing: %+v", got)
+	}
+}
+
+// delegate makes cgroups beneath the test's own, gives them to a user, and returns their folders.
+func delegate(t *testing.T, uid int) []string {
+	parent := cgroup.Find()
+	parent.Claim()
+	group := parent.Group("cellblock-test-" + rand.Text())
+	t.Cleanup(func() {
+		for _, dir := range group.Folders() {
+			_ = os.Remove(filepath.Join(dir, "cellblock-gateway")) // only on v2
+		}
+		check(t, group.Remove(time.Now().Add(patience)))
+	})
+	check(t, group.Create(4<<30, maxHostTasks))
+	check(t, exec.Command("chown", append([]string{"-R", strconv.Itoa(uid)}, group.Folders()...)...).Run())
+	return group.Folders()
+}
+
+func runAsNobody(t *testing.T, delegated bool, tests ...string) {
 	if os.Geteuid() != 0 {
 		for _, shortfall := range Check(libexec()) {
 			if shortfall.Fatal {
@@ -114,15 +152,25 @@ func TestAsAnotherUser(t *testing.T) {
 		}
 		return to
 	}
-	child := exec.CommandContext(t.Context(), share(must(os.Executable())(t), "test"), "-test.v", "-test.run=^("+strings.Join(tests, "|")+")$")
+	child := exec.CommandContext(t.Context(), shell, "-c", `read -r _; exec "$0" "$@"`, share(must(os.Executable())(t), "test"), "-test.v", "-test.run=^("+strings.Join(tests, "|")+")$")
 	child.Dir = dir
-	child.Env = []string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + dir,
+	child.Env = []string{"PATH=" + os.Getenv("PATH"), "TMPDIR=" + dir, "DELEGATED=" + strconv.FormatBool(delegated),
 		"CELLBLOCK_LIBEXEC=" + share(libexec(), "libexec"), "CELLBLOCK_TEST_ROOTFS=" + share(rootFS(t), "rootfs")}
 	child.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
-	output, err := child.CombinedOutput()
+	var output strings.Builder
+	child.Stdout, child.Stderr = &output, &output
+	gate := must(child.StdinPipe())(t)
+	check(t, child.Start())
+	if delegated {
+		for _, folder := range delegate(t, nobody) {
+			check(t, os.WriteFile(filepath.Join(folder, "cgroup.procs"), []byte(strconv.Itoa(child.Process.Pid)), 0))
+		}
+	}
+	check(t, gate.Close())
+	err := child.Wait()
 	for _, test := range tests {
-		if err != nil || !strings.Contains(string(output), "--- PASS: "+test+" ") {
-			t.Fatalf("%s as nobody: %v\n%s", test, err, output)
+		if err != nil || !strings.Contains(output.String(), "--- PASS: "+test+" ") {
+			t.Fatalf("%s as nobody: %v\n%s", test, err, output.String())
 		}
 	}
 }

@@ -86,12 +86,18 @@ func startSandbox(t testing.TB, h *Host, id string) *Sandbox {
 
 func startKernel(t testing.TB, h *Host, id string) *Sandbox {
 	t.Helper()
-	s := startSandbox(t, h, id)
-	err := s.Link().StartKernel(testContext(t), link.KernelSpec{
-		Argv: []string{"/usr/bin/python3", "-m", "ipykernel_launcher", "-f", "{connection_file}"},
-		Env:  map[string]string{"PATH": "/usr/bin:/bin"},
-	})
-	if err != nil {
+	return startKernelWith(t, h, id, h.NewSpec(rootFS(t), testLimits))
+}
+
+var stockKernel = link.KernelSpec{
+	Argv: []string{"/usr/bin/python3", "-m", "ipykernel_launcher", "-f", "{connection_file}"},
+	Env:  map[string]string{"PATH": "/usr/bin:/bin"},
+}
+
+func startKernelWith(t testing.TB, h *Host, id string, spec Spec) *Sandbox {
+	t.Helper()
+	s := must(h.Start(testContext(t), id, spec))(t)
+	if err := s.Link().StartKernel(testContext(t), stockKernel); err != nil {
 		t.Fatalf("%v\n%s", err, s.diagnose("").Detail)
 	}
 	return s
@@ -125,6 +131,14 @@ func expect(t testing.TB, s *Sandbox, expression, want string) {
 	t.Helper()
 	if got := evaluate(t, s, "", expression); got != want {
 		t.Errorf("%s is %s, want %s", expression, got, want)
+	}
+}
+
+// expectAll takes pairs of an expression and its text.
+func expectAll(t testing.TB, s *Sandbox, cases [][2]string) {
+	t.Helper()
+	for _, c := range cases {
+		expect(t, s, "("+c[0]+")", c[1])
 	}
 }
 

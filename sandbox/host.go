@@ -43,6 +43,8 @@ type Host struct {
 	dataDir       string
 	gvisor, guest string
 	cgroups       *cgroup.Parent
+	disk          string // the data dir's, as "major:minor"
+	noDisk        error  // why that isn't known
 	shortfalls    []Shortfall
 	log           *slog.Logger
 
@@ -70,6 +72,7 @@ func Open(c Config) (*Host, error) {
 		}
 	}
 	h.cgroups.Claim()
+	h.disk, h.noDisk = cgroup.DiskOf(dataDir)
 	h.shortfalls = slices.Concat(checkMachine(c.Libexec, h.cgroups), CheckDataDir(dataDir))
 	var fatal []error
 	for _, s := range h.shortfalls {
@@ -88,6 +91,22 @@ func Open(c Config) (*Host, error) {
 
 // Shortfalls lists the limits that this user can't have, and how to get them.
 func (h *Host) Shortfalls() []Shortfall { return slices.Clone(h.shortfalls) }
+
+// Unenforced lists the limits of a spec that this machine or user can't enforce.
+func (h *Host) Unenforced(s Spec) []Shortfall {
+	shortfalls := checkCgroups(h.cgroups.Missing, os.Geteuid() == 0)
+	const what = "Sandboxes can't have a disk I/O limit: %v"
+	switch missing := h.cgroups.Missing[cgroup.Disk]; {
+	case s.Limits.DiskBytesPerSecond == 0:
+	case missing != nil:
+		shortfalls = append(shortfalls, Shortfall{
+			What: fmt.Sprintf(what, missing), Fix: "Delegate the io controller (blkio on cgroup v1) to Cellblock's cgroup."})
+	case h.noDisk != nil:
+		shortfalls = append(shortfalls, Shortfall{
+			What: fmt.Sprintf(what, h.noDisk), Fix: "Choose a --data-dir on ext4 or XFS."})
+	}
+	return shortfalls
+}
 
 // List gives the id of every sandbox of which anything is left.
 func (h *Host) List() ([]string, error) {

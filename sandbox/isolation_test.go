@@ -13,7 +13,7 @@ import (
 )
 
 const probes = `
-import ctypes, errno, multiprocessing, os, platform, socket, subprocess, threading
+import ctypes, errno, multiprocessing, os, platform, resource, socket, subprocess, threading
 libc = ctypes.CDLL(None, use_errno=True)
 def outcome(f, *args):
     try:
@@ -21,8 +21,12 @@ def outcome(f, *args):
         return "ok"
     except OSError as e:
         return errno.errorcode[e.errno]
+def attempt(f, *args):
+    return "ok" if f(*args) >= 0 else errno.errorcode[ctypes.get_errno()]
 def syscall(number, *args):
-    return "ok" if libc.syscall(number, *map(ctypes.c_long, args)) >= 0 else errno.errorcode[ctypes.get_errno()]
+    return attempt(libc.syscall, number, *map(ctypes.c_long, args))
+def dial(path):
+    socket.socket(socket.AF_UNIX).connect(path)
 CLONE, CLONE3 = {"x86_64": 56, "aarch64": 220}[platform.machine()], 435
 def field(path, key):
     return next(line.split()[1] for line in open(path) if line.startswith(key + ":"))
@@ -85,6 +89,7 @@ func TestIsolation(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) { expect(t, s, c.expression, c.want) })
 	}
 
+	t.Run("the guest is out of reach", func(t *testing.T) { expectGuestOutOfReach(t, s) })
 	t.Run("the Sentry's host user", func(t *testing.T) {
 		if status := readHead(procPath(s.sentry.pid, "status"), 8<<10); status == "" || strings.Contains(status, "Uid:\t0\t") {
 			t.Errorf("the Sentry runs as root:\n%s", status)

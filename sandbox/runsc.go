@@ -57,12 +57,35 @@ func (s *Sandbox) command(join []string, arguments ...string) (*exec.Cmd, error)
 	return cmd, nil
 }
 
+// runsc runs a command on the running sandbox.
+func (s *Sandbox) runsc(ctx context.Context, arguments ...string) error {
+	cmd, err := s.command(nil, arguments...)
+	if err != nil {
+		return err
+	}
+	defer closeAll(cmd.ExtraFiles)
+	cmd.Stderr = new(complaint)
+	cmd.WaitDelay = 5 * time.Second // the sandbox may keep a copy of the pipe
+	return s.run(ctx, cmd)
+}
+
+// complaint keeps the start of what a command says.
+type complaint struct{ text []byte }
+
+func (c *complaint) Write(p []byte) (int, error) {
+	c.text = append(c.text, p[:min(len(p), detailBytes-len(c.text))]...)
+	return len(p), nil
+}
+
 // boot runs a runsc command that leaves a sandbox behind, inside the cgroup.
 func (s *Sandbox) boot(ctx context.Context, arguments ...string) error {
 	group := s.record.Cgroup
 	var join []string
 	if !group.Unified {
 		join = group.Folders()
+	}
+	if s.tracer != nil {
+		arguments = append([]string{"--pod-init-config=" + folderInRunsc + "/" + traceAtStart}, arguments...)
 	}
 	cmd, err := s.command(join, slices.Concat(
 		[]string{
@@ -122,8 +145,8 @@ func (s *Sandbox) run(ctx context.Context, cmd *exec.Cmd) error {
 		return nil
 	}
 	said := s.runscErrors()
-	if stderr, ok := cmd.Stderr.(*strings.Builder); ok {
-		said = clip(stderr.String())
+	if stderr, ok := cmd.Stderr.(*complaint); ok {
+		said = clip(string(stderr.text))
 	}
 	failure := &runscError{text: "runsc: " + err.Error()}
 	if said != "" {

@@ -30,6 +30,7 @@ type Sandbox struct {
 	output        *output // the guest's
 	warnings      *output // the Sentry's
 	sentry, gofer *process
+	tracer        *tracer // nil without Options.Trace
 
 	done  chan struct{}
 	died  sync.Once
@@ -129,6 +130,7 @@ func (s *Sandbox) diagnose(summary string) Death {
 // Checkpoint writes the sandbox's whole state into dir, without syncing it.
 // The sandbox pauses meanwhile, and goes on even after a failure; its guest
 // then dials again. A full disk gives an error that is syscall.ENOSPC.
+// See also ErrStaleFile.
 func (s *Sandbox) Checkpoint(ctx context.Context, dir string) error {
 	if err := s.checkpoint(ctx, dir); err != nil {
 		return fmt.Errorf("checkpoint sandbox %s: %w", s.id, err)
@@ -149,19 +151,12 @@ func (s *Sandbox) checkpoint(ctx context.Context, dir string) (err error) {
 	if dir, err = filepath.Abs(dir); err != nil {
 		return err
 	}
-	cmd, err := s.command(nil, "checkpoint", "--leave-running", "--compression=none", "--image-path="+dir)
-	if err != nil {
-		return err
-	}
-	defer closeAll(cmd.ExtraFiles)
-	cmd.Stderr = new(strings.Builder)
-
 	// User code is paused, so only the checkpoint gains from this.
-	if err := s.record.Cgroup.SetCPUs(0); err != nil {
+	if err := s.setRates(Limits{}); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.record.Cgroup.SetCPUs(s.record.Spec.Limits.CPUs)) }()
-	return s.run(ctx, cmd)
+	defer func() { err = errors.Join(err, s.setRates(s.record.Spec.Limits)) }()
+	return explainStale(s.runsc(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path="+dir))
 }
 
 // Release stops watching and listening, and leaves the sandbox running.
@@ -177,6 +172,7 @@ func (s *Sandbox) Release() {
 				s.host.log.Debug("closing a sandbox's link failed", "sandbox", s.id, "error", err)
 			}
 		}
+		s.tracer.close()
 		s.output.close()
 		s.warnings.close()
 		s.sentry.close()

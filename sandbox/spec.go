@@ -1,13 +1,13 @@
 package sandbox
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strconv"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 )
 
 // specVersion names the way in which a Spec becomes an OCI spec and runsc
@@ -20,6 +20,12 @@ const (
 	maxCPUs        = 4096
 	minMemoryBytes = 64 << 20
 	minDiskBytes   = 1 << 20
+	minDiskRate    = 64 << 10
+)
+
+const (
+	guestInSandbox = "/.cellblock/guest/" + guestBinary
+	linkInSandbox  = "/.cellblock/link"
 )
 
 // Limits is what one sandbox may use.
@@ -27,6 +33,8 @@ type Limits struct {
 	CPUs        float64 `json:"cpus"`
 	MemoryBytes int64   `json:"memory_bytes"`
 	DiskBytes   int64   `json:"disk_bytes"`
+	// DiskBytesPerSecond limits reads, and writes, of the data dir's disk; 0 is no limit.
+	DiskBytesPerSecond int64 `json:"disk_bytes_per_second,omitempty"`
 }
 
 // Validate says which limit no sandbox could run with.
@@ -38,19 +46,22 @@ func (l Limits) Validate() error {
 		return fmt.Errorf("the memory limit is %d bytes; it must be at least %d MiB", l.MemoryBytes, minMemoryBytes>>20)
 	case l.DiskBytes < minDiskBytes:
 		return fmt.Errorf("the disk limit is %d bytes; it must be at least %d MiB", l.DiskBytes, minDiskBytes>>20)
+	case l.DiskBytesPerSecond != 0 && l.DiskBytesPerSecond < minDiskRate:
+		return fmt.Errorf("the disk rate limit is %d bytes a second; it must be 0, or at least %d KiB", l.DiskBytesPerSecond, minDiskRate>>10)
 	}
 	return nil
 }
 
 // Spec is all that is needed to start a sandbox, or to restore its snapshot
-// after an upgrade. A restore may change Limits.CPUs, and RootFS to another
-// copy of the same file; the rest must be as at the checkpoint.
+// after an upgrade. A restore may change Limits.CPUs, Limits.DiskBytesPerSecond,
+// and RootFS to another copy of the same file; the rest must be as at the checkpoint.
 type Spec struct {
-	Version int    `json:"version"`
-	RootFS  string `json:"rootfs"` // the EROFS file; relative to the data dir when inside it
-	Limits  Limits `json:"limits"`
-	GVisor  string `json:"gvisor"` // folders under runtimes/
-	Guest   string `json:"guest"`
+	Version int     `json:"version"`
+	RootFS  string  `json:"rootfs"` // the EROFS file; relative to the data dir when inside it
+	Limits  Limits  `json:"limits"`
+	GVisor  string  `json:"gvisor"` // folders under runtimes/
+	Guest   string  `json:"guest"`
+	Options Options `json:"options,omitzero"`
 }
 
 // NewSpec describes a sandbox with the current gVisor and guest.
@@ -84,14 +95,13 @@ func (h *Host) validate(s Spec) error {
 			return fmt.Errorf("the runtime %s is not on this machine: %w", runtime, err)
 		}
 	}
-	return s.Limits.Validate()
+	return errors.Join(s.Limits.Validate(), s.Options.validate(deviceDir))
 }
 
 // runscFlags go before every runsc command.
 func runscFlags(s Spec) []string {
-	return []string{
-		"--root=" + folderInRunsc,
-		"--platform=systrap",
+	return append(s.Options.flags(),
+		"--root="+folderInRunsc,
 		"--network=none",
 		"--gofer-network-namespace=new", // the default leaves a mount on the host
 		"--host-uds=open",
@@ -100,29 +110,17 @@ func runscFlags(s Spec) []string {
 		"--ignore-cgroups", // runsc would write to cgroups above the gateway's own
 		"--host-settings=ignore",
 		// The layer's file is unlinked as soon as it is made.
-		"--overlay2=root:dir=" + folderInRunsc + ",size=" + strconv.FormatInt(s.Limits.DiskBytes, 10),
-	}
+		"--overlay2=root:dir="+folderInRunsc+",size="+strconv.FormatInt(s.Limits.DiskBytes, 10),
+	)
 }
 
 // ociSpec holds host paths only in the fields that a restore doesn't compare.
-func ociSpec(s Spec, guestDir, linkDir string) *specs.Spec {
-	capabilities := []string{"CAP_SETUID", "CAP_SETGID", "CAP_KILL", "CAP_CHOWN", "CAP_DAC_READ_SEARCH"}
+func ociSpec(s Spec, guestDir, linkDir string, folders []Folder, who owner) (_ *specs.Spec, err error) {
 	oci := &specs.Spec{
 		Version:  "1.2.1",
 		Hostname: "cellblock",
 		Root:     &specs.Root{Path: emptyRootDir},
-		Process: &specs.Process{
-			Args:            []string{"/.cellblock/guest/" + guestBinary},
-			Env:             []string{"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=/"},
-			Cwd:             "/",
-			NoNewPrivileges: true,
-			Capabilities:    &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
-			// Without these the guest would inherit the gateway's, which differ between hosts.
-			Rlimits: []specs.POSIXRlimit{
-				{Type: "RLIMIT_NOFILE", Soft: 1 << 16, Hard: 1 << 16},
-				{Type: "RLIMIT_CORE"},
-			},
-		},
+		Process:  ociProcess(),
 		Mounts: []specs.Mount{
 			{Destination: "/proc", Type: "proc", Source: "proc"},
 			{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: []string{
@@ -130,7 +128,7 @@ func ociSpec(s Spec, guestDir, linkDir string) *specs.Spec {
 			// gVisor covers an empty /tmp with memory. This keeps it on the capped disk layer.
 			{Destination: "/tmp/.cellblock", Type: "tmpfs", Source: "tmpfs", Options: []string{"ro", "mode=555"}},
 			{Destination: "/.cellblock/guest", Type: "bind", Source: guestDir, Options: []string{"bind", "ro", "nosuid"}},
-			{Destination: "/.cellblock/link", Type: "bind", Source: linkDir, Options: []string{"bind", "ro", "nosuid"}},
+			{Destination: linkInSandbox, Type: "bind", Source: linkDir, Options: []string{"bind", "ro", "nosuid"}},
 		},
 		Annotations: map[string]string{
 			"dev.gvisor.spec.rootfs.type":    "erofs",
@@ -138,7 +136,7 @@ func ociSpec(s Spec, guestDir, linkDir string) *specs.Spec {
 			"dev.gvisor.spec.rootfs.overlay": "dir=" + folderInRunsc,
 			"dev.gvisor.spec.rootfs.options": "size=" + strconv.FormatInt(s.Limits.DiskBytes, 10),
 		},
-		Linux: &specs.Linux{Seccomp: noUserNamespaces()},
+		Linux: &specs.Linux{Seccomp: seccompFilter(s.Options)},
 	}
 	if uid := os.Geteuid(); uid != 0 {
 		// This maps the gofer alone. Inside, the Sentry has every uid whatever the map says.
@@ -146,19 +144,45 @@ func ociSpec(s Spec, guestDir, linkDir string) *specs.Spec {
 		oci.Linux.UIDMappings = []specs.LinuxIDMapping{{HostID: uint32(uid), Size: 1}}
 		oci.Linux.GIDMappings = []specs.LinuxIDMapping{{HostID: uint32(os.Getegid()), Size: 1}}
 	}
-	return oci
+	if s.Options.Hardened || len(folders) > 0 {
+		// The guest's confine role drops these two before anything else runs.
+		oci.Process = ociProcess("CAP_SYS_ADMIN", "CAP_SETPCAP")
+		oci.Process.Args = append(oci.Process.Args, "confine")
+	}
+	if s.Options.Hardened {
+		harden(oci)
+	}
+	if len(folders) > 0 {
+		addFolders(oci, folders, who)
+	}
+	if s.Options.GPU {
+		oci.Linux.Devices, err = gpuDevices(deviceDir)
+	}
+	return oci, err
 }
 
-// noUserNamespaces closes the one way to capabilities that no_new_privs leaves.
-func noUserNamespaces() *specs.LinuxSeccomp {
-	notImplemented := uint(unix.ENOSYS)
-	return &specs.LinuxSeccomp{
-		DefaultAction: specs.ActAllow,
-		Syscalls: []specs.LinuxSyscall{
-			{Names: []string{"unshare", "clone"}, Action: specs.ActErrno, Args: []specs.LinuxSeccompArg{
-				{Index: 0, Op: specs.OpMaskedEqual, Value: unix.CLONE_NEWUSER, ValueTwo: unix.CLONE_NEWUSER}}},
-			// A filter can't read clone3's flags. On ENOSYS, libc falls back to clone.
-			{Names: []string{"clone3"}, Action: specs.ActErrno, ErrnoRet: &notImplemented},
+func ociProcess(more ...string) *specs.Process {
+	capabilities := append([]string{"CAP_SETUID", "CAP_SETGID", "CAP_KILL", "CAP_CHOWN", "CAP_DAC_READ_SEARCH"}, more...)
+	return &specs.Process{
+		Args:            []string{guestInSandbox},
+		Env:             []string{"PATH=/usr/local/bin:/usr/bin:/bin", "HOME=/"},
+		Cwd:             "/",
+		NoNewPrivileges: true,
+		Capabilities:    &specs.LinuxCapabilities{Bounding: capabilities, Effective: capabilities, Permitted: capabilities},
+		// Without these the guest would inherit the gateway's, which differ between hosts.
+		Rlimits: []specs.POSIXRlimit{
+			{Type: "RLIMIT_NOFILE", Soft: 1 << 16, Hard: 1 << 16},
+			{Type: "RLIMIT_CORE"},
 		},
+	}
+}
+
+// harden keeps /tmp on the private layer, which only a bind mount made inside can do.
+func harden(oci *specs.Spec) {
+	oci.Process.Args = append(oci.Process.Args, "noexec", "/tmp", "/tmp")
+	for i, mount := range oci.Mounts {
+		if mount.Destination == "/dev/shm" {
+			oci.Mounts[i].Options = append(mount.Options, "noexec")
+		}
 	}
 }

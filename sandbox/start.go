@@ -15,9 +15,10 @@ import (
 const maxHostTasks = 8192
 
 // Start boots a new sandbox. Its guest dials Link soon after. ctx bounds only
-// the call, and after an error nothing is left.
-func (h *Host) Start(ctx context.Context, id string, s Spec) (*Sandbox, error) {
-	sandbox, err := h.launch(ctx, id, s, "run")
+// the call, and after an error nothing is left. A slot of s.Options.Mounts that
+// is given no folder gets an empty one.
+func (h *Host) Start(ctx context.Context, id string, s Spec, folders ...Folder) (*Sandbox, error) {
+	sandbox, err := h.launch(ctx, id, s, folders, "run")
 	if err != nil {
 		return nil, fmt.Errorf("start sandbox %s: %w", id, err)
 	}
@@ -29,19 +30,21 @@ func (h *Host) Start(ctx context.Context, id string, s Spec) (*Sandbox, error) {
 // Memory goes on loading after Restore returns, from files that are already
 // open. So the caller may unlink imageDir at once, but must not change the
 // files in place. If that loading fails the sandbox dies, which Done reports.
-func (h *Host) Restore(ctx context.Context, id string, s Spec, imageDir string) (*Sandbox, error) {
+func (h *Host) Restore(ctx context.Context, id string, s Spec, imageDir string, folders ...Folder) (*Sandbox, error) {
 	imageDir, err := filepath.Abs(imageDir)
 	if err != nil {
 		return nil, err
 	}
-	sandbox, err := h.launch(ctx, id, s, "restore", "--background", "--image-path="+imageDir)
+	sandbox, err := h.restoreWithPlaceholders(folders, func() (*Sandbox, error) {
+		return h.launch(ctx, id, s, folders, "restore", "--background", "--image-path="+imageDir)
+	})
 	if err != nil {
 		return nil, fmt.Errorf("restore sandbox %s: %w", id, err)
 	}
 	return sandbox, nil
 }
 
-func (h *Host) launch(ctx context.Context, id string, spec Spec, arguments ...string) (*Sandbox, error) {
+func (h *Host) launch(ctx context.Context, id string, spec Spec, folders []Folder, arguments ...string) (*Sandbox, error) {
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
@@ -49,7 +52,7 @@ func (h *Host) launch(ctx context.Context, id string, spec Spec, arguments ...st
 	if err := s.claim(spec); err != nil {
 		return nil, err
 	}
-	err := s.prepare()
+	err := s.prepare(folders)
 	if err == nil {
 		if err = s.boot(ctx, arguments...); err != nil && ctx.Err() == nil {
 			if death := s.diagnose(err.Error()); death.Detail != err.Error() {
@@ -58,8 +61,8 @@ func (h *Host) launch(ctx context.Context, id string, spec Spec, arguments ...st
 		}
 	}
 	if err == nil {
-		// Only now, so that a small share of CPU doesn't slow the start.
-		err = s.record.Cgroup.SetCPUs(spec.Limits.CPUs)
+		// Only now, so that a small share of CPU or disk doesn't slow the start.
+		err = s.setRates(spec.Limits)
 	}
 	if err == nil {
 		err = s.watch()
@@ -107,12 +110,20 @@ func (s *Sandbox) claim(spec Spec) (err error) {
 	return nil
 }
 
-func (s *Sandbox) prepare() error {
+func (s *Sandbox) prepare(given []Folder) error {
 	spec := s.record.Spec
-	err := errors.Join(
+	folders, who, err := s.fillSlots(given)
+	if err != nil {
+		return err
+	}
+	oci, err := ociSpec(spec, s.host.runtimeDir(spec.Guest), s.path(linkDir), folders, who)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(
 		os.Mkdir(s.path(emptyRootDir), 0o755),
 		os.Mkdir(s.path(linkDir), 0o700),
-		writeJSON(s.path("config.json"), ociSpec(spec, s.host.runtimeDir(spec.Guest), s.path(linkDir))),
+		writeJSON(s.path("config.json"), oci),
 		s.record.Cgroup.Create(spec.Limits.MemoryBytes, maxHostTasks))
 	if err != nil {
 		return err
@@ -127,7 +138,24 @@ func (s *Sandbox) listen() (err error) {
 	if s.warnings, err = followOutput(s.path(sentryFIFO), sentryWarning); err != nil {
 		return err
 	}
-	s.link, err = link.Listen(s.path(linkDir))
+	if s.record.Spec.Options.Trace {
+		if err := s.listenForTraces(); err != nil {
+			return err
+		}
+	}
+	if s.link, err = link.Listen(s.path(linkDir)); err != nil || s.record.Spec.Options.Mounts == "" {
+		return err
+	}
+	// Under the id map of host folders the guest is not its owner. The folders around it keep others out.
+	return os.Chmod(filepath.Join(s.path(linkDir), link.SocketName), 0o666)
+}
+
+// setRates applies the limits on CPU and disk I/O. The zero Limits lifts them.
+func (s *Sandbox) setRates(l Limits) error {
+	err := s.record.Cgroup.SetCPUs(l.CPUs)
+	if s.record.Spec.Limits.DiskBytesPerSecond > 0 && s.host.disk != "" {
+		err = errors.Join(err, s.record.Cgroup.SetDiskRate(s.host.disk, l.DiskBytesPerSecond))
+	}
 	return err
 }
 
@@ -173,8 +201,14 @@ func (h *Host) adopt(id string) (_ *Sandbox, err error) {
 		return nil, err
 	}
 	// A gateway that died during a checkpoint left the limit lifted.
-	if err := s.record.Cgroup.SetCPUs(s.record.Spec.Limits.CPUs); err != nil && !errors.Is(err, os.ErrNotExist) {
+	if err := s.setRates(s.record.Spec.Limits); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	return s, s.watch()
+	if err := s.watch(); err != nil {
+		return s, err
+	}
+	if s.tracer != nil && !s.sentry.ended() {
+		s.resumeTraces()
+	}
+	return s, nil
 }

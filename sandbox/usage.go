@@ -24,6 +24,8 @@ type Usage struct {
 	// PeakMemoryBytes is the cgroup's peak, file cache included; without one,
 	// the highest MemoryBytes seen.
 	PeakMemoryBytes int64
+	// DiskBytes is what was read from and written to disks; 0 if that isn't known.
+	DiskBytes int64
 }
 
 // Usage reads the cgroup, or else estimates from /proc.
@@ -56,6 +58,9 @@ func (s *Sandbox) measure() (u Usage, err error) {
 	}
 	if group.Has(cgroup.Memory) && err == nil {
 		u.MemoryBytes, u.PeakMemoryBytes, err = group.Memory()
+	}
+	if group.Has(cgroup.Disk) {
+		u.DiskBytes, _ = group.DiskBytes() // a kernel may lack these counters
 	}
 	return u, err
 }

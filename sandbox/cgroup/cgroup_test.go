@@ -43,7 +43,7 @@ func (f tree) check(err error) {
 }
 
 func TestUnifiedParent(t *testing.T) {
-	all := []string{CPU, Memory, Processes}
+	all := []string{CPU, Disk, Memory, Processes}
 	for _, c := range []struct {
 		name, own, parent, members, offered string
 		machineRoot                         bool
@@ -51,15 +51,15 @@ func TestUnifiedParent(t *testing.T) {
 		missing                             []string
 	}{
 		{name: "alone in a scope", own: "/a.scope", parent: "a.scope", members: "4242\n", offered: "cpuset cpu io memory pids",
-			lastMoved: "4242", enabled: "+cpu +memory +pids"},
-		{name: "shared with a shell", own: "/a.scope", parent: "a.scope", members: "7\n4242\n", offered: "cpu memory pids", missing: all},
-		{name: "a container's root", own: "/", members: "9000\n4242\n", offered: "cpu memory pids",
-			lastMoved: "9000", enabled: "+cpu +memory +pids"},
-		{name: "the machine's root", own: "/", members: "1\n4242\n", offered: "cpu memory pids", machineRoot: true, enabled: "+cpu +memory +pids"},
-		{name: "already in the leaf", own: "/a.scope/" + gatewayLeaf, parent: "a.scope", offered: "cpu memory pids", enabled: "+cpu +memory +pids"},
-		{name: "without CPU", own: "/a.scope", parent: "a.scope", members: "4242\n", offered: "cpuset memory pids",
-			lastMoved: "4242", enabled: "+memory +pids", missing: []string{CPU}},
-		{name: "outside the namespace", own: "/../other", members: "4242\n", offered: "cpu memory pids", missing: all},
+			lastMoved: "4242", enabled: "+cpu +memory +pids +io"},
+		{name: "shared with a shell", own: "/a.scope", parent: "a.scope", members: "7\n4242\n", offered: "cpu io memory pids", missing: all},
+		{name: "a container's root", own: "/", members: "9000\n4242\n", offered: "cpu io memory pids",
+			lastMoved: "9000", enabled: "+cpu +memory +pids +io"},
+		{name: "the machine's root", own: "/", members: "1\n4242\n", offered: "cpu io memory pids", machineRoot: true, enabled: "+cpu +memory +pids +io"},
+		{name: "already in the leaf", own: "/a.scope/" + gatewayLeaf, parent: "a.scope", offered: "cpu io memory pids", enabled: "+cpu +memory +pids +io"},
+		{name: "without CPU", own: "/a.scope", parent: "a.scope", members: "4242\n", offered: "cpuset io memory pids",
+			lastMoved: "4242", enabled: "+memory +pids +io", missing: []string{CPU}},
+		{name: "outside the namespace", own: "/../other", members: "4242\n", offered: "cpu io memory pids", missing: all},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			f, dir := tree{t, t.TempDir()}, filepath.Join("mount", c.parent)
@@ -92,7 +92,7 @@ func TestUnifiedParent(t *testing.T) {
 
 func TestUnifiedGroup(t *testing.T) {
 	f := tree{t, t.TempDir()}
-	g := Group{Unified: true, Dirs: map[string]string{CPU: f.root, CPUTime: f.root, Memory: f.root, Processes: f.root}}
+	g := Group{Unified: true, Dirs: map[string]string{CPU: f.root, CPUTime: f.root, Memory: f.root, Processes: f.root, Disk: f.root}}
 	f.put(map[string]string{
 		"memory.max": "max", "memory.swap.max": "max", "memory.oom.group": "0", "pids.max": "max", "cpu.max": "max 100000",
 		"cpu.stat":      "usage_usec 1500\nuser_usec 1000\n",
@@ -104,6 +104,15 @@ func TestUnifiedGroup(t *testing.T) {
 	f.expect(map[string]string{"memory.max": "1073741824", "memory.swap.max": "0", "memory.oom.group": "1", "pids.max": "99", "cpu.max": "50000 100000"})
 	f.check(g.SetCPUs(0))
 	f.expect(map[string]string{"cpu.max": "max 100000"})
+
+	f.put(map[string]string{"io.max": "", "io.stat": "8:0 rbytes=5 wbytes=7 rios=1\n8:16 rbytes=30 wbytes=0 dbytes=9\n"})
+	f.check(g.SetDiskRate("8:0", 1000))
+	f.expect(map[string]string{"io.max": "8:0 rbps=1000 wbps=1000"})
+	f.check(g.SetDiskRate("8:0", 0))
+	f.expect(map[string]string{"io.max": "8:0 rbps=max wbps=max"})
+	if moved, err := g.DiskBytes(); moved != 42 || err != nil {
+		t.Errorf("disk bytes are %d, %v", moved, err)
+	}
 
 	if spent, err := g.CPUTime(); spent != 1500*time.Microsecond || err != nil {
 		t.Errorf("CPU time is %v, %v", spent, err)
@@ -135,7 +144,7 @@ func TestV1Parent(t *testing.T) {
 	if want := []string{f.root + "/cpu,cpuacct/child", f.root + "/the memory/job:1/child"}; g.Unified || !slices.Equal(g.Folders(), want) {
 		t.Errorf("the group is %+v, want %v", g, want)
 	}
-	if len(p.Missing) != 1 || p.Missing[Processes] == nil {
+	if len(p.Missing) != 2 || p.Missing[Processes] == nil || p.Missing[Disk] == nil {
 		t.Errorf("missing %v", p.Missing)
 	}
 }

@@ -20,7 +20,11 @@ const (
 	CPUTime   = "cpuacct"
 	Memory    = "memory"
 	Processes = "pids"
+	Disk      = "io" // blkio on v1
 )
+
+// limiters are the controllers that enforce something.
+var limiters = []string{CPU, Memory, Processes, Disk}
 
 // gatewayLeaf is where the gateway moves on v2, because a cgroup that holds
 // processes can't give controllers to its children.
@@ -28,7 +32,7 @@ const gatewayLeaf = "cellblock-gateway"
 
 // Parent is the caller's own cgroup, in which groups are made.
 type Parent struct {
-	// Missing says, for each of CPU, Memory and Processes that can't be used, why.
+	// Missing says, for each of CPU, Memory, Processes and Disk that can't be used, why.
 	Missing map[string]error
 
 	unified bool
@@ -52,9 +56,13 @@ func find(procDir string, self int) *Parent {
 			return p
 		}
 	}
-	for _, controller := range []string{CPU, CPUTime, Memory, Processes} {
-		place, mounted := own[controller]
-		err := fmt.Errorf("the %s cgroup controller is not mounted", controller)
+	for _, controller := range append([]string{CPUTime}, limiters...) {
+		name := controller
+		if controller == Disk {
+			name = "blkio"
+		}
+		place, mounted := own[name]
+		err := fmt.Errorf("the %s cgroup controller is not mounted", name)
 		if mounted {
 			err = writable(place.dir)
 		}
@@ -96,7 +104,7 @@ func (p *Parent) findUnified(own place, self int) {
 		return
 	}
 	p.dirs[CPUTime] = own.dir
-	for _, controller := range []string{CPU, Memory, Processes} {
+	for _, controller := range limiters {
 		if slices.Contains(strings.Fields(string(offered)), controller) {
 			p.dirs[controller] = own.dir
 		} else {
@@ -116,7 +124,7 @@ func (p *Parent) Claim() {
 		return
 	}
 	var enable []string
-	for _, controller := range []string{CPU, Memory, Processes} {
+	for _, controller := range limiters {
 		if p.Missing[controller] == nil {
 			enable = append(enable, "+"+controller)
 		}
@@ -144,7 +152,7 @@ func moveToLeaf(dir string, pids []int) error {
 
 func (p *Parent) lose(why error) {
 	clear(p.dirs)
-	for _, controller := range []string{CPU, Memory, Processes} {
+	for _, controller := range limiters {
 		p.Missing[controller] = why
 	}
 }
