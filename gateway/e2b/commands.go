@@ -68,15 +68,26 @@ func startProcess(c *call, client *remote.Client, r startRequest, out *stream) e
 		}
 		launch.Timeout = time.Duration(milliseconds) * time.Millisecond
 	}
-	event := audit.Event{Type: audit.Command, Name: r.Process.Program, Outcome: "started"}
-	event.CodeHash = audit.HashCode(cmp.Or(launch.Script, strings.Join(launch.Argv, " ")))
+	event := audit.Event{Type: audit.Command, Action: "start"}
+	if launch.Terminal != nil {
+		event.Action = "terminal"
+	}
+	if text := cmp.Or(launch.Script, strings.Join(launch.Argv, "\x00")); text != "" {
+		event.CodeHash = audit.HashCode(text)
+	}
 	command, err := client.Start(c.Context(), launch)
-	if c.record(event, err); err != nil {
+	if event.Name = command.ID; err != nil {
+		event.Outcome = "failed" // without the error, which may quote a secret of the command line
+	}
+	if c.record(event, nil); err != nil {
 		return err
 	}
 	ended, err := follow(c, command, 0, out)
 	if ended.Exit != nil {
-		event.Outcome, event.Duration = fmt.Sprintf("exit %d", ended.Exit.Code), ended.Ended.Sub(ended.Started)
+		event.Action, event.Outcome, event.Duration = "end", fmt.Sprintf("exit %d", ended.Exit.Code), ended.Ended.Sub(ended.Started)
+		if ended.TimedOut {
+			event.Outcome = "timeout"
+		}
 		c.record(event, nil)
 	}
 	return err

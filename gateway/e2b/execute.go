@@ -35,8 +35,6 @@ func (r executeRequest) check(language string) error {
 	switch {
 	case r.Context != "":
 		return notOffered(noContexts)
-	case len(r.Env) > 0:
-		return notOffered("envs for one call; give them when creating the sandbox")
 	case asked != "" && asked != language && languageAliases[asked] != language:
 		return notOffered(fmt.Sprintf("%.40q in a sandbox whose kernel runs %s; create one from an image for that language", r.Language, language))
 	}
@@ -66,7 +64,7 @@ func (f *face) execute(w http.ResponseWriter, c *call) error {
 		return err
 	}
 	execution, err := f.agents.Start(c.Context(), c.k, agent.Request{
-		Code: request.Code, Timeout: cellTimeout, OutputBytes: agent.MaxOutputBytes,
+		Code: request.Code, Env: request.Env, By: c.TokenName, Timeout: cellTimeout, OutputBytes: agent.MaxOutputBytes,
 	})
 	if err != nil {
 		return err

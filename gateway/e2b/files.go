@@ -186,7 +186,7 @@ func removeFile(c *call, client *remote.Client, r pathRequest) (object, error) {
 		return nil, errNoPath
 	}
 	err := client.Remove(c.Context(), r.Path, true)
-	c.record(audit.Event{Type: audit.File, Action: "delete", Path: r.Path}, err)
+	c.record(audit.Event{Type: audit.File, Action: "remove", Path: r.Path}, err)
 	if remote.CauseOf(err) == link.CauseNotFound {
 		err = nil
 	}
