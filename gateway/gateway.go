@@ -16,15 +16,18 @@ import (
 	"github.com/cellblock/cellblock/gateway/e2b"
 	"github.com/cellblock/cellblock/gateway/jupyter"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/gateway/workspaces"
 	"github.com/cellblock/cellblock/internal/tenants"
+	"github.com/cellblock/cellblock/internal/workspace"
 	"github.com/cellblock/cellblock/kernels"
 )
 
 // Config is what a Gateway is built from.
 type Config struct {
-	Kernels *kernels.Manager
-	Log     *slog.Logger
-	Tokens  *tenants.Registry
+	Kernels    *kernels.Manager
+	Workspaces *workspace.Store
+	Log        *slog.Logger
+	Tokens     *tenants.Registry
 	// IsOpen makes an operator of anyone who reaches the gateway under a loopback name.
 	IsOpen bool
 	// RequestRate gives a tenant's quota of requests a second, or 0.
@@ -54,7 +57,8 @@ func New(cfg Config) *Gateway {
 		Throttle: tenants.NewThrottle(cfg.RequestRate), Authenticate: g.authenticate, Observe: metrics.observe,
 	})
 	allowRoutes(g.router)
-	jupyter.Register(g.router)
+	jupyter.Register(g.router, cfg.Workspaces)
+	workspaces.Register(g.router, cfg.Workspaces)
 	agents := agent.New(cfg.Kernels, cfg.Log, cfg.BaseURL)
 	api.Register(g.router, agents)
 	e2b.Register(g.router, agents)

@@ -18,8 +18,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
-		fmt.Fprintln(os.Stderr, "cellblock:", err)
-		os.Exit(1)
+		os.Exit(reportExit(os.Stderr, err))
 	}
 }
 
@@ -31,11 +30,12 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), doctorCommand(), imageCommand(), tokenCommand(), auditCommand(), &cobra.Command{
+	root.AddCommand(serveCommand(), labCommand(), doctorCommand(), imageCommand(), tokenCommand(), auditCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(cmd *cobra.Command, _ []string) {
 			_, _ = fmt.Fprintln(cmd.OutOrStdout(), "cellblock", version.Number)
 		},
 	})
+	addClientCommands(root)
 	return root
 }

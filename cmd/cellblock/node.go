@@ -12,6 +12,7 @@ import (
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/internal/workspace"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/egress"
@@ -23,8 +24,9 @@ import (
 
 // A node is all of a gateway that lies beneath HTTP.
 type node struct {
-	kernels *kernels.Manager
-	parts   []io.Closer // in the order of opening
+	kernels    *kernels.Manager
+	workspaces *workspace.Store
+	parts      []io.Closer // in the order of opening
 }
 
 func (n *node) close() (err error) {
@@ -85,6 +87,12 @@ func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress
 		return err
 	}
 	n.parts = append(n.parts, cfg.Snapshots)
+	if n.workspaces, err = workspace.Open(filepath.Join(s.DataDir, "workspaces"), workspace.Options{
+		QuotaBytes: int64(s.WorkspaceQuota), TenantBytes: func(tenant string) int64 { return s.quota(tenant).StorageBytes }, Log: log,
+	}); err != nil {
+		return err
+	}
+	cfg.Workspaces, n.parts = n.workspaces, append(n.parts, n.workspaces)
 	n.kernels, err = kernels.Open(ctx, cfg)
 	return err
 }

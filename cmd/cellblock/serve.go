@@ -17,6 +17,7 @@ import (
 
 	"github.com/cellblock/cellblock/gateway"
 	"github.com/cellblock/cellblock/internal/tenants"
+	"github.com/cellblock/cellblock/internal/workspace"
 )
 
 const (
@@ -46,7 +47,22 @@ func serveCommand() *cobra.Command {
 	return command
 }
 
-func serve(ctx context.Context, s *settings, stdout, stderr io.Writer) (err error) {
+// A runningGateway is one that is ready for clients.
+type runningGateway struct {
+	url, shownToken string
+	workspaces      *workspace.Store
+}
+
+func serve(ctx context.Context, s *settings, stdout, stderr io.Writer) error {
+	return serveWhile(ctx, s, stderr, func(ctx context.Context, g runningGateway) error {
+		greet(stdout, s, g)
+		<-ctx.Done()
+		return nil
+	})
+}
+
+// serveWhile runs the gateway for as long as use does, which must end with its context.
+func serveWhile(ctx context.Context, s *settings, stderr io.Writer, use func(context.Context, runningGateway) error) (err error) {
 	var level slog.Level
 	if err := level.UnmarshalText([]byte(s.LogLevel)); err != nil {
 		return fmt.Errorf("log-level must be debug, info, warn or error, not %q", s.LogLevel)
@@ -81,21 +97,19 @@ func serve(ctx context.Context, s *settings, stdout, stderr io.Writer) (err erro
 	if err := n.open(ctx, s, log, stderr); err != nil {
 		return err
 	}
-	handler := gateway.New(gateway.Config{Kernels: n.kernels, Log: log, Tokens: tokens, IsOpen: s.Token == "", RequestRate: s.requestRate, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin})
+	handler := gateway.New(gateway.Config{Kernels: n.kernels, Workspaces: n.workspaces, Log: log, Tokens: tokens, IsOpen: s.Token == "", RequestRate: s.requestRate, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin})
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
 	}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
+	serving, stopServing := context.WithCancelCause(ctx)
+	go func() { stopServing(server.Serve(listener)) }()
 	if err := n.kernels.Prepare(ctx); err != nil && ctx.Err() == nil {
 		log.Warn("the default image has no template, so kernels start cold", "error", err)
 	}
-	greet(stdout, s, listener.Addr(), handler.BaseURL(), shownToken)
-
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
+	err = use(serving, runningGateway{urlOf(s, listener.Addr(), handler.BaseURL()), shownToken, n.workspaces})
+	if err == nil && ctx.Err() == nil {
+		err = context.Cause(serving)
 	}
 	log.Info("stopping", "sessions", s.OnStop)
 	handler.Stop()
@@ -130,7 +144,7 @@ func listen(s *settings) (net.Listener, error) {
 	return listener, nil
 }
 
-func greet(out io.Writer, s *settings, address net.Addr, baseURL, token string) {
+func urlOf(s *settings, address net.Addr, baseURL string) string {
 	host, port, _ := net.SplitHostPort(address.String()) // a TCP address always splits
 	if ip := net.ParseIP(host); ip.IsUnspecified() {
 		host = "localhost"
@@ -139,11 +153,15 @@ func greet(out io.Writer, s *settings, address net.Addr, baseURL, token string) 
 	if s.TLSCert != "" {
 		url = "https" + strings.TrimPrefix(url, "http")
 	}
-	command := "jupyter lab --gateway-url=" + shellQuote(url)
+	return url
+}
+
+func greet(out io.Writer, s *settings, g runningGateway) {
+	command := "jupyter lab --gateway-url=" + shellQuote(g.url)
 	if !s.NoToken {
-		command += " --GatewayClient.auth_token=" + token
+		command += " --GatewayClient.auth_token=" + g.shownToken
 	}
-	_, _ = fmt.Fprintf(out, "Cellblock is listening on %s\nTo use it from JupyterLab, run:\n\n  %s\n\n", url, command)
+	_, _ = fmt.Fprintf(out, "Cellblock is listening on %s\nTo use it from JupyterLab, run:\n\n  %s\n\n", g.url, command)
 }
 
 var plainWord = regexp.MustCompile(`^[\w./:-]+$`)

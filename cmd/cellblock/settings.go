@@ -57,6 +57,7 @@ type settings struct {
 	AutoCheckpointAfter policy.Seconds `toml:"auto_checkpoint_after"`
 	Retention           policy.Seconds `toml:"retention"`
 	SnapshotQuota       policy.Size    `toml:"snapshot_quota"`
+	WorkspaceQuota      policy.Size    `toml:"workspace_quota"`
 	OnStop              string         `toml:"on_stop"`
 }
 
@@ -111,6 +112,7 @@ func (s *settings) bind(flags *pflag.FlagSet) {
 	period(&s.AutoCheckpointAfter, "auto-checkpoint-after", 10*time.Second, "idle time after which a changed session is checkpointed; 0 for never")
 	period(&s.Retention, "retention", 30*24*time.Hour, "how long a sleeping session is kept after its last use; 0 for ever")
 	size(&s.SnapshotQuota, "snapshot-quota", 50<<30, "disk for all snapshots; 0 for no limit")
+	size(&s.WorkspaceQuota, "workspace-quota", 10<<30, "disk for each named workspace; 0 for no limit")
 	flags.StringVar(&s.OnStop, "on-stop", "hibernate", "what a stop signal does to sessions: hibernate, or keep them running")
 }
 

@@ -1,16 +1,19 @@
 // Package jupyter is the face that speaks Jupyter Server's REST and WebSocket
-// protocols for kernels. It is the server's own package.
+// protocols for kernels and files. It is the server's own package.
 package jupyter
 
 import (
 	"net/http"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/singleflight"
 
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/internal/version"
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/internal/workspace"
 	"github.com/cellblock/cellblock/kernels"
 )
 
@@ -19,11 +22,14 @@ type face struct {
 	baseURL string
 	started time.Time
 	opening singleflight.Group // so that one notebook never gets two kernels
+
+	workspaces *workspace.Store
+	transfers  sync.Map // by tenant; see holdMemory
 }
 
 // Register adds the face's routes.
-func Register(router *web.Router) {
-	f := &face{kernels: router.Kernels, baseURL: router.BaseURL, started: time.Now()}
+func Register(router *web.Router, workspaces *workspace.Store) {
+	f := &face{kernels: router.Kernels, baseURL: router.BaseURL, started: time.Now(), workspaces: workspaces}
 	router.Handle("GET /api", f.version)
 	router.Handle("GET /api/status", f.status)
 
@@ -44,6 +50,18 @@ func Register(router *web.Router) {
 	router.Handle("GET /api/sessions/{notebook}", f.getNotebook)
 	router.Handle("PATCH /api/sessions/{notebook}", f.changeNotebook)
 	router.Handle("DELETE /api/sessions/{notebook}", f.closeNotebook)
+
+	router.Handle("GET /api/contents", f.inWorkspace(contentsRequest.get))
+	router.Handle("POST /api/contents", f.inWorkspace(contentsRequest.post))
+	router.Handle("GET /api/contents/{path...}", f.inWorkspace(contentsRequest.get))
+	router.Handle("POST /api/contents/{path...}", f.inWorkspace(contentsRequest.post))
+	router.Handle("PUT /api/contents/{path...}", f.inWorkspace(contentsRequest.put))
+	router.Handle("PATCH /api/contents/{path...}", f.inWorkspace(contentsRequest.rename))
+	router.Handle("DELETE /api/contents/{path...}", f.inWorkspace(contentsRequest.delete))
+	router.Handle("GET /files/{path...}", f.inWorkspace(contentsRequest.download))
+	router.Allow(web.Access{Scope: tenants.Read}, "GET /api/contents", "GET /api/contents/{path...}", "GET /files/{path...}")
+	router.Allow(web.Access{Scope: tenants.Execute},
+		"POST /api/contents", "POST /api/contents/{path...}", "PUT /api/contents/{path...}", "PATCH /api/contents/{path...}", "DELETE /api/contents/{path...}")
 }
 
 func (f *face) version(w http.ResponseWriter, _ *web.Request) error {

@@ -1,6 +1,7 @@
 package jupyter
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"net/http"
@@ -45,25 +46,41 @@ func (f *face) startKernel(w http.ResponseWriter, r *web.Request) error {
 	if err := web.ReadLenientJSON(w, r, &body); err != nil {
 		return err
 	}
-	options := kernels.Options{Tenant: r.Tenant, Name: body.Name, Env: map[string]string{}, Dir: folderOf(body.Path)}
-	for name, raw := range body.Env {
-		var value string
-		if raw[0] == '{' || raw[0] == '[' {
-			return web.Errorf(http.StatusBadRequest, "the environment variable %.80q must be a string", name)
-		} else if json.Unmarshal(raw, &value) != nil {
-			value = string(raw) // a number or a boolean
-		}
-		options.Env[name] = value
+	options, err := optionsOf(r, body.Env, folderOf(body.Path))
+	if err != nil {
+		return err
 	}
-	// Jupyter Server gives a path on its own machine, which means nothing here.
-	if dir := path.Clean(options.Env["KERNEL_WORKING_DIR"]); strings.HasPrefix(dir, kernels.WorkDir+"/") {
-		options.Dir = dir
-	}
+	options.Name = body.Name
 	k, err := f.kernels.Create(r.Context(), options)
 	if err != nil {
 		return err
 	}
 	return f.writeKernel(w, http.StatusCreated, k)
+}
+
+// optionsOf describes a new session. Jupyter's clients can say little but
+// environment variables, so some of those choose more than the environment.
+func optionsOf(r *web.Request, given map[string]json.RawMessage, dir string) (kernels.Options, error) {
+	env := map[string]string{}
+	for name, raw := range given {
+		var value string
+		if raw[0] == '{' || raw[0] == '[' {
+			return kernels.Options{}, web.Errorf(http.StatusBadRequest, "the environment variable %.80q must be a string", name)
+		} else if json.Unmarshal(raw, &value) != nil {
+			value = string(raw) // a number or a boolean
+		}
+		env[name] = value
+	}
+	// Jupyter Server gives a path on its own machine, which means nothing here.
+	if wanted := path.Clean(env["KERNEL_WORKING_DIR"]); strings.HasPrefix(wanted, kernels.WorkDir+"/") {
+		dir = wanted
+	}
+	return kernels.Options{
+		Tenant: r.Tenant, By: r.TokenName, Env: env, Dir: dir,
+		Workspace: cmp.Or(strings.TrimSpace(env["KERNEL_WORKSPACE"]), workspaceOf(r)),
+		DataSets:  strings.Fields(strings.ReplaceAll(env["KERNEL_DATA_SETS"], ",", " ")),
+		Profile:   strings.TrimSpace(env["KERNEL_PROFILE"]),
+	}, nil
 }
 
 // folderOf is the working directory for a path of Jupyter's, which names a folder

@@ -3,6 +3,7 @@ package jupyter
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -41,6 +42,8 @@ type notebookRequest struct {
 	Kernel struct {
 		ID   string  `json:"id"`
 		Name *string `json:"name"`
+		// Env is as in POST /api/kernels, and is Cellblock's addition.
+		Env map[string]json.RawMessage `json:"env"`
 	} `json:"kernel"`
 }
 
@@ -124,7 +127,11 @@ func (f *face) openNotebook(w http.ResponseWriter, r *web.Request) error {
 // tie gives a notebook the kernel that the request names, or a new one.
 func (f *face) tie(r *web.Request, notebook session.Notebook, body notebookRequest) (notebookModel, error) {
 	if body.Kernel.ID == "" {
-		options := kernels.Options{Tenant: r.Tenant, Dir: folderOf(path.Dir(notebook.Path)), Notebooks: []session.Notebook{notebook}}
+		options, err := optionsOf(r, body.Kernel.Env, folderOf(path.Dir(notebook.Path)))
+		if err != nil {
+			return notebookModel{}, err
+		}
+		options.Notebooks = []session.Notebook{notebook}
 		if body.Kernel.Name != nil {
 			options.Name = *body.Kernel.Name
 		}

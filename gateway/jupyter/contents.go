@@ -1,0 +1,261 @@
+package jupyter
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"encoding/json"
+	"io"
+	"io/fs"
+	"mime"
+	"net/http"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/gateway/workspaces"
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/internal/workspace"
+)
+
+const (
+	workspaceHeader = "X-Cellblock-Workspace"
+	// maxContentBytes bounds a file that travels in JSON. Larger ones go up in
+	// chunks, and come down from /files/.
+	maxContentBytes = 128 << 20
+	maxPathBytes    = 4096
+	// A tenant can have this many files in memory at once, of those over smallBytes.
+	largeTransfers = 2
+	smallBytes     = 2 << 20
+)
+
+// workspaceOf is the workspace that a request names, if any.
+func workspaceOf(r *web.Request) string {
+	return cmp.Or(r.URL.Query().Get("workspace"), r.Header.Get(workspaceHeader))
+}
+
+// A contentsRequest concerns one path of one workspace.
+type contentsRequest struct {
+	*web.Request
+	face  *face
+	files *workspace.Files
+	path  string
+}
+
+func (f *face) inWorkspace(handle func(contentsRequest, http.ResponseWriter) error) web.Handler {
+	return func(w http.ResponseWriter, r *web.Request) error {
+		name, err := cleanPath(r.PathValue("path"))
+		if err != nil {
+			return err
+		}
+		found, err := f.workspaces.Get(r.Tenant, cmp.Or(workspaceOf(r), workspace.Default))
+		if err != nil {
+			return workspaces.WithStatus(err)
+		}
+		files, err := found.Open()
+		if err != nil {
+			return workspaces.WithStatus(err)
+		}
+		defer files.Close()
+		return workspaces.WithStatus(handle(contentsRequest{r, f, files, name}, w))
+	}
+}
+
+func cleanPath(given string) (string, error) {
+	name := path.Clean(strings.Trim(given, "/"))
+	if len(name) > maxPathBytes || !fs.ValidPath(name) || strings.ContainsRune(name, 0) {
+		return "", web.Errorf(http.StatusBadRequest, "%.300q is not a path within the workspace", given)
+	}
+	return name, nil
+}
+
+// holdMemory waits for the tenant's turn to have a large file in memory. A
+// negative size is an unknown one.
+func (c contentsRequest) holdMemory(size int64) (release func(), err error) {
+	if size >= 0 && size <= smallBytes {
+		return func() {}, nil
+	}
+	entry, _ := c.face.transfers.LoadOrStore(c.Tenant, make(chan struct{}, largeTransfers))
+	turns := entry.(chan struct{})
+	select {
+	case turns <- struct{}{}:
+		return func() { <-turns }, nil
+	case <-c.Context().Done():
+		return nil, c.Context().Err()
+	}
+}
+
+type contentsModel struct {
+	Name          string  `json:"name"`
+	Path          string  `json:"path"`
+	Type          string  `json:"type"`
+	Writable      bool    `json:"writable"`
+	Created       string  `json:"created"`
+	LastModified  string  `json:"last_modified"`
+	Size          *int64  `json:"size"`
+	Mimetype      *string `json:"mimetype"`
+	Format        *string `json:"format"`
+	Content       any     `json:"content"`
+	Hash          *string `json:"hash"`
+	HashAlgorithm *string `json:"hash_algorithm"`
+}
+
+func isNotebook(name string) bool { return strings.EqualFold(path.Ext(name), ".ipynb") }
+
+// describeFile makes a model without content.
+func describeFile(name string, info fs.FileInfo) contentsModel {
+	modified := wire.FormatTime(info.ModTime())
+	model := contentsModel{Type: "file", Writable: info.Mode()&0o200 != 0, Created: modified, LastModified: modified, Size: new(info.Size())}
+	if name != "." {
+		model.Name, model.Path = path.Base(name), name
+	}
+	switch kind, _, _ := strings.Cut(mime.TypeByExtension(path.Ext(name)), ";"); {
+	case info.IsDir():
+		model.Type, model.Size = "directory", nil
+	case isNotebook(name):
+		model.Type = "notebook"
+	case kind != "":
+		model.Mimetype = &kind
+	}
+	return model
+}
+
+func (c contentsRequest) get(w http.ResponseWriter) error {
+	if file, id, found := c.checkpointRoute(); found && id == "" {
+		return c.listCheckpoints(w, file)
+	}
+	query := c.URL.Query()
+	for name, allowed := range map[string][]string{"content": {"0", "1"}, "hash": {"0", "1"}, "format": {"text", "base64", "json"}} {
+		if value := query.Get(name); value != "" && !slices.Contains(allowed, value) {
+			return web.Errorf(http.StatusBadRequest, "%s must be %s, not %.40q", name, strings.Join(allowed, " or "), value)
+		}
+	}
+	info, err := c.files.Stat(c.path)
+	if err != nil {
+		return err
+	}
+	wanted, wantsContent, wantsHash := query.Get("type"), query.Get("content") != "0", query.Get("hash") == "1"
+	model := describeFile(c.path, info)
+	switch {
+	case wanted != "" && (wanted == "directory") != info.IsDir():
+		return web.Errorf(http.StatusBadRequest, "%.300q is a %s, not a %.20s", c.path, model.Type, wanted)
+	case info.IsDir() && wantsContent:
+		return c.list(w, model)
+	case info.IsDir() || (!wantsContent && !wantsHash):
+		return web.WriteJSON(w, http.StatusOK, withType(model, wanted))
+	}
+	return c.read(w, wantsContent, wantsHash)
+}
+
+// withType lets a client take any file for a notebook, and a notebook for a file.
+func withType(model contentsModel, wanted string) contentsModel {
+	if wanted == "notebook" {
+		model.Type, model.Mimetype = wanted, nil
+	} else if wanted != "" && model.Type == "notebook" {
+		model.Type = "file"
+	}
+	return model
+}
+
+func (c contentsRequest) list(w http.ResponseWriter, model contentsModel) error {
+	entries, err := c.files.List(c.path)
+	if err != nil {
+		return err
+	}
+	children := []contentsModel{}
+	for _, entry := range entries {
+		if entry.Name != checkpointsFolder {
+			children = append(children, describeFile(path.Join(c.path, entry.Name), entry.Info))
+		}
+	}
+	model.Format, model.Content = new("json"), children
+	return web.WriteJSON(w, http.StatusOK, model)
+}
+
+func (c contentsRequest) read(w http.ResponseWriter, wantsContent, wantsHash bool) error {
+	file, info, err := c.files.Read(c.path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	model, hash, data := withType(describeFile(c.path, info), c.URL.Query().Get("type")), sha256.New(), &bytes.Buffer{}
+	into := io.Writer(hash)
+	if wantsContent {
+		if info.Size() > maxContentBytes {
+			return web.Errorf(http.StatusRequestEntityTooLarge, "%.300q is over the %d MiB that can be opened; download it instead", c.path, maxContentBytes>>20)
+		}
+		release, err := c.holdMemory(info.Size())
+		if err != nil {
+			return err
+		}
+		defer release()
+		data.Grow(int(info.Size()))
+		into = io.MultiWriter(hash, data)
+	}
+	// In steps, so that hashing a huge file ends when its client leaves.
+	for left := info.Size(); left > 0; left -= smallBytes {
+		if _, err := io.Copy(into, io.LimitReader(file, min(left, smallBytes))); err != nil || c.Context().Err() != nil {
+			return cmp.Or(c.Context().Err(), web.Errorf(http.StatusInternalServerError, "%.300q could not be read", c.path))
+		}
+	}
+	if wantsHash {
+		model.Hash, model.HashAlgorithm = new(hex.EncodeToString(hash.Sum(nil))), new("sha256")
+	}
+	if wantsContent {
+		if err := model.fill(data.Bytes(), c.URL.Query().Get("format")); err != nil {
+			return err
+		}
+	}
+	return web.WriteJSON(w, http.StatusOK, model)
+}
+
+func (model *contentsModel) fill(data []byte, format string) error {
+	switch {
+	case model.Type == "notebook":
+		data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
+		if len(data) == 0 {
+			data = []byte(emptyNotebook)
+		}
+		if data[0] != '{' || !json.Valid(data) || !utf8.Valid(data) {
+			return web.Errorf(http.StatusBadRequest, "%.300q is not a notebook, since it is not a JSON object in UTF-8", model.Path)
+		}
+		model.Format, model.Content = new("json"), json.RawMessage(data)
+	case format != "base64" && utf8.Valid(data):
+		model.Format, model.Content, model.Mimetype = new("text"), string(data), cmp.Or(model.Mimetype, new("text/plain"))
+	case format == "text":
+		return web.Errorf(http.StatusBadRequest, "%.300q is not UTF-8 encoded", model.Path)
+	default:
+		model.Format, model.Content = new("base64"), base64.StdEncoding.EncodeToString(data)
+		model.Mimetype = cmp.Or(model.Mimetype, new("application/octet-stream"))
+	}
+	return nil
+}
+
+// download always sends an attachment, so nothing is shown in the gateway's origin.
+func (c contentsRequest) download(w http.ResponseWriter) error {
+	file, info, err := c.files.Read(c.path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(c.path)}))
+	w.Header().Set("Content-Type", cmp.Or(mime.TypeByExtension(path.Ext(c.path)), "application/octet-stream"))
+	w.Header().Set("Cache-Control", "no-store")
+	http.ServeContent(w, c.Request.Request, "", info.ModTime(), file)
+	return nil
+}
+
+// answer describes a path that the request has changed.
+func (c contentsRequest) answer(w http.ResponseWriter, status int, name string) error {
+	info, err := c.files.Stat(name)
+	if err != nil {
+		return err
+	}
+	w.Header().Set("Location", (&url.URL{Path: path.Join(c.face.baseURL, "/api/contents", name)}).EscapedPath())
+	return web.WriteJSON(w, status, describeFile(name, info))
+}

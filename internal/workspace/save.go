@@ -1,0 +1,199 @@
+package workspace
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"time"
+)
+
+const (
+	// A file is written beside its place under this prefix, and then renamed.
+	draftPrefix    = ".~cellblock-"
+	uploadPatience = time.Hour
+	maxUploads     = 256
+	maxLinks       = 8
+	// LastChunk is the number of an upload's final part.
+	LastChunk = -1
+)
+
+// A WriteMode says what happens to a file that is already there.
+type WriteMode int
+
+// The modes of writing. Create fails with fs.ErrExist.
+const (
+	Replace WriteMode = iota
+	Create
+)
+
+// A draft is a file that does not have its name yet.
+type draft struct{ temporary, target string }
+
+// An upload is a draft that comes in numbered parts.
+type upload struct {
+	draft
+	next    int
+	touched time.Time
+}
+
+// Write saves a file whole or not at all.
+func (f *Files) Write(name string, data []byte, mode WriteMode) error {
+	return f.write(name, bytes.NewReader(data), int64(len(data)), mode, 0o666)
+}
+
+func (f *Files) write(name string, from io.Reader, size int64, mode WriteMode, permissions fs.FileMode) error {
+	if mode == Create {
+		if err := f.checkFree(name); err != nil {
+			return err
+		}
+	}
+	d, replaced, err := f.begin(name, permissions)
+	if err != nil {
+		return explain(name, err)
+	}
+	if err = f.w.reserve(max(size, entryBytes) - replaced); err == nil {
+		_, err = f.extend(d, io.LimitReader(from, size), true)
+	}
+	if err == nil {
+		err = f.finish(d, mode)
+	}
+	if err != nil {
+		_ = f.root.Remove(d.temporary)
+	}
+	return explain(name, err)
+}
+
+// WriteChunk takes part 1, 2, … or LastChunk of a file, which appears only with
+// the last. It describes what has arrived so far.
+func (f *Files) WriteChunk(name string, number int, data []byte) (fs.FileInfo, error) {
+	u := f.takeUpload(name)
+	if number == 1 {
+		if u != nil {
+			_ = f.root.Remove(u.temporary)
+		}
+		d, _, err := f.begin(name, 0o666)
+		if err != nil {
+			return nil, explain(name, err)
+		}
+		u = &upload{draft: d, next: 1}
+	} else if u == nil {
+		return nil, refuse(ErrInvalid, "no upload of %.300q is under way; start again with chunk 1", name)
+	}
+	info, err := f.advance(name, u, number, data)
+	if err != nil {
+		_ = f.root.Remove(u.temporary)
+		f.w.meter.due.Store(0)
+	}
+	return info, explain(name, err)
+}
+
+func (f *Files) advance(name string, u *upload, number int, data []byte) (fs.FileInfo, error) {
+	if number != u.next && number != LastChunk {
+		return nil, refuse(ErrInvalid, "chunk %d of %.300q came in place of chunk %d; start again with chunk 1", number, name, u.next)
+	}
+	if err := f.w.reserve(int64(len(data))); err != nil {
+		return nil, err
+	}
+	info, err := f.extend(u.draft, bytes.NewReader(data), number == LastChunk)
+	if err != nil {
+		return nil, err
+	}
+	if number == LastChunk {
+		return info, f.finish(u.draft, Replace)
+	}
+	f.w.naming.Lock()
+	defer f.w.naming.Unlock()
+	if len(f.w.uploads) >= maxUploads || f.w.uploads[name] != nil {
+		return nil, refuse(fs.ErrExist, "another upload of %.300q is under way, or %d of other files", name, maxUploads)
+	}
+	u.next, u.touched, f.w.uploads[name] = number+1, time.Now(), u
+	return info, nil
+}
+
+// takeUpload hands over a file's upload, and removes any that were abandoned.
+func (f *Files) takeUpload(name string) *upload {
+	f.w.naming.Lock()
+	defer f.w.naming.Unlock()
+	for other, u := range f.w.uploads {
+		if time.Since(u.touched) > uploadPatience {
+			_ = f.root.Remove(u.temporary)
+			delete(f.w.uploads, other)
+		}
+	}
+	u := f.w.uploads[name]
+	delete(f.w.uploads, name)
+	return u
+}
+
+// begin makes an empty draft with the mode and owner of the file that it will
+// replace, and says what that file counts for.
+func (f *Files) begin(name string, permissions fs.FileMode) (d draft, replaced int64, err error) {
+	old, err := f.Stat(name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+	case err != nil:
+		return d, 0, err
+	case old.IsDir():
+		return d, 0, refuse(ErrInvalid, "%.300q is a folder", name)
+	case old.Mode()&0o200 == 0:
+		return d, 0, refuse(fs.ErrPermission, "%.300q is read-only", name)
+	}
+	d.target = f.behindLinks(name)
+	folder, _ := path.Split(d.target)
+	like, err := f.root.Stat(folder + ".")
+	if err != nil {
+		return d, 0, explain(path.Dir(name), err)
+	}
+	d.temporary = folder + draftPrefix + rand.Text()
+	file, err := f.root.OpenFile(d.temporary, os.O_CREATE|os.O_EXCL|os.O_WRONLY, permissions|0o600)
+	if err != nil {
+		return d, 0, err
+	}
+	if old != nil {
+		like, replaced = old, max(old.Size(), entryBytes)
+		_ = file.Chmod(old.Mode().Perm()) // some file systems have no modes
+	}
+	_ = file.Chown(ownerOf(like)) // only root can, and only root needs to
+	return d, replaced, file.Close()
+}
+
+// behindLinks finds the file that a name stands for, so that saving keeps a link.
+func (f *Files) behindLinks(name string) string {
+	for range maxLinks {
+		target, err := f.root.Readlink(name)
+		if err != nil || path.IsAbs(target) {
+			break
+		}
+		folder, _ := path.Split(name)
+		name = folder + target // not cleaned, since the folder may be a link too
+	}
+	return name
+}
+
+func (f *Files) extend(d draft, from io.Reader, isLast bool) (fs.FileInfo, error) {
+	file, _, err := f.openRegular(d.temporary, os.O_WRONLY|os.O_APPEND)
+	if err != nil {
+		return nil, err
+	}
+	if _, err = io.Copy(file, from); err == nil && isLast {
+		err = file.Sync()
+	}
+	info, statErr := file.Stat()
+	return info, cmp.Or(err, statErr, file.Close())
+}
+
+func (f *Files) finish(d draft, mode WriteMode) error {
+	f.w.naming.Lock()
+	defer f.w.naming.Unlock()
+	if mode == Create {
+		if err := f.checkFree(d.target); err != nil {
+			return err
+		}
+	}
+	return f.root.Rename(d.temporary, d.target)
+}

@@ -1,0 +1,67 @@
+"""Kernels belong to the gateway: all of them are listed, and none ends with this server."""
+
+import asyncio
+from typing import Any
+
+from jupyter_server.gateway.managers import GatewayMappingKernelManager
+from jupyter_server.utils import url_escape, url_path_join
+from tornado.web import HTTPError
+
+from .connection import Connection
+from .gateway import Model, call, kernel_env
+
+HIBERNATE_SECONDS = 10
+
+
+class Kernels(GatewayMappingKernelManager):
+    """`_kernels` holds those that this server has connected to or acted on."""
+
+    def get_kernel(self, kernel_id: str) -> Any:
+        if kernel_id not in self._kernels:
+            manager = self.kernel_manager_factory(parent=self, log=self.log)
+            manager.kernel_id, manager.kernel = kernel_id, {"id": kernel_id}
+            manager.kernel_url = url_path_join(self.kernels_url, url_escape(kernel_id))
+            self._kernels[kernel_id] = manager
+        return self._kernels[kernel_id]
+
+    async def start_kernel(
+        self, *, kernel_id: str | None = None, path: str | None = None, **options: Any
+    ) -> str:
+        if kernel_id:
+            return kernel_id
+        body = {"name": options.get("kernel_name"), "path": path, "env": kernel_env()}
+        return str((await call("POST", "/api/kernels", body))["id"])
+
+    async def kernel_model(self, kernel_id: str) -> Any:
+        return await call("GET", f"/api/kernels/{kernel_id}")
+
+    async def list_kernels(self, **_: Any) -> list[Model]:
+        known = set(self._kernels)
+        models: list[Model] = await call("GET", "/api/kernels")
+        for kernel_id in known - {model["id"] for model in models}:
+            self._kernels.pop(kernel_id, None)
+        return models
+
+    async def shutdown_all(self, now: bool = False) -> None:
+        """The server calls this as it exits."""
+        Connection.close_all()
+        tasks = [asyncio.create_task(self._hibernate(kernel_id)) for kernel_id in self._kernels]
+        if tasks:
+            await asyncio.wait(tasks, timeout=HIBERNATE_SECONDS)  # the gateway goes on alone
+        self._kernels.clear()
+
+    async def _hibernate(self, kernel_id: str) -> None:
+        """A session that is busy, or that others use, is left to the gateway's idle timer."""
+        path = f"/v1/sessions/{kernel_id}"
+        try:
+            for _ in range(10):  # until the gateway has seen this server's sockets close
+                session = await call("GET", path)
+                if session["state"] != "idle" or session["keep_awake"]:
+                    return
+                if not session["connections"]:
+                    await call("POST", f"{path}/hibernate")
+                    return
+                await asyncio.sleep(0.1)
+        except HTTPError as error:
+            if error.status_code != 404:
+                self.log.warning("Session %s was not put to sleep: %s", kernel_id, error)

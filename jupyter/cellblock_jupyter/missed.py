@@ -1,0 +1,87 @@
+"""Puts into a notebook, as it is opened, the outputs that came after it was saved."""
+
+import re
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import Any
+
+import nbformat
+
+from .gateway import Model, call
+
+# In the notebook's metadata: a session, and the execution that was running in it when the
+# notebook was opened. The page gets no output of that one, nor of those queued behind it.
+MARK = "cellblock_missed"
+MAX_EXECUTIONS = 2000
+STILL_RUNNING = (
+    "[Cellblock] This cell was still running when the notebook was opened. Run %attach in a"
+    " new cell to follow it, or to answer its input().\n"
+)
+FIELDS = {
+    "stream": {"name": "stdout", "text": ""},
+    "display_data": {"data": {}, "metadata": {}},
+    "execute_result": {"data": {}, "metadata": {}, "execution_count": None},
+    "error": {"ename": "", "evalue": "", "traceback": []},
+}
+
+
+def parse_time(text: str) -> datetime:
+    """Python 3.10 reads neither a Z nor any fraction but of three or six digits."""
+    even = re.sub(r"\.(\d+)", lambda found: f".{found[1]:0<6.6}", text)
+    return datetime.fromisoformat(even.replace("Z", "+00:00"))
+
+
+async def restore_missed_outputs(notebook: Any, path: str, saved: datetime) -> None:
+    ties = [tie for tie in await call("GET", "/api/sessions") if tie["path"] == path]
+    mark = notebook.metadata.pop(MARK, None)
+    if not ties:
+        return
+    session = ties[0]["kernel"]["id"]
+    first_missed = mark.get(session) if isinstance(mark, dict) else None
+    history = f"/v1/sessions/{session}/history"
+    cells = [cell for cell in notebook.cells if cell.get("cell_type") == "code"]
+    async for execution in _newest_first(history):
+        is_running = execution["status"] == "running"
+        is_marked = isinstance(first_missed, int) and execution["number"] >= first_missed
+        if not (is_running or is_marked or parse_time(execution["finished"]) > saved):
+            break
+        if not execution.get("cell") or execution.get("undone") or execution.get("erased"):
+            continue
+        if execution.get("blob"):  # its code is cut short
+            execution = await call("GET", f"{history}/{execution['number']}")
+        cell = next((cell for cell in cells if _ran(execution, cell)), None)
+        if cell is None:
+            continue
+        cells = [other for other in cells if other is not cell]
+        outputs = execution["outputs"] or []
+        if execution.get("more_outputs") or any("blob" in output for output in outputs):
+            outputs = (await call("GET", f"{history}/{execution['number']}"))["outputs"]
+        if is_running:
+            outputs.append({"output_type": "stream", "name": "stderr", "text": STILL_RUNNING})
+            notebook.metadata[MARK] = {session: execution["number"]}
+        cell.outputs = [_in_nbformat(o) for o in outputs if o["output_type"] in FIELDS]
+        cell.execution_count = execution["execution_count"]
+
+
+async def _newest_first(history: str) -> AsyncIterator[Model]:
+    before, count = 0, 0
+    while count < MAX_EXECUTIONS:
+        page = await call("GET", history, query=f"order=desc&limit=20&before={before}")
+        for execution in page["executions"]:
+            before, count = execution["number"], count + 1
+            yield execution
+        if not page["more"] or not page["executions"]:
+            return
+
+
+def _ran(execution: Model, cell: Any) -> bool:
+    """Notebooks before format 4.5 store no cell ids."""
+    is_same_cell = cell.get("id", execution["cell"]) == execution["cell"]
+    return bool(is_same_cell and cell.get("source") == execution["code"])
+
+
+def _in_nbformat(output: Model) -> Any:
+    kind = output["output_type"]
+    defaults: Any = FIELDS[kind]
+    fields = {name: output.get(name, default) for name, default in defaults.items()}
+    return nbformat.from_dict({"output_type": kind} | fields)

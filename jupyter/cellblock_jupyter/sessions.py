@@ -1,0 +1,62 @@
+"""The gateway remembers which notebook has which kernel, so that the tie outlives this server."""
+
+from typing import Any
+
+from jupyter_client.kernelspec import NoSuchKernel
+from jupyter_server.auth.decorator import authorized
+from jupyter_server.services.sessions import handlers
+from jupyter_server.services.sessions.sessionmanager import SessionManager
+from tornado.web import HTTPError, authenticated
+
+from .gateway import Model, call, kernel_env
+
+
+class Sessions(SessionManager):
+    async def list_sessions(self) -> Any:
+        return await call("GET", "/api/sessions")
+
+    async def session_exists(self, path: str) -> bool:
+        return any(model["path"] == path for model in await self.list_sessions())
+
+    async def get_session(self, **wanted: Any) -> Any:
+        for model in await self.list_sessions():
+            fields = model | {"session_id": model["id"], "kernel_id": model["kernel"]["id"]}
+            if all(fields.get(name) == value for name, value in wanted.items()):
+                return model
+        raise HTTPError(404, "There is no session with %r", wanted)
+
+    async def create_session(
+        self,
+        path: str | None = None,
+        name: str | None = None,
+        type: str | None = None,
+        kernel_name: str | None = None,
+        kernel_id: str | None = None,
+    ) -> Any:
+        kernel = {"id": kernel_id, "name": kernel_name, "env": kernel_env()}
+        body = {"path": path, "name": name, "type": type, "kernel": kernel}
+        try:
+            return await call("POST", "/api/sessions", body)
+        except HTTPError as error:
+            if error.status_code == 501:
+                raise NoSuchKernel(kernel_name or "") from None
+            raise
+
+    async def update_session(self, session_id: str, **changes: Any) -> None:
+        changes["kernel"] = {"id": changes.pop("kernel_id", None)}
+        await call("PATCH", f"/api/sessions/{session_id}", changes)
+
+    async def delete_session(self, session_id: str) -> None:
+        await call("DELETE", f"/api/sessions/{session_id}")
+
+
+class SessionHandler(handlers.SessionHandler):
+    """The stock PATCH ends the former kernel, even if that is an agent's."""
+
+    @authenticated
+    @authorized
+    async def patch(self, session_id: str) -> None:
+        changes: Model = self.get_json_body() or {}
+        if isinstance(changes.get("kernel"), dict):
+            changes["kernel"]["env"] = kernel_env()
+        await self.finish(await call("PATCH", f"/api/sessions/{session_id}", changes))
