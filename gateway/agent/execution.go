@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
@@ -36,12 +37,16 @@ type Request struct {
 	Code    string
 	Timeout time.Duration
 	Atomic  bool
+	// Env is set for this execution alone, and is not recorded.
+	Env map[string]string
 	// Inputs answer input() in order.
 	Inputs []string
 	// OutputBytes caps the result's outputs.
 	OutputBytes int
 	// Key makes a retry safe: in one session, a key runs once.
 	Key string
+	// By names the caller's token, for the audit log. By default it is the context's.
+	By string
 }
 
 func (r *Request) settle() error {
@@ -56,7 +61,7 @@ func (r *Request) settle() error {
 }
 
 func (r *Request) digest() [sha256.Size]byte {
-	return sha256.Sum256(fmt.Appendf(nil, "%q %d %t %q %d", r.Code, r.Timeout, r.Atomic, r.Inputs, r.OutputBytes))
+	return sha256.Sum256(fmt.Appendf(nil, "%q %q %d %t %q %d", r.Env, r.Code, r.Timeout, r.Atomic, r.Inputs, r.OutputBytes))
 }
 
 // An Execution is a request that was started. It outlives its caller's connection.
@@ -102,7 +107,7 @@ func (s *Service) Start(ctx context.Context, k *kernels.Kernel, r Request) (*Exe
 		}
 	}
 	run, err := k.Submit(kernels.Submission{
-		ID: e.id, Code: r.Code, Timeout: r.Timeout, Atomic: r.Atomic, Inputs: r.Inputs, Describe: true, Observe: e.observe,
+		ID: e.id, By: cmp.Or(r.By, tenants.TokenName(ctx)), Code: r.Code, Env: r.Env, Timeout: r.Timeout, Atomic: r.Atomic, Inputs: r.Inputs, Describe: true, Observe: e.observe,
 	})
 	if err != nil {
 		return nil, err
@@ -133,8 +138,8 @@ func (s *Service) Execute(ctx context.Context, k *kernels.Kernel, r Request) (*R
 
 // InFreshSession gives work a new session, and then deletes it.
 func (s *Service) InFreshSession(ctx context.Context, o kernels.Options, work func(*kernels.Kernel) error) error {
-	// The lifetime removes the session if the gateway dies meanwhile.
-	o.Lifetime = cmp.Or(o.Lifetime, 24*time.Hour)
+	lifetime := cmp.Or(o.Lifetime, 24*time.Hour)
+	o.Lifetime, o.By = 0, cmp.Or(o.By, tenants.TokenName(ctx))
 	k, err := s.kernels.Create(ctx, o)
 	if err != nil {
 		return err
@@ -144,6 +149,12 @@ func (s *Service) InFreshSession(ctx context.Context, o kernels.Options, work fu
 			s.log.Warn("a temporary session was not deleted", "session", k.ID(), "error", err)
 		}
 	}()
+	// A lifetime removes the session if the gateway dies meanwhile. Its limits may allow less.
+	if latest := k.View().Expires; latest.IsZero() || time.Until(latest) > lifetime {
+		if err := k.Update(kernels.Settings{Lifetime: &lifetime}); err != nil {
+			return err
+		}
+	}
 	return work(k)
 }
 

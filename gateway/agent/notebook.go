@@ -32,6 +32,8 @@ type NotebookOptions struct {
 	Timeout time.Duration
 	// AllowErrors goes on after a cell that raises.
 	AllowErrors bool
+	// By names the caller's token, for the audit log.
+	By string
 	// Report, if set, is told of each cell.
 	Report func(Progress)
 }
@@ -81,7 +83,8 @@ func (s *Service) RunNotebook(ctx context.Context, k *kernels.Kernel, n *noteboo
 	run, began := &NotebookRun{Status: session.StatusOK, Notebook: n}, time.Now()
 	var numbers []uint64
 	for _, i := range runnable {
-		ran, err := runCell(ctx, k, n.Cells[i].Source, o.Timeout, Progress{Cell: len(numbers) + 1, Total: len(runnable)}, o.Report)
+		cell := kernels.Submission{Code: n.Cells[i].Source, Timeout: cmp.Or(o.Timeout, DefaultTimeout), By: o.By}
+		ran, err := runCell(ctx, k, cell, Progress{Cell: len(numbers) + 1, Total: len(runnable)}, o.Report)
 		if err != nil {
 			return nil, err
 		}
@@ -109,14 +112,14 @@ func (s *Service) RunNotebook(ctx context.Context, k *kernels.Kernel, n *noteboo
 }
 
 // runCell runs code whose outputs are read from the history afterwards.
-func runCell(ctx context.Context, k *kernels.Kernel, code string, timeout time.Duration, p Progress, report func(Progress)) (kernels.Result, error) {
+func runCell(ctx context.Context, k *kernels.Kernel, cell kernels.Submission, p Progress, report func(Progress)) (kernels.Result, error) {
 	if p.Status = session.StatusRunning; report != nil {
 		report(p)
 	}
 	if err := ctx.Err(); err != nil {
 		return kernels.Result{}, err
 	}
-	run, err := k.Submit(kernels.Submission{Code: code, Timeout: cmp.Or(timeout, DefaultTimeout)})
+	run, err := k.Submit(cell)
 	if err != nil {
 		return kernels.Result{}, err
 	}

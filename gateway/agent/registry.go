@@ -3,10 +3,14 @@ package agent
 import (
 	"context"
 	"crypto/sha256"
+	"slices"
 	"sync"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
 )
 
 // Ended executions stay in memory within these bounds, which are for the whole
@@ -183,15 +187,24 @@ func (s *Service) Find(ctx context.Context, k *kernels.Kernel, id string) (*Exec
 	return s.fromHistory(k, id, c.number, DefaultOutputBytes), nil
 }
 
-// Erase removes an ended execution's code and outputs from the history, and from memory.
+// Erase removes an ended execution's code, outputs and previews of variables from
+// the history, and from memory.
 func (s *Service) Erase(ctx context.Context, k *kernels.Kernel, number uint64) error {
 	record := k.View().Record
 	if number == 0 || number > record.Timeline.Last {
 		return refuse(kernels.ErrNotFound, "the session has no execution %d", number)
 	}
-	if err := s.kernels.Book().Erase(ctx, record, number); err != nil {
+	if slices.ContainsFunc(record.Running, func(p session.Pending) bool { return p.Number == number }) {
+		return refuse(kernels.ErrConflict, "execution %d is still running; cancel it, and then erase it", number)
+	}
+	// The previews go first, so that the journal, which Erase trims, keeps no old ones.
+	if err := k.ErasePreviews(ctx, number); err != nil {
 		return err
 	}
+	if err := s.kernels.Book().Erase(ctx, k.View().Record, number); err != nil {
+		return err
+	}
+	s.kernels.Audit().Record(audit.Event{Type: audit.Erasure, Session: k.ID(), Tenant: record.Tenant, Token: tenants.TokenName(ctx), Execution: number})
 	stub, err := s.kernels.Book().Execution(ctx, record, number)
 	if err != nil {
 		return err

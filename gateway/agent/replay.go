@@ -25,6 +25,8 @@ const (
 type ReplayOptions struct {
 	// Timeout is for each cell. Zero means three times what it took, and at least DefaultTimeout.
 	Timeout time.Duration
+	// By names the caller's token, for the audit log.
+	By string
 	// Report, if set, is told of each cell.
 	Report func(Progress)
 }
@@ -59,7 +61,17 @@ type Difference struct {
 // original is not woken.
 func (s *Service) Replay(ctx context.Context, k *kernels.Kernel, o ReplayOptions) (*Replay, error) {
 	record, report := k.View().Record, &Replay{Executions: []Replayed{}}
-	options := kernels.Options{Tenant: record.Tenant, Name: record.KernelName, Env: record.Env, Dir: record.Dir, Limits: record.Limits}
+	// It gets no shared workspace, whose files a replay would change.
+	options := kernels.Options{
+		Tenant: record.Tenant, By: o.By, Name: record.KernelName, Env: record.Env, Dir: record.Dir, Limits: record.Limits,
+		Profile: record.Profile, Network: &record.Network, DataSets: record.DataSets,
+	}
+	if record.Recording != "" {
+		options.Replay = record.ID
+	}
+	if spec, err := s.kernels.Spec(record.Tenant, record.KernelName); err == nil && spec.Published {
+		options.DataSets = nil // the publication brings its own
+	}
 	return report, s.InFreshSession(ctx, options, func(fresh *kernels.Kernel) error {
 		// A session from a publication begins with the publication's history.
 		total := 0
@@ -112,7 +124,7 @@ func (s *Service) rerun(ctx context.Context, record session.Record, fresh *kerne
 			}
 		}
 		timeout := cmp.Or(o.Timeout, max(DefaultTimeout, 3*time.Duration(e.DurationMS)*time.Millisecond))
-		ran, err := runCell(ctx, fresh, e.Code, timeout, Progress{Cell: len(copies) + 1, Total: total}, o.Report)
+		ran, err := runCell(ctx, fresh, kernels.Submission{Code: e.Code, Timeout: timeout, By: o.By}, Progress{Cell: len(copies) + 1, Total: total}, o.Report)
 		if err != nil {
 			return nil, err
 		}

@@ -9,6 +9,7 @@ import (
 )
 
 type face struct {
+	router  *web.Router
 	kernels *kernels.Manager
 	agents  *agent.Service
 	baseURL string
@@ -16,7 +17,7 @@ type face struct {
 
 // Register adds the face's routes.
 func Register(router *web.Router, agents *agent.Service) {
-	f := &face{kernels: router.Kernels, agents: agents, baseURL: router.BaseURL}
+	f := &face{router: router, kernels: router.Kernels, agents: agents, baseURL: router.BaseURL}
 	router.Handle("POST /v1/sessions", f.createSession)
 	router.Handle("GET /v1/sessions", f.listSessions)
 	router.HandleSession("GET /v1/sessions/{id}", getSession)
@@ -25,6 +26,8 @@ func Register(router *web.Router, agents *agent.Service) {
 	router.HandleSession("POST /v1/sessions/{id}/interrupt", interruptSession)
 	router.HandleSession("POST /v1/sessions/{id}/restart", restartSession)
 	router.HandleSession("POST /v1/sessions/{id}/reset", resetSession)
+	router.HandleSession("POST /v1/sessions/{id}/tokens", f.createToken)
+	router.Handle("GET /v1/profiles", f.listProfiles)
 
 	router.Handle("POST /v1/execute", f.executeOnce)
 	router.HandleSession("POST /v1/sessions/{id}/execute", f.execute)

@@ -85,12 +85,14 @@ func runCommand(w http.ResponseWriter, c *sandboxCall) error {
 	c.require((body.Command == "") != (len(body.Argv) == 0), "the body needs either command, for the shell, or argv")
 	c.require(!body.Background || !body.Stream, "a background command is streamed from its output route")
 	c.require(body.MaxOutputBytes >= 0 && body.MaxOutputBytes <= maxCommandOutputBytes, "max_output_bytes must be from 0 to %d", maxCommandOutputBytes)
-	answer := c.commandAnswer(w, body.Stream || c.acceptsEvents(), body.Encoding, body.MaxOutputBytes)
+	answer := c.commandAnswer(w, body.Stream || wantsEvents(c.Request), body.Encoding, body.MaxOutputBytes)
 	client, err := c.connect()
 	if err != nil {
 		return err
 	}
+	began := time.Now()
 	command, err := client.Start(c.Context(), launch)
+	c.recordStart("start", launch.CommandSpec, command.ID, err)
 	id, isWanted := command.ID, false
 	defer func() {
 		if id != "" && !isWanted {
@@ -119,6 +121,7 @@ func runCommand(w http.ResponseWriter, c *sandboxCall) error {
 	return answer.give(command, 0, func(reading *remote.Reading) (link.Command, error) {
 		reading.Follow = true
 		ended, err := c.k.ReadCommand(ctx, reading, true)
+		c.recordEnd(id, ended, began, err)
 		isWanted = err == nil
 		return ended, err
 	})

@@ -2,13 +2,9 @@ package api
 
 import (
 	"encoding/base64"
-	"encoding/json"
 	"fmt"
 	"math"
 	"net/http"
-	"strings"
-	"sync"
-	"time"
 	"unicode/utf8"
 
 	"github.com/cellblock/cellblock/gateway/web"
@@ -19,22 +15,16 @@ import (
 const (
 	defaultCommandOutputBytes = 1 << 20
 	maxCommandOutputBytes     = 16 << 20
-	// commandHeartbeat keeps proxies from closing a quiet stream.
-	commandHeartbeat = 15 * time.Second
 )
 
 var commandStreamNames = map[link.Stream]string{link.Stdout: "stdout", link.Stderr: "stderr"}
-
-func (c *sandboxCall) acceptsEvents() bool {
-	return strings.Contains(c.Header.Get("Accept"), "text/event-stream")
-}
 
 func commandOutput(w http.ResponseWriter, c *sandboxCall) error {
 	if last := c.Header.Get("Last-Event-ID"); last != "" {
 		c.query.Set("offset", last)
 	}
-	offset, follows := c.number("offset", 0, 0, math.MaxInt64), c.flag("wait") || c.acceptsEvents()
-	answer := c.commandAnswer(w, c.acceptsEvents(), c.query.Get("encoding"), c.number("max_output_bytes", defaultCommandOutputBytes, 0, maxCommandOutputBytes))
+	offset, follows := c.number("offset", 0, 0, math.MaxInt64), c.flag("wait") || wantsEvents(c.Request)
+	answer := c.commandAnswer(w, wantsEvents(c.Request), c.query.Get("encoding"), c.number("max_output_bytes", defaultCommandOutputBytes, 0, maxCommandOutputBytes))
 	client, err := c.connect()
 	if err != nil {
 		return err
@@ -55,7 +45,6 @@ type commandAnswer struct {
 	w                  http.ResponseWriter
 	isEvents, isBase64 bool
 	limit              int
-	writing            sync.Mutex
 }
 
 type commandReader func(*remote.Reading) (link.Command, error)
@@ -151,73 +140,37 @@ func (a *commandAnswer) join(h headAndTail) (text string, omitted int64) {
 	return fmt.Sprintf("%s\n[… %d bytes left out …]\n%s", head, omitted, tail), omitted
 }
 
-func (a *commandAnswer) write(format string, args ...any) error {
-	a.writing.Lock()
-	defer a.writing.Unlock()
-	_, err := fmt.Fprintf(timedWriter{a.w}, format, args...)
-	return err
-}
-
-func (a *commandAnswer) event(name string, offset int64, value any) error {
-	data, err := json.Marshal(value)
-	if err != nil {
-		return err
-	}
-	return a.write("event: %s\nid: %d\ndata: %s\n\n", name, offset, data)
-}
-
-func (a *commandAnswer) beat() (stop func()) {
-	var beating sync.WaitGroup
-	stopped := make(chan struct{})
-	beating.Go(func() {
-		for ticks := time.Tick(commandHeartbeat); ; {
-			select {
-			case <-ticks:
-				_ = a.write(":\n\n")
-			case <-stopped:
-				return
-			}
-		}
-	})
-	return func() { close(stopped); beating.Wait() }
-}
-
-// giveEvents always ends with exit or error, unless the client has left.
+// giveEvents always ends with exit or error, unless the client has left. An
+// event's id is the offset to resume from.
 func (a *commandAnswer) giveEvents(command link.Command, reading *remote.Reading, read commandReader) {
-	a.w.Header().Set("Content-Type", "text/event-stream")
-	a.w.Header().Set("Cache-Control", "no-store")
-	a.w.Header().Set("X-Accel-Buffering", "no")
-	_ = a.event("start", reading.Offset, describeCommand(command))
-	defer a.beat()()
+	events := openEventStream(a.w)
+	defer events.close()
+	sendText := func(stream link.Stream, offset int64, data []byte) {
+		if len(data) > 0 {
+			events.send(commandStreamNames[stream], uint64(offset), map[string]string{"text": a.encode(data)})
+		}
+	}
+	events.send("start", uint64(reading.Offset), describeCommand(command))
+	_ = events.flush() // a client that has left ends the request's context
 	var held [link.Stderr + 1][]byte
 	reading.Take = func(piece link.Output, dropped int64) error {
 		if dropped > 0 {
 			clear(held[:])
-			_ = a.event("gap", piece.Offset, map[string]int64{"dropped_bytes": dropped})
+			events.send("gap", uint64(piece.Offset), map[string]int64{"dropped_bytes": dropped})
 		}
 		data := append(held[piece.Stream], piece.Data...)
 		whole := len(data) - a.unfinished(data)
-		if held[piece.Stream] = data[whole:]; whole == 0 {
-			return nil
-		}
-		return a.event(commandStreamNames[piece.Stream], reading.Offset-int64(len(data)-whole), map[string]string{"text": a.encode(data[:whole])})
+		held[piece.Stream] = data[whole:]
+		sendText(piece.Stream, reading.Offset-int64(len(data)-whole), data[:whole])
+		return events.flush()
 	}
 	command, err := read(reading)
-	if err = sandboxError(err); err != nil {
-		_ = a.write("event: error\ndata: %s\n\n", commandFailure(err, map[string]any{}))
+	if err != nil {
+		events.fail(sandboxError(err))
 		return
 	}
 	for stream, rest := range held {
-		if len(rest) > 0 {
-			_ = a.event(commandStreamNames[link.Stream(stream)], reading.Offset, map[string]string{"text": a.encode(rest)})
-		}
+		sendText(link.Stream(stream), reading.Offset, rest)
 	}
-	_ = a.event("exit", reading.Offset, describeCommand(command))
-}
-
-// commandFailure is an error for a response whose status has been sent.
-func commandFailure(err error, fields map[string]any) []byte {
-	fields["status"], fields["message"] = web.StatusOf(err), err.Error()
-	data, _ := json.Marshal(fields) // numbers and strings always encode
-	return data
+	events.send("exit", uint64(reading.Offset), describeCommand(command))
 }

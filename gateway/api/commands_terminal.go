@@ -61,11 +61,14 @@ func openTerminal(w http.ResponseWriter, c *sandboxCall) error {
 	}
 	var command link.Command
 	if isOwn {
-		command, err = client.Start(c.Context(), remote.Launch{
-			Dir: c.query.Get("cwd"), CommandSpec: link.CommandSpec{Script: c.query.Get("command"), Terminal: &size, Followed: true},
-		})
-	} else if command, err = client.Command(c.Context(), c.query.Get("attach")); err == nil && c.query.Has("rows") && c.query.Has("cols") {
-		_ = client.Resize(c.Context(), command.ID, size) // an ended command's output can still be read
+		spec := link.CommandSpec{Script: c.query.Get("command"), Terminal: &size, Followed: true}
+		command, err = client.Start(c.Context(), remote.Launch{Dir: c.query.Get("cwd"), CommandSpec: spec})
+		c.recordStart("terminal", spec, command.ID, err)
+	} else if command, err = client.Command(c.Context(), c.query.Get("attach")); err == nil {
+		c.recordStart("attach", link.CommandSpec{}, command.ID, nil)
+		if c.query.Has("rows") && c.query.Has("cols") {
+			_ = client.Resize(c.Context(), command.ID, size) // an ended command's output can still be read
+		}
 	}
 	if err != nil {
 		return err
@@ -134,7 +137,10 @@ func (t *terminal) writeEvent(kind string, offset int64, command *commandModel) 
 }
 
 func (t *terminal) writeFailure(err error) {
-	_ = t.write(websocket.TextMessage, commandFailure(sandboxError(err), map[string]any{"type": "error"}))
+	failure := lateFailure(sandboxError(err))
+	failure["type"] = "error"
+	data, _ := json.Marshal(failure) // numbers and strings always encode
+	_ = t.write(websocket.TextMessage, data)
 }
 
 func (t *terminal) ping(ctx context.Context) {

@@ -30,7 +30,7 @@ type eventStream struct {
 }
 
 func wantsEvents(r *web.Request) bool {
-	return strings.HasPrefix(r.Header.Get("Accept"), "text/event-stream")
+	return strings.Contains(r.Header.Get("Accept"), "text/event-stream")
 }
 
 func lastEventID(r *web.Request) (uint64, error) {
@@ -75,9 +75,12 @@ func (s *eventStream) send(name string, id uint64, data any) {
 	s.write(append(event.Bytes(), '\n'))
 }
 
-// fail sends what would have been the error response.
-func (s *eventStream) fail(err error) {
-	s.send("error", 0, map[string]string{"reason": http.StatusText(web.StatusOf(err)), "message": err.Error()})
+func (s *eventStream) fail(err error) { s.send("error", 0, lateFailure(err)) }
+
+// lateFailure is what would have been the error response, had no status been sent yet.
+func lateFailure(err error) map[string]any {
+	status := web.StatusOf(err)
+	return map[string]any{"status": status, "reason": http.StatusText(status), "message": err.Error()}
 }
 
 func (s *eventStream) write(data []byte) {

@@ -9,7 +9,6 @@ import (
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/kernels"
-	"github.com/cellblock/cellblock/session"
 )
 
 const (
@@ -26,13 +25,6 @@ type codeBody struct {
 	Stream      bool     `json:"stream"`
 }
 
-// freshBody describes a session that lasts for one request.
-type freshBody struct {
-	Image  string            `json:"image"`
-	Env    map[string]string `json:"env"`
-	Limits session.Limits    `json:"limits"`
-}
-
 func readCode(w http.ResponseWriter, r *web.Request, into any, body *codeBody) (agent.Request, error) {
 	raw, err := web.ReadBody(w, r, maxExecuteBytes)
 	if err != nil {
@@ -45,7 +37,7 @@ func readCode(w http.ResponseWriter, r *web.Request, into any, body *codeBody) (
 		return agent.Request{}, web.Errorf(http.StatusBadRequest, `the request needs code, as in {"code": "1 + 1"}`)
 	}
 	timeout, err := cellTimeout(body.Timeout)
-	return agent.Request{Code: *body.Code, Timeout: timeout, Inputs: body.Inputs, OutputBytes: body.OutputBytes}, err
+	return agent.Request{By: r.TokenName, Code: *body.Code, Timeout: timeout, Inputs: body.Inputs, OutputBytes: body.OutputBytes}, err
 }
 
 // cellTimeout is 0, which means the default, if seconds is absent.
@@ -112,10 +104,8 @@ func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
 	if r.Header.Get("Idempotency-Key") != "" {
 		return web.Errorf(http.StatusBadRequest, "an Idempotency-Key needs a session, and this route keeps none")
 	}
-	options := kernels.Options{
-		Tenant: r.Tenant, Name: body.Image, Env: body.Env, Limits: body.Limits,
-		Lifetime: max(request.Timeout, agent.DefaultTimeout) + time.Minute,
-	}
+	options := body.options(r)
+	options.Lifetime = max(request.Timeout, agent.DefaultTimeout) + time.Minute
 	return f.agents.InFreshSession(r.Context(), options, func(k *kernels.Kernel) error {
 		e, err := f.agents.Start(r.Context(), k, request)
 		if err != nil {

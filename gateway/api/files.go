@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -24,7 +25,7 @@ import (
 func registerSandbox(router *web.Router) {
 	handle := func(method, route string, handler sandboxHandler, parameters ...string) {
 		router.HandleSession(method+" /v1/sessions/{id}/"+route, func(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-			call := &sandboxCall{Request: r, k: k, release: func() {}}
+			call := &sandboxCall{Request: r, router: router, k: k, release: func() {}}
 			defer func() { call.release() }()
 			if err := call.readQuery(parameters); err != nil {
 				return err
@@ -32,15 +33,15 @@ func registerSandbox(router *web.Router) {
 			return sandboxError(handler(w, call))
 		})
 	}
-	handle("GET", "files", downloadFile, "path")
-	handle("PUT", "files", uploadFile, "path", "mode")
-	handle("DELETE", "files", removeFile, "path", "recursive")
+	handle("GET", "files", audited("download", downloadFile), "path")
+	handle("PUT", "files", audited("upload", uploadFile), "path", "mode")
+	handle("DELETE", "files", audited("remove", removeFile), "path", "recursive")
 	handle("GET", "files/stat", statFile, "path")
 	handle("GET", "files/list", listFiles, "path", "depth", "limit")
 	handle("POST", "files/mkdir", makeFolder, "path")
-	handle("POST", "files/move", moveFile, "path", "to", "overwrite")
-	handle("GET", "files/archive", downloadArchive, "path", "format")
-	handle("PUT", "files/archive", uploadArchive, "path")
+	handle("POST", "files/move", audited("move", moveFile), "path", "to", "overwrite")
+	handle("GET", "files/archive", audited("download_archive", downloadArchive), "path", "format")
+	handle("PUT", "files/archive", audited("upload_archive", uploadArchive), "path")
 
 	handle("POST", "commands", runCommand)
 	handle("GET", "commands", listCommands)
@@ -58,10 +59,13 @@ type sandboxHandler func(http.ResponseWriter, *sandboxCall) error
 // first, which connect returns, so a bad request never wakes a session.
 type sandboxCall struct {
 	*web.Request
+	router  *web.Router
 	k       *kernels.Kernel
 	query   url.Values
 	fault   error
 	release func()
+	// moved counts the bytes of a transfer.
+	moved atomic.Int64
 }
 
 // readQuery is strict, since a name with a bare & or % would else be another name.

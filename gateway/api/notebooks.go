@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"net/http"
 	"strconv"
+	"strings"
 
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/notebooks"
 )
@@ -37,7 +39,7 @@ type notebookRequest struct {
 func readNotebookRequest(w http.ResponseWriter, r *web.Request) (request notebookRequest, err error) {
 	query := r.URL.Query()
 	var allowErr, streamErr, timeoutErr error
-	request.parameters = query.Get("parameters")
+	request.parameters, request.options.By = query.Get("parameters"), r.TokenName
 	request.options.AllowErrors, allowErr = querySwitch(r, "allow_errors")
 	request.isStream, streamErr = querySwitch(r, "stream")
 	if text := query.Get("timeout"); text != "" {
@@ -86,7 +88,12 @@ func (f *face) runNotebookOnce(w http.ResponseWriter, r *web.Request) error {
 	if err := request.notebook.Inject([]byte(request.parameters), spec.Image.Kernel.Language); err != nil {
 		return asBadRequest(err)
 	}
-	return f.agents.InFreshSession(r.Context(), kernels.Options{Tenant: r.Tenant, Name: spec.Name}, func(k *kernels.Kernel) error {
+	query := r.URL.Query()
+	fresh := freshBody{Image: spec.Name, Profile: query.Get("profile"), Replay: query.Get("replay"), Workspace: query.Get("workspace"), DataSets: query["data_set"]}
+	if query.Has("allow") { // an empty one allows nothing
+		fresh.Network = &policy.Network{Allow: strings.Fields(strings.Join(query["allow"], " ")), Private: query["private"]}
+	}
+	return f.agents.InFreshSession(r.Context(), fresh.options(r), func(k *kernels.Kernel) error {
 		return f.answerWithRun(w, r, k, request)
 	})
 }
@@ -122,7 +129,7 @@ func (f *face) replay(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) 
 		return err
 	}
 	return withProgress(w, body.Stream || wantsEvents(r), func(report func(agent.Progress)) (any, error) {
-		return f.agents.Replay(r.Context(), k, agent.ReplayOptions{Timeout: timeout, Report: report})
+		return f.agents.Replay(r.Context(), k, agent.ReplayOptions{By: r.TokenName, Timeout: timeout, Report: report})
 	})
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
@@ -23,6 +24,11 @@ type sessionModel struct {
 	Reason       string            `json:"reason,omitempty"`
 	Labels       map[string]string `json:"labels"`
 	Limits       session.Limits    `json:"limits"`
+	Profile      string            `json:"profile"`
+	Network      policy.Network    `json:"network"`
+	Recording    string            `json:"recording,omitempty"`
+	Workspace    string            `json:"workspace,omitempty"`
+	DataSets     []string          `json:"data_sets,omitempty"`
 	Usage        usageModel        `json:"usage"`
 	KeepAwake    bool              `json:"keep_awake"`
 	Parent       *session.Origin   `json:"parent,omitempty"`
@@ -48,7 +54,8 @@ type savedModel struct {
 func describeSession(view kernels.View) sessionModel {
 	model := sessionModel{
 		ID: view.ID, Image: view.KernelName, ImageID: view.Image, Language: view.Language, State: view.State, Reason: view.Dead,
-		Labels: view.Labels, Limits: view.Limits, Usage: usageModel{view.Usage.MemoryBytes, view.Usage.CPU.Seconds()},
+		Labels: view.Labels, Limits: view.Limits, Usage: usageModel{view.Usage.MemoryBytes, view.CPU.Seconds()},
+		Profile: view.Profile, Network: view.Network, Recording: view.Recording, Workspace: view.Workspace, DataSets: view.DataSets,
 		KeepAwake: view.KeepAwake, Parent: view.Parent, Executions: view.Timeline.Last, Connections: view.Connections,
 		Created: view.Created, LastActivity: view.LastActivity, Expires: view.Expires,
 	}
@@ -78,11 +85,10 @@ func duration(field string, seconds float64) (time.Duration, error) {
 
 func (f *face) createSession(w http.ResponseWriter, r *web.Request) error {
 	var body struct {
-		Image     string            `json:"image"`
-		Env       map[string]string `json:"env"`
+		freshBody
 		Dir       string            `json:"cwd"`
 		Labels    map[string]string `json:"labels"`
-		Limits    session.Limits    `json:"limits"`
+		Record    bool              `json:"record"`
 		Lifetime  float64           `json:"lifetime"`
 		KeepAwake bool              `json:"keep_awake"`
 	}
@@ -93,10 +99,9 @@ func (f *face) createSession(w http.ResponseWriter, r *web.Request) error {
 	if err != nil {
 		return err
 	}
-	k, err := f.kernels.Create(r.Context(), kernels.Options{
-		Tenant: r.Tenant, Name: body.Image, Env: body.Env, Dir: body.Dir, Labels: body.Labels,
-		Limits: body.Limits, Lifetime: lifetime, KeepAwake: body.KeepAwake,
-	})
+	options := body.options(r)
+	options.Dir, options.Labels, options.Lifetime, options.KeepAwake, options.Record = body.Dir, body.Labels, lifetime, body.KeepAwake, body.Record
+	k, err := f.kernels.Create(r.Context(), options)
 	if err != nil {
 		return err
 	}
@@ -128,11 +133,13 @@ func changeSession(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) err
 		Labels    map[string]string `json:"labels"`
 		KeepAwake *bool             `json:"keep_awake"`
 		Lifetime  *float64          `json:"lifetime"`
+		Limits    *session.Limits   `json:"limits"`
+		Network   *policy.Network   `json:"network"`
 	}
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
-	settings := kernels.Settings{Labels: body.Labels, KeepAwake: body.KeepAwake}
+	settings := kernels.Settings{Labels: body.Labels, KeepAwake: body.KeepAwake, Limits: body.Limits, Network: body.Network}
 	if body.Lifetime != nil {
 		lifetime, err := duration("lifetime", *body.Lifetime)
 		if err != nil {

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/http"
@@ -30,14 +31,6 @@ func (router *Router) Allow(access Access, patterns ...string) {
 	}
 }
 
-// AccessOf says who may call a route, and whether that was decided or is the default.
-func (router *Router) AccessOf(pattern string) (access Access, isDecided bool) {
-	if access, isDecided = router.access[pattern]; !isDecided {
-		access.Scope = tenants.Operator
-	}
-	return access, isDecided
-}
-
 // Session finds one of the caller's sessions. Any other, be it another tenant's
 // or outside a session token's reach, is answered like one that never existed.
 func (router *Router) Session(r *Request, id string) (*kernels.Kernel, error) {
@@ -51,25 +44,15 @@ func (router *Router) Session(r *Request, id string) (*kernels.Kernel, error) {
 // SessionToken makes a token for one of the caller's sessions, with as much of
 // the caller's scope as such a token can have.
 func (router *Router) SessionToken(caller Caller, sessionID string, lifetime time.Duration) (string, error) {
-	scope := tenants.Read
-	if caller.Scope.Covers(tenants.Execute) {
-		scope = tenants.Execute
-	}
-	token, _, err := router.ScopedSessionToken(caller, sessionID, scope, lifetime)
-	return token, err
-}
-
-// ScopedSessionToken is SessionToken with a chosen scope. It also gives the expiry.
-func (router *Router) ScopedSessionToken(caller Caller, sessionID string, scope tenants.Scope, lifetime time.Duration) (string, time.Time, error) {
 	k, err := router.Session(&Request{Caller: caller}, sessionID)
 	if err != nil {
-		return "", time.Time{}, err
+		return "", err
 	}
-	token, expires, err := router.Tokens.SessionToken(caller, k.ID(), scope, lifetime)
+	token, _, err := router.Tokens.SessionToken(caller, k.ID(), caller.Scope.InASession(), lifetime)
 	if err != nil {
-		return "", time.Time{}, Errorf(http.StatusForbidden, "%v", err)
+		return "", Errorf(http.StatusForbidden, "%v", err)
 	}
-	return token, expires, nil
+	return token, nil
 }
 
 // admit decides whether a request may reach the route with a pattern.
@@ -88,7 +71,9 @@ func (router *Router) admit(r *http.Request, pattern string) (Caller, error) {
 }
 
 func (router *Router) authorize(caller Caller, pattern string) error {
-	switch access, _ := router.AccessOf(pattern); {
+	access := router.access[pattern]
+	access.Scope = cmp.Or(access.Scope, tenants.Operator)
+	switch {
 	case caller.OnlySession != "" && !access.SessionTokens:
 		return Errorf(http.StatusForbidden, "a token for a single session can't use this route")
 	case !caller.Scope.Covers(access.Scope):

@@ -98,7 +98,6 @@ func (router *Router) Handle(pattern string, handler Handler) {
 
 // HandlePublic adds a route that needs no token.
 func (router *Router) HandlePublic(pattern string, handler func(http.ResponseWriter, *http.Request) error) {
-	router.Allow(Access{}, pattern)
 	router.add(pattern, func(w *response, r *http.Request) error { return handler(w, r) })
 }
 

@@ -46,6 +46,14 @@ func (s Scope) Covers(needed Scope) bool {
 	return rank >= 0 && slices.Index(ranks, s) >= rank
 }
 
+// InASession is the most of a scope that a session token can have.
+func (s Scope) InASession() Scope {
+	if s.Covers(Execute) {
+		return Execute
+	}
+	return Read
+}
+
 // Names end up in paths, keys and logs, so they are kept plain.
 var namePattern = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
 
