@@ -131,7 +131,7 @@ func (k *Kernel) beginRecord(e *execution) {
 	}
 	k.recorder.Begin(session.Execution{
 		ID: e.id, Number: e.number, Run: k.record.Run, Code: code, Silent: e.isSilent,
-		Status: session.StatusRunning, Started: time.Now().UTC(),
+		Cell: truncate(wire.Text(e.message.Metadata, "cellId"), 64), Status: session.StatusRunning, Started: time.Now().UTC(),
 	})
 }
 
@@ -278,6 +278,9 @@ func (k *Kernel) recordEnd(e *execution) session.Status {
 		e.run.result.Execution = recorded
 	}
 	k.record.AwaitsPassword = k.record.AwaitsPassword && len(k.running) > 0
+	if len(k.running) == 0 {
+		k.record.Prompt = nil
+	}
 	k.touch()
 	k.commit()
 	return outcome.Status

@@ -81,6 +81,7 @@ func (k *Kernel) refuseHeld(err error) {
 }
 
 func (k *Kernel) answerInput(reply *wire.Message) {
+	k.record.Prompt = nil
 	kind := link.KindMessage
 	if k.record.AwaitsPassword {
 		kind, k.record.AwaitsPassword = link.KindSecret, false
@@ -152,6 +153,7 @@ func (k *Kernel) takeStatus(e *execution, m *wire.Message) {
 }
 
 func (k *Kernel) askForInput(e *execution, m *wire.Message) {
+	k.record.Prompt = new(truncate(wire.Text(m.Content, "prompt"), 4096))
 	k.record.AwaitsPassword = string(wire.Field(m.Content, "password")) == "true"
 	k.commit()
 	switch {

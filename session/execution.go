@@ -25,8 +25,10 @@ type Execution struct {
 	// Number is the place in the session's history, from 1 and without gaps.
 	Number uint64 `json:"number"`
 	// Run counts the clean starts of the session's kernel before this execution.
-	Run            int       `json:"run"`
-	Code           string    `json:"code"`
+	Run  int    `json:"run"`
+	Code string `json:"code"`
+	// Cell is the id of the notebook cell that was run, if the client gave one.
+	Cell           string    `json:"cell,omitempty"`
 	Silent         bool      `json:"silent,omitempty"`
 	ExecutionCount *int      `json:"execution_count"`
 	Status         Status    `json:"status"`

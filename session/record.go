@@ -67,6 +67,8 @@ type Record struct {
 	Running        []Pending `json:"running,omitempty"`
 	Waiting        []Pending `json:"waiting,omitempty"`
 	AwaitsPassword bool      `json:"awaits_password,omitempty"`
+	// Prompt is that of the input() that waits for an answer, if one does.
+	Prompt *string `json:"prompt,omitempty"`
 	// HasComms and DebugInfo say what a reconnecting notebook can be told while
 	// the session sleeps.
 	HasComms  bool            `json:"has_comms,omitempty"`
@@ -91,6 +93,10 @@ type Notebook struct {
 	Path string `json:"path"`
 	Name string `json:"name"`
 	Type string `json:"type"`
+	// Workspace is the named workspace that Path is in.
+	Workspace string `json:"workspace,omitempty"`
+	// Borrowed marks a kernel that was not started for a notebook.
+	Borrowed bool `json:"borrowed,omitempty"`
 }
 
 // An Origin is the point that a session was forked from.
