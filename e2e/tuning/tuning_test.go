@@ -103,7 +103,7 @@ func checkInputAndComms(t *testing.T, s *harness.Socket) {
 func checkTunedPromises(t *testing.T, s *harness.Socket, interrupt func()) {
 	check(t, "mixed output", s.Run("os.write(1, b'a'); print('b', end=''); os.write(1, b'c');").Stdout, "abc")
 
-	flood := s.Execute("while True: print('x' * 200_000, flush=True)")
+	flood := s.Execute("for _ in range(20): print('x' * 400_000)\nwhile True: time.sleep(0.01)")
 	s.UntilType("stream")
 	interrupt()
 	harness.Contains(t, s.Await(flood).Error, "KeyboardInterrupt")

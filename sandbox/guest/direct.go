@@ -24,10 +24,13 @@ const (
 	zeromqRecord = "zeromq" // requests are to come over ZeroMQ from now on
 )
 
-const mergedTextBytes = 64 << 10
+const (
+	mergedTextBytes = 64 << 10
+	readBufferBytes = 128 << 10
+)
 
 // direct is the quick way to a tuned kernel. The main shell's requests go on a
-// socket, and messages come back on a pipe. A record on either is a count of
+// socket, and messages come back through a ring. A record on either is a count of
 // parts, their lengths and the parts; numbers are little-endian uint64.
 type direct struct {
 	listener      *net.UnixListener
@@ -55,17 +58,18 @@ func (d *direct) offer(alive context.Context, readers *sync.WaitGroup, receive f
 			return
 		}
 		defer conn.Close()
-		pipe, writeEnd, err := newOutputPipe(alive)
+		output, files, err := newRing()
 		if err != nil {
 			return
 		}
-		defer pipe.close()
+		defer output.close()
+		defer context.AfterFunc(alive, output.end)()
 		d.takesRequests.Store(true)
 		defer d.takesRequests.Store(false)
-		_, _, err = conn.WriteMsgUnix([]byte{1}, unix.UnixRights(writeEnd), nil)
-		if errors.Join(err, unix.Close(writeEnd)) == nil {
-			go d.write(alive, conn)
-			d.read(pipe, receive)
+		_, _, err = conn.WriteMsgUnix([]byte{1}, unix.UnixRights(int(files[0].Fd()), int(files[1].Fd())), nil)
+		if errors.Join(err, files[0].Close(), files[1].Close()) == nil {
+			go d.write(alive, conn, output)
+			d.read(output, receive)
 		}
 	})
 }
@@ -89,10 +93,11 @@ func (d *direct) send(alive context.Context, parts [][]byte) bool {
 	return true
 }
 
-func (d *direct) write(alive context.Context, conn net.Conn) {
+func (d *direct) write(alive context.Context, conn net.Conn, output *ring) {
 	for {
 		select {
 		case parts := <-d.requests:
+			output.expect()
 			if _, err := conn.Write(encodeRecord(parts)); err != nil {
 				return
 			}
@@ -103,7 +108,7 @@ func (d *direct) write(alive context.Context, conn net.Conn) {
 }
 
 // read passes messages on, joining the prints that have piled up.
-func (d *direct) read(pipe *outputPipe, receive func(parts [][]byte, size int64)) {
+func (d *direct) read(output *ring, receive func(parts [][]byte, size int64)) {
 	var text [][]byte
 	release := func() {
 		if text != nil {
@@ -113,11 +118,11 @@ func (d *direct) read(pipe *outputPipe, receive func(parts [][]byte, size int64)
 		}
 	}
 	defer release()
-	pipe.beforeRead = func() (isPrinting bool) {
+	output.beforeRead = func() (isPrinting bool) {
 		defer release()
 		return text != nil
 	}
-	reader := bufio.NewReaderSize(pipe, pipeReadBytes)
+	reader := bufio.NewReaderSize(output, readBufferBytes)
 	for {
 		parts, size, err := readRecord(reader, maxKernelMessageBytes)
 		switch {

@@ -23,6 +23,7 @@ class Allocator:
         libc = ctypes.PyDLL(None)
         self._mallopt, self._trim = libc.mallopt, libc.malloc_trim
         self._limit = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
+        self._statm = os.open("/proc/self/statm", os.O_RDONLY)
         self._keeping = False
         self._requests: set[object] = set()
         self._last_request = 0.0
@@ -59,9 +60,9 @@ class Allocator:
 
     def _has_room(self) -> bool:
         try:
-            with open("/proc/self/statm", "rb", buffering=0) as file:
-                return int(file.read(256).split()[1]) * mmap.PAGESIZE < self._limit // 3
-        except OSError:
+            pages = int(os.pread(self._statm, 256, 0).split()[1])
+            return pages * mmap.PAGESIZE < self._limit // 3
+        except (OSError, IndexError, ValueError):  # A cell may close any descriptor.
             return False
 
     def _watch(self) -> None:

@@ -1,19 +1,24 @@
-"""The direct connection to the guest: requests come on a socket, and all else leaves on a pipe.
+"""The direct connection to the guest: requests come on a socket, and output leaves by a ring.
 
 A record is a count of parts, each part's length, and the parts; numbers are little-endian uint64.
+The ring is shared memory, laid out as the guest's ring.go says, with a pipe for a bell.
 """
 
 import contextlib
+import mmap
 import os
 import socket
 import struct
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 
 Bytes = bytes | memoryview
 
 _READ_BYTES = 64 << 10
+_WRITTEN, _TAKEN, _ASLEEP = range(3)
+_DATA_AT = 64
 
 
 def encode(parts: Sequence[Bytes]) -> bytes:
@@ -46,8 +51,11 @@ class Channel:
     def __init__(self, path: str) -> None:
         self.requests = socket.socket(socket.AF_UNIX)
         self.requests.connect(path)
-        _, (self._pipe,), _, _ = socket.recv_fds(self.requests, 1, 1)
-        os.set_inheritable(self._pipe, False)
+        _, (self._bell, shared), _, _ = socket.recv_fds(self.requests, 1, 2)
+        os.set_inheritable(self._bell, False)
+        memory = memoryview(mmap.mmap(shared, 0))
+        os.close(shared)
+        self._words, self._ring = memory[:_DATA_AT].cast("Q"), memory[_DATA_AT:]
         self.requests.setblocking(False)
         self._unread = bytearray()
         self.in_child = False
@@ -55,8 +63,8 @@ class Channel:
 
         # Orders all output. It is reentrant since signal handlers and finalizers may print.
         self.lock = threading.RLock()
-        self._held = b""
-        self._unsent: deque[tuple[memoryview, list[int]]] = deque()  # With what each write took.
+        self._unsent: deque[tuple[memoryview, list[int]]] = deque()  # With where each starts.
+        self._fence = threading.Lock()
         self._writing = False
 
     def _leave(self) -> None:
@@ -64,7 +72,7 @@ class Channel:
             self.in_child = True
             self.requests.close()
             with contextlib.suppress(OSError):
-                os.close(self._pipe)
+                os.close(self._bell)
 
     def receive(self) -> list[list[bytes]]:
         """The requests that have come. It doesn't wait."""
@@ -78,28 +86,43 @@ class Channel:
                     break
         return take_records(self._unread)
 
-    def hold(self, record: bytes) -> None:
-        """Keep a record for the next write, which must be about to happen."""
+    def send(self, record: bytes = b"", urgent: bool = False) -> None:
+        """Write, and wait while the ring is full. After an interrupt the next call goes on."""
         with self.lock:
-            self._held += record
-
-    def send(self, record: bytes = b"") -> None:
-        """Write, and wait while the pipe is full. After an interrupt the next call goes on."""
-        with self.lock:
-            if record or self._held:
-                entry: tuple[memoryview, list[int]] = (memoryview(self._held + record), [])
-                self._held = b""
-                self._unsent.append(entry)
-            if self._writing:
+            if record:
+                self._unsent.append((memoryview(record), []))
+            if self._writing or not self._unsent:
                 return
             try:
                 self._writing = True
                 while self._unsent:
-                    data, counts = self._unsent[0]
-                    if rest := data[sum(counts) :]:
-                        # One call into C writes and counts, so no interrupt comes between.
-                        counts.extend(map(os.write, (self._pipe,), (rest,)))
-                    else:
-                        self._unsent.popleft()
+                    self._write(*self._unsent[0])
+                    self._unsent.popleft()
             finally:
                 self._writing = False
+            if urgent or self._words[_ASLEEP]:
+                self._ring_bell()
+
+    def _write(self, data: memoryview, start: list[int]) -> None:
+        """Progress is the one word that the guest reads too, so no interrupt can tear a record."""
+        words, size, pause = self._words, len(self._ring), 0.0
+        if not start:
+            start.append(words[_WRITTEN])
+        while rest := data[words[_WRITTEN] - start[0] :]:
+            written = words[_WRITTEN]
+            at = written % size
+            count = min(len(rest), size - at, size - (written - words[_TAKEN]))
+            if count:
+                self._ring[at : at + count] = rest[:count]
+                with self._fence:  # Its atomic operations keep the stores and loads in order.
+                    words[_WRITTEN] = written + count
+                pause = 0.0
+            else:
+                if not pause:
+                    self._ring_bell()
+                pause = min(2 * pause or 0.0002, 0.02)
+                time.sleep(pause)
+
+    def _ring_bell(self) -> None:
+        self._words[_ASLEEP] = 0
+        os.write(self._bell, b"\0")

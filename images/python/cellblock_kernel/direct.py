@@ -6,13 +6,14 @@ ZeroMQ's sockets stay open for what is rare: control, answers to input(), the de
 import json
 import mmap
 import os
+import select
 import threading
 import time
 from datetime import datetime, timezone
 from json.encoder import encode_basestring
 from typing import TYPE_CHECKING, Any
 
-from jupyter_client import protocol_version
+from jupyter_client._version import protocol_version
 from jupyter_client.jsonutil import json_default, parse_date
 
 from .channel import Bytes, Channel, encode
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from .streams import Stream
 
 GUEST = b"cellblock"  # Its identity on ZeroMQ's sockets.
-# The idle status follows these at once.
-_HELD = frozenset({"execute_reply", "cellblock_reply"})
 _CHILD_WAIT = 0.002
 _encode_json = json.JSONEncoder(
     default=json_default, ensure_ascii=False, allow_nan=False, separators=(",", ":")
@@ -44,6 +43,7 @@ class Direct:
     def __init__(self, app: Any, channel: Channel) -> None:
         self.channel = channel
         self.streams: list[Stream] = []
+        self.descriptors = select.poll()  # Both streams'; polled under the channel's lock.
         self._app, self._session, self._iopub = app, app.session, app.iopub_thread
         self._iopub_sockets = (app.iopub_thread, app.iopub_socket)
         self._pid = os.getpid()
@@ -168,17 +168,10 @@ class Direct:
                 raise ValueError("a message's buffers must be contiguous")
             parts.append(view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes("A"))
 
-        starts_cell = (
-            kind == "status"
-            and content == {"execution_state": "busy"}
-            and message["parent_header"].get("msg_type") == "execute_request"
-        )
         if kind not in ("status", "execute_input"):
             self._collect_output()
-        if starts_cell or kind in _HELD:
-            self.channel.hold(encode(parts))
-        else:
-            self.channel.send(encode(parts))
+        is_awaited = route == b"stdin" or content == {"execution_state": "idle"}
+        self.channel.send(encode(parts), urgent=is_awaited)
         return message
 
     def _collect_output(self) -> None:
@@ -190,8 +183,11 @@ class Direct:
             self._iopub.schedule(self._iopub._pipe_in.flush)
             self._iopub.schedule(relayed.set)
             relayed.wait(10)
+        with self.channel.lock:
+            written = self.descriptors.poll(0)
         for stream in self.streams:
-            stream.take_descriptor_output()
+            if written:
+                stream.take_descriptor_output()
             stream.flush()
 
     def _publish(self, frames: Any, *args: Any, **kwargs: Any) -> None:

@@ -56,8 +56,6 @@ class Kernel(IPythonKernel):
     @functools.wraps(IPythonKernel.do_execute)
     async def do_execute(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
         try:
-            if self.channel is not None:
-                self.channel.send()  # A silent cell's busy status is still held.
             if (cell := cells.current()) and cell.describe:
                 with contextlib.suppress(Exception):
                     effects.begin()

@@ -1,4 +1,4 @@
-"""sys.stdout and sys.stderr of a tuned kernel. A flush is one write by the thread that asks."""
+"""sys.stdout and sys.stderr of a tuned kernel. A flush involves no other thread."""
 
 # ipykernel's methods have no annotations.
 # mypy: allow-untyped-calls
@@ -9,6 +9,7 @@ import os
 import select
 import threading
 from collections import deque
+from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ipykernel.iostream import OutStream
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 _PIECE_CHARACTERS = 256 << 10
 _PIPE_BYTES = 1 << 20
 _QUEUED_WRITES = 8192
+# No subprocess runs between writes as close as this, so they are spared a system call.
+_BURST_SECONDS = 0.0005
 
 
 class Stream(OutStream):
@@ -30,6 +33,7 @@ class Stream(OutStream):
         self._channel = self.direct.channel
         self._queued: deque[tuple[dict[str, Any], str]] = deque()  # Texts, with their parents.
         self._characters = 0
+        self._last_write = 0.0
         self._timer_set = False
         self._undecoded = b""
         self._descriptor: select.poll | None = None  # Polled under the channel's lock.
@@ -41,8 +45,9 @@ class Stream(OutStream):
             return super().write(string)
         if self.echo is not None:
             self.echo.write(string)
-        if not self._queued:
+        if monotonic() - self._last_write > _BURST_SECONDS:
             self.take_descriptor_output()  # What C or a subprocess wrote comes first.
+        self._last_write = monotonic()
         self._queued.append((self.parent_header, string))
         self._characters += len(string)
         if self._characters > _PIECE_CHARACTERS or len(self._queued) > _QUEUED_WRITES:
@@ -100,7 +105,7 @@ class Stream(OutStream):
         vars(threading.current_thread()).update(pydev_do_not_trace=True)
         assert self._fid is not None
         waiting, glancing = select.poll(), select.poll()
-        for poller in (waiting, glancing):
+        for poller in (waiting, glancing, self.direct.descriptors):
             poller.register(self._fid, select.POLLIN)
         self._descriptor = glancing
         while self._descriptor is not None:

@@ -14,11 +14,12 @@ from .channel import Channel, encode
 from .direct import Direct, Request
 from .streams import Stream
 
+_VERSION = tuple(vars(ipykernel)["version_info"][:2])
 _KNOWN_VERSIONS = {(6, 29), (7, 4)}
 
 
 def is_wanted() -> bool:
-    value = os.environ.get("CELLBLOCK_TUNING", "").strip().lower() or "off"
+    value = os.environ.get("CELLBLOCK_TUNING", "").strip().lower()
     return value not in ("off", "0", "false", "no")
 
 
@@ -26,7 +27,7 @@ def connect(app: Any) -> Channel | None:
     """Take up the guest's offer. It stands only until ZeroMQ's sockets are bound."""
     if (
         not is_wanted()
-        or tuple(ipykernel.version_info[:2]) not in _KNOWN_VERSIONS
+        or _VERSION not in _KNOWN_VERSIONS
         or app.outstream_class != "ipykernel.iostream.OutStream"
         or app.trio_loop
     ):
@@ -50,9 +51,11 @@ class Dispatcher:
         self._kernel, self._channel = kernel, channel
         self._loop = kernel.io_loop.asyncio_loop
         self._tasks: set[asyncio.Future[Any]] = set()
-        kernel._execute_sleep = 0  # It lets output overtake the reply; here they share a pipe.
+        kernel._execute_sleep = 0  # It lets output overtake the reply; here they share a ring.
+        # Otherwise each request makes debug records, at a system call each, for no handler.
+        kernel.log.setLevel(min((handler.level for handler in kernel.log.handlers), default=0))
         try:
-            if ipykernel.version_info[0] == 6:
+            if _VERSION[0] == 6:
                 self._fit_version_6()
             else:
                 self._fit_version_7()
@@ -67,7 +70,7 @@ class Dispatcher:
 
     def _use_zeromq(self) -> None:
         """Have the guest send requests the stock way from now on."""
-        self._channel.send(encode([b"zeromq"]))
+        self._channel.send(encode([b"zeromq"]), urgent=True)
 
     def _read(self) -> None:
         try:

@@ -1,6 +1,7 @@
 """Tuned and stock kernels side by side. A stand-in plays the guest's end of the direct channel."""
 
 import json
+import mmap
 import os
 import queue
 import random
@@ -14,6 +15,7 @@ from cellblock_kernel.channel import encode, take_records
 from conftest import ROOT, TIMEOUT, Kernel
 
 CELLS = json.loads(Path(__file__).with_name("cells.json").read_text())
+RING_BYTES = 1000  # Small, so that it wraps and fills often.
 LAUNCH = """
 import json, os, runpy, sys
 fields = json.load(open(sys.argv[-1])) | {{"cellblock_socket": "direct"}}
@@ -27,9 +29,13 @@ class StandIn:
     def __init__(self, kernel, listener):
         self.client, self.direct = kernel.client, True
         self.requests, _ = listener.accept()
-        self.pipe, write_end = os.pipe()
-        socket.send_fds(self.requests, [b"1"], [write_end])
-        os.close(write_end)
+        self.bell, rope = os.pipe()
+        shared = os.open(f"{kernel.home}/ring", os.O_RDWR | os.O_CREAT)
+        os.ftruncate(shared, 64 + RING_BYTES)
+        self.memory = memoryview(mmap.mmap(shared, 0))
+        socket.send_fds(self.requests, [b"1"], [rope, shared])
+        os.close(rope)
+        os.close(shared)
         self.queues = {name: queue.Queue() for name in ("shell", "iopub", "stdin")}
         for name, messages in self.queues.items():
             setattr(self.client, f"get_{name}_msg", messages.get)
@@ -43,9 +49,15 @@ class StandIn:
         self.requests.sendall(b"".join(records))
 
     def read(self):
-        unread = bytearray()
-        with self.requests, open(self.pipe, "rb", buffering=0) as pipe:
-            while data := pipe.read(1 << 16):
+        unread, words, ring = bytearray(), self.memory[:64].cast("Q"), self.memory[64:]
+        with self.requests, open(self.bell, "rb", buffering=0) as bell:
+            while True:
+                words[2] = 1
+                if words[0] == words[1] and not bell.read(256):
+                    return
+                at = words[1] % RING_BYTES
+                data = bytes(ring[at : at + words[0] - words[1]])
+                words[1] += len(data)
                 unread += data
                 for kind, *parts in take_records(unread):
                     if kind == b"zeromq":
