@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
@@ -26,6 +28,8 @@ type Client struct {
 	wake chan struct{}
 	done chan struct{}
 	end  func() // closes done
+
+	attached atomic.Pointer[attachment]
 
 	// Guarded by the mailbox's lock.
 	ended    error
@@ -107,6 +111,10 @@ func (c *Client) Send(m *wire.Message) {
 			c.Reject(m, "InvalidMessage", err.Error())
 			return
 		}
+		if strings.TrimSpace(cell.code) == attachMagic {
+			c.attach(m)
+			return
+		}
 		cell.by = c.by
 	case "cellblock_request":
 		c.Reject(m, "InvalidMessage", "this type of message is the gateway's own")
@@ -126,8 +134,11 @@ func (c *Client) Reject(m *wire.Message, name, text string) {
 // mailbox for the next connection. more says that another is ready at once.
 func (c *Client) Next(ctx context.Context) (m *wire.Message, more bool, err error) {
 	for {
-		if m, more, err = c.poll(); m != nil || err != nil {
-			return m, more, err
+		if m, more, err = c.poll(); err != nil {
+			return nil, false, err
+		} else if m != nil {
+			c.echo(m)
+			return m, more, nil
 		}
 		select {
 		case <-c.wake:
@@ -165,6 +176,7 @@ func (c *Client) Done() <-chan struct{} { return c.done }
 
 // Detach ends the connection. Cells that the client has queued still run.
 func (c *Client) Detach() {
+	c.letGo("The connection was lost. Run " + attachMagic + " again.")
 	c.box.mu.Lock()
 	if c.box.client == c {
 		c.box.releaseLocked(errDetached)

@@ -54,7 +54,7 @@ func (body notebookRequest) applyTo(notebook *session.Notebook) error {
 			*field = *given
 		}
 	}
-	if len(notebook.Path)+len(notebook.Name)+len(notebook.Type) > maxNotebookBytes {
+	if len(notebook.Path)+len(notebook.Name)+len(notebook.Type)+len(notebook.Workspace) > maxNotebookBytes {
 		return web.Errorf(http.StatusBadRequest, "a session's path, name and type are over %d bytes together", maxNotebookBytes)
 	}
 	return nil
@@ -68,18 +68,21 @@ func describeNotebook(notebook session.Notebook, view kernels.View) notebookMode
 	return model
 }
 
-func (f *face) notebooks(tenant string) []notebookModel {
-	models := []notebookModel{}
-	for _, view := range f.kernels.List(tenant) {
+// notebooks lists those of the request's workspace, since a path means nothing in another.
+func (f *face) notebooks(r *web.Request) []notebookModel {
+	models, workspace := []notebookModel{}, workspaceOf(r)
+	for _, view := range f.kernels.List(r.Tenant) {
 		for _, notebook := range view.Notebooks {
-			models = append(models, describeNotebook(notebook, view))
+			if notebook.Workspace == workspace {
+				models = append(models, describeNotebook(notebook, view))
+			}
 		}
 	}
 	return models
 }
 
 func (f *face) findNotebook(r *web.Request) (notebookModel, *kernels.Kernel, error) {
-	for _, model := range f.notebooks(r.Tenant) {
+	for _, model := range f.notebooks(r) {
 		if model.ID == r.PathValue("notebook") {
 			k, err := f.kernels.Get(r.Tenant, model.Kernel.ID)
 			return model, k, err
@@ -89,7 +92,7 @@ func (f *face) findNotebook(r *web.Request) (notebookModel, *kernels.Kernel, err
 }
 
 func (f *face) listNotebooks(w http.ResponseWriter, r *web.Request) error {
-	return web.WriteJSON(w, http.StatusOK, f.notebooks(r.Tenant))
+	return web.WriteJSON(w, http.StatusOK, f.notebooks(r))
 }
 
 func (f *face) getNotebook(w http.ResponseWriter, r *web.Request) error {
@@ -102,15 +105,15 @@ func (f *face) getNotebook(w http.ResponseWriter, r *web.Request) error {
 
 func (f *face) openNotebook(w http.ResponseWriter, r *web.Request) error {
 	var body notebookRequest
-	notebook := session.Notebook{ID: uuid.NewString(), Type: "notebook"}
+	notebook := session.Notebook{ID: uuid.NewString(), Type: "notebook", Workspace: workspaceOf(r)}
 	if err := cmp.Or(web.ReadLenientJSON(w, r, &body), body.applyTo(&notebook)); err != nil {
 		return err
 	}
 	if body.Path == nil && body.Legacy.Path == nil {
 		return web.Errorf(http.StatusBadRequest, "a session needs a path")
 	}
-	opened, err, _ := f.opening.Do(fmt.Sprintf("%q %q", r.Tenant, notebook.Path), func() (any, error) {
-		for _, model := range f.notebooks(r.Tenant) {
+	opened, err, _ := f.opening.Do(fmt.Sprintf("%q %q %q", r.Tenant, notebook.Workspace, notebook.Path), func() (any, error) {
+		for _, model := range f.notebooks(r) {
 			if model.Path == notebook.Path {
 				return model, nil
 			}
@@ -131,6 +134,7 @@ func (f *face) tie(r *web.Request, notebook session.Notebook, body notebookReque
 		if err != nil {
 			return notebookModel{}, err
 		}
+		notebook.Borrowed = false
 		options.Notebooks = []session.Notebook{notebook}
 		if body.Kernel.Name != nil {
 			options.Name = *body.Kernel.Name
@@ -152,6 +156,7 @@ func (f *face) tie(r *web.Request, notebook session.Notebook, body notebookReque
 		return notebookModel{}, web.Errorf(http.StatusConflict, "the kernel is at its limit of %d sessions", maxNotebooksPerKernel)
 	}
 	err = k.Update(kernels.Settings{Notebooks: func(all []session.Notebook) []session.Notebook {
+		notebook.Borrowed = len(all) == 0 || all[0].Borrowed
 		return append(without(all, notebook.ID), notebook)
 	}})
 	return describeNotebook(notebook, k.View()), err
@@ -168,7 +173,7 @@ func (f *face) changeNotebook(w http.ResponseWriter, r *web.Request) error {
 	}
 	after, err := f.tie(r, before.Notebook, body)
 	if err == nil && after.Kernel.ID != old.ID() {
-		err = untie(old, before.ID)
+		err = untie(old, before.ID, before.Borrowed) // an agent's session outlives a look into it
 	}
 	if err != nil {
 		return err
@@ -181,13 +186,14 @@ func (f *face) closeNotebook(w http.ResponseWriter, r *web.Request) error {
 	if err != nil {
 		return err
 	}
-	return web.NoContent(w, untie(k, model.ID))
+	return web.NoContent(w, untie(k, model.ID, false))
 }
 
-// untie takes a notebook off its kernel, which ends with its last notebook.
-func untie(k *kernels.Kernel, notebookID string) error {
+// untie takes a notebook off its kernel, which ends with its last notebook
+// unless it is spared.
+func untie(k *kernels.Kernel, notebookID string, isSpared bool) error {
 	err := k.Update(kernels.Settings{Notebooks: func(all []session.Notebook) []session.Notebook { return without(all, notebookID) }})
-	if err == nil && len(k.View().Notebooks) == 0 {
+	if err == nil && !isSpared && len(k.View().Notebooks) == 0 {
 		return k.Delete()
 	}
 	return err

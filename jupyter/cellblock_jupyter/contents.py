@@ -88,7 +88,9 @@ class WorkspaceContents(AsyncContentsManager):
             model["content"] = nbformat.convert(module.to_notebook_json(stored), 4)
             self.mark_trusted_cells(model["content"], model["path"])
         except Exception as error:  # nbformat lets out whatever a wrong shape causes
-            raise HTTPError(400, "%r is not a readable notebook: %r", model["path"], error) from None
+            raise HTTPError(
+                400, "%r is not a readable notebook: %r", model["path"], error
+            ) from None
         self.validate_notebook_model(model)
         try:
             await restore_missed_outputs(model["content"], model["path"], model["last_modified"])
