@@ -107,10 +107,7 @@ var ErrOutputDropped = errors.New("some of the command's output was dropped")
 // command ends, through any short break in the connection. The end of ctx ends only
 // the copy. With [ErrOutputDropped] it still describes the ended command.
 func (c *Command) Follow(ctx context.Context, stdout, stderr io.Writer) (info *CommandInfo, err error) {
-	return c.session.client.copyOutput(ctx, c.session.get(c.route()+"/output", queryOf("encoding", "base64")), stdout, stderr)
-}
-
-func (c *Client) copyOutput(ctx context.Context, r request, stdout, stderr io.Writer) (info *CommandInfo, err error) {
+	r := c.session.get(c.route()+"/output", queryOf("encoding", "base64"))
 	var dropped int64
 	writers := map[string]io.Writer{"stdout": stdout, "stderr": stderr, "gap": io.Discard}
 	stream := eventStream{request: r, handle: func(name string, data []byte) error {
@@ -130,7 +127,7 @@ func (c *Client) copyOutput(ctx context.Context, r request, stdout, stderr io.Wr
 		}
 		return err
 	}}
-	if err = resume(ctx, func() error { return stream.read(ctx, c) }); err == nil && dropped > 0 {
+	if err = resume(ctx, func() error { return stream.read(ctx, c.session.client) }); err == nil && dropped > 0 {
 		err = fmt.Errorf("%w: %d bytes", ErrOutputDropped, dropped)
 	}
 	return info, err

@@ -161,11 +161,15 @@ func last[T any](data []byte, into **T) (err error) {
 
 // OnceOptions say how to run code in a session of its own.
 type OnceOptions struct {
-	Image   string            `json:"image,omitempty"`
-	Profile string            `json:"profile,omitempty"`
-	Env     map[string]string `json:"env,omitempty"`
-	Limits  Limits            `json:"limits,omitzero"`
-	Network *Network          `json:"network,omitempty"`
+	// These are as in [CreateOptions].
+	Image     string            `json:"image,omitempty"`
+	Profile   string            `json:"profile,omitempty"`
+	Env       map[string]string `json:"env,omitempty"`
+	Limits    Limits            `json:"limits,omitzero"`
+	Network   *Network          `json:"network,omitempty"`
+	Replay    string            `json:"replay,omitempty"`
+	Workspace string            `json:"workspace,omitempty"`
+	DataSets  []string          `json:"data_sets,omitempty"`
 
 	// These are as in [ExecuteOptions].
 	Timeout        time.Duration `json:"-"`

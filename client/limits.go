@@ -1,5 +1,10 @@
 package client
 
+import (
+	"context"
+	"net/http"
+)
+
 // Limits bound what a session may use. In a request, a zero field means the
 // profile's value, and none may be more than that. In a description, zero means no limit.
 type Limits struct {
@@ -23,4 +28,28 @@ type Limits struct {
 	OutputBytes          int64   `json:"output_bytes,omitempty"`
 	OutputBytesPerSecond int64   `json:"output_bytes_per_second,omitempty"`
 	HistoryBytes         int64   `json:"history_bytes,omitempty"`
+}
+
+// A Profile is an operator's set of limits and rules that sessions start from.
+type Profile struct {
+	Name string `json:"name"`
+	// Default marks the one that a session gets if it names none.
+	Default bool    `json:"default"`
+	Limits  Limits  `json:"limits"`
+	Network Network `json:"network"`
+}
+
+// Profiles lists those that the caller may use.
+func (c *Client) Profiles(ctx context.Context) ([]Profile, error) {
+	answer, err := fetch[struct {
+		Default  string
+		Profiles []Profile
+	}](ctx, c, request{method: http.MethodGet, path: "/v1/profiles"})
+	if err != nil {
+		return nil, err
+	}
+	for i, profile := range answer.Profiles {
+		answer.Profiles[i].Default = profile.Name == answer.Default
+	}
+	return answer.Profiles, nil
 }

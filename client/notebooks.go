@@ -21,8 +21,8 @@ type Progress struct {
 
 // NotebookOptions say how to run a notebook.
 type NotebookOptions struct {
-	// Image is for [Client.RunNotebook]. The default is the notebook's own kernel.
-	Image string
+	// Image and Profile are for [Client.RunNotebook]. The default image is the notebook's own kernel.
+	Image, Profile string
 	// Parameters are set after the cell tagged "parameters", as papermill does.
 	Parameters map[string]any
 	// Timeout is for each cell; 30 seconds by default.
@@ -51,14 +51,14 @@ func (c *Client) RunNotebook(ctx context.Context, notebook []byte, o *NotebookOp
 
 // RunNotebook runs the content of an .ipynb file in the session. The end of ctx stops the run.
 func (s *Session) RunNotebook(ctx context.Context, notebook []byte, o *NotebookOptions) (*NotebookRun, error) {
-	if orZero(o).Image != "" {
-		return nil, fmt.Errorf("%w: a session keeps its own image", ErrInvalid)
+	if orZero(o).Image != "" || orZero(o).Profile != "" {
+		return nil, fmt.Errorf("%w: a session keeps its own image and profile", ErrInvalid)
 	}
 	return s.client.runNotebook(ctx, s.post("/notebook", nil), notebook, orZero(o))
 }
 
 func (c *Client) runNotebook(ctx context.Context, r request, notebook []byte, o NotebookOptions) (*NotebookRun, error) {
-	r.body, r.query = bytes.NewReader(notebook), queryOf("image", o.Image, "timeout", o.Timeout.Seconds(), "allow_errors", o.AllowErrors)
+	r.body, r.query = bytes.NewReader(notebook), queryOf("image", o.Image, "profile", o.Profile, "timeout", o.Timeout.Seconds(), "allow_errors", o.AllowErrors)
 	if len(o.Parameters) > 0 {
 		parameters, err := json.Marshal(o.Parameters)
 		if err != nil {

@@ -85,9 +85,9 @@ type CreateOptions struct {
 	Limits  Limits            `json:"limits,omitzero"`
 	// Network is the profile's if nil.
 	Network *Network `json:"network,omitempty"`
-	// Record names a recording to keep the session's HTTP exchanges in, and Replay
-	// one to answer them from.
-	Record string `json:"record,omitempty"`
+	// Record keeps the session's HTTP exchanges.
+	Record bool `json:"record,omitempty"`
+	// Replay is the id of a session that recorded, whose answers take the network's place.
 	Replay string `json:"replay,omitempty"`
 	// Workspace names a shared folder to use in place of a private one.
 	Workspace string `json:"workspace,omitempty"`

@@ -15,6 +15,7 @@ import (
 	"github.com/cellblock/cellblock/gateway/api"
 	"github.com/cellblock/cellblock/gateway/e2b"
 	"github.com/cellblock/cellblock/gateway/jupyter"
+	"github.com/cellblock/cellblock/gateway/mcp"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/gateway/workspaces"
 	"github.com/cellblock/cellblock/internal/tenants"
@@ -62,6 +63,7 @@ func New(cfg Config) *Gateway {
 	agents := agent.New(cfg.Kernels, cfg.Log, cfg.BaseURL)
 	api.Register(g.router, agents)
 	e2b.Register(g.router, agents)
+	mcp.Register(g.router, g)
 	metrics.register(g.router)
 	g.health.register(g.router)
 	go g.health.watch(func(ctx context.Context) error {

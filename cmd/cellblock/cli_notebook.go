@@ -1,0 +1,129 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/cellblock/cellblock/client"
+)
+
+func runCommand() *cobra.Command {
+	var o client.NotebookOptions
+	command := &cobra.Command{
+		Use: "run NOTEBOOK", Short: "Run a notebook, and save it with its outputs",
+		Example:           "  cellblock run report.ipynb -p year=2026 -p region=north -o north.ipynb",
+		ValidArgsFunction: cobra.FixedCompletions([]string{"ipynb"}, cobra.ShellCompDirectiveFilterFileExt),
+	}
+	flags, prefix := command.Flags(), sessionFlag(command, "`session` to run in, in place of a fresh one")
+	parameters := flags.StringArrayP("parameter", "p", nil, "`NAME=VALUE`, where a value that isn't JSON is text; repeatable")
+	output := flags.StringP("output", "o", "", "`file` to write, or - for standard output (default NOTEBOOK with .out before its extension)")
+	isQuiet := flags.BoolP("quiet", "q", false, "show no progress")
+	flags.StringVar(&o.Image, "image", "", "`image` to run on (default: the notebook's kernel)")
+	flags.StringVar(&o.Profile, "profile", "", "`profile` of the fresh sandbox")
+	flags.DurationVarP(&o.Timeout, "timeout", "t", 0, "time for each cell (default 30s)")
+	flags.BoolVar(&o.AllowErrors, "allow-errors", false, "go on after a cell that raises")
+	return onGateway(1, 1, command, func(c *call) error {
+		notebook, err := c.readInput(c.args[0])
+		if err == nil {
+			o.Parameters, err = readParameters(*parameters)
+		}
+		if err != nil {
+			return err
+		}
+		target := cmp.Or(*output, outputNameOf(c.args[0]))
+		if err := checkWritable(target); err != nil {
+			return err
+		}
+		o.OnProgress = func(p client.Progress) {
+			if !*isQuiet && p.Status != client.StatusRunning {
+				c.tell("[%d/%d] %s in %s", p.Cell, p.Total, p.Status, milliseconds(p.DurationMS))
+			}
+		}
+		start := c.gateway.RunNotebook
+		if *prefix != "" {
+			session, err := c.session(*prefix)
+			if err != nil {
+				return err
+			}
+			start = session.RunNotebook
+		}
+		run, err := start(c, notebook, &o)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(c.reportRun(run, target), exitFor(run.Status))
+	})
+}
+
+func outputNameOf(input string) string {
+	if input == "-" {
+		return input
+	}
+	return strings.TrimSuffix(input, filepath.Ext(input)) + ".out.ipynb"
+}
+
+// checkWritable finds out before a long run that its result could not be saved.
+func checkWritable(target string) error {
+	info, err := os.Stat(target)
+	switch {
+	case target == "-" || (err == nil && !info.IsDir()):
+		return nil
+	case err == nil:
+		return misuse("%s is a folder", target)
+	}
+	probe, err := os.OpenFile(target, os.O_CREATE|os.O_WRONLY|os.O_EXCL, 0o666)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(probe.Close(), os.Remove(target))
+}
+
+func readParameters(pairs []string) (map[string]any, error) {
+	texts, err := namedValues("parameter", pairs)
+	parameters := map[string]any{}
+	for name, text := range texts {
+		// As Python spells them, since papermill takes them so.
+		literal := cmp.Or(map[string]string{"True": "true", "False": "false", "None": "null"}[text], text)
+		if parameters[name] = text; json.Valid([]byte(literal)) {
+			parameters[name] = json.RawMessage(literal)
+		}
+	}
+	return parameters, err
+}
+
+func (c *call) reportRun(run *client.NotebookRun, target string) error {
+	if failure := run.Error; failure != nil && !c.isJSON {
+		c.tell("%s", cmp.Or(strings.Join(failure.Traceback, "\n"), failure.Name+": "+failure.Value))
+	}
+	if c.isJSON && target == "-" {
+		return c.printJSON(run)
+	}
+	if err := c.saveNotebook(target, run.Notebook); err != nil || !c.isJSON {
+		return err
+	}
+	run.Notebook = nil
+	return c.printJSON(run)
+}
+
+// saveNotebook indents as Jupyter does, so that version control sees few changes.
+func (c *call) saveNotebook(target string, notebook []byte) error {
+	var text bytes.Buffer
+	if err := json.Indent(&text, bytes.TrimSpace(notebook), "", " "); err != nil {
+		return err
+	}
+	if text.WriteByte('\n'); target == "-" {
+		_, err := text.WriteTo(forScreen(c.stdout))
+		return err
+	}
+	if err := saveFile(target, &text, 0o666); err != nil {
+		return err
+	}
+	c.tell("Wrote %s", target)
+	return nil
+}

@@ -1,0 +1,116 @@
+package mcp
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/internal/render"
+)
+
+const (
+	pieceBytes = maxTextBytes - 500
+	maxListed  = 200
+)
+
+type writeArguments struct {
+	Path    string `json:"path" jsonschema:"Absolute, or beneath the working directory."`
+	Content string `json:"content" jsonschema:"The file's text."`
+	Base64  bool   `json:"base64,omitempty" jsonschema:"The content is Base64, for a binary file."`
+	Target
+}
+
+type readArguments struct {
+	Path   string `json:"path" jsonschema:"Absolute, or beneath the working directory, which is '.'."`
+	Offset int64  `json:"offset,omitempty" jsonschema:"Where to go on reading text, as the last piece gave it."`
+	Target
+}
+
+func writeFile(ctx context.Context, session *client.Session, a writeArguments) (*reply, error) {
+	content, err := []byte(a.Content), error(nil)
+	if a.Base64 {
+		if content, err = base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.Join(strings.Fields(a.Content), ""), "=")); err != nil {
+			return nil, fmt.Errorf("the content is not Base64: %w", err)
+		}
+	}
+	file, err := session.Upload(ctx, a.Path, bytes.NewReader(content), nil)
+	if err != nil {
+		return nil, err
+	}
+	return new(reply).say(fmt.Sprintf("Wrote %s (%s).", file.Path, render.Bytes(file.Size))), nil
+}
+
+func readFile(ctx context.Context, session *client.Session, a readArguments) (*reply, error) {
+	file, err := session.Stat(ctx, a.Path)
+	switch {
+	case err != nil:
+		return nil, err
+	case file.IsDir():
+		return listFolder(ctx, session, a.Path)
+	case a.Offset < 0:
+		return nil, fmt.Errorf("offset can't be negative, as %d is", a.Offset)
+	}
+	download, err := session.Download(ctx, a.Path)
+	if err != nil {
+		return nil, err
+	}
+	defer download.Close()
+	// Text is read as UTF-8, or as what its byte order mark says.
+	var start bytes.Buffer
+	if _, err := io.CopyN(&start, download, 512); err != nil && err != io.EOF {
+		return nil, err
+	}
+	kind, content := http.DetectContentType(start.Bytes()), io.MultiReader(&start, download)
+	switch {
+	case isImage(kind):
+		image, err := io.ReadAll(io.LimitReader(content, maxImageBytes+1))
+		return new(reply).show(image), err
+	case !strings.HasPrefix(kind, "text/") && bytes.IndexByte(start.Bytes(), 0) >= 0, kind == "application/pdf":
+		return nil, fmt.Errorf("%s is not text or an image (%s, %s); read it with run_code", file.Path, kind, render.Bytes(file.Size))
+	}
+	return readPiece(transform.NewReader(content, unicode.BOMOverride(unicode.UTF8.NewDecoder())), a.Offset)
+}
+
+func readPiece(text io.Reader, offset int64) (*reply, error) {
+	if _, err := io.CopyN(io.Discard, text, offset); err != nil && err != io.EOF {
+		return nil, err
+	}
+	piece, err := io.ReadAll(io.LimitReader(text, pieceBytes+1))
+	if err != nil || len(piece) <= pieceBytes {
+		return new(reply).say(string(piece)), err
+	}
+	end := bytes.LastIndexByte(piece, '\n') + 1
+	if end < pieceBytes/2 {
+		for end = pieceBytes; !utf8.RuneStart(piece[end]); end-- {
+		}
+	}
+	return new(reply).say(string(piece[:end])).say(fmt.Sprintf("[The file goes on: read it with offset %d.]", offset+int64(end))), nil
+}
+
+func listFolder(ctx context.Context, session *client.Session, path string) (*reply, error) {
+	listing, err := session.ListFiles(ctx, path, &client.ListFilesOptions{Limit: maxListed})
+	if err != nil {
+		return nil, err
+	}
+	answer := new(reply).say(listing.Path + " holds:")
+	for _, entry := range listing.Entries {
+		if name := render.Line(entry.Name, 255); entry.IsDir() {
+			answer.say(name + "/")
+		} else {
+			answer.say(fmt.Sprintf("%s (%s)", name, render.Bytes(entry.Size)))
+		}
+	}
+	if listing.Truncated {
+		answer.say(fmt.Sprintf("[Only the first %d are listed.]", maxListed))
+	}
+	return answer, nil
+}

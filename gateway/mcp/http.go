@@ -1,0 +1,148 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/tenants"
+)
+
+const (
+	connectionHeader = "Mcp-Session-Id"
+	// Many clients never say goodbye, so a connection ends when it has been quiet for
+	// long, or is the quietest of a tenant who has too many.
+	connectionTimeout = 8 * time.Hour
+	maxConnections    = 512
+	maxRequestBytes   = 16 << 20
+)
+
+type face struct {
+	gateway   http.Handler
+	baseURL   string
+	log       *slog.Logger
+	transport *sdk.StreamableHTTPHandler
+	schemas   *sdk.SchemaCache
+
+	mu      sync.Mutex
+	remotes map[string]*remote
+}
+
+// A remote is a connection over HTTP. It answers only to the credentials that made it.
+type remote struct {
+	*connection
+	tenant   string
+	owner    [sha256.Size]byte
+	lastUsed time.Time // guarded by the face's lock
+}
+
+type serverKey struct{}
+
+// Register adds /mcp. Its tools call gateway, in this process, as their caller.
+// There is no GET, since the server never speaks first.
+func Register(router *web.Router, gateway http.Handler) {
+	f := &face{gateway: gateway, baseURL: router.BaseURL, log: router.Log, schemas: sdk.NewSchemaCache(), remotes: map[string]*remote{}}
+	f.transport = sdk.NewStreamableHTTPHandler(func(r *http.Request) *sdk.Server {
+		return r.Context().Value(serverKey{}).(*sdk.Server)
+	}, &sdk.StreamableHTTPOptions{
+		SessionTimeout: connectionTimeout, MaxRequestBodyBytes: maxRequestBytes,
+		// The gateway checks hosts and origins itself, and allows for a proxy in front.
+		DisableLocalhostProtection: true,
+	})
+	router.Handle("POST /mcp", f.serve)
+	router.Handle("DELETE /mcp", f.serve)
+	router.Allow(web.Access{Scope: tenants.Read, SessionTokens: true}, "POST /mcp", "DELETE /mcp")
+}
+
+func (f *face) serve(w http.ResponseWriter, r *web.Request) error {
+	presented := credentialsOf(r.Request)
+	owner, id := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", r.Tenant, presented.header, presented.token)), r.Header.Get(connectionHeader)
+	if id == "" {
+		return f.connect(w, r, presented, owner)
+	}
+	f.mu.Lock()
+	known := f.remotes[id]
+	isTheirs := known != nil && known.owner == owner
+	if isTheirs {
+		known.lastUsed = time.Now()
+	}
+	f.mu.Unlock()
+	if !isTheirs {
+		return web.Errorf(http.StatusNotFound, "this token has no such MCP connection; initialize a new one")
+	}
+	if r.Method == http.MethodDelete {
+		known.hangUp()
+	}
+	f.pass(w, r, known)
+	return nil
+}
+
+func (f *face) pass(w http.ResponseWriter, r *web.Request, to *remote) {
+	f.transport.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), serverKey{}, to.server)))
+}
+
+func (f *face) connect(w http.ResponseWriter, r *web.Request, presented credentials, owner [sha256.Size]byte) error {
+	query := r.URL.Query()
+	options := Options{Session: cmp.Or(query.Get("session"), r.OnlySession), Image: query.Get("image"), Profile: query.Get("profile"), Workspace: query.Get("workspace")}
+	keep, err := strconv.ParseBool(cmp.Or(query.Get("keep"), "false"))
+	if err != nil {
+		return web.Errorf(http.StatusBadRequest, "keep must be true or false, not %.40q", query.Get("keep"))
+	}
+	options.Keep = keep
+	gateway, err := client.New("http://gateway"+f.baseURL, &client.Options{HTTPClient: &http.Client{Transport: inProcess{f.gateway, presented}}})
+	if err != nil {
+		return err
+	}
+	id := rand.Text()
+	fresh := &remote{tenant: r.Tenant, owner: owner, lastUsed: time.Now()}
+	fresh.connection = newConnection(gateway, options, sdk.ServerOptions{GetSessionID: func() string { return id }, SchemaCache: f.schemas})
+	f.add(id, fresh)
+	defer func() { go f.removeAtEnd(id, fresh) }()
+	f.pass(w, r, fresh)
+	return nil
+}
+
+func (f *face) add(id string, fresh *remote) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	count, quietest := 0, ""
+	for id, other := range f.remotes {
+		if other.tenant == fresh.tenant {
+			if count++; quietest == "" || other.lastUsed.Before(f.remotes[quietest].lastUsed) {
+				quietest = id
+			}
+		}
+	}
+	if count >= maxConnections {
+		f.remotes[quietest].hangUp()
+		delete(f.remotes, quietest)
+	}
+	f.remotes[id] = fresh
+}
+
+// removeAtEnd waits for a connection's end, which is at once if it was never initialized.
+func (f *face) removeAtEnd(id string, ending *remote) {
+	for session := range ending.server.Sessions() {
+		stop := context.AfterFunc(ending.open, func() { _ = session.Close() })
+		_ = session.Wait() // how it ended makes no difference
+		stop()
+	}
+	ending.hangUp()
+	f.mu.Lock()
+	delete(f.remotes, id)
+	f.mu.Unlock()
+	if err := ending.sessions.release(); err != nil {
+		f.log.Warn("an MCP connection's session is left until its lifetime ends", "tenant", ending.tenant, "error", err)
+	}
+}

@@ -1,0 +1,174 @@
+package mcp
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/internal/render"
+)
+
+const (
+	notebookPrefix, notebookSuffix = "cellblock://sessions/", "/notebook.ipynb"
+
+	notebookType = "application/x-ipynb+json"
+)
+
+const sessionDescription = `Manage sessions. The actions:
+- info: the session's id, state, limits, network access and checkpoints.
+- list: all sessions.
+- new: make another, empty session. Pass its id as "session" to any tool.
+- fork: copy the session, variables and files, to try something apart. Pass the copy's id as "session" to any tool.
+- checkpoint: save the session's variables and files.
+- rollback: return to a checkpoint; the newest by default.
+- reset: drop all variables and files.
+- export: the session's cells and outputs as a Jupyter notebook.
+- delete: remove a session that is no longer needed.`
+
+type sessionArguments struct {
+	Action     string `json:"action"`
+	Checkpoint string `json:"checkpoint,omitempty" jsonschema:"A checkpoint's name, for checkpoint, rollback and fork."`
+	Image      string `json:"image,omitempty" jsonschema:"For new: an image or publication to start from."`
+	Path       string `json:"path,omitempty" jsonschema:"For export: also save the notebook in the sandbox, as this file."`
+	Target
+}
+
+func (c *connection) addSessionTool() {
+	schema, err := jsonschema.For[sessionArguments](nil)
+	if err != nil {
+		panic(err) // only a change to the struct can cause it
+	}
+	schema.Properties["action"].Enum = []any{"info", "list", "new", "fork", "checkpoint", "rollback", "reset", "export", "delete"}
+	tool := &sdk.Tool{Name: "session", Title: "Manage sessions", Description: sessionDescription, InputSchema: schema}
+	sdk.AddTool(c.server, tool, func(ctx context.Context, request *sdk.CallToolRequest, a sessionArguments) (*sdk.CallToolResult, any, error) {
+		defer reportProgress(ctx, request)()
+		switch a.Action {
+		case "list":
+			infos, err := c.sessions.gateway.List(ctx, nil)
+			return describeSessions(infos).result(), nil, err
+		case "new":
+			session, err := c.sessions.create(ctx, a.Image)
+			if err != nil {
+				return nil, nil, err
+			}
+			return new(reply).say("Made the session " + session.ID() + ".").result(), nil, nil
+		}
+		return c.inSession(ctx, a.Session, func(session *client.Session) (*reply, error) { return c.manage(ctx, session, a) })
+	})
+	c.server.AddResourceTemplate(&sdk.ResourceTemplate{
+		Name: "notebook", URITemplate: notebookPrefix + "{session}" + notebookSuffix, MIMEType: notebookType,
+		Description: "A session's cells and outputs as a Jupyter notebook",
+	}, c.readNotebook)
+}
+
+func (c *connection) manage(ctx context.Context, session *client.Session, a sessionArguments) (*reply, error) {
+	answer := new(reply)
+	switch a.Action {
+	case "fork":
+		forks, err := session.Fork(ctx, &client.ForkOptions{Checkpoint: a.Checkpoint})
+		for _, fork := range forks {
+			answer.say("Forked into the session " + fork.ID() + ".")
+			err = errors.Join(err, leaseFork(ctx, fork))
+		}
+		return answer, err
+	case "checkpoint":
+		point, err := session.Checkpoint(ctx, a.Checkpoint)
+		if err != nil {
+			return nil, err
+		}
+		return answer.say("Saved the checkpoint " + cmp.Or(point.Name, point.ID) + "."), nil
+	case "rollback":
+		return answer.say("The session's variables and files are back at the checkpoint."), session.Rollback(ctx, a.Checkpoint)
+	case "reset":
+		return answer.say("The session is empty again."), session.Reset(ctx)
+	case "export":
+		return export(ctx, session, a.Path)
+	case "delete":
+		err := session.Delete(ctx)
+		c.sessions.forgetIfGone(ctx, session)
+		return answer.say("Deleted the session " + session.ID() + "."), err
+	}
+	return describeSession(ctx, session)
+}
+
+// leaseFork gives a lease to the fork of a session that MCP didn't make.
+func leaseFork(ctx context.Context, fork *client.Session) error {
+	info, err := fork.Info(ctx)
+	if err != nil || !info.Expires.IsZero() {
+		return err
+	}
+	labels := map[string]string{leaseLabel: leaseValue}
+	for name, value := range info.Labels {
+		labels[name] = cmp.Or(labels[name], value)
+	}
+	_, err = fork.Update(ctx, client.Changes{Labels: labels, Lifetime: new(lease)})
+	return err
+}
+
+func describeSession(ctx context.Context, session *client.Session) (*reply, error) {
+	info, err := session.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	answer := new(reply).say(summarise(*info)).say(describeRules(info.Limits, info.Network))
+	points, err := session.Checkpoints(ctx)
+	for _, point := range points {
+		answer.say(fmt.Sprintf("Checkpoint %s, after execution %d", cmp.Or(point.Name, point.ID), point.Execution))
+	}
+	return answer, err
+}
+
+func describeSessions(infos []client.SessionInfo) *reply {
+	const most = 50
+	slices.SortFunc(infos, func(a, b client.SessionInfo) int { return b.LastActivity.Compare(a.LastActivity) })
+	answer := new(reply).say(fmt.Sprintf("Sessions: %d. The last used come first.", len(infos)))
+	for _, info := range infos[:min(len(infos), most)] {
+		answer.say(summarise(info))
+	}
+	return answer
+}
+
+func summarise(info client.SessionInfo) string {
+	text := fmt.Sprintf("Session %s: %s, image %s, %d executions, last used %s", info.ID, info.State, info.Image, info.Executions, info.LastActivity.Format(time.RFC3339))
+	if len(info.Labels) > 0 {
+		text += ", labels " + render.Line(render.Labels(info.Labels), 150)
+	}
+	return text
+}
+
+// export answers with a link, since a notebook's images would fill a model's context.
+func export(ctx context.Context, session *client.Session, path string) (*reply, error) {
+	notebook, err := session.ExportNotebook(ctx)
+	if err != nil {
+		return nil, err
+	}
+	link := &sdk.ResourceLink{URI: notebookPrefix + session.ID() + notebookSuffix, Name: "notebook.ipynb", MIMEType: notebookType, Size: new(int64(len(notebook)))}
+	answer := new(reply).say(fmt.Sprintf("The notebook (%s) is the resource %s", render.Bytes(*link.Size), link.URI))
+	if path != "" {
+		file, err := session.Upload(ctx, path, bytes.NewReader(notebook), nil)
+		if err != nil {
+			return nil, err
+		}
+		answer.say("It is also saved as " + file.Path)
+	}
+	answer.content = append(answer.content, link)
+	return answer, nil
+}
+
+func (c *connection) readNotebook(ctx context.Context, request *sdk.ReadResourceRequest) (*sdk.ReadResourceResult, error) {
+	uri := request.Params.URI
+	notebook, err := c.sessions.gateway.Session(strings.TrimSuffix(strings.TrimPrefix(uri, notebookPrefix), notebookSuffix)).ExportNotebook(ctx)
+	if errors.Is(err, client.ErrNotFound) {
+		return nil, sdk.ResourceNotFoundError(uri)
+	}
+	return &sdk.ReadResourceResult{Contents: []*sdk.ResourceContents{{URI: uri, MIMEType: notebookType, Text: string(notebook)}}}, err
+}

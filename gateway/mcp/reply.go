@@ -1,0 +1,175 @@
+package mcp
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/internal/render"
+)
+
+// What one reply may hold. The text is about 4,000 tokens.
+const (
+	maxTextBytes  = 16_000
+	maxImages     = 4
+	maxImageBytes = 3 << 20 // under 5 MB as Base64, the most that some models take
+)
+
+// A reply is a tool's answer, which is cut to size when it is complete.
+type reply struct {
+	text    strings.Builder
+	content []sdk.Content
+	isError bool
+}
+
+// say adds text that begins on a line of its own.
+func (r *reply) say(text string) *reply {
+	if said := r.text.String(); said != "" && text != "" && !strings.HasSuffix(said, "\n") {
+		r.text.WriteByte('\n')
+	}
+	r.text.WriteString(text)
+	return r
+}
+
+// show goes by an image's bytes: a model's API refuses the whole conversation over a wrong type.
+func (r *reply) show(image []byte) *reply {
+	switch kind := http.DetectContentType(image); {
+	case !isImage(kind):
+		return r.say("[An image is left out: it is not a PNG, JPEG, GIF or WebP.]")
+	case len(image) > maxImageBytes:
+		return r.say(fmt.Sprintf("[An image is left out: it is over %s. Make it smaller.]", render.Bytes(maxImageBytes)))
+	case len(r.content) == maxImages:
+		return r.say(fmt.Sprintf("[An image is left out: a reply has at most %d.]", maxImages))
+	default:
+		r.content = append(r.content, &sdk.ImageContent{MIMEType: kind, Data: image})
+		return r.say(fmt.Sprintf("[image %d]", len(r.content)))
+	}
+}
+
+func isImage(kind string) bool {
+	return slices.Contains([]string{"image/png", "image/jpeg", "image/gif", "image/webp"}, kind)
+}
+
+func (r *reply) result() *sdk.CallToolResult {
+	text := &sdk.TextContent{Text: cmp.Or(render.HeadAndTail(r.text.String(), maxTextBytes), "[no output]")}
+	return &sdk.CallToolResult{IsError: r.isError, Content: append([]sdk.Content{text}, r.content...)}
+}
+
+// describeResult gives the outputs whatever room the outcome leaves, so that a
+// flood of them never hides an error.
+func describeResult(result *client.Result) *reply {
+	outputs, outcome := new(reply), describeOutcome(result)
+	for _, output := range result.Outputs {
+		outputs.addOutput(output)
+	}
+	answer := &reply{content: outputs.content, isError: result.Status != client.StatusOK}
+	return answer.say(render.HeadAndTail(render.WithoutColours(outputs.text.String()), maxTextBytes-len(outcome)-1)).say(outcome)
+}
+
+func (r *reply) addOutput(output client.Output) {
+	_, image := output.Image()
+	switch table := output.Table(); {
+	case output.Type == "error": // the outcome has it
+	case output.Name == "stderr":
+		r.say("[stderr]\n" + output.Text)
+	case output.Type == "stream":
+		r.say(output.Text)
+	case table != nil:
+		r.say(describeTable(table, maxTextBytes/3))
+	case image != nil:
+		r.show(image).say(describeFigure(output.Figure()))
+	default:
+		text := cmp.Or(output.TextAs("text/markdown"), output.TextAs("text/latex"), string(output.Data["application/json"]), output.TextAs("text/plain"))
+		if html := output.TextAs("text/html"); html != "" && (text == "" || strings.HasPrefix(text, "<IPython.")) {
+			text = render.HeadAndTail(html, maxTextBytes/4)
+		}
+		r.say(cmp.Or(text, "[an output of the type "+render.Line(strings.Join(slices.Sorted(maps.Keys(output.Data)), ", "), 200)+"]"))
+	}
+}
+
+func describeOutcome(result *client.Result) string {
+	outcome := new(reply)
+	if failure := result.Error; failure != nil {
+		text, last := strings.TrimSpace(strings.Join(failure.Traceback, "\n")), failure.Name+": "+failure.Value
+		if !strings.Contains(text, last) {
+			text += "\n" + last
+		}
+		outcome.say(render.HeadAndTail(strings.TrimLeft(text, "-\n"), maxTextBytes/4))
+	}
+	if result.Status != client.StatusOK {
+		outcome.say("[" + strings.TrimSpace(fmt.Sprintf("Status: %s. %s", result.Status, result.Note)) + "]")
+	}
+	var set, files []string
+	for _, variable := range slices.Concat(result.Variables.Added, result.Variables.Changed) {
+		if variable.Kind != "module" {
+			set = append(set, variable.Name+": "+render.Type(variable))
+		}
+	}
+	for _, file := range result.Files {
+		files = append(files, file.Path+" "+file.Change)
+	}
+	for _, list := range []struct {
+		title string
+		items []string
+	}{{"Variables set", set}, {"Variables removed", result.Variables.Removed}, {"Files", files}} {
+		if len(list.items) > 0 {
+			outcome.say("[" + list.title + ": " + render.Line(strings.Join(list.items, ", "), 400) + "]")
+		}
+	}
+	return render.HeadAndTail(outcome.text.String(), maxTextBytes/2)
+}
+
+func describeFigure(figure *client.Figure) string {
+	if figure == nil {
+		return ""
+	}
+	var parts []string
+	add := func(name, text string) {
+		if text != "" {
+			parts = append(parts, name+": "+text)
+		}
+	}
+	add("title", figure.Title)
+	for _, axes := range figure.Axes {
+		add("title", axes.Title)
+		add("x", axes.XLabel)
+		add("y", axes.YLabel)
+		add("z", axes.ZLabel)
+		add("legend", strings.Join(axes.Legend, ", "))
+	}
+	return render.Line(strings.Join(parts, "; "), 500)
+}
+
+// describeTable gives Markdown, of as many whole rows as fit.
+func describeTable(table *client.Table, room int) string {
+	const maxColumns = 30
+	line := func(cells []string) string {
+		for i, cell := range cells {
+			cells[i] = strings.ReplaceAll(render.Line(cell, 80), "|", `\|`)
+		}
+		return "| " + strings.Join(cells[:min(len(cells), maxColumns)], " | ") + " |\n"
+	}
+	columns, rows := render.Table(table)
+	var heading []string
+	for _, column := range columns {
+		heading = append(heading, column.Name+" ("+column.Dtype+")")
+	}
+	text, shown := line(heading)+line(slices.Repeat([]string{"---"}, len(heading))), 0
+	for ; shown < len(rows) && (shown == 0 || len(text) < room); shown++ {
+		text += line(rows[shown])
+	}
+	text += fmt.Sprintf("[%s of shape %s", render.Line(table.Kind, 20), render.Shape(table.Shape))
+	if shown < len(rows) || table.Truncated.Rows || table.Offset > 0 {
+		text += fmt.Sprintf("; %d rows are shown, from row %d", shown, table.Offset)
+	}
+	if len(columns) > maxColumns || table.Truncated.Columns {
+		text += "; the later columns are left out"
+	}
+	return text + "]"
+}

@@ -1,0 +1,164 @@
+package mcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/internal/render"
+)
+
+const (
+	// progressPause is the time between signs of life, for clients that time out silence.
+	progressPause = 5 * time.Second
+	maxSeconds    = 30 * 24 * 3600
+)
+
+// Target is the argument that every tool has. It is exported for the schemas' reflection.
+type Target struct {
+	Session string `json:"session,omitempty" jsonschema:"A session's id. Leave it out to use this connection's session."`
+}
+
+func (t Target) sessionID() string { return t.Session }
+
+type codeArguments struct {
+	Code    string   `json:"code" jsonschema:"One cell. Its last expression is shown."`
+	Timeout float64  `json:"timeout,omitempty" jsonschema:"Seconds until it is interrupted; 30 by default."`
+	Atomic  bool     `json:"atomic,omitempty" jsonschema:"If the cell fails, undo all it did to variables and private files. Slower."`
+	Inputs  []string `json:"inputs,omitempty" jsonschema:"Answers for input(), in order."`
+	Target
+}
+
+type commandArguments struct {
+	Command string  `json:"command" jsonschema:"A bash script."`
+	Timeout float64 `json:"timeout,omitempty" jsonschema:"Seconds until it is killed; 30 by default."`
+	Target
+}
+
+type inspectArguments struct {
+	Variable string `json:"variable,omitempty" jsonschema:"A variable's name. Leave it out for a summary of the whole session."`
+	Offset   int    `json:"offset,omitempty" jsonschema:"The first row of a table to show, from 0."`
+	Rows     int    `json:"rows,omitempty" jsonschema:"How many rows; 20 by default, at most 200."`
+	Target
+}
+
+func (c *connection) addTools() {
+	readOnly := &sdk.ToolAnnotations{ReadOnlyHint: true, OpenWorldHint: new(false)}
+	addTool(c, runCode, &sdk.Tool{Name: "run_code", Title: "Run code", Description: "Run a cell in a sandboxed Jupyter kernel: " +
+		"IPython, unless the session has another image. Variables, imports and files last between calls. " +
+		"Returns what it printed, its last expression, tables, plots as images, any traceback, and the variables and files it changed. " +
+		"Long output keeps only its head and tail, so print summaries."})
+	addTool(c, runCommand, &sdk.Tool{Name: "run_command", Title: "Run a shell command", Description: "Run a shell command in the session's sandbox, " +
+		"beside the kernel and on the same files. Returns its output and exit code."})
+	addTool(c, inspect, &sdk.Tool{Name: "inspect", Title: "Inspect the session", Annotations: readOnly, Description: "Without running code, " +
+		"summarise the session (variables, imports, functions, recent cells, last error), or show one variable. A dataframe or array comes as a page of rows."})
+	addTool(c, writeFile, &sdk.Tool{Name: "write_file", Title: "Write a file", Description: "Create or replace a file in the session's sandbox, with any missing folders.",
+		Annotations: &sdk.ToolAnnotations{IdempotentHint: true, OpenWorldHint: new(false)}})
+	addTool(c, readFile, &sdk.Tool{Name: "read_file", Title: "Read a file or folder", Annotations: readOnly, Description: "Read a file in the session's sandbox: " +
+		"text in pieces, or an image as an image. A folder is listed."})
+	c.addSessionTool()
+}
+
+// addTool adds a tool that acts on one session.
+func addTool[A interface{ sessionID() string }](c *connection, run func(context.Context, *client.Session, A) (*reply, error), tool *sdk.Tool) {
+	sdk.AddTool(c.server, tool, func(ctx context.Context, request *sdk.CallToolRequest, arguments A) (*sdk.CallToolResult, any, error) {
+		defer reportProgress(ctx, request)()
+		return c.inSession(ctx, arguments.sessionID(), func(session *client.Session) (*reply, error) { return run(ctx, session, arguments) })
+	})
+}
+
+func (c *connection) inSession(ctx context.Context, id string, run func(*client.Session) (*reply, error)) (*sdk.CallToolResult, any, error) {
+	session, err := c.sessions.find(ctx, id)
+	if err != nil {
+		return nil, nil, err
+	}
+	answer, err := run(session)
+	// The call is not repeated in a new session: it may rest on what the old one held.
+	if errors.Is(err, client.ErrNotFound) && c.sessions.forgetIfGone(ctx, session) {
+		err = errors.New("this connection's session has expired or was deleted, with its variables and files; the next call starts a new one")
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	return answer.result(), nil, nil
+}
+
+func reportProgress(ctx context.Context, request *sdk.CallToolRequest) (stop func()) {
+	ctx, stop = context.WithCancel(ctx)
+	token, began := request.Params.GetProgressToken(), time.Now()
+	go func() {
+		for ticks := time.Tick(progressPause); token != nil; {
+			select {
+			case <-ticks:
+				progress := sdk.ProgressNotificationParams{ProgressToken: token, Progress: time.Since(began).Seconds(), Message: "running"}
+				_ = request.Session.NotifyProgress(ctx, &progress) // the call's own answer would fail too
+			case <-ctx.Done():
+				return
+			}
+		}
+	}()
+	return stop
+}
+
+func timeoutOf(seconds float64) (time.Duration, error) {
+	if seconds < 0 || seconds > maxSeconds {
+		return 0, fmt.Errorf("timeout must be from 0 to %d seconds, not %v", maxSeconds, seconds)
+	}
+	return time.Duration(seconds * float64(time.Second)), nil
+}
+
+func runCode(ctx context.Context, session *client.Session, a codeArguments) (*reply, error) {
+	timeout, err := timeoutOf(a.Timeout)
+	if err != nil {
+		return nil, err
+	}
+	// The cap has room for the images. Text is cut much shorter afterwards.
+	result, err := session.Execute(ctx, a.Code, &client.ExecuteOptions{Timeout: timeout, Atomic: a.Atomic, Inputs: a.Inputs, MaxOutputBytes: 8 << 20})
+	if err != nil {
+		return nil, err
+	}
+	return describeResult(result), nil
+}
+
+func runCommand(ctx context.Context, session *client.Session, a commandArguments) (*reply, error) {
+	timeout, err := timeoutOf(a.Timeout)
+	if err != nil {
+		return nil, err
+	}
+	result, err := session.RunCommand(ctx, a.Command, &client.CommandOptions{Timeout: timeout, MaxOutputBytes: maxTextBytes / 2})
+	if err != nil {
+		return nil, err
+	}
+	answer := &reply{isError: result.ExitCode != 0}
+	if answer.say(result.Stdout); result.Stderr != "" {
+		answer.say("[stderr]\n" + result.Stderr)
+	}
+	if result.TimedOut {
+		answer.say("[killed at its timeout]")
+	}
+	return answer.say(fmt.Sprintf("[exit code %d]", result.ExitCode)), nil
+}
+
+func inspect(ctx context.Context, session *client.Session, a inspectArguments) (*reply, error) {
+	name := strings.TrimSpace(a.Variable)
+	if name == "" {
+		text, err := session.PromptContext(ctx, maxTextBytes/2)
+		return new(reply).say(text), err
+	}
+	if a.Rows == 0 {
+		a.Rows = 20
+	}
+	variable, err := session.Variable(ctx, name, &client.PageOptions{Offset: a.Offset, Limit: min(a.Rows, 200)})
+	switch {
+	case err != nil:
+		return nil, err
+	case variable.Table != nil:
+		return new(reply).say(describeTable(variable.Table, maxTextBytes-1000)), nil
+	}
+	return new(reply).say(fmt.Sprintf("%s: %s = %s", variable.Name, render.Type(*variable), variable.Preview)), nil
+}
