@@ -79,7 +79,7 @@ func checkAudit(t *testing.T, path string) {
 		{Type: audit.File, Action: "download", Path: "streamed", Bytes: 4, Outcome: "ok"}:                true,
 		{Type: audit.File, Action: "download", Path: "absent", Outcome: "failed"}:                        true,
 		{Type: audit.Command, Action: "end", CodeHash: audit.HashCode("pwd; exit 3"), Outcome: "exit 3"}: true,
-		{Type: audit.Execution, CodeHash: audit.HashCode("answer = 42"), Outcome: "ok"}:                  true,
+		{Type: audit.Execution, Action: "start", CodeHash: audit.HashCode("answer = 42")}:                true,
 	}
 	for line := range bytes.Lines(data) {
 		var e audit.Event
