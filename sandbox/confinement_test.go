@@ -30,13 +30,14 @@ func expectGuestOutOfReach(t *testing.T, s *Sandbox) {
 		{`outcome(os.link, "/.cellblock/link/link.sock", "/tmp/hard")`, "EACCES"},
 		{`"ok" in {outcome(os.chmod, p, 0o777) for p in ("/", "/.cellblock", "/.cellblock/host", "/.cellblock/link", "/.cellblock/guest")}`, "False"},
 		{`"ok" in {outcome(os.rename, p, p + "2") for p in ("/.cellblock", "/.cellblock/host", "/.cellblock/link")}`, "False"},
-		{`outcome(open, "/.cellblock/guest/cellblock-guest", "a") in ("EACCES", "EROFS")`, "True"},
+		{`"ok" in {outcome(open, "/.cellblock/guest/" + p, "a") for p in ("cellblock-guest", "new", "python/package/version.txt")}`, "False"},
 		{`[line for line in open("/proc/net/unix") if " @" in line]`, "[]"},
 		{`{shell("/.cellblock/guest/cellblock-guest " + role).returncode for role in ("", "confine")}`, "{127}"},
 	})
 }
 
 func TestHardened(t *testing.T) {
+	t.Parallel()
 	h := openHost(t, newDataDir(t))
 	spec := h.NewSpec(rootFS(t), testLimits)
 	spec.Options.Hardened = true
@@ -59,6 +60,7 @@ func TestHardened(t *testing.T) {
 }
 
 func TestForkAndThreadLoopsSpareTheGuest(t *testing.T) {
+	t.Parallel()
 	const limit = 48
 	h := openHost(t, newDataDir(t))
 	s := startSandbox(t, h, "loops")

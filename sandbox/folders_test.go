@@ -47,6 +47,7 @@ func checkpointOf(t *testing.T, s *Sandbox) string {
 }
 
 func TestHostFolders(t *testing.T) {
+	t.Parallel()
 	h := openHost(t, newDataDir(t))
 	spec := h.NewSpec(rootFS(t), testLimits)
 	spec.Options.Mounts = "/data/set:/workspace"

@@ -15,6 +15,7 @@ import (
 )
 
 func TestTraces(t *testing.T) {
+	t.Parallel()
 	h := openHost(t, newDataDir(t))
 	spec := h.NewSpec(rootFS(t), testLimits)
 	spec.Options.Trace = true
