@@ -109,7 +109,7 @@ func decode(data []byte) (saved savedNotebook, err error) {
 	case errors.As(err, &syntax):
 		return saved, fmt.Errorf("the notebook is not valid JSON at line %d: %w", lineAt(int(syntax.Offset)), err)
 	case errors.As(err, &wrongType):
-		return saved, fmt.Errorf("the notebook's field %.80q can't be this %.40s", wrongType.Field, wrongType.Value)
+		return saved, fmt.Errorf("the notebook's field %.80q can't be this %.40s", cmp.Or(wrongType.Field, "nbformat"), wrongType.Value) // a json.Number's error names no field
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return saved, errors.New("the notebook is cut short: its JSON doesn't end")
 	case err != nil:

@@ -1,0 +1,98 @@
+package agent
+
+import (
+	"encoding/json"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/gateway/agent"
+)
+
+func TestTheWalkThroughInTheDocs(t *testing.T) {
+	page, err := os.ReadFile("../../docs/agents.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	blocks := map[string]string{}
+	for _, block := range regexp.MustCompile("(?s)```(\\w+)\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+		blocks[block[1]] += block[2]
+	}
+	shell := exec.Command("bash", "-euo", "pipefail", "-c", blocks["sh"])
+	shell.Dir, shell.Env = t.TempDir(), append(os.Environ(), "CELLBLOCK_URL="+harness.Shared(t).URL, "CELLBLOCK_TOKEN="+harness.Token)
+	if out, err := shell.CombinedOutput(); err != nil || strings.ReplaceAll(string(out), "\r", "") != blocks["text"] {
+		t.Fatalf("%v; the commands printed:\n%s\nand the page shows:\n%s", err, out, blocks["text"])
+	}
+	if image, _ := os.ReadFile(filepath.Join(shell.Dir, "units.png")); !strings.HasPrefix(string(image), "\x89PNG") {
+		t.Errorf("the figure begins with %.10q", image)
+	}
+	notebook, _ := os.ReadFile(filepath.Join(shell.Dir, "sales.ipynb"))
+	validate(t, notebook)
+	if strings.Contains(string(notebook), "vnd.cellblock") || !strings.Contains(string(notebook), "image/png") {
+		t.Error("the notebook must have the figure, and no type of Cellblock's")
+	}
+}
+
+func TestRunningNotebooks(t *testing.T) {
+	c := open(t)
+	var run struct {
+		Status   string
+		Failed   *int `json:"failed_cell"`
+		Notebook json.RawMessage
+	}
+	old := "\uFEFF{\r\n" + `"nbformat": 3, "metadata": {"name": ""}, "worksheets": [{"cells": [{"cell_type": "heading", "level": 2, "source": "Hi"},
+		{"cell_type": "code", "metadata": {"tags": ["parameters"]}, "input": ["n = 1\r\n", "m = 2"]},
+		{"cell_type": "code", "input": "print(n * m)"}, {"cell_type": "code", "input": "1 / 0"}, {"cell_type": "code", "input": "print(7 * 11)"}]}]}`
+	c.call("POST", "/v1/notebooks/run?parameters="+url.QueryEscape(`{"n": 21}`), old).Expect(200, `"42\n"`, "## Hi", "ZeroDivisionError").Into(&run)
+	c.expect(`["error",4,false]`, run.Status, run.Failed, strings.Contains(string(run.Notebook), `77\n`))
+	validate(t, run.Notebook)
+	c.call("POST", "/notebook?stream=true&allow_errors=true", old).Expect(200, `{"cell":4,"total":4,"status":"running"`, "event: result", `"77\n"`)
+	c.call("POST", "/v1/notebooks/run", `{"nbformat": 2}`).Expect(400, "format 2")
+	c.call("POST", "/v1/notebooks/run", `{"nbformat": 4, "cells": [], "metadata": {"kernelspec": {"name": "cobol"}}}`).Expect(404, "cobol")
+
+	c.run("object()")
+	c.run("import os; print(os.urandom(8).hex())")
+	c.run("import time; time.sleep(600)", "timeout", 0.2)
+	var replay agent.Replay
+	c.call("POST", "/replay", nil).Expect(200).Into(&replay)
+	c.expect(`[5,1,1,"stdout"]`, replay.Same, replay.Different, replay.Skipped, replay.Executions[5].Differences[0].Part)
+}
+
+func TestTables(t *testing.T) {
+	c := open(t)
+	c.run("import pandas as pd; df = pd.DataFrame({'n': range(250), 'x': float('inf')}); word = 'hi'; when = pd.Timestamp(0)")
+	c.call("GET", "/variables/df?offset=249", nil).Expect(200, `"shape":[250,2]`, `"rows":[[249,"Infinity"]]`)
+	page := c.call("GET", "/variables/df?format=csv&offset=200", nil).Expect(200, "n,x", "249,inf")
+	c.expect(`["250","50"]`, page.Header.Get("Cellblock-Total-Rows"), page.Header.Get("Cellblock-Page-Rows"))
+	if c.run("import pyarrow").Status == "ok" {
+		c.call("GET", "/variables/df?format=arrow", nil).Expect(200, "\xff\xff\xff\xff")
+	} else {
+		c.call("GET", "/variables/df?format=arrow", nil).Expect(409, "pyarrow")
+	}
+	c.call("GET", "/variables/word", nil).Expect(200, `"preview":"'hi'"`)
+	c.call("GET", "/variables/when", nil).Expect(200, "Timestamp")
+	c.call("GET", "/variables/word?format=csv", nil).Expect(409)
+	c.call("GET", "/variables/none", nil).Expect(404)
+}
+
+func TestTheOtherRoutesMatchTheDocument(t *testing.T) {
+	c := open(t)
+	for _, route := range [][3]string{
+		{"PATCH", "", `{"lifetime": 600}`}, {"GET", "/variables"}, {"POST", "/interrupt"},
+		{"PUT", "/files?path=a", "text"}, {"GET", "/files?path=a"}, {"GET", "/files/stat?path=a"}, {"POST", "/files/mkdir?path=d"},
+		{"POST", "/files/move?path=a&to=d/a"}, {"GET", "/files/list"}, {"GET", "/files/archive"}, {"DELETE", "/files?path=d/a"},
+		{"POST", "/commands", `{"command": "true"}`}, {"POST", "/commands", `{"command": "true", "background": true}`}, {"GET", "/commands"},
+		{"POST", "/checkpoints"}, {"GET", "/checkpoints"}, {"POST", "/rollback"}, {"POST", "/publish", `{"name": "p"}`},
+		{"GET", "/v1/publications"}, {"DELETE", "/v1/publications/p"}, {"GET", "/v1/profiles"}, {"POST", "/tokens"}, {"GET", "/v1/workspaces"},
+		{"GET", "/v1/node"}, {"GET", "/v1/runtimes"}, {"DELETE", ""},
+	} {
+		if response := c.call(route[0], route[1], route[2]); response.Status >= 300 {
+			t.Errorf("%v: %d %s", route, response.Status, response.Body)
+		}
+	}
+}

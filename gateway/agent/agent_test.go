@@ -1,0 +1,114 @@
+package agent
+
+import (
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/session"
+)
+
+func message(msgType string, content map[string]any) *wire.Message {
+	return wire.New(wire.IOPub, msgType, "", nil, content)
+}
+
+func printed(text string) *wire.Message { return message("stream", map[string]any{"text": text}) }
+
+func TestCollectorKeepsHeadAndTailAndCountsTheRest(t *testing.T) {
+	for seed := range uint64(4) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		c, all := collector{limit: MinOutputBytes + random.IntN(50_000)}, strings.Builder{}
+		for line := 0; all.Len() < 3<<20; line++ {
+			text := fmt.Sprintln(line, strings.Repeat("é€", random.IntN(6000)))
+			all.WriteString(text)
+			c.apply(printed(text))
+		}
+		if held := sizeOf(c.reducer.Outputs()); held > c.limit+DefaultOutputBytes {
+			t.Fatalf("seed %d: %d bytes are held", seed, held)
+		}
+		got := c.outputs()
+		if len(got) != 3 || sizeOf(got) > c.limit || sizeOf(got) < c.limit-100 {
+			t.Fatalf("seed %d: %d outputs of %d bytes, for a limit of %d", seed, len(got), sizeOf(got), c.limit)
+		}
+		head, tail := got[0].Text, got[2].Text
+		if !strings.HasPrefix(all.String(), head) || !strings.HasSuffix(all.String(), tail) || !utf8.ValidString(head) || !utf8.ValidString(tail) {
+			t.Fatalf("seed %d: these are not the two ends", seed)
+		}
+		if lost := gapOf(got[1]).Total; int(lost) != all.Len()-len(head)-len(tail) {
+			t.Fatalf("seed %d: %d bytes are said to be lost", seed, lost)
+		}
+	}
+}
+
+func TestOnlyTheFinalFormCountsTowardsTheCap(t *testing.T) {
+	c, bar := collector{limit: 2000}, strings.Repeat("#", 1000)
+	c.apply(printed(strings.Repeat("x", 2<<20)))
+	c.apply(message("clear_output", map[string]any{"wait": true}))
+	for i := range 1500 {
+		c.apply(printed(fmt.Sprintf("\r%s %d", bar, i)))
+	}
+	if got := c.outputs(); len(got) != 1 || got[0].Text != bar+" 1499" {
+		t.Fatalf("got %.200v", got)
+	}
+}
+
+func TestWarnings(t *testing.T) {
+	for code, want := range map[string]string{
+		"x = 1\nimport os, subprocess as sp":            "subprocess:2 ",
+		"from urllib.request import urlopen\neval('1')": "network:1 dynamic_code:2 ",
+		"if x:\r\n    !ls":                              "subprocess:2 ",
+		"%%bash\nls":                                    "subprocess:1 ",
+		"'''\nimport socket\n'''\nos.system('a')":       "subprocess:4 ",
+		"# eval(x)\nmodel.eval()\ns = 'exec(\\')'\nx\\": "",
+	} {
+		got := ""
+		for _, w := range findWarnings(code) {
+			got += fmt.Sprintf("%s:%d ", w.Kind, w.Line)
+		}
+		if got != want {
+			t.Errorf("%q gave %q, want %q", code, got, want)
+		}
+	}
+}
+
+func TestAContextFitsAnySize(t *testing.T) {
+	var variables []session.Variable
+	for i := range 300 {
+		variables = append(variables, session.Variable{Name: fmt.Sprint("é", i), Kind: []string{"value", "module", "class"}[i%3], Preview: strings.Repeat("€", i)})
+	}
+	failed := session.Execution{Code: strings.Repeat("é\n", 900), Status: session.StatusError, Error: &session.Failure{Name: "KeyError"}}
+	sections := append(variableSections(variables), cellSections([]session.Execution{failed}, 0)...)
+	for room := 100; room < 5000; room += 7 {
+		if text := layOut(sections, room); len(text) > room || !utf8.ValidString(text) || (room > 400 && !strings.Contains(text, "KeyError")) {
+			t.Fatalf("in %d bytes: %q", room, text)
+		}
+	}
+}
+
+func TestTheRegistryIsBounded(t *testing.T) {
+	s, l := New(nil, slog.Default(), ""), &ledger{executions: map[string]*Execution{}, claims: map[string]claim{}}
+	s.ledgers[nil] = l
+	end := func(id, size int) {
+		e := &Execution{id: fmt.Sprint(id), events: eventLog{bytes: size}, result: &Result{}}
+		s.add(l, e, Request{Key: e.id})
+		s.retire(l, e)
+	}
+	for id := range maxKeys + 10 {
+		end(id, 0)
+	}
+	if len(l.executions) != maxKept || len(l.claims) != maxKeys {
+		t.Fatalf("%d executions and %d keys are kept", len(l.executions), len(l.claims))
+	}
+	end(-1, maxKeptBytes/2)
+	if end(-2, maxKeptBytes/2); len(l.executions) != 1 {
+		t.Fatalf("%d executions are kept past the bound on bytes", len(l.executions))
+	}
+	if s.trim(time.Now().Add(maxKeptAge)); len(l.executions) != 0 || s.keptBytes != 0 {
+		t.Fatalf("%d executions and %d bytes are kept past their age", len(l.executions), s.keptBytes)
+	}
+}
