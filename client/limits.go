@@ -41,15 +41,5 @@ type Profile struct {
 
 // Profiles lists those that the caller may use.
 func (c *Client) Profiles(ctx context.Context) ([]Profile, error) {
-	answer, err := fetch[struct {
-		Default  string
-		Profiles []Profile
-	}](ctx, c, request{method: http.MethodGet, path: "/v1/profiles"})
-	if err != nil {
-		return nil, err
-	}
-	for i, profile := range answer.Profiles {
-		answer.Profiles[i].Default = profile.Name == answer.Default
-	}
-	return answer.Profiles, nil
+	return fetchList[Profile](ctx, c, request{method: http.MethodGet, path: "/v1/profiles"}, "profiles")
 }

@@ -14,6 +14,7 @@ have micromamba || groups+=(venv)
 ((EUID == 0)) || scripts/system-packages.sh "${groups[@]}"
 
 in_background python scripts/python-env.sh
+[[ $1 == bench ]] || in_background node scripts/node-env.sh
 in_background gvisor make --no-print-directory --silent gvisor guest
 in_background packages scripts/system-packages.sh "${groups[@]}"
 check "Building the gateway" make --no-print-directory --silent gateway
@@ -23,4 +24,6 @@ if ((${#failed_checks[@]} == 0)); then
 	check "Getting the default image" scripts/with-env.sh bin/cellblock true
 fi
 finish_background
+# The tests have the Python tools' folder on PATH.
+[[ ! -x .tools/node/bin/node ]] || ln -sf ../../node/bin/node .tools/python/bin/node
 finish_checks

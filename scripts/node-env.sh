@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Installs the npm clients that the tests drive in e2e/node. If Node is missing or too old, it
+# comes from conda-forge into .tools/node where micromamba is on PATH, otherwise from the system.
+source "$(dirname "$0")/lib.sh"
+
+prefix=$PWD/.tools/node
+stamp=e2e/node/node_modules/.installed
+PATH=$prefix/bin:$PATH
+
+# The E2B client needs 20.18.1.
+has_node() { have node && have npm && printf 'v20.18.1\n%s\n' "$(node --version)" | sort --check=quiet --version-sort; }
+
+hold_lock node
+if ! has_node; then
+	if have micromamba; then
+		say "Installing Node from conda-forge"
+		rm -rf "$prefix"
+		micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge nodejs=22
+	else
+		scripts/system-packages.sh node
+	fi
+	hash -r
+	has_node || die "the tests need Node 20.18.1 or later, with npm: install it, or put micromamba on PATH"
+fi
+
+wanted=$(sha256sum <e2e/node/package-lock.json)
+is_stamped "$stamp" "$wanted" && exit
+say "Installing the npm test clients"
+npm ci --prefix e2e/node --ignore-scripts --no-audit --no-fund
+echo "$wanted" >"$stamp"
