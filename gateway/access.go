@@ -21,7 +21,6 @@ func allowRoutes(router *web.Router) {
 	router.Allow(web.Access{Scope: tenants.Read},
 		"GET /api/status", "GET /api/kernels", "GET /api/sessions", "GET /api/sessions/{notebook}",
 		"GET /v1/sessions", "GET /v1/publications", "GET /v1/profiles", "GET /v1/openapi.json", "POST"+session+"/tokens",
-		"GET /v1/workspaces", "GET /v1/workspaces/{name}", "GET /api/contents", "GET /api/contents/{path...}", "GET /files/{path...}",
 	)
 	// These give nothing that code in the session could not do, with magics for checkpoints.
 	router.Allow(web.Access{Scope: tenants.Execute, SessionTokens: true},
@@ -32,16 +31,12 @@ func allowRoutes(router *web.Router) {
 		"POST"+session+"/commands", "DELETE"+session+"/commands/{command}", "POST"+session+"/commands/{command}/input",
 		"POST"+session+"/commands/{command}/signal", "GET"+session+"/terminal",
 	)
-	router.Allow(web.Access{Scope: tenants.Execute},
-		"POST /v1/execute", "POST /v1/notebooks/run", "POST"+session+"/replay",
-		"POST /api/contents", "POST /api/contents/{path...}", "PUT /api/contents/{path...}", "PATCH /api/contents/{path...}", "DELETE /api/contents/{path...}",
-	)
+	router.Allow(web.Access{Scope: tenants.Execute}, "POST /v1/execute", "POST /v1/notebooks/run", "POST"+session+"/replay")
 	router.Allow(web.Access{Scope: tenants.Manage},
 		"POST /api/kernels", "DELETE /api/kernels/{id}", "POST /api/sessions", "PATCH /api/sessions/{notebook}", "DELETE /api/sessions/{notebook}",
 		"POST /v1/sessions", "PATCH"+session, "DELETE"+session, "POST"+session+"/reset", "POST"+session+"/hibernate",
 		"DELETE"+session+"/history/{number}", "DELETE"+session+"/checkpoints/{checkpoint}",
 		"POST"+session+"/fork", "POST"+session+"/publish", "DELETE /v1/publications/{name}",
-		"POST /v1/workspaces", "DELETE /v1/workspaces/{name}",
 	)
 	router.Allow(web.Access{Scope: tenants.Monitor}, "GET /metrics")
 }

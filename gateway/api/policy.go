@@ -38,6 +38,7 @@ func (body freshBody) options(r *web.Request) kernels.Options {
 
 type profileModel struct {
 	Name      string           `json:"name"`
+	IsDefault bool             `json:"default"`
 	Limits    session.Limits   `json:"limits"`
 	Isolation policy.Isolation `json:"isolation"`
 	Network   policy.Network   `json:"network"`
@@ -48,18 +49,18 @@ type profileModel struct {
 
 func (f *face) listProfiles(w http.ResponseWriter, r *web.Request) error {
 	var models []profileModel
-	for _, name := range f.kernels.Profiles(r.Tenant) {
+	for i, name := range f.kernels.Profiles(r.Tenant) {
 		_, profile, err := f.kernels.Profile(r.Tenant, name)
 		if err != nil {
 			return err
 		}
-		model := profileModel{name, profile.Limits, profile.Isolation, profile.Network, append([]string{}, profile.DataSets...), []string{}}
+		model := profileModel{name, i == 0, profile.Limits, profile.Isolation, profile.Network, append([]string{}, profile.DataSets...), []string{}}
 		for _, credential := range profile.Credentials {
 			model.CredentialHosts = append(model.CredentialHosts, credential.Host)
 		}
 		models = append(models, model)
 	}
-	return web.WriteJSON(w, http.StatusOK, map[string]any{"default": models[0].Name, "profiles": models})
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"profiles": models})
 }
 
 func (f *face) createToken(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
