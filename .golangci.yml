@@ -125,3 +125,9 @@ linters:
               desc: client may import only the folders below it
           allow:
             - github.com/cellblock/cellblock/client
+        jupyter:
+          list-mode: lax
+          files: ["${base-path}/jupyter/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/
+              desc: jupyter only embeds Python, for cmd alone

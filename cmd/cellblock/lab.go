@@ -32,7 +32,7 @@ func labCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			l := lab{settings: &s, stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}
 			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
-				args, l.arguments = args[:dash], args[dash:]
+				args, l.arguments = args[:dash:dash], args[dash:]
 			}
 			if len(args) > 1 {
 				return errors.New("lab takes one folder; JupyterLab's own arguments go after --")

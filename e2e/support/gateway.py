@@ -27,9 +27,9 @@ def start_redis():
 
 
 class Gateway:
-    def __init__(self, url, token, data_dir, redis_url):
+    def __init__(self, url, token, data_dir, redis_url=None):
         self.url, self.token, self.data_dir = url, token, data_dir
-        self.redis = redis.Redis.from_url(redis_url, decode_responses=True)
+        self.redis = redis_url and redis.Redis.from_url(redis_url, decode_responses=True)
 
     def call(self, method, path, body=None):
         """Send a request that must succeed, and return its JSON."""
@@ -57,23 +57,34 @@ class Gateway:
         return found
 
 
+def prepare(folder):
+    """Return the program under test, and a data folder for it in folder."""
+    binary, rootfs = os.environ.get("CELLBLOCK_BIN"), os.environ.get("CELLBLOCK_TEST_ROOTFS")
+    assert binary and rootfs, "run the tests with `make test`, or under scripts/with-env.sh"
+    data_dir = folder / "data"
+    if not data_dir.exists():
+        data_dir.mkdir()
+        (data_dir / "images").symlink_to(Path(rootfs).parents[2])  # spares a copy of the image
+    return binary, data_dir
+
+
+def await_url(server):
+    listening = server.wait_for(
+        lambda: re.search(r"Cellblock is listening on (\S+)\n", server.output()),
+        "the gateway to listen",
+    )
+    return listening[1].rstrip("/")
+
+
 @contextmanager
 def start_gateway(folder, *flags):
     """Yield a gateway on its own Redis, with its data and log in folder."""
-    binary, rootfs = os.environ.get("CELLBLOCK_BIN"), os.environ.get("CELLBLOCK_TEST_ROOTFS")
-    assert binary and rootfs, "run the tests with `make test`, or under scripts/with-env.sh"
-    data_dir, token = folder / "data", secrets.token_hex(16)
-    data_dir.mkdir()
-    (data_dir / "images").symlink_to(Path(rootfs).parents[2])  # spares a copy of the image
+    (binary, data_dir), token = prepare(folder), secrets.token_hex(16)
     with start_redis() as redis_url:
         command = [binary, "serve", "--listen", "127.0.0.1:0", "--token", token]
         command += ["--data-dir", data_dir, "--redis", redis_url, *flags]
         with running(command, folder / "gateway.log") as server:
-            listening = server.wait_for(
-                lambda: re.search(r"Cellblock is listening on (\S+)\n", server.output()),
-                "the gateway to listen",
-            )
-            gateway = Gateway(listening[1].rstrip("/"), token, data_dir, redis_url)
+            gateway = Gateway(await_url(server), token, data_dir, redis_url)
             try:
                 yield gateway
             finally:

@@ -1,4 +1,4 @@
-"""Stock JupyterLab on a gateway, and its page in a browser."""
+"""JupyterLab on a gateway, and its page in a browser."""
 
 import json
 import os
@@ -6,8 +6,10 @@ import re
 import secrets
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import nbformat
+from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 
 from support.processes import running, wait_for
@@ -17,60 +19,82 @@ SETTINGS = {
     # Every cell stays in the page, in view or not.
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
+ARGUMENTS = [
+    *("--expose-app-in-browser", "--no-browser", "--ip=127.0.0.1", "--port=0"),
+    "--LabApp.extension_manager=readonly",  # the default one asks PyPI
+]
+EXTENSION = Path(__file__).parents[2] / "jupyter"
 
 
-@contextmanager
-def start_lab(folder, gateway):
-    """Yield the address of a JupyterLab whose files are in folder/notebooks."""
-    (folder / "notebooks").mkdir()
+def lab_environment(folder):
+    """Variables that keep a JupyterLab's settings in folder."""
     for plugin, settings in SETTINGS.items():
         path = folder / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
-        path.parent.mkdir(parents=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(settings))
-    token = secrets.token_hex(16)
     # Lab logs its whole environment, and a failing test may print that log.
-    env = {
-        "PATH": os.environ["PATH"],
+    return {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
         "HOME": str(folder),
         "JUPYTER_CONFIG_DIR": str(folder / "config"),
         "JUPYTER_DATA_DIR": str(folder / "share"),
         "JUPYTERLAB_SETTINGS_DIR": str(folder / "settings"),
         "JUPYTERLAB_WORKSPACES_DIR": str(folder / "workspaces"),
-        "JUPYTER_TOKEN": token,
+        "JUPYTER_TOKEN": secrets.token_hex(16),
     }
-    command = [
-        *(sys.executable, "-m", "jupyterlab", "--no-browser", "--allow-root"),
-        *("--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"),
-        "--LabApp.extension_manager=readonly",  # the default one asks PyPI
-        f"--gateway-url={gateway.url}",
-        f"--GatewayClient.auth_token={gateway.token}",
-    ]
+
+
+def await_address(server, env):
+    address = server.wait_for(
+        lambda: re.search(r"http://127\.0\.0\.1:[1-9]\d*/lab\b", server.output()),
+        "JupyterLab to listen",
+    )
+    return f"{address[0]}?token={env['JUPYTER_TOKEN']}"
+
+
+@contextmanager
+def start_lab(folder, gateway, workspace=None):
+    """Yield the address of a stock JupyterLab whose files are in folder/notebooks.
+
+    Given a workspace, it has the extension.
+    """
+    (folder / "notebooks").mkdir()
+    env = lab_environment(folder)
+    command = [sys.executable, "-m", "jupyterlab", "--allow-root", *ARGUMENTS]
+    command += [f"--gateway-url={gateway.url}", f"--GatewayClient.auth_token={gateway.token}"]
+    if workspace:
+        env |= {"PYTHONPATH": str(EXTENSION), "KERNEL_WORKSPACE": workspace}
+        command.append("--ServerApp.jpserver_extensions=cellblock_jupyter=True")
     with running(command, folder / "lab.log", env=env, cwd=folder / "notebooks") as server:
-        address = server.wait_for(
-            lambda: re.search(r"http://127\.0\.0\.1:[1-9]\d*/lab", server.output()),
-            "JupyterLab to listen",
-        )
-        yield f"{address[0]}?token={token}"
+        yield await_address(server, env)
+
+
+@contextmanager
+def open_page(browser, address, root):
+    """Yield a Lab page in a tab of its own."""
+    before = browser.current_window_handle
+    browser.switch_to.new_window("tab")
+    # Lab knows its current document by focus events, which a headless tab would not get.
+    browser.execute_cdp_cmd("Emulation.setFocusEmulationEnabled", {"enabled": True})
+    lab = Lab(browser, root)
+    try:
+        browser.get(address)
+        lab.wait_until("window.jupyterapp && document.querySelector('.jp-MainAreaWidget')")
+        lab.wait_until("!document.querySelector('#jupyterlab-splash')")
+        yield lab
+    finally:
+        lab.focus()
+        browser.close()
+        browser.switch_to.window(before)
 
 
 @contextmanager
 def open_lab(folder, gateway, browser):
-    """Yield a Lab page in a tab of its own."""
-    with start_lab(folder, gateway) as address:
-        before = browser.current_window_handle
-        browser.switch_to.new_window("tab")
-        # Lab knows its current document by focus events, which a headless tab would not get.
-        browser.execute_cdp_cmd("Emulation.setFocusEmulationEnabled", {"enabled": True})
-        lab = Lab(browser, folder / "notebooks")
-        try:
-            browser.get(address)
-            lab.wait_until("window.jupyterapp && document.querySelector('.jp-LauncherCard')")
-            lab.wait_until("!document.querySelector('#jupyterlab-splash')")
-            yield lab
-        finally:
-            lab.focus()
-            browser.close()
-            browser.switch_to.window(before)
+    with (
+        start_lab(folder, gateway) as address,
+        open_page(browser, address, folder / "notebooks") as lab,
+    ):
+        yield lab
 
 
 class Lab:
@@ -107,9 +131,18 @@ class Lab:
         kernelspec = {"name": "python3", "display_name": "Python 3"}
         content = nbformat.v4.new_notebook(cells=list(cells), metadata={"kernelspec": kernelspec})
         nbformat.write(content, self.root / name)
-        self.command("docmanager:open", path=name)
-        self.wait_until(f"panel?.context?.path === {json.dumps(name)}")
+        self.open(name)
         return Notebook(self)
+
+    def open(self, path):
+        self.command("docmanager:open", path=path)
+        self.wait_until(f"panel?.context?.path === {json.dumps(path)} && panel.context.isReady")
+
+    def double_click(self, name):
+        """Open what the file browser lists under a name."""
+        self.evaluate("jupyterapp.commands.execute('filebrowser:refresh')")
+        item = self.find(f'.jp-DirListing-item[title^="Name: {name}"]')
+        ActionChains(self.browser).double_click(item).perform()
 
     def close_all(self):
         self.evaluate("void [...jupyterapp.shell.widgets('main')].forEach(w => w.dispose())")
@@ -119,9 +152,9 @@ class Lab:
 class Notebook:
     """The notebook that is current in a Lab."""
 
-    def __init__(self, lab):
+    def __init__(self, lab, status="idle"):
         self.lab = lab
-        self.wait_until_idle()
+        lab.wait_until(f"panel?.sessionContext?.kernelDisplayStatus === '{status}'")
         self.session_id = lab.evaluate("panel.sessionContext.session.kernel.id")
 
     def wait_until_idle(self):

@@ -24,6 +24,7 @@ func TestSessionsShareAWorkspaceThatOutlivesThem(t *testing.T) {
 	reader.Run("held = open('in.txt')")
 	s.contents("PUT", "in.txt", text("again")).Expect(http.StatusOK)
 	reader.Expect("open('in.txt').read()", "'again'")
+	reader.Run("held.close()")
 	g.Call(t, "POST", "/v1/sessions/"+second+"/hibernate", nil).Expect(http.StatusOK)
 
 	g.Call(t, "DELETE", "/api/kernels/"+first, nil).Expect(http.StatusNoContent)
