@@ -10,7 +10,7 @@ import (
 func allowRoutes(router *web.Router) {
 	const session = " /v1/sessions/{id}"
 	router.Allow(web.Access{Scope: tenants.Read, SessionTokens: true},
-		"GET /api", "GET /api/kernelspecs", "GET /api/kernelspecs/{name}", "GET /kernelspecs/{name}/{file}", "GET /api/kernels/{id}",
+		"GET /api", "GET /api/kernels/{id}",
 		"GET"+session, "GET"+session+"/context", "GET"+session+"/notebook", "GET"+session+"/checkpoints",
 		"GET"+session+"/executions/{execution}", "GET"+session+"/executions/{execution}/events",
 		"GET"+session+"/history", "GET"+session+"/history/{number}", "GET"+session+"/blobs/{blob}",
@@ -19,6 +19,7 @@ func allowRoutes(router *web.Router) {
 		"GET"+session+"/commands", "GET"+session+"/commands/{command}", "GET"+session+"/commands/{command}/output",
 	)
 	router.Allow(web.Access{Scope: tenants.Read},
+		"GET /api/kernelspecs", "GET /api/kernelspecs/{name}", "GET /kernelspecs/{name}/{file}", // they show the tenant's publications
 		"GET /api/status", "GET /api/kernels", "GET /api/sessions", "GET /api/sessions/{notebook}",
 		"GET /v1/sessions", "GET /v1/publications", "GET /v1/profiles", "GET /v1/openapi.json", "POST"+session+"/tokens",
 	)

@@ -203,7 +203,9 @@ func TestAlertsAndTheManualUseMetricsThatExist(t *testing.T) {
 	monitor.call("GET", "/v1/sessions", nil).Expect(403)
 
 	var file struct {
-		Groups []struct{ Rules []struct{ Alert, Expr string } }
+		Groups []struct {
+			Rules []struct{ Alert, Expr string }
+		}
 	}
 	raw, err := os.ReadFile("../../deploy/alerts.yml")
 	if err != nil || yaml.Unmarshal(raw, &file) != nil || len(file.Groups) == 0 || len(file.Groups[0].Rules) == 0 {

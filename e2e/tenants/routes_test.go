@@ -51,7 +51,9 @@ func (r row) answer(c caller, th things) string {
 
 // furnish gives a tenant one of everything, and also returns names like them that never existed.
 func furnish(t *testing.T, owner caller) (owned, madeUp things) {
-	idOf := func(response harness.Response, status int) string { return response.Expect(status).Object()["id"].(string) }
+	idOf := func(response harness.Response, status int) string {
+		return response.Expect(status).Object()["id"].(string)
+	}
 	owner.call("POST", "/v1/workspaces", object{"name": ownersName}).Expect(201)
 	owner.call("PUT", "/api/contents/a.txt?workspace="+ownersName, object{"type": "file", "format": "text", "content": ownersSecret}).Expect(201)
 	id, path := owner.session(object{"record": true})
@@ -111,9 +113,11 @@ func TestEveryRouteKeepsTenantsApart(t *testing.T) {
 		tenants.Read: tenants.Monitor, tenants.Execute: tenants.Read, tenants.Manage: tenants.Execute, tenants.Operator: tenants.Manage, tenants.Monitor: tenants.Manage,
 	}
 	traces := []string{owned["id"], owned["notebook"], ownersName, ownersSecret}
+	sizes := regexp.MustCompile(`"bytes":\d+`) // snapshots shrink in the background
 	state := func() string {
-		return owner.call("GET", path+"/history", nil).Text() + owner.call("GET", path+"/checkpoints", nil).Text() +
+		text := owner.call("GET", path+"/history", nil).Text() + owner.call("GET", path+"/checkpoints", nil).Text() +
 			owner.call("GET", "/v1/publications", nil).Text() + owner.call("GET", "/api/contents?workspace="+ownersName, nil).Text()
+		return sizes.ReplaceAllString(text, "")
 	}
 	before := state()
 
@@ -125,7 +129,7 @@ func TestEveryRouteKeepsTenantsApart(t *testing.T) {
 			if policy := response.Header.Get("Content-Security-Policy"); policy != "default-src 'none'; sandbox" || response.Header.Get("X-Content-Type-Options") != "nosniff" {
 				t.Errorf("a browser could run this response: %v", response.Header)
 			}
-			if r.kind != named {
+			if r.kind != named && r.kind != overview {
 				lacks(t, "the answer", response.Text(), traces...)
 			}
 			if r.kind == public {

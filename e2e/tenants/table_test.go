@@ -16,6 +16,8 @@ const (
 	listing
 	// general routes show nothing of any tenant.
 	general
+	// overview routes tell the operator of all tenants.
+	overview
 	// public routes are general, and need no token.
 	public
 )
@@ -47,16 +49,16 @@ func table() (rows []row) {
 
 	add(row{kind: public, status: 200}, "GET /healthz", "GET /readyz")
 	add(row{kind: general, scope: tenants.Monitor, status: 200}, "GET /metrics")
-	add(row{kind: general, scope: tenants.Operator, status: 200}, "GET /v1/node", "GET /v1/runtimes")
+	add(row{kind: general, scope: tenants.Operator, status: 200}, "GET /v1/node")
+	add(row{kind: overview, scope: tenants.Operator, status: 200}, "GET /v1/runtimes")
 	add(row{kind: general, scope: tenants.Operator, status: 404}, "POST /v1/runtimes/{gvisor}/retire")
 
 	// Jupyter
 	add(row{kind: general, scope: read, inSession: true, status: 200}, "GET /api")
 	add(row{kind: general, scope: read, status: 200}, "GET /api/status")
-	add(row{kind: listing, scope: read, inSession: true, status: 200}, "GET /api/kernelspecs")
-	add(row{kind: listing, scope: read, status: 200}, "GET /api/kernels", "GET /api/sessions")
-	add(row{scope: read, inSession: true, status: 404}, "GET /api/kernelspecs/{name}", "GET /kernelspecs/{name}/{file}", "GET /api/kernels/{id}")
-	add(row{scope: read, status: 404}, "GET /api/sessions/{notebook}")
+	add(row{kind: listing, scope: read, status: 200}, "GET /api/kernelspecs", "GET /api/kernels", "GET /api/sessions")
+	add(row{scope: read, inSession: true, status: 404}, "GET /api/kernels/{id}")
+	add(row{scope: read, status: 404}, "GET /api/kernelspecs/{name}", "GET /kernelspecs/{name}/{file}", "GET /api/sessions/{notebook}")
 	add(row{scope: execute, inSession: true, status: 404}, "GET /api/kernels/{id}/channels", "POST /api/kernels/{id}/interrupt", "POST /api/kernels/{id}/restart")
 	add(row{scope: manage, status: 404, body: `{}`}, "DELETE /api/kernels/{id}", "PATCH /api/sessions/{notebook}", "DELETE /api/sessions/{notebook}")
 	add(row{scope: manage, status: 404, body: `{"name": "{name}"}`}, "POST /api/kernels")
@@ -87,10 +89,13 @@ func table() (rows []row) {
 		"PATCH …", "DELETE …", "POST …/reset", "POST …/hibernate", "POST …/fork", "POST …/publish", "DELETE …/history/{number}",
 		"DELETE …/checkpoints/{checkpoint}", "DELETE /v1/publications/{name}")
 	for field, thing := range map[string]string{"image": "{name}", "replay": "{id}", "workspace": "{name}"} {
-		member := `"` + field + `": "` + thing + `"`
-		add(row{scope: manage, status: 404, body: `{` + member + `}`}, "POST /v1/sessions")
-		add(row{scope: execute, status: 404, body: `{"code": "1", ` + member + `}`}, "POST /v1/execute")
-		add(row{scope: execute, status: 404, query: field + "=" + thing, body: `{"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": []}`}, "POST /v1/notebooks/run")
+		member, status := `"`+field+`": "`+thing+`"`, 404
+		if field == "workspace" {
+			status = 400
+		}
+		add(row{scope: manage, status: status, body: `{` + member + `}`}, "POST /v1/sessions")
+		add(row{scope: execute, status: status, body: `{"code": "1", ` + member + `}`}, "POST /v1/execute")
+		add(row{scope: execute, status: status, query: field + "=" + thing, body: `{"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": []}`}, "POST /v1/notebooks/run")
 	}
 
 	// MCP, whose tools TestMCPToolsKeepToTheirToken tries
@@ -107,17 +112,22 @@ func table() (rows []row) {
 	for _, method := range strings.Fields("Stat ListDir MakeDir Move Remove") {
 		add(inside, "POST /filesystem.Filesystem/"+method)
 	}
-	for _, method := range strings.Fields("Start Connect List SendInput CloseStdin SendSignal Update") {
+	for _, method := range strings.Fields("List SendInput CloseStdin SendSignal Update") {
 		add(inside, "POST /process.Process/"+method)
 	}
+	inside.status = 200 // a Connect stream has its error in its body
+	add(inside, "POST /process.Process/Start", "POST /process.Process/Connect")
 	notOffered := row{kind: general, scope: read, inSession: true, status: 501}
 	add(notOffered, "POST /sandboxes/{id}/snapshots", "GET /sandboxes/{id}/metrics", "PUT /sandboxes/{id}/network", "POST /filesystem.Filesystem/CreateWatcher")
 	for _, root := range strings.Fields("/templates /v2/templates /v3/templates /snapshots /volumes /secrets /contexts") {
+		if root == "/contexts" {
+			notOffered.status = 404
+		}
 		for _, method := range strings.Fields("GET POST PUT PATCH DELETE") {
 			add(notOffered, method+" "+root, method+" "+root+"/{rest...}")
 		}
 	}
-	notOffered.status = 200 // a Connect stream has its error in its body
+	notOffered.status = 200
 	add(notOffered, "POST /filesystem.Filesystem/WatchDir")
 	return rows
 }
