@@ -47,10 +47,10 @@ func TestAwkwardValues(t *testing.T) {
 	r = c.run("import numpy; big = numpy.zeros(1 << 27); del numpy")
 	c.expect(`[1073741824]`, r.Variables.Added[0].Size)
 	r = c.run(`import os, pandas as pd
-open(b'\xff', 'w').close(); s = '\ud800'; print('\udcff<' + s + '>')
+open(b'\xff', 'w').close(); s = '\ud800'; print('\udcff', flush=True); print('<' + s + '>')
 t = pd.DataFrame({'c': pd.Series([s], dtype=object)})
 display({'text/x-odd': 5}, raw=True); raise ValueError()`)
-	c.expect(`["ValueError",true,"/workspace/�"]`, r.Error.Name, strings.HasPrefix(r.Stdout, "�<"), r.Files[0].Path)
+	c.expect(`["ValueError",true,"/workspace/�"]`, r.Error.Name, strings.HasPrefix(r.Stdout, "�\n<"), r.Files[0].Path)
 	c.call("GET", "/variables/t", nil).Expect(200, `\\ud800`)
 	validate(t, c.call("GET", "/notebook", nil).Expect(200).Body)
 

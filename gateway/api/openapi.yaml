@@ -46,7 +46,7 @@ paths:
         default: {$ref: '#/components/responses/Error'}
     patch:
       operationId: changeSession
-      summary: Change labels or extend the lifetime
+      summary: Change labels or the lifetime, or narrow the limits or the network
       requestBody: {content: {application/json: {schema: {$ref: '#/components/schemas/SessionChange'}}}}
       responses:
         '200':
@@ -85,6 +85,54 @@ paths:
         '200':
           description: OK
           content: {application/json: {schema: {$ref: '#/components/schemas/Session'}}}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/sessions/{id}/tokens:
+    parameters:
+    - {$ref: '#/components/parameters/id'}
+    post:
+      operationId: createSessionToken
+      summary: Make a short-lived token for this session alone
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                lifetime: {type: number, description: 'Seconds: 900 by default, and at most 86400.'}
+                scope: {type: string, enum: [read, execute]}
+      responses:
+        '201':
+          description: Created
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required:
+                - token
+                - scope
+                - expires
+                properties:
+                  token: {type: string}
+                  scope: {type: string, enum: [read, execute]}
+                  expires: {type: string, format: date-time}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/profiles:
+    get:
+      operationId: listProfiles
+      summary: List the profiles that the tenant may use
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required:
+                - profiles
+                properties: {profiles: {type: array, items: {$ref: '#/components/schemas/Profile'}}}
         default: {$ref: '#/components/responses/Error'}
   /v1/execute:
     post:
@@ -273,6 +321,12 @@ paths:
       - {name: allow_errors, in: query, schema: {type: boolean}}
       - {name: stream, in: query, schema: {type: boolean}}
       - {name: image, in: query, schema: {type: string}}
+      - {name: profile, in: query, schema: {type: string}}
+      - {name: replay, in: query, schema: {type: string}}
+      - {name: workspace, in: query, schema: {type: string}}
+      - {name: data_set, in: query, schema: {type: array, items: {type: string}}}
+      - {name: allow, in: query, schema: {type: array, items: {type: string}}}
+      - {name: private, in: query, schema: {type: array, items: {type: string}}}
       requestBody:
         required: true
         content: {application/json: {schema: {$ref: '#/components/schemas/Notebook'}}}
@@ -771,52 +825,6 @@ paths:
       operationId: deleteWorkspace
       summary: Delete a shared workspace that no session uses
       responses: {'204': {description: No Content}, default: {$ref: '#/components/responses/Error'}}
-  /v1/sessions/{id}/tokens:
-    parameters:
-    - {$ref: '#/components/parameters/id'}
-    post:
-      operationId: createToken
-      summary: Make a token for this session alone
-      requestBody:
-        content:
-          application/json:
-            schema:
-              type: object
-              additionalProperties: false
-              properties: {lifetime: {type: number}, scope: {type: string, enum: [read, execute]}}
-      responses:
-        '201':
-          description: Created
-          content:
-            application/json:
-              schema:
-                type: object
-                additionalProperties: false
-                required:
-                - token
-                - scope
-                - expires
-                properties:
-                  token: {type: string}
-                  scope: {type: string, enum: [read, execute]}
-                  expires: {type: string, format: date-time}
-        default: {$ref: '#/components/responses/Error'}
-  /v1/profiles:
-    get:
-      operationId: listProfiles
-      summary: List the profiles that the caller may use
-      responses:
-        '200':
-          description: OK
-          content:
-            application/json:
-              schema:
-                type: object
-                additionalProperties: false
-                required:
-                - profiles
-                properties: {profiles: {type: array, items: {$ref: '#/components/schemas/Profile'}}}
-        default: {$ref: '#/components/responses/Error'}
   /v1/openapi.json:
     get:
       operationId: getOpenAPI
@@ -898,20 +906,56 @@ components:
         cpus: {type: number}
         memory_bytes: {type: integer, format: int64}
         disk_bytes: {type: integer, format: int64}
+        processes: {type: integer, format: int64}
         disk_bytes_per_second: {type: integer, format: int64}
         file_bytes: {type: integer, format: int64}
-        processes: {type: integer, format: int64}
         open_files: {type: integer, format: int64}
         connections: {type: integer, format: int64}
         connections_per_second: {type: number}
-        execution_seconds: {type: integer, format: int64}
-        cpu_seconds: {type: integer, format: int64}
-        idle_seconds: {type: integer, format: int64}
-        lifetime_seconds: {type: integer, format: int64}
+        execution_seconds: {type: number, format: int64}
+        cpu_seconds: {type: number, format: int64}
+        idle_seconds: {type: number, format: int64}
+        lifetime_seconds: {type: number, format: int64}
         code_bytes: {type: integer, format: int64}
         output_bytes: {type: integer, format: int64}
         output_bytes_per_second: {type: integer, format: int64}
         history_bytes: {type: integer, format: int64}
+    Network:
+      type: object
+      additionalProperties: false
+      description: What a session may reach; an empty object is nothing. A request can only narrow it.
+      properties:
+        allow: {type: array, items: {type: string}, description: 'Hosts, wildcards and presets.'}
+        private:
+          type: array
+          items: {type: string}
+          description: Private addresses and ranges that an allowed host may have.
+    Profile:
+      type: object
+      additionalProperties: false
+      required:
+      - name
+      - default
+      - limits
+      - isolation
+      - network
+      - data_sets
+      - credential_hosts
+      properties:
+        name: {type: string}
+        limits: {$ref: '#/components/schemas/Limits'}
+        isolation:
+          type: object
+          additionalProperties: false
+          properties:
+            hardened: {type: boolean}
+            platform: {type: string}
+            gpu: {type: boolean}
+            trace: {type: boolean}
+        network: {$ref: '#/components/schemas/Network'}
+        data_sets: {type: array, items: {type: string}}
+        credential_hosts: {type: array, items: {type: string}}
+        default: {type: boolean}
     Origin:
       type: object
       additionalProperties: false
@@ -933,19 +977,24 @@ components:
         limits: {$ref: '#/components/schemas/Limits'}
         lifetime: {type: number, description: Seconds until the session is deleted.}
         keep_awake: {type: boolean}
-        record: {type: boolean}
-        profile: {type: string}
+        profile: {type: string, description: One of GET /v1/profiles; by default the tenant's default.}
         network: {$ref: '#/components/schemas/Network'}
-        replay: {type: string}
-        workspace: {type: string}
-        data_sets: {type: array, items: {type: string}}
+        replay:
+          type: string
+          description: A recording session whose HTTP exchanges are served in place of the network.
+        workspace: {type: string, description: A named workspace to have as /workspace.}
+        data_sets:
+          type: array
+          items: {type: string}
+          description: Those of the profile's to mount beneath /data.
+        record: {type: boolean, description: Record the HTTP exchanges.}
     SessionChange:
       type: object
       additionalProperties: false
       properties:
         labels: {type: object, additionalProperties: {type: string}}
         keep_awake: {type: boolean}
-        lifetime: {type: number, description: Seconds from now; 0 removes the limit.}
+        lifetime: {type: number, description: Seconds from now; 0 is as long as the session's limits allow.}
         limits: {$ref: '#/components/schemas/Limits'}
         network: {$ref: '#/components/schemas/Network'}
     Session:
@@ -958,9 +1007,9 @@ components:
       - language
       - state
       - labels
+      - limits
       - profile
       - network
-      - limits
       - usage
       - keep_awake
       - executions
@@ -975,12 +1024,12 @@ components:
         state: {type: string, enum: [starting, idle, busy, hibernated, dead]}
         reason: {type: string}
         labels: {type: object, additionalProperties: {type: string}}
+        limits: {$ref: '#/components/schemas/Limits'}
         profile: {type: string}
         network: {$ref: '#/components/schemas/Network'}
         recording: {type: string, enum: [record, replay]}
         workspace: {type: string}
         data_sets: {type: array, items: {type: string}}
-        limits: {$ref: '#/components/schemas/Limits'}
         usage:
           type: object
           additionalProperties: false
@@ -1031,11 +1080,16 @@ components:
         image: {type: string}
         env: {type: object, additionalProperties: {type: string}}
         limits: {$ref: '#/components/schemas/Limits'}
-        profile: {type: string}
+        profile: {type: string, description: One of GET /v1/profiles; by default the tenant's default.}
         network: {$ref: '#/components/schemas/Network'}
-        replay: {type: string}
-        workspace: {type: string}
-        data_sets: {type: array, items: {type: string}}
+        replay:
+          type: string
+          description: A recording session whose HTTP exchanges are served in place of the network.
+        workspace: {type: string, description: A named workspace to have as /workspace.}
+        data_sets:
+          type: array
+          items: {type: string}
+          description: Those of the profile's to mount beneath /data.
     Status: {type: string, enum: [queued, running, ok, error, aborted, timeout, cancelled]}
     Failure:
       type: object
@@ -1483,38 +1537,6 @@ components:
         used_bytes: {type: integer, format: int64}
         external: {type: boolean}
         sessions: {type: array, items: {type: string}}
-    Network:
-      type: object
-      additionalProperties: false
-      properties:
-        allow: {type: array, items: {type: string}}
-        private: {type: array, items: {type: string}}
-    Profile:
-      type: object
-      additionalProperties: false
-      required:
-      - name
-      - default
-      - limits
-      - isolation
-      - network
-      - data_sets
-      - credential_hosts
-      properties:
-        name: {type: string}
-        default: {type: boolean}
-        limits: {$ref: '#/components/schemas/Limits'}
-        isolation:
-          type: object
-          additionalProperties: false
-          properties:
-            hardened: {type: boolean}
-            platform: {type: string}
-            gpu: {type: boolean}
-            trace: {type: boolean}
-        network: {$ref: '#/components/schemas/Network'}
-        data_sets: {type: array, items: {type: string}}
-        credential_hosts: {type: array, items: {type: string}}
     Runtime:
       type: object
       additionalProperties: false
