@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -61,6 +62,10 @@ func parseExecution(r request) (*execution, error) {
 		Code        *string `json:"code"`
 		Silent      bool    `json:"silent"`
 		StopOnError *bool   `json:"stop_on_error"`
+		// Some kernels ignore a request without these.
+		StoreHistory    json.RawMessage `json:"store_history"`
+		AllowStdin      json.RawMessage `json:"allow_stdin"`
+		UserExpressions json.RawMessage `json:"user_expressions"`
 	}
 	if err := json.Unmarshal(r.message.Content, &content); err != nil {
 		return nil, errors.New("an execute_request's code must be a string, and its silent and stop_on_error booleans")
@@ -69,7 +74,14 @@ func parseExecution(r request) (*execution, error) {
 		return nil, errors.New("an execute_request needs code in its content")
 	}
 	mended := *r.message
-	mended.Content = wire.Edit(mended.Content, map[string]any{"stop_on_error": false, "silent": content.Silent})
+	repairs := map[string]any{
+		"stop_on_error": false, "silent": content.Silent, "allow_stdin": string(content.AllowStdin) == "true",
+		"store_history": !content.Silent && string(content.StoreHistory) != "false",
+	}
+	if !bytes.HasPrefix(content.UserExpressions, []byte("{")) {
+		repairs["user_expressions"] = struct{}{}
+	}
+	mended.Content = wire.Edit(mended.Content, repairs)
 	r.message = &mended
 	return &execution{
 		request: r, id: uuid.NewString(), code: *content.Code, isSilent: content.Silent,

@@ -36,7 +36,7 @@ type Limits struct {
 
 // least is what a kernel can't work without.
 var least = Limits{
-	CPUs: 0.1, MemoryBytes: 256 << 20, DiskBytes: 16 << 20, DiskBytesPerSecond: 1 << 20, FileBytes: 1 << 20, Processes: 16, OpenFiles: 32,
+	CPUs: 0.1, MemoryBytes: 256 << 20, DiskBytes: 16 << 20, DiskBytesPerSecond: 1 << 20, FileBytes: 1 << 20, Processes: 16, OpenFiles: 64,
 }
 
 // Fixed is the part of the limits that a running session can't change.
