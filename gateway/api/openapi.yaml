@@ -912,10 +912,10 @@ components:
         open_files: {type: integer, format: int64}
         connections: {type: integer, format: int64}
         connections_per_second: {type: number}
-        execution_seconds: {type: number, format: int64}
-        cpu_seconds: {type: number, format: int64}
-        idle_seconds: {type: number, format: int64}
-        lifetime_seconds: {type: number, format: int64}
+        execution_seconds: {type: number}
+        cpu_seconds: {type: number}
+        idle_seconds: {type: number}
+        lifetime_seconds: {type: number}
         code_bytes: {type: integer, format: int64}
         output_bytes: {type: integer, format: int64}
         output_bytes_per_second: {type: integer, format: int64}
