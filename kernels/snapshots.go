@@ -16,6 +16,7 @@ import (
 
 const (
 	snapshotMetaVersion = 1
+	tidyTimeout         = 2 * time.Second
 	saveTimeout         = linkPatience - time.Minute
 )
 
@@ -47,12 +48,18 @@ func (k *Kernel) draftSnapshot() *snapshotDraft {
 		Image: k.record.Image, Sandbox: box.Spec(), Shape: shapeOf(k.record),
 		KernelInfo: k.kernelInfo, KernelSession: k.kernelSession,
 	}
+	canTidy := k.image.Extension && len(k.running)+len(k.busy) == 0
 	return &snapshotDraft{
 		point:   session.Checkpoint{ID: id, Snapshot: id, Created: time.Now().UTC(), Timeline: k.record.Timeline, Run: k.record.Run},
 		release: k.m.collector.hold(id),
 		write: func(ctx context.Context) error {
 			if err := k.m.checkStorage(k.tenant); err != nil {
 				return err
+			}
+			if canTidy {
+				tidying, cancel := context.WithTimeout(ctx, tidyTimeout)
+				_, _ = askExtension(tidying, box, "tidy", struct{}{}) // the snapshot works without it
+				cancel()
 			}
 			base, release := k.m.templates.holdBase(meta.Shape)
 			defer release()
@@ -79,6 +86,9 @@ func (m *Manager) writeSnapshot(ctx context.Context, box *sandbox.Sandbox, id, b
 	m.counters.snapshotFailures.Add(1)
 	if errors.Is(err, snapshot.ErrQuota) || errors.Is(err, snapshot.ErrDiskFull) {
 		return refuse(ErrStorage, "the snapshot was not saved, and the session runs on: %v", err)
+	}
+	if errors.Is(err, sandbox.ErrStaleFile) {
+		return refuse(ErrConflict, "the snapshot was not saved, and the session runs on: %v", err)
 	}
 	return fmt.Errorf("the snapshot was not saved: %w", err)
 }

@@ -3,14 +3,29 @@
 # ipykernel's methods have no annotations.
 # mypy: allow-untyped-calls
 
+import json
+from collections.abc import Callable
 from typing import Any
 
 from ipykernel.kernelapp import IPKernelApp
+from jupyter_client.jsonutil import json_default
 from traitlets import Type
 from traitlets.config import Config
 
 from . import tuning
 from .kernel import Kernel
+
+
+def _surviving_surrogates(pack: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
+    """A lone surrogate would cost the whole message. As a JSON escape it costs nothing."""
+
+    def packer(value: Any) -> bytes:
+        try:
+            return pack(value)
+        except UnicodeEncodeError:
+            return json.dumps(value, default=json_default, allow_nan=False).encode()
+
+    return packer
 
 
 class App(IPKernelApp):
@@ -22,6 +37,7 @@ class App(IPKernelApp):
         super().__init__(**kwargs)
 
     def init_sockets(self) -> None:
+        self.session.pack = _surviving_surrogates(self.session.pack)
         self._channel = tuning.connect(self)
         super().init_sockets()
         if self._channel is not None:

@@ -1,5 +1,7 @@
 """Answers `cellblock_request`, the host's own message on the shell channel."""
 
+import contextlib
+import os
 import warnings
 from typing import Any
 
@@ -32,9 +34,12 @@ def _perform(kernel: Any, content: dict[str, Any], buffers: list[bytes]) -> dict
     match operation:
         case "preload":
             return {"missing": warmup.preload(kernel.shell, argument("modules", []))}
-        case "trim":
+        case "tidy":  # Before a snapshot.
             if kernel.allocator is not None:
                 kernel.allocator.release()
+            # gVisor can't save a working directory that the host has replaced.
+            with contextlib.suppress(OSError):
+                os.chdir(os.getcwd())
         case "rehearse":
             warmup.rehearse(kernel.shell)
         case "renew":
