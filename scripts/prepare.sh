@@ -4,7 +4,7 @@
 source "$(dirname "$0")/lib.sh"
 
 case ${1-} in
-test) groups=(compiler image redis browser) ;;
+test) groups=(compiler image redis browser curl) ;;
 bench) groups=(compiler image redis) ;;
 *) die "usage: $0 {test|bench}" ;;
 esac

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that the named groups need and this machine lacks.
-# Usage: system-packages.sh {compiler|image|redis|browser|venv|node}...
+# Usage: system-packages.sh {compiler|image|redis|browser|curl|venv|node}...
 source "$(dirname "$0")/lib.sh"
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -39,6 +39,10 @@ for group in "$@"; do
 		;;
 	redis) need redis-server redis-server ;;
 	browser) need_browser ;;
+	curl)
+		need curl curl
+		need jq jq
+		;;
 	node)
 		need node nodejs
 		need npm npm
