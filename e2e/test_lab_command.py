@@ -40,6 +40,8 @@ def cellblock_lab(home, folder, browser):
             yield server, lab
         assert server.popen.wait(PATIENCE) == 0, server.output()
     assert "DATA RACE" not in server.output(), server.output()
+    assert "cellblock_jupyter/" not in server.output(), "the extension raised an exception"
+    assert "JupyterLab did not stop" not in server.output()
     assert not gateway.sandbox_processes()
 
 

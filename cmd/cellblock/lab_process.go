@@ -62,5 +62,8 @@ func (l *lab) runJupyterLab(ctx context.Context, gatewayURL, workspace string) e
 	if err := command.Run(); err != nil && ctx.Err() == nil {
 		return fmt.Errorf("JupyterLab failed, as it says above: %w", err)
 	}
+	if state := command.ProcessState; state != nil && state.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL {
+		_, _ = fmt.Fprintf(l.stderr, "JupyterLab did not stop within %v, and was killed.\n", labStopWait)
+	}
 	return nil
 }

@@ -31,7 +31,8 @@ class Connection(BaseKernelWebsocketConnection):
     _relaying: asyncio.Task[None]
 
     @classmethod
-    def close_all(cls) -> None:
+    async def close_all(cls) -> None:
+        """The server calls this too, as it exits."""
         for connection in list(cls._open):
             connection.disconnect()
 

@@ -24,7 +24,7 @@ class Kernels(GatewayMappingKernelManager):
             self._kernels[kernel_id] = manager
         return self._kernels[kernel_id]
 
-    async def start_kernel(
+    async def start_kernel(  # type: ignore[override]
         self, *, kernel_id: str | None = None, path: str | None = None, **options: Any
     ) -> str:
         if kernel_id:
@@ -42,9 +42,9 @@ class Kernels(GatewayMappingKernelManager):
             self._kernels.pop(kernel_id, None)
         return models
 
-    async def shutdown_all(self, now: bool = False) -> None:
+    async def shutdown_all(self, now: bool = False) -> None:  # type: ignore[override]
         """The server calls this as it exits."""
-        Connection.close_all()
+        await Connection.close_all()
         tasks = [asyncio.create_task(self._hibernate(kernel_id)) for kernel_id in self._kernels]
         if tasks:
             await asyncio.wait(tasks, timeout=HIBERNATE_SECONDS)  # the gateway goes on alone

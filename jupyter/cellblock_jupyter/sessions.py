@@ -36,11 +36,13 @@ class Sessions(SessionManager):
         kernel = {"id": kernel_id, "name": kernel_name, "env": kernel_env()}
         body = {"path": path, "name": name, "type": type, "kernel": kernel}
         try:
-            return await call("POST", "/api/sessions", body)
+            model = await call("POST", "/api/sessions", body)
         except HTTPError as error:
             if error.status_code == 501:
                 raise NoSuchKernel(kernel_name or "") from None
             raise
+        self.kernel_manager.get_kernel(model["kernel"]["id"])  # so that it sleeps at exit
+        return model
 
     async def update_session(self, session_id: str, **changes: Any) -> None:
         changes["kernel"] = {"id": changes.pop("kernel_id", None)}
