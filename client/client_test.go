@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/client"
-	"github.com/cellblock/cellblock/e2e/harness"
-	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/e2e/harness"     //nolint:depguard // the examples run on a real gateway
+	"github.com/cellblock/cellblock/internal/policy" //nolint:depguard // to hold Limits to the server's
 )
 
 // beforeTests lets the harness start a gateway for the examples, which have no testing.T.

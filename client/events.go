@@ -51,7 +51,7 @@ func (s *eventStream) read(ctx context.Context, c *Client) error {
 		case name == "error":
 			return parseError(0, data)
 		default:
-			if err := s.handle(name, data); err == errStreamDone {
+			if err := s.handle(name, data); errors.Is(err, errStreamDone) {
 				return nil
 			} else if err != nil {
 				return err

@@ -198,7 +198,7 @@ func unpackFolder(from io.Reader, folder string, leftOut func(name string)) erro
 	defer root.Close()
 	for archive := tar.NewReader(from); ; {
 		entry, err := archive.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -66,7 +67,7 @@ func readFile(ctx context.Context, session *client.Session, a readArguments) (*r
 	defer download.Close()
 	// Text is read as UTF-8, or as what its byte order mark says.
 	var start bytes.Buffer
-	if _, err := io.CopyN(&start, download, 512); err != nil && err != io.EOF {
+	if _, err := io.CopyN(&start, download, 512); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	kind, content := http.DetectContentType(start.Bytes()), io.MultiReader(&start, download)
@@ -81,7 +82,7 @@ func readFile(ctx context.Context, session *client.Session, a readArguments) (*r
 }
 
 func readPiece(text io.Reader, offset int64) (*reply, error) {
-	if _, err := io.CopyN(io.Discard, text, offset); err != nil && err != io.EOF {
+	if _, err := io.CopyN(io.Discard, text, offset); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	piece, err := io.ReadAll(io.LimitReader(text, pieceBytes+1))

@@ -73,7 +73,7 @@ func (f *face) serve(w http.ResponseWriter, r *web.Request) error {
 	}
 	f.mu.Lock()
 	known := f.remotes[id]
-	isTheirs := known != nil && known.owner == owner
+	isTheirs := known != nil && known.owner == owner && known.open.Err() == nil
 	if isTheirs {
 		known.lastUsed = time.Now()
 	}
@@ -82,7 +82,8 @@ func (f *face) serve(w http.ResponseWriter, r *web.Request) error {
 		return web.Errorf(http.StatusNotFound, "this token has no such MCP connection; initialize a new one")
 	}
 	if r.Method == http.MethodDelete {
-		known.hangUp()
+		known.hangUp() // removeAtEnd does the rest
+		return web.NoContent(w, nil)
 	}
 	f.pass(w, r, known)
 	return nil
