@@ -124,7 +124,7 @@ func (t *terminal) serve(parent context.Context, command link.Command, offset in
 func (t *terminal) write(kind int, data []byte) error {
 	t.writing.Lock()
 	defer t.writing.Unlock()
-	_ = t.socket.SetWriteDeadline(time.Now().Add(clientStallTimeout))
+	_ = t.socket.SetWriteDeadline(time.Now().Add(web.StallTimeout))
 	return t.socket.WriteMessage(kind, data)
 }
 
@@ -147,7 +147,7 @@ func (t *terminal) ping(ctx context.Context) {
 	for ticks := time.Tick(terminalPingInterval); ; {
 		select {
 		case <-ticks:
-			_ = t.socket.WriteControl(websocket.PingMessage, nil, time.Now().Add(clientStallTimeout))
+			_ = t.socket.WriteControl(websocket.PingMessage, nil, time.Now().Add(web.StallTimeout))
 		case <-ctx.Done():
 			return
 		}

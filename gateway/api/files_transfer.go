@@ -12,50 +12,35 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
-// clientStallTimeout ends a transfer whose client has stopped, as it holds the
-// session awake.
-const clientStallTimeout = time.Minute
-
 var archiveTypes = map[link.Format]string{link.Tar: "application/x-tar", link.TarGz: "application/gzip", link.Zip: "application/zip"}
 
-// A timedWriter bounds each write to the client, and not the whole response.
-type timedWriter struct {
+// A countedWriter counts what it sends, for the audit log.
+type countedWriter struct {
 	http.ResponseWriter
 	moved *atomic.Int64
 }
 
-func (w timedWriter) Write(p []byte) (int, error) {
-	control := http.NewResponseController(w.ResponseWriter)
-	_ = control.SetWriteDeadline(time.Now().Add(clientStallTimeout))
-	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
-	n, err := w.ResponseWriter.Write(p)
+func (w countedWriter) Write(p []byte) (int, error) {
+	n, err := web.WriteNow(w.ResponseWriter, p)
 	w.moved.Add(int64(n))
-	if err == nil {
-		err = control.Flush()
-	}
 	return n, err
 }
 
-// A timedBody is timedWriter for a request's body.
-type timedBody struct {
-	body    io.Reader
-	control *http.ResponseController
-	moved   *atomic.Int64
+// A countedBody is countedWriter for a request's body.
+type countedBody struct {
+	body  io.Reader
+	moved *atomic.Int64
 }
 
-func (b timedBody) Read(p []byte) (int, error) {
-	_ = b.control.SetReadDeadline(time.Now().Add(clientStallTimeout))
+func (b countedBody) Read(p []byte) (int, error) {
 	n, err := b.body.Read(p)
 	b.moved.Add(int64(n))
-	if errors.Is(err, io.EOF) {
-		_ = b.control.SetReadDeadline(time.Time{})
-	} else if err != nil {
+	if err != nil && !errors.Is(err, io.EOF) {
 		err = web.Errorf(http.StatusBadRequest, "the upload was cut short, and nothing was changed: %v", err)
 	}
 	return n, err
@@ -66,7 +51,7 @@ func (c *sandboxCall) rawBody(w http.ResponseWriter) io.Reader {
 	c.require(!strings.HasPrefix(c.Header.Get("Content-Type"), "multipart/form-data"), "send the bytes as the body (curl -T), not as a form")
 	c.require(cmp.Or(c.Header.Get("Content-Encoding"), "identity") == "identity", "an upload can't have a Content-Encoding; send a tar.gz to files/archive")
 	c.require(c.Header.Get("Content-Range") == "", "an upload is whole, so it can't have a Content-Range")
-	return timedBody{c.Body, http.NewResponseController(w), &c.moved}
+	return countedBody{web.TimedBody(w, c.Body), &c.moved}
 }
 
 // attachmentNamed is a Content-Disposition that is plain ASCII, whatever the name.
@@ -106,7 +91,7 @@ func downloadFile(w http.ResponseWriter, c *sandboxCall) error {
 	header.Set("Cache-Control", "no-store")
 	header.Set("ETag", fmt.Sprintf(`"%x-%x"`, file.Modified.UnixNano(), file.Size))
 	// If reading fails, the body is short of its Content-Length, which clients report.
-	http.ServeContent(timedWriter{w, &c.moved}, c.Request.Request, "", file.Modified, file)
+	http.ServeContent(countedWriter{w, &c.moved}, c.Request.Request, "", file.Modified, file)
 	return nil
 }
 
@@ -149,7 +134,7 @@ func downloadArchive(w http.ResponseWriter, c *sandboxCall) error {
 	if c.Method == http.MethodHead {
 		return nil
 	}
-	if _, err := content.WriteTo(timedWriter{w, &c.moved}); err != nil {
+	if _, err := content.WriteTo(countedWriter{w, &c.moved}); err != nil {
 		panic(http.ErrAbortHandler) // or the response would end as a whole one does
 	}
 	return nil

@@ -51,7 +51,7 @@ func download(w http.ResponseWriter, c *call) error {
 }
 
 func upload(w http.ResponseWriter, c *call) error {
-	var body io.Reader = timedBody{c.Body, http.NewResponseController(w)}
+	body := web.TimedBody(w, c.Body)
 	switch encoding := c.Header.Get("Content-Encoding"); encoding {
 	case "", "identity":
 	case "gzip":

@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	// stallTimeout ends a transfer whose client has stopped, as it holds the session awake.
-	stallTimeout = time.Minute
 	// heartbeat keeps proxies, and the SDKs' own HTTP clients, from closing a quiet stream.
 	heartbeat = 15 * time.Second
 )
@@ -33,14 +31,7 @@ func openStream(w http.ResponseWriter, contentType string) *stream {
 func (s *stream) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	control := http.NewResponseController(s.w)
-	_ = control.SetWriteDeadline(time.Now().Add(stallTimeout))
-	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
-	n, err := s.w.Write(p)
-	if err == nil {
-		err = control.Flush()
-	}
-	return n, err
+	return web.WriteNow(s.w, p)
 }
 
 // beat writes filler now and then, until stop has returned.
@@ -58,21 +49,6 @@ func (s *stream) beat(filler []byte) (stop func()) {
 		}
 	})
 	return func() { close(stopped); beating.Wait() }
-}
-
-// A timedBody bounds each read from the client, and not the whole upload.
-type timedBody struct {
-	body    io.Reader
-	control *http.ResponseController
-}
-
-func (b timedBody) Read(p []byte) (int, error) {
-	_ = b.control.SetReadDeadline(time.Now().Add(stallTimeout))
-	n, err := b.body.Read(p)
-	if errors.Is(err, io.EOF) {
-		_ = b.control.SetReadDeadline(time.Time{})
-	}
-	return n, err
 }
 
 // A clientsPart marks a failure to read an upload as the client's, whatever the encoding.
