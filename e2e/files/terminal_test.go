@@ -59,8 +59,10 @@ func TestTerminal(t *testing.T) {
 	term := b.terminal("rows=30&cols=100")
 	term.press("x=6; test -t 0 && stty size; echo $TERM\r")
 	term.expect("30 100\r\nxterm-256color")
+	term.press("echo ready; read; stty size\r") // bash undoes a resize that comes as it draws a prompt
+	term.expect("ready\r\n")
 	must(t, term.socket.WriteJSON(json.RawMessage(`{"type": "resize", "rows": 50, "cols": 132}`)))
-	must(t, term.socket.WriteJSON(object{"type": "input", "text": "stty size\r"}))
+	must(t, term.socket.WriteJSON(object{"type": "input", "text": "\r"}))
 	term.expect("50 132")
 	must(t, term.socket.WriteJSON("nonsense"))
 	term.expect(`"type":"error"`)
