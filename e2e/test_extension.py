@@ -64,7 +64,12 @@ def test_the_file_browser_shows_the_gateways_workspace(remote, gateway):
     notebook.run("display({'text/plain': 'arrived', 'x/y': 'x' * (11 << 20)}, raw=True)")
     assert Cell(remote, 2).shows("arrived").text() == "arrived"
     remote.close_all()
+    listed = requests.get(remote.address.replace("/lab?", "/api/kernels?"), timeout=PATIENCE)
+    assert notebook.session_id not in listed.text
+    remote.open("files.ipynb")
+    assert Notebook(remote).session_id != notebook.session_id
     assert notebook.session_id not in [k["id"] for k in gateway.call("GET", "/api/kernels")]
+    remote.close_all()
 
 
 def test_an_agents_session_opens_from_the_picker_and_outlives_the_visit(remote, gateway):
@@ -116,11 +121,14 @@ def test_output_missed_while_closed_comes_back(remote, gateway):
 def test_stopping_the_server_puts_its_kernels_to_sleep(gateway, tmp_path):
     with start_lab(tmp_path, gateway, "default") as address:
 
-        def post(path, body=None):
-            url = address.replace("/lab?", f"{path}?")
-            return requests.post(url, json=body, timeout=PATIENCE).json()
+        def call(method, path, body=None):
+            url = address.replace("/lab?", f"/api/sessions{path}?")
+            return requests.request(method, url, json=body, timeout=PATIENCE)
 
-        kernel = post("/api/sessions", {"path": "a.ipynb", "type": "notebook"})["kernel"]["id"]
+        kept, ended = (call("POST", "", {"path": p, "type": "notebook"}).json() for p in "ab")
+        assert call("DELETE", f"/{ended['id']}").ok
+    assert ended["kernel"]["id"] not in [k["id"] for k in gateway.call("GET", "/api/kernels")]
+    kernel = kept["kernel"]["id"]
     wait_for(lambda: gateway.session(kernel)["state"] == "hibernated", "the session to sleep")
     gateway.call("DELETE", f"/v1/sessions/{kernel}")
 
@@ -137,3 +145,16 @@ def test_jupyterlab_services_needs_no_other_server(gateway):
     assert ended.returncode == 0, ended.stdout + ended.stderr
     saved = gateway.call("GET", "/api/contents/data/out.bin?workspace=services")
     assert base64.b64decode(saved["content"]) == b"\xffa,b"
+
+
+def test_a_kernel_that_was_shut_down_ends_by_itself(remote, gateway):
+    def call(method, path, body=None):
+        url = remote.address.replace("/lab?", f"/api/sessions{path}?")
+        return requests.request(method, url, json=body, timeout=PATIENCE)
+
+    session = call("POST", "", {"path": "ended", "type": "notebook"}).json()
+    assert call("DELETE", f"/{session['id']}").ok
+    wait_for(
+        lambda: session["kernel"]["id"] not in str(gateway.call("GET", "/api/kernels")),
+        "the session to be deleted",
+    )

@@ -7,6 +7,7 @@ from jupyter_server.gateway.managers import GatewayMappingKernelManager
 from jupyter_server.utils import url_escape, url_path_join
 from tornado.web import HTTPError
 
+from .closings import Closings
 from .connection import Connection
 from .gateway import Model, call, kernel_env
 
@@ -15,6 +16,10 @@ HIBERNATE_SECONDS = 10
 
 class Kernels(GatewayMappingKernelManager):
     """`_kernels` holds those that this server has connected to or acted on."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)  # type: ignore[no-untyped-call]
+        self.closings = Closings(self.log)
 
     def get_kernel(self, kernel_id: str) -> Any:
         if kernel_id not in self._kernels:
@@ -40,10 +45,13 @@ class Kernels(GatewayMappingKernelManager):
         models: list[Model] = await call("GET", "/api/kernels")
         for kernel_id in known - {model["id"] for model in models}:
             self._kernels.pop(kernel_id, None)
-        return models
+        return [model for model in models if not self.closings.hides_kernel(model["id"])]
 
     async def shutdown_all(self, now: bool = False) -> None:  # type: ignore[override]
         """The server calls this as it exits."""
+        if getattr(self.parent, "_stopping", False):  # by a signal, and not from the page
+            await self.closings.finish()
+        self.closings.abandon()
         await Connection.close_all()
         tasks = [asyncio.create_task(self._hibernate(kernel_id)) for kernel_id in self._kernels]
         if tasks:

@@ -1,6 +1,6 @@
 """The gateway remembers which notebook has which kernel, so that the tie outlives this server."""
 
-from typing import Any
+from typing import Any, cast
 
 from jupyter_client.kernelspec import NoSuchKernel
 from jupyter_server.auth.decorator import authorized
@@ -8,12 +8,19 @@ from jupyter_server.services.sessions import handlers
 from jupyter_server.services.sessions.sessionmanager import SessionManager
 from tornado.web import HTTPError, authenticated
 
+from .closings import Closings
 from .gateway import Model, call, kernel_env
+from .kernels import Kernels
 
 
 class Sessions(SessionManager):
+    @property
+    def _closings(self) -> Closings:
+        return cast(Kernels, self.kernel_manager).closings
+
     async def list_sessions(self) -> Any:
-        return await call("GET", "/api/sessions")
+        models = await call("GET", "/api/sessions")
+        return [model for model in models if not self._closings.hides_session(model["id"])]
 
     async def session_exists(self, path: str) -> bool:
         return any(model["path"] == path for model in await self.list_sessions())
@@ -33,6 +40,7 @@ class Sessions(SessionManager):
         kernel_name: str | None = None,
         kernel_id: str | None = None,
     ) -> Any:
+        await self._closings.finish(path or "")
         kernel = {"id": kernel_id, "name": kernel_name, "env": kernel_env()}
         body = {"path": path, "name": name, "type": type, "kernel": kernel}
         try:
@@ -49,7 +57,12 @@ class Sessions(SessionManager):
         await call("PATCH", f"/api/sessions/{session_id}", changes)
 
     async def delete_session(self, session_id: str) -> None:
-        await call("DELETE", f"/api/sessions/{session_id}")
+        models = await self.list_sessions()
+        session = next((model for model in models if model["id"] == session_id), None)
+        if session is None:
+            raise HTTPError(404, "There is no session with the id %r", session_id)
+        sharers = [model for model in models if model["kernel"]["id"] == session["kernel"]["id"]]
+        self._closings.begin(session, is_last=len(sharers) == 1)
 
 
 class SessionHandler(handlers.SessionHandler):
