@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/sandbox/link"
 )
 
 const (
@@ -102,25 +103,31 @@ func (k *Kernel) forgetAwayClients() {
 
 // Send passes on a message from the client. Any refusal comes back through Next.
 func (c *Client) Send(m *wire.Message) {
-	r := request{m, c.box}
+	r, err := request{m, c.box}, checkRequest(m)
 	var cell *execution
-	switch m.Type {
-	case "execute_request":
-		var err error
-		if cell, err = parseExecution(r); err != nil {
-			c.Reject(m, "InvalidMessage", err.Error())
-			return
+	if err == nil && m.Type == "execute_request" {
+		if cell, err = parseExecution(r); err == nil {
+			cell.by = c.by
 		}
-		if strings.TrimSpace(cell.code) == attachMagic {
-			c.attach(m)
-			return
-		}
-		cell.by = c.by
-	case "cellblock_request":
-		c.Reject(m, "InvalidMessage", "this type of message is the gateway's own")
+	}
+	if err != nil {
+		c.Reject(m, "InvalidMessage", err.Error())
 		return
 	}
 	_ = c.k.step(func() { c.k.fromClient(r, cell) }) // Next reports a closed session
+}
+
+// checkRequest refuses what would never be answered, or would bloat the record.
+func checkRequest(m *wire.Message) error {
+	switch {
+	case m.Type == "cellblock_request" || strings.HasPrefix(m.ID, ownPrefix) || m.Session == link.AskSession:
+		return errors.New("this message's type, id or session is the gateway's own")
+	case m.Type == "execute_request" && m.Channel != wire.Shell:
+		return errors.New("an execute_request goes on the shell channel")
+	case max(len(m.ID), len(m.Session), len(m.Subshell)) > 256:
+		return errors.New("a header's msg_id, session and subshell_id have at most 256 bytes each")
+	}
+	return nil
 }
 
 // Reject answers a faulty message with an error. m is nil if not even its header

@@ -40,6 +40,7 @@ type execution struct {
 	count         *int
 	failure       *session.Failure // from its error output
 	reply, idle   *wire.Message
+	briefReply    json.RawMessage // what the record keeps of reply
 	actions       []action
 	stopping
 }
@@ -107,7 +108,9 @@ func (k *Kernel) enqueueCell(e *execution) {
 }
 
 func (k *Kernel) saveThenDispatch(e *execution) {
+	k.preparing = e
 	k.save(func(_ session.Checkpoint, err error) {
+		k.preparing = nil
 		switch {
 		case err != nil:
 			k.refuseCell(e, err)

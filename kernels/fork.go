@@ -40,6 +40,7 @@ func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
 		records[i] = k.m.newRecord(k.tenant)
 		// A fork is no way around the limits on lifetime and CPU time.
 		records[i].Labels, records[i].Expires, records[i].EarlierCPU = from.record.Labels, from.record.Expires, k.View().CPU
+		records[i].LifeBegan = from.record.StartOfLife()
 		records[i].Parent = &session.Origin{Session: k.id, Execution: from.point.Timeline.Last}
 		if o.Checkpoint != "" {
 			records[i].Parent.Checkpoint = from.point.ID
@@ -84,6 +85,9 @@ func inherit(record session.Record, from source) session.Record {
 func (m *Manager) startCopy(ctx context.Context, record session.Record, from source, o ForkOptions) (*Kernel, error) {
 	image, err := m.cfg.Images.ByID(from.record.Image)
 	if err != nil {
+		return nil, err
+	}
+	if err := m.holdToProfile(&record); err != nil {
 		return nil, err
 	}
 	if from.record.Recording == Replaying && from.record.Publication == nil {

@@ -104,6 +104,8 @@ func (k *Kernel) Interrupt() error {
 		switch e := k.mainCell(); {
 		case e != nil:
 			k.interruptCell(e)
+		case k.preparing != nil:
+			k.preparing.stoppedAs = session.StatusCancelled
 		case len(k.queue) > 0 && k.queue[0].cell != nil:
 			first := k.queue[0].cell
 			k.takeJobs(func(j *job) bool { return j.cell == first })

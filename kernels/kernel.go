@@ -59,6 +59,7 @@ type Kernel struct {
 	// Requests.
 	mailboxes  []*mailbox
 	queue      []*job
+	preparing  *execution // an atomic cell whose checkpoint is being taken
 	running    []*execution
 	recent     []endedExecution
 	held       []heldRequest
@@ -201,9 +202,7 @@ func (s Settings) applyTo(record session.Record) (session.Record, error) {
 		err := setLifetime(&record, *s.Lifetime)
 		return record, err
 	}
-	if most := record.Limits.LifetimeSeconds.Duration(); most > 0 && (record.Expires.IsZero() || record.Expires.After(record.Created.Add(most))) {
-		record.Expires = record.Created.Add(most)
-	}
+	capExpiry(&record)
 	return record, nil
 }
 

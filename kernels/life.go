@@ -213,8 +213,10 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 	k.stopFeed()
 	k.failRequests(ending{name: "KernelRestarted", text: "The kernel was restarted.", fate: FateLost})
 	k.abortNotebookCells()
-	k.record.Recovery, k.record.Notice, k.crashes = nil, "", 0
-	k.commit()
+	if k.phase == live { // else there is no kernel whose end could pass for a crash
+		k.record.Recovery = nil
+		k.commit()
+	}
 	k.log(audit.Event{Type: audit.Session, Action: "restart"})
 	record, old := k.record, k.box
 	k.boot(func(ctx context.Context) (*machine, error) {
@@ -225,10 +227,11 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 	}, func(got *machine, err error) {
 		switch {
 		case isPassing(err) && record.Asleep != nil:
-			k.become(asleep)
+			k.become(asleep) // as it was
 		case err != nil:
 			k.die(fmt.Errorf("the restart failed: %w", err))
 		default:
+			k.record.Recovery, k.record.Notice, k.crashes = nil, "", 0
 			k.record.Run++
 			k.install(got)
 			k.announce("idle")
@@ -241,10 +244,12 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 // runs on until that has worked.
 func (k *Kernel) rollBack(to session.Checkpoint, done func(error)) {
 	from, release := k.phase, k.m.collector.hold(to.Snapshot)
+	stopWatching := context.AfterFunc(k.ctx, release) // a closed session takes no outcome
 	record, how := k.record, renewal{Session: k.kernelSession}
 	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootCheckpoint(ctx, k.image, record, to, how) },
 		func(got *machine, err error) {
 			defer release()
+			stopWatching()
 			if err != nil {
 				k.become(from)
 				done(fmt.Errorf("the rollback failed, and the session is as it was: %w", err))

@@ -237,7 +237,7 @@ func (k *Kernel) expiry(now time.Time) (expiry, bool) {
 	unused := now.Sub(record.LastActivity)
 	switch retention := k.m.cfg.Retention; {
 	case !record.Expires.IsZero() && now.After(record.Expires):
-		return expiry{"lifetime", policy.Seconds(record.Expires.Sub(record.Created).Round(time.Second).Seconds())}, true
+		return expiry{"lifetime", policy.Seconds(record.Expires.Sub(record.StartOfLife()).Round(time.Second).Seconds())}, true
 	case record.Limits.IdleSeconds > 0 && len(k.running) == 0 && k.idleness.holds == 0 && unused > record.Limits.IdleSeconds.Duration():
 		return expiry{"idle_time", record.Limits.IdleSeconds}, true
 	case (k.phase == asleep || k.phase == dead) && retention > 0 && unused > retention:
@@ -251,7 +251,7 @@ func (k *Kernel) expiry(now time.Time) (expiry, bool) {
 func setLifetime(record *session.Record, lifetime time.Duration) error {
 	now, latest := time.Now().UTC(), time.Time{}
 	if most := record.Limits.LifetimeSeconds; most > 0 {
-		latest = record.Created.Add(most.Duration())
+		latest = record.StartOfLife().Add(most.Duration())
 	}
 	switch wanted := now.Add(lifetime); {
 	case lifetime == 0:
@@ -264,4 +264,12 @@ func setLifetime(record *session.Record, lifetime time.Duration) error {
 		return refuse(ErrInvalid, "the session's limit on lifetime is %v from its start", record.Limits.LifetimeSeconds)
 	}
 	return nil
+}
+
+// capExpiry follows a narrowed limit on lifetime.
+func capExpiry(record *session.Record) {
+	most := record.Limits.LifetimeSeconds.Duration()
+	if latest := record.StartOfLife().Add(most); most > 0 && (record.Expires.IsZero() || record.Expires.After(latest)) {
+		record.Expires = latest
+	}
 }

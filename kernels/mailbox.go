@@ -91,7 +91,7 @@ func (b *mailbox) trimLocked() {
 		if !isNoted {
 			at = len(kept)
 			notices[l.message.ParentID] = at
-			kept = append(kept, letter{message: &wire.Message{Session: l.message.Session, ParentID: l.message.ParentID, Parent: clone(l.message.Parent)}})
+			kept = append(kept, letter{message: &wire.Message{Session: l.message.Session, ParentID: l.message.ParentID, Parent: l.message.Parent}})
 			b.bytes += kept[at].size()
 		}
 		kept[at].dropped++
@@ -157,6 +157,3 @@ func (l letter) open() *wire.Message {
 	return wire.Notice(l.message.Session, l.message.Parent, fmt.Sprintf(
 		"%d messages were left out here, because this client was away or reading too slowly. The output is in the session's history.", l.dropped))
 }
-
-// clone frees a small part from the large frame that it came in.
-func clone(part []byte) []byte { return append([]byte(nil), part...) }

@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/policy"
@@ -13,8 +14,9 @@ import (
 
 const (
 	// commitDelay gathers a running cell's output into few writes.
-	commitDelay         = 100 * time.Millisecond
-	maxWaitingInARecord = 256
+	commitDelay          = 100 * time.Millisecond
+	maxPendingReplyBytes = 2 << 10
+	maxWaitingInARecord  = 256
 )
 
 func (m *Manager) recorderLimits() session.RecorderLimits {
@@ -161,10 +163,25 @@ func (e *execution) pending() session.Pending {
 	if e.from != nil {
 		pending.Client = e.from.key
 	}
-	if e.reply != nil {
-		pending.Reply = e.reply.Content
+	if e.reply != nil && e.briefReply == nil {
+		e.briefReply = briefly(e.reply.Content)
 	}
+	pending.Reply = e.briefReply
 	return pending
+}
+
+// briefly bounds a reply, which is in each commit until its idle status comes.
+func briefly(reply json.RawMessage) json.RawMessage {
+	if len(reply) <= maxPendingReplyBytes {
+		return reply
+	}
+	var count *int
+	_ = json.Unmarshal(wire.Field(reply, "execution_count"), &count) // it may have none
+	brief := map[string]any{"execution_count": count, "traceback": []string{}}
+	for _, key := range []string{"status", "ename", "evalue"} {
+		brief[key] = truncate(wire.Text(reply, key), 256)
+	}
+	return wire.Edit(nil, brief)
 }
 
 // revive is the inverse of pending. The sender gets a mailbox to come back to.

@@ -40,7 +40,7 @@ func (k *Kernel) notePolling(m *wire.Message) {
 
 func (k *Kernel) noteDebugInfo(reply *wire.Message) {
 	if reply.Type == "debug_reply" && len(reply.Content) <= maxDebugInfoBytes && wire.Text(reply.Content, "command") == "debugInfo" {
-		k.record.DebugInfo = clone(reply.Content)
+		k.record.DebugInfo = reply.Content
 	}
 }
 

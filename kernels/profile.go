@@ -109,6 +109,21 @@ func narrowRunning(record *session.Record, limits session.Limits, network *polic
 	return narrow(record, limits, network)
 }
 
+// holdToProfile fits a copy of an older session to its profile as it is now.
+func (m *Manager) holdToProfile(record *session.Record) error {
+	if _, _, err := m.Profile(record.Tenant, record.Profile); err != nil {
+		return err
+	}
+	now := m.recordOfProfile(*record, record.Profile)
+	limits := record.Limits.AtMost(now.Limits)
+	if limits.Fixed() != record.Limits.Fixed() || record.Isolation != now.Isolation {
+		return refuse(ErrConflict, "the profile %q has changed since this snapshot's sandbox was built, and no longer allows it", record.Profile)
+	}
+	record.Limits = limits
+	capExpiry(record)
+	return nil
+}
+
 // checkEnforceable refuses a session whose profile demands more than the machine can do.
 func (m *Manager) checkEnforceable(record session.Record) error {
 	if !m.cfg.Profiles[record.Profile].RequireLimits {

@@ -35,7 +35,7 @@ func slug(title string) string {
 // publication of the same name.
 func (k *Kernel) Publish(ctx context.Context, ref, title string) (session.Record, error) {
 	m, key := k.m, publicationKey{k.tenant, slug(title)}
-	if err := m.checkTitle(key, title); err != nil {
+	if err := cmp.Or(m.checkTitle(key, title), m.checkStorage(k.tenant)); err != nil {
 		return session.Record{}, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -119,9 +119,6 @@ func (m *Manager) holdPublication(tenant, name string) (record session.Record, r
 }
 
 func (m *Manager) createFromPublication(ctx context.Context, record, published session.Record, o Options) (*Kernel, error) {
-	if _, _, err := m.Profile(o.Tenant, published.Profile); err != nil {
-		return nil, err
-	}
 	if cmp.Or(o.Profile, published.Profile) != published.Profile || len(o.DataSets) > 0 || (o.Workspace != "" && published.Workspace == "") {
 		return nil, refuse(ErrInvalid, "a session that starts from a publication has its profile and data sets, and a named workspace only if it had one")
 	}

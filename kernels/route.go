@@ -7,9 +7,14 @@ import (
 
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/session"
 )
 
-const maxOutstanding = 4096
+const (
+	maxOutstanding   = 4096
+	maxRunning       = 64 // on subshells
+	maxRefusedInputs = 100
+)
 
 // A request is a client's message, and where its answers go.
 type request struct {
@@ -29,7 +34,7 @@ func (k *Kernel) fromClient(r request, cell *execution) {
 		k.enqueueCell(cell)
 	case cell != nil && k.checkCode(cell) != nil:
 		k.refuseCell(cell, k.checkCode(cell))
-	case len(k.held) >= maxOutstanding || len(k.running) >= maxOutstanding || k.unsentBytes() > maxUnsentBytes:
+	case len(k.held) >= maxOutstanding || (cell != nil && len(k.running)+len(k.held) >= maxRunning) || k.unsentBytes() > maxUnsentBytes:
 		k.reject(r, "KernelUnavailable", "Too many messages are waiting for the kernel.")
 	default:
 		k.held = append(k.held, heldRequest{r, cell})
@@ -155,8 +160,9 @@ func (k *Kernel) takeStatus(e *execution, m *wire.Message) {
 func (k *Kernel) askForInput(e *execution, m *wire.Message) {
 	k.record.Prompt = new(truncate(wire.Text(m.Content, "prompt"), 4096))
 	k.record.AwaitsPassword = string(wire.Field(m.Content, "password")) == "true"
-	k.commit()
 	switch {
+	case e != nil && e.run != nil && e.run.refusedInputs >= maxRefusedInputs:
+		k.stop(e, session.StatusError, "The cell keeps asking for input that it wasn't given")
 	case e != nil && e.run != nil:
 		k.answerInput(wire.New(wire.Stdin, "input_reply", "cellblock", m, map[string]string{"value": e.run.nextInput()}))
 	case e != nil && e.from != nil:

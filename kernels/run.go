@@ -62,13 +62,14 @@ type Result struct {
 
 // A Run is a submission under way.
 type Run struct {
-	k          *Kernel
-	cell       *execution
-	submission Submission
-	done       chan struct{}
-	once       sync.Once
-	result     Result
-	err        error
+	k             *Kernel
+	cell          *execution
+	submission    Submission
+	done          chan struct{}
+	refusedInputs int
+	once          sync.Once
+	result        Result
+	err           error
 }
 
 // Submit queues code on the same path as a notebook's cells.
@@ -169,6 +170,7 @@ func (r *Run) observe(m *wire.Message) {
 
 func (r *Run) nextInput() string {
 	if len(r.submission.Inputs) == 0 {
+		r.refusedInputs++
 		return "\x04" // end of file, which makes input() raise EOFError
 	}
 	input := r.submission.Inputs[0]

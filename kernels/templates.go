@@ -17,6 +17,8 @@ import (
 
 const (
 	maxTemplates = 16
+	// maxBuilds is low because a build belongs to no session, and so to no quota.
+	maxBuilds = 2
 	// retryTemplateAfter keeps a full disk from making every start try again.
 	retryTemplateAfter = time.Minute
 )
@@ -63,6 +65,7 @@ type templates struct {
 
 	mu        sync.Mutex
 	byShape   map[shape]*template
+	building  int
 	lastClaim time.Time
 	warmBytes int64 // what one warm kernel was last seen to take
 }
@@ -97,11 +100,12 @@ func (ts *templates) get(image images.Image, key shape) *template {
 	}
 	if t == nil || t.err != nil {
 		t = &template{image: image, shape: key, built: make(chan struct{})}
-		if ts.ctx.Err() != nil {
-			t.err = errStopping
+		if ts.ctx.Err() != nil || ts.building >= maxBuilds {
+			t.err = errors.New("no template can be built just now")
 			close(t.built)
 			return t
 		}
+		ts.building++
 		ts.makeRoomLocked()
 		ts.byShape[key] = t
 		ts.m.tasks.Go(func() { ts.build(t) })
@@ -136,6 +140,7 @@ func (ts *templates) build(t *template) {
 		}
 	}
 	ts.mu.Lock()
+	ts.building--
 	if t.err, t.used = err, time.Now(); err == nil {
 		t.snapshot = id
 	}

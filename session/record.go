@@ -46,7 +46,9 @@ type Record struct {
 
 	Created      time.Time `json:"created"`
 	LastActivity time.Time `json:"last_activity"`
-	Expires      time.Time `json:"expires,omitzero"`
+	// LifeBegan is when the first of a fork's ancestors was created.
+	LifeBegan time.Time `json:"life_began,omitzero"`
+	Expires   time.Time `json:"expires,omitzero"`
 
 	Timeline Timeline `json:"timeline"`
 	// Erased lists the executions whose variables show no preview.
@@ -153,4 +155,12 @@ type Timeline struct {
 type Span struct {
 	From uint64 `json:"from"`
 	To   uint64 `json:"to"`
+}
+
+// StartOfLife is what the limit on lifetime counts from.
+func (r Record) StartOfLife() time.Time {
+	if r.LifeBegan.IsZero() {
+		return r.Created
+	}
+	return r.LifeBegan
 }

@@ -205,6 +205,7 @@ func TestBadMessagesGetAnErrorAndTheKernelLivesOn(t *testing.T) {
 		{socket, harness.Request("telepathy", "execute_request", object{"code": "1"}), "telepathy"},
 		{socket, harness.Request("iopub", "execute_request", object{"code": "1"}), "iopub"},
 		{socket, harness.Request("shell", "cellblock_request", object{"op": "renew"}), "gateway's own"},
+		{socket, harness.Request("stdin", "execute_request", object{"code": "1"}), "shell channel"},
 		{socket, huge, "limit of 64 MiB"},
 		{v1, huge, "limit of 64 MiB"},
 	} {

@@ -157,3 +157,37 @@ func TestAFullNodeSaysWhenToComeBack(t *testing.T) {
 	harness.Eventually(t, "a start finds room", func() bool { return g.Call(t, "POST", "/api/kernels", nil).Status == 201 })
 	g.Call(t, "POST", "/api/kernels", nil).Expect(503, "limit of 2 sessions")
 }
+
+func TestAForkCannotOutliveItsParentsLimit(t *testing.T) {
+	g, id, _ := limited(t, object{"lifetime_seconds": 3600})
+	forked := g.Call(t, "POST", "/v1/sessions/"+id+"/fork", nil).Expect(201).Object()["sessions"].([]any)[0].(object)
+	extended := g.Call(t, "PATCH", "/v1/sessions/"+g.Own(t, forked["id"].(string)), object{"lifetime": 0}).Expect(200).Object()
+	if parent := g.Call(t, "GET", "/v1/sessions/"+id, nil).Object(); extended["expires"] != parent["expires"] {
+		t.Fatalf("the fork ends at %v, and its parent at %v", extended["expires"], parent["expires"])
+	}
+}
+
+func TestAPublicationIsHeldToItsProfileAsItIsNow(t *testing.T) {
+	g := harness.Start(t)
+	g.Call(t, "POST", "/v1/sessions/"+g.Session(t, nil)+"/publish", object{"name": "old"}).Expect(201)
+	tighten := func(flag string) harness.Response {
+		g.Kill()
+		g.Args = append(g.Args, flag)
+		g.Run(t)
+		return g.Call(t, "POST", "/v1/sessions", object{"image": "old"})
+	}
+	tighten("--execution-time=7s").Expect(201, `"execution_seconds":7`)
+	tighten("--processes=100").Expect(409, "no longer allows it")
+}
+
+func TestAKernelThatMisbehavesCannotGrowTheGateway(t *testing.T) {
+	g, id, socket := limited(t, nil)
+	g.Call(t, "POST", "/v1/sessions/"+id+"/execute", object{"inputs": []string{"one"}, "code": "while True:\n try: input()\n except EOFError: pass"}).
+		Expect(200, "keeps asking for input")
+	socket.Run(`k = get_ipython().kernel; parent, ident = k.get_parent(), k._parent_ident["shell"]
+k.session.send(k.shell_stream, "execute_reply", {"status": "ok", "junk": "x" * (20 << 20)}, parent, ident=ident)
+for _ in range(100): k.session.send(k.stdin_socket, "input_request", {"prompt": ""}, parent, ident=ident)`)
+	if peak := g.Metric(t, "go_memstats_heap_sys_bytes"); peak > 600<<20 {
+		t.Fatalf("the gateway's heap reached %.0f MiB", peak/(1<<20))
+	}
+}

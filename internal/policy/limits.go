@@ -69,6 +69,16 @@ func (l Limits) Narrow(asked Limits) (Limits, error) {
 	return l.Override(asked), errors.Join(errs, asked.checkLeast("json"))
 }
 
+// AtMost lowers each limit that is above most's, or is missing.
+func (l Limits) AtMost(most Limits) Limits {
+	for i := range reflect.TypeFor[Limits]().NumField() {
+		if most.number(i) != 0 && (l.number(i) == 0 || l.number(i) > most.number(i)) {
+			reflect.ValueOf(&l).Elem().Field(i).Set(reflect.ValueOf(most).Field(i))
+		}
+	}
+	return l
+}
+
 // Check says what is wrong with a profile's limits, naming them as TOML does.
 func (l Limits) Check() error {
 	if l.CPUs == 0 || l.MemoryBytes == 0 || l.DiskBytes == 0 || l.Processes == 0 {

@@ -30,7 +30,7 @@ func TestNarrowingNeverWidens(t *testing.T) {
 				t.Fatalf("%+v narrowed by %+v is %+v", most, asked, got)
 			}
 		}
-		if isWider != (err != nil) {
+		if isWider != (err != nil) || isWider == (got.AtMost(most) == got) {
 			t.Fatalf("%+v narrowed by %+v: %v", most, asked, err)
 		}
 		if err == nil {

@@ -11,7 +11,7 @@ import (
 
 // fromClient builds a message from a client's parts, filling in what sloppy
 // clients leave out. A kernel ignores such a message in silence.
-func fromClient(parts [][]byte) (*Message, error) {
+func fromClient(parts [][]byte, frameBytes int) (*Message, error) {
 	if len(parts[0]) == 0 {
 		parts[0] = []byte(Shell)
 	}
@@ -29,6 +29,9 @@ func fromClient(parts [][]byte) (*Message, error) {
 	} else if m.Channel == IOPub {
 		m.Channel = Shell
 		err = errors.New("clients can't send on the iopub channel")
+	}
+	if m != nil && frameBytes > 2*m.Size() { // most of the frame was in no part
+		m.detach(frameBytes)
 	}
 	return m, err
 }

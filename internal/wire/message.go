@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -31,6 +32,8 @@ const (
 	// TimeLayout is the only form of time that every Jupyter client reads.
 	TimeLayout = "2006-01-02T15:04:05.000000Z"
 
+	// bufferOverhead makes empty buffers count for the memory that they take.
+	bufferOverhead  = 32
 	maxHeaderBytes  = 8 << 10
 	protocolVersion = "5.3"
 )
@@ -98,7 +101,7 @@ func Placeholder(id, msgType, session string) *Message {
 func (m *Message) Size() int {
 	size := len(m.Header) + len(m.Parent) + len(m.Metadata) + len(m.Content)
 	for _, buffer := range m.Buffers {
-		size += len(buffer)
+		size += len(buffer) + bufferOverhead
 	}
 	return size
 }
@@ -139,7 +142,28 @@ func FromParts(parts [][]byte) (*Message, error) {
 	var metadataErr, contentErr error
 	m.Metadata, metadataErr = cleanObject("metadata", parts[3])
 	m.Content, contentErr = cleanObject("content", parts[4])
+	frameBytes := 0
+	for _, part := range parts {
+		frameBytes += len(part)
+	}
+	m.detach(frameBytes)
 	return m, errors.Join(metadataErr, contentErr)
+}
+
+// detach copies each part out of the frame that it came in, unless it is most of
+// that frame. So keeping a small part never keeps a large frame alive uncounted.
+func (m *Message) detach(frameBytes int) {
+	own := func(part []byte) []byte {
+		if 2*len(part) > frameBytes {
+			return part
+		}
+		return append(make([]byte, 0, len(part)), part...)
+	}
+	m.Header, m.Parent, m.Metadata, m.Content = own(m.Header), own(m.Parent), own(m.Metadata), own(m.Content)
+	m.Buffers = slices.Clone(m.Buffers)
+	for i, buffer := range m.Buffers {
+		m.Buffers[i] = own(buffer)
+	}
 }
 
 func (m *Message) readHeaders(own, parent []byte) error {

@@ -82,7 +82,7 @@ func DecodeDefault(frame []byte) (*Message, error) {
 		return Identify(text), fmt.Errorf("the message is not valid JSON: %w", err)
 	}
 	parts := [][]byte{[]byte(envelope.Channel), envelope.Header, envelope.Parent, envelope.Metadata, envelope.Content}
-	m, err := fromClient(append(parts, buffers...))
+	m, err := fromClient(append(parts, buffers...), len(frame))
 	if m != nil && buffers == nil {
 		m.IsHandmade = envelope.Channel == "" || bytes.HasPrefix(envelope.Buffers, []byte("{")) ||
 			string(Field(envelope.Header, "date")) == `""`
@@ -100,7 +100,7 @@ func DecodeV1(frame []byte) (*Message, error) {
 	if len(parts) < 6 || len(parts[len(parts)-1]) != 0 {
 		return nil, errors.New("broken binary frame: it needs five parts, and its last offset must be its length")
 	}
-	return fromClient(parts[:len(parts)-1])
+	return fromClient(parts[:len(parts)-1], len(frame))
 }
 
 // cutParts reads a count, that many offsets, and the part at each offset.
@@ -138,6 +138,6 @@ func Identify(start []byte) *Message {
 	if at < 0 || json.NewDecoder(bytes.NewReader(start[at:])).Decode(&header) != nil {
 		return nil
 	}
-	m, _ := fromClient([][]byte{nil, header, nil, nil, nil})
+	m, _ := fromClient([][]byte{nil, header, nil, nil, nil}, 0)
 	return m
 }

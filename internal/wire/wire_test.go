@@ -117,3 +117,16 @@ func TestTimeAlwaysHasSixDigits(t *testing.T) {
 		t.Fatal(got)
 	}
 }
+
+func TestASmallPartKeepsNoLargeFrameAlive(t *testing.T) {
+	m := New(Shell, "x_request", "s", nil, struct{}{})
+	m.Buffers = [][]byte{{1}, make([]byte, 1<<20), nil}
+	frame := EncodeV1(nil, m)
+	got, err := DecodeV1(frame)
+	if clear(frame); err != nil || !slices.EqualFunc(got.Parts(), m.Parts(), bytes.Equal) {
+		t.Fatalf("a part changed with its frame: %.60q, %v", got.Parts(), err)
+	}
+	if empty := (&Message{Buffers: make([][]byte, 1000)}); empty.Size() < 24*1000 {
+		t.Fatalf("1000 empty buffers count as %d bytes", empty.Size())
+	}
+}
