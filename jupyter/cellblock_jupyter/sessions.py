@@ -72,6 +72,8 @@ class SessionHandler(handlers.SessionHandler):
     @authorized
     async def patch(self, session_id: str) -> None:
         changes: Model = self.get_json_body() or {}
+        if isinstance(changes.get("path"), str):  # JupyterLab starts under a passing name
+            await cast(Kernels, self.kernel_manager).closings.finish(changes["path"])
         if isinstance(changes.get("kernel"), dict):
             changes["kernel"]["env"] = kernel_env()
         await self.finish(await call("PATCH", f"/api/sessions/{session_id}", changes))
