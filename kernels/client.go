@@ -114,6 +114,10 @@ func (c *Client) Send(m *wire.Message) {
 		c.Reject(m, "InvalidMessage", err.Error())
 		return
 	}
+	if cell != nil && strings.TrimSpace(cell.code) == attachMagic {
+		c.attach(m)
+		return
+	}
 	_ = c.k.step(func() { c.k.fromClient(r, cell) }) // Next reports a closed session
 }
 

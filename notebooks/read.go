@@ -113,7 +113,7 @@ func decode(data []byte) (saved savedNotebook, err error) {
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return saved, errors.New("the notebook is cut short: its JSON doesn't end")
 	case err != nil:
-		return saved, fmt.Errorf("the notebook can't be read: %.200s", err)
+		return saved, fmt.Errorf("the notebook can't be read: %.200s", err.Error())
 	case len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0:
 		return saved, fmt.Errorf("the notebook has more after its JSON ends, at line %d", lineAt(int(decoder.InputOffset())))
 	}

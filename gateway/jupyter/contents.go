@@ -19,6 +19,7 @@ import (
 
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/gateway/workspaces"
+	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/internal/workspace"
 )
@@ -47,6 +48,17 @@ type contentsRequest struct {
 	path  string
 }
 
+// actionOf names a request for the audit log. Listings, which clients poll, get no name.
+func actionOf(r *web.Request, files *workspace.Files, name string) string {
+	if r.Method != http.MethodGet {
+		return map[string]string{http.MethodPut: "upload", http.MethodPost: "create", http.MethodPatch: "move", http.MethodDelete: "delete"}[r.Method]
+	}
+	if info, err := files.Stat(name); err != nil || info.IsDir() || r.URL.Query().Get("content") == "0" {
+		return ""
+	}
+	return "download"
+}
+
 func (f *face) inWorkspace(handle func(contentsRequest, http.ResponseWriter) error) web.Handler {
 	return func(w http.ResponseWriter, r *web.Request) error {
 		name, err := cleanPath(r.PathValue("path"))
@@ -62,7 +74,12 @@ func (f *face) inWorkspace(handle func(contentsRequest, http.ResponseWriter) err
 			return workspaces.WithStatus(err)
 		}
 		defer files.Close()
-		return workspaces.WithStatus(handle(contentsRequest{r, f, files, name}, w))
+		err = workspaces.WithStatus(handle(contentsRequest{r, f, files, name}, w))
+		if action := actionOf(r, files, name); action != "" {
+			event := audit.Event{Type: audit.File, Action: action, Name: cmp.Or(workspaceOf(r), workspace.Default), Path: name, Bytes: max(r.ContentLength, 0)}
+			f.router.Record(r, nil, event, err)
+		}
+		return err
 	}
 }
 

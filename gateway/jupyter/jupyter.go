@@ -18,6 +18,7 @@ import (
 )
 
 type face struct {
+	router  *web.Router
 	kernels *kernels.Manager
 	baseURL string
 	started time.Time
@@ -29,7 +30,7 @@ type face struct {
 
 // Register adds the face's routes.
 func Register(router *web.Router, workspaces *workspace.Store) {
-	f := &face{kernels: router.Kernels, baseURL: router.BaseURL, started: time.Now(), workspaces: workspaces}
+	f := &face{router: router, kernels: router.Kernels, baseURL: router.BaseURL, started: time.Now(), workspaces: workspaces}
 	router.Handle("GET /api", f.version)
 	router.Handle("GET /api/status", f.status)
 
