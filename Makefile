@@ -31,7 +31,7 @@ tools: ## Install the test clients and linters in .tools
 	@scripts/golangci-lint.sh
 
 clean: ## Remove what was built; keeps the tools and the image cache
-	rm -rf bin libexec .tools/data .tools/bin/cellblock-race
+	rm -rf bin libexec .tools/data .tools/bin/cellblock*
 
 help: ## List these targets
 	@awk -F ':.*## ' 'NF == 2 && /^[a-z]/ { printf "make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -116,6 +116,7 @@ func (k *Kernel) deliver(ctx context.Context, from *feed, frame link.Frame) erro
 		}
 		// First, so that a commit made while handling the frame covers it.
 		k.record.LinkReceived = frame.Seq
+		k.receivedBytes += int64(frame.Size())
 		handle()
 		k.commitSoon()
 		if k.unacknowledged += frame.Size() + 256; k.unacknowledged > acknowledgeBytes {

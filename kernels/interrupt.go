@@ -18,6 +18,9 @@ const (
 	// killGrace is how long code may ignore a timeout or a cancellation.
 	killGrace  = 5 * time.Second
 	drainGrace = 30 * time.Second
+	// backlogBytes is more than the guest and the kernel hold for an attached host.
+	backlogBytes = 8 << 20
+	pouringBytes = 512 << 10
 	// probeDelay is how long one end of an execution waits for the other.
 	probeDelay = 250 * time.Millisecond
 	// ownPrefix starts the ids of the host's own requests.
@@ -90,8 +93,18 @@ func (k *Kernel) stop(e *execution, as session.Status, why string) {
 		k.warn(e.message.ID, why+", and was interrupted.")
 	}
 	k.interruptCell(e)
+	k.killUnlessEnded(e, why, k.receivedBytes)
+}
+
+// killUnlessEnded waits longer while output pours in that may be from before the
+// interrupt, since the cell's reply comes behind it.
+func (k *Kernel) killUnlessEnded(e *execution, why string, atInterrupt int64) {
+	before := k.receivedBytes
 	k.atDeadline(e, killGrace, func() {
-		if k.death == nil {
+		switch {
+		case k.receivedBytes-before > pouringBytes && k.receivedBytes-atInterrupt < backlogBytes:
+			k.killUnlessEnded(e, why, atInterrupt)
+		case k.death == nil:
 			k.death = &death{name: "TimeoutError", text: fmt.Sprintf("%s and ignored the interrupt for %s, so the kernel was killed.", why, killGrace)}
 		}
 	})

@@ -52,6 +52,7 @@ type Kernel struct {
 	// The sandbox.
 	box           *sandbox.Sandbox
 	pipe          *link.Pipe
+	receivedBytes int64 // from every sandbox so far
 	feed          *feed
 	kernelInfo    json.RawMessage
 	kernelSession string // header.session of the kernel's messages, and so of ours

@@ -131,11 +131,15 @@ func (ts *templates) build(t *template) {
 	defer m.collector.hold(id)()
 	ctx, cancel := context.WithTimeoutCause(ts.ctx, bootTimeout, errBootTimeout)
 	defer cancel()
-	box, err := m.startCold(ctx, m.sandboxSpec(t.image.RootFS, t.shape), t.shape.kernelSpec(t.image), nil)
+	// No user's code runs yet, so it needn't be throttled. gVisor shows two CPUs at least anyway.
+	spec := m.sandboxSpec(t.image.RootFS, t.shape)
+	unthrottled := spec
+	unthrottled.Limits.CPUs, unthrottled.Limits.DiskBytesPerSecond = max(spec.Limits.CPUs, 2), 0
+	box, err := m.startCold(ctx, unthrottled, t.shape.kernelSpec(t.image), nil)
 	if err == nil {
 		defer m.destroy(box)
 		if _, err = askExtension(ctx, box, "preload", map[string]any{"modules": append([]string{}, t.image.Preload...)}); err == nil {
-			meta := snapshotMeta{Image: t.image.ID, Sandbox: box.Spec(), Shape: t.shape, IsTemplate: true}
+			meta := snapshotMeta{Image: t.image.ID, Sandbox: spec, Shape: t.shape, IsTemplate: true}
 			err = m.writeSnapshot(ctx, box, id, "", meta, nil)
 		}
 	}

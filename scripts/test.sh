@@ -4,14 +4,19 @@ source "$(dirname "$0")/lib.sh"
 
 go_args=(-race -timeout 15m)
 pytest_args=()
+# The race detector makes the gateway slow, so only the most concurrent suites get that build.
+raced=(./e2e/snapshots ./e2e/state ./e2e/agent)
+racing_gateway=.tools/bin/cellblock-race
+gateway=.tools/bin/cellblock
 if [[ ${1-} == --soak ]]; then
 	go_args=(-race -timeout 2h -tags soak)
 	pytest_args=(-m '') # lifts the "not soak" in pyproject.toml
+	gateway=$racing_gateway
 fi
 read -ra extra_go_args <<<"${GO_TEST_ARGS-}"
 read -ra extra_pytest_args <<<"${PYTEST_ARGS-}"
 
-in_env=(scripts/with-env.sh .tools/bin/cellblock-race)
+in_env=(scripts/with-env.sh "$gateway")
 
 run_pytest() {
 	local status=0 none_selected=5
@@ -21,8 +26,12 @@ run_pytest() {
 }
 
 scripts/prepare.sh test
+cp --remove-destination bin/cellblock .tools/bin/cellblock # the tests keep a template beside it
+mapfile -t others < <(go list -f '{{.Dir}}' ./... | grep -vFf <(printf '%s\n' "${raced[@]#.}"))
 # Go's test cache can't see a change in gVisor, the guest or the machine, hence -count.
-check "Go tests" "${in_env[@]}" env CGO_ENABLED=1 go test -count=1 "${go_args[@]}" "${extra_go_args[@]}" ./...
+go_test=(env CGO_ENABLED=1 go test -count=1 "${go_args[@]}" "${extra_go_args[@]}")
+check "Go tests" "${in_env[@]}" "${go_test[@]}" "${others[@]}"
+check "Go tests of a gateway with the race detector" scripts/with-env.sh "$racing_gateway" "${go_test[@]}" "${raced[@]}"
 # One run a folder, so that their helper modules can't clash.
 for folder in images/python/tests e2e bench; do
 	if [[ -d $folder && -n $(find $folder -name 'test_*.py' -print -quit) ]]; then

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -23,6 +24,9 @@ const Token = "test-token"
 // Patience bounds every wait. It is long because machines are loaded, and no test
 // measures speed.
 const Patience = 90 * time.Second
+
+// changesShape matches the flags that may give a gateway another default template.
+var changesShape = regexp.MustCompile(`^--(profile|memory|disk|cpus|processes)\b`)
 
 var listening = regexp.MustCompile(`Cellblock is listening on (\S+)\n`)
 
@@ -94,7 +98,7 @@ func (g *Gateway) Run(t testing.TB) {
 
 func (g *Gateway) run() error {
 	isFirst := g.process == nil
-	if isFirst {
+	if isFirst && !slices.ContainsFunc(g.Args, changesShape.MatchString) {
 		defer borrowTemplate(g.DataDir)()
 	}
 	var out lockedBuffer
@@ -207,32 +211,29 @@ func Main(m *testing.M) {
 			fmt.Printf("the shared gateway's log:\n%s", g.Log())
 		}
 	}
-	_ = os.RemoveAll(template.dir)
 	os.Exit(code)
 }
 
-var template struct {
-	sync.Mutex
-	dir string
-}
-
-// borrowTemplate gives a new data folder the template that this package's first
-// gateway built, which saves seconds at each start. Call the result once the
-// gateway is up.
+// borrowTemplate gives a new data folder the template that an earlier gateway of
+// this build made, which saves seconds at each start. It is kept beside the binary.
+// Call the result once the gateway is up.
 func borrowTemplate(dataDir string) (started func()) {
-	snapshots := filepath.Join(dataDir, "snapshots")
-	template.Lock()
-	if template.dir != "" {
-		defer template.Unlock()
-		_ = exec.Command("cp", "-al", filepath.Join(template.dir, "snapshots"), dataDir).Run() // else it builds its own
+	snapshots, kept := filepath.Join(dataDir, "snapshots"), os.Getenv("CELLBLOCK_BIN")+".template"
+	lock, err := os.Create(kept + ".lock")
+	if err != nil {
+		return func() {}
+	}
+	_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX) // other packages' tests run at the same time
+	binary, _ := os.Stat(os.Getenv("CELLBLOCK_BIN"))
+	if info, err := os.Stat(kept); err == nil && binary != nil && info.ModTime().After(binary.ModTime()) {
+		defer lock.Close()
+		_ = exec.Command("cp", "-rl", kept, snapshots).Run() // else it builds its own
 		return func() {}
 	}
 	return func() {
-		defer template.Unlock()
-		if dir, err := os.MkdirTemp("", "cellblock-template-"); err == nil {
-			template.dir = dir
-			_ = exec.Command("cp", "-al", snapshots, dir).Run()
-		}
+		defer lock.Close()
+		_ = os.RemoveAll(kept)
+		_ = exec.Command("cp", "-rl", snapshots, kept).Run()
 	}
 }
 

@@ -54,8 +54,8 @@ func TestTheStrictProfileRunsIPythonAndNamesEachLimit(t *testing.T) {
 }
 
 func TestThrottlingIsExplained(t *testing.T) {
-	g, id, socket := limited(t, object{"cpus": 0.2, "disk_bytes_per_second": "2MiB"})
-	untilTold(t, g, id, socket, "while True: pass", "limit on CPUs is 0.2")
+	g, id, socket := limited(t, object{"cpus": 0.3})
+	untilTold(t, g, id, socket, "while True: pass", "limit on CPUs is 0.3")
 }
 
 func TestTimeLimitsAreEnforcedFromOutside(t *testing.T) {
@@ -189,5 +189,22 @@ k.session.send(k.shell_stream, "execute_reply", {"status": "ok", "junk": "x" * (
 for _ in range(100): k.session.send(k.stdin_socket, "input_request", {"prompt": ""}, parent, ident=ident)`)
 	if peak := g.Metric(t, "go_memstats_heap_sys_bytes"); peak > 600<<20 {
 		t.Fatalf("the gateway's heap reached %.0f MiB", peak/(1<<20))
+	}
+}
+
+// On cgroup v1 only synced writes to a host folder are throttled.
+func TestTheDiskRateIsExplained(t *testing.T) {
+	g := harness.Shared(t)
+	id := g.Session(t, object{"workspace": "default", "limits": object{"disk_bytes_per_second": "2MiB"}})
+	untilTold(t, g, id, g.Connect(t, id), "import os\nf = open('f', 'wb', 0)\nwhile True: f.seek(0); f.write(bytes(256 << 10)); os.fsync(f)", "limit on disk rate is 2 MiB a second")
+}
+
+func TestTheLimitsOnConnections(t *testing.T) {
+	rule, url, _ := index(t)
+	g := harness.Start(t, "--allow", rule, "--allow-private=127.0.0.1")
+	for limit, notice := range map[string]string{"connections": "limit of 2 open connections", "connections_per_second": "limit of 2 new connections a second"} {
+		id := g.Session(t, object{"limits": object{limit: 2}})
+		untilTold(t, g, id, g.Connect(t, id), "import socket, time, urllib.parse\nu = urllib.parse.urlsplit('"+url+
+			"')\nheld = [socket.create_connection((u.hostname, u.port)) for _ in range(20)]\ntime.sleep(600)", notice)
 	}
 }

@@ -65,7 +65,7 @@ func TestCreatingAndDeletingLeaksNothing(t *testing.T) {
 		for range 2 {
 			t.Run("worker", func(t *testing.T) {
 				t.Parallel()
-				for range 100 {
+				for range leakRounds / 2 {
 					round(t)
 				}
 			})

@@ -65,6 +65,8 @@ def prepare(folder):
     if not data_dir.exists():
         data_dir.mkdir()
         (data_dir / "images").symlink_to(Path(rootfs).parents[2])  # spares a copy of the image
+        with suppress(OSError):  # the Go tests' template; without it the gateway builds its own
+            shutil.copytree(f"{binary}.template", data_dir / "snapshots", copy_function=os.link)
     return binary, data_dir
 
 

@@ -13,7 +13,7 @@ const (
 	// outboxBytes is how much output waits for a gateway that is away.
 	outboxBytes = 64 << 20
 	// paceBytes is how far the kernel may run ahead of a gateway that is there.
-	paceBytes    = 8 << 20
+	paceBytes    = 3 << 20
 	paceInterval = 5 * time.Second
 	// reserveBytes is room beyond outboxBytes for replies and statuses, without
 	// which a client would wait for ever.

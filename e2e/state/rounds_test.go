@@ -1,0 +1,5 @@
+//go:build !soak
+
+package state_test
+
+const leakRounds = 20
