@@ -320,14 +320,14 @@ func (k *Kernel) recoverFrom(d death) {
 			return
 		}
 		end := ending{name: d.name, text: d.text + "\n" + outcome.text, detail: d.detail, fate: outcome.fate}
-		wasIdle := len(k.running) == 0
-		if wasIdle {
+		isSeen := slices.ContainsFunc(k.running, func(e *execution) bool { return e.run != nil || (e.from != nil && e.from.isAttached()) })
+		if !isSeen {
 			k.record.Notice = end.text
 		}
 		k.failRequests(end)
 		// "restarting" makes a notebook discard its pending cells. One that came
-		// after an idle kernel's death runs instead, and shows the notice.
-		if !wasIdle || len(k.queue) == 0 {
+		// after a death that no one saw runs instead, and shows the notice.
+		if isSeen || len(k.queue) == 0 {
 			k.abortNotebookCells()
 			k.announce("restarting")
 			k.announce("idle")
