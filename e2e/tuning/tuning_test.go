@@ -34,7 +34,9 @@ func TestTunedAndStockKernelsAgree(t *testing.T) {
 			checkVolume(t, s)
 			checkInputAndComms(t, s)
 
-			busy := s.Execute("print('in C', flush=True); import re; re.match('(a+)+b', 'a' * 99)")
+			// A stock kernel sends output from another thread, which C code can starve.
+			spin := map[string]string{"on": "import re; re.match('(a+)+b', 'a' * 99)", "off": "while True: pass"}[mode]
+			busy := s.Execute("print('begun', flush=True)\n" + spin)
 			s.UntilType("stream")
 			s.Send(harness.Request("control", "kernel_info_request", object{}))
 			interrupt()
