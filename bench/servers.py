@@ -193,7 +193,7 @@ class Bench:
         """Let background work, such as a pool's refill, end before the next turn."""
 
         def ticks() -> tuple[int, int]:
-            counts = [int(n) for n in Path("/proc/stat").read_text().split()[1:9]]
+            counts = [int(n) for n in Path("/proc/stat").read_text().split()[1:8]]  # not steal
             return counts[3], sum(counts)
 
         for _ in range(self.size(20, 1)):
