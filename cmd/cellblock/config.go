@@ -34,6 +34,7 @@ func (s *settings) load(flags *pflag.FlagSet) error {
 			undo()
 		}
 	}
+	s.OnStop, s.Platform = strings.ToLower(s.OnStop), strings.ToLower(s.Platform)
 	var err error
 	s.DataDir, err = filepath.Abs(expandHome(s.DataDir))
 	return err

@@ -75,7 +75,7 @@ func TestFilesAsWindowsSavesThemReadTheSame(t *testing.T) {
 	}
 	crlf := strings.ReplaceAll(sampleConfig, "\n", "\r\n")
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
-	for name, text := range map[string]string{"BOM and CRLF": "\uFEFF" + crlf, "UTF-16": utf16, "odd case": strings.Replace(sampleConfig, "memory", "Memory", 1)} {
+	for name, text := range map[string]string{"BOM and CRLF": "\uFEFF" + crlf, "UTF-16": utf16, "odd case": "on_stop = 'Hibernate'\n" + strings.Replace(sampleConfig, "memory", "Memory", 1)} {
 		got, err := loadSettings(t, text)
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)

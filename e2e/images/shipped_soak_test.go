@@ -117,3 +117,29 @@ func TestImportOfACondaEnvironment(t *testing.T) {
 	image(t, g, "import", prefix)
 	prints(t, g.Connect(t, g.Session(t, harness.Object{"image": "mine"})), "import sys, by_hand; print(sys.prefix, by_hand.NAME)", prefix+" by hand")
 }
+
+// The default image's ipykernel has no subshells, and conda-forge's has.
+func TestASubshellRunsBesideACell(t *testing.T) {
+	g := harness.Shared(t)
+	image(t, g, "build", "python-conda")
+	id := g.Session(t, harness.Object{"image": "python-conda"})
+	socket := g.Connect(t, id)
+	subshell := socket.Await(socket.Send(harness.Request("control", "create_subshell_request", harness.Object{}))).Reply["subshell_id"]
+	onSubshell := func(name any, code string) string {
+		request := harness.Request("shell", "execute_request", harness.Object{"code": code})
+		request.Header["subshell_id"] = name
+		return socket.Send(request)
+	}
+	waiting := socket.Execute("import threading; go = threading.Event(); print(flush=True); go.wait(); released")
+	socket.UntilType("stream")
+	onSubshell(subshell, "released = 42; go.set()")
+	if got := socket.Await(waiting).Result; got != "42" {
+		t.Fatalf("the main shell's cell gave %q", got)
+	}
+	if reply := socket.Await(onSubshell("unknown", "1")).Reply; reply["status"] != "error" {
+		t.Fatalf("an unknown subshell gave %v", reply)
+	}
+	if history := g.History(t, id); len(history) != 3 || history[1].Status != "ok" || g.Variables(t, id)["released"].Preview != "42" {
+		t.Fatalf("history %+v", history)
+	}
+}
