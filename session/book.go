@@ -91,7 +91,7 @@ func (b *Book) Flush() error {
 	payloads := make([][]byte, 0, len(entries))
 	var dropped error
 	for i := range entries {
-		payload, err := encode(&entries[i])
+		payload, err := encodeEntry(entries[i])
 		if err != nil { // keeping it would hold up every session
 			dropped = fmt.Errorf("a change of session %q does not encode, and is dropped: %w", entries[i].Record.ID, err)
 			b.log.Error("a change is lost", "error", dropped)

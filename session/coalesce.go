@@ -1,7 +1,6 @@
 package session
 
 import (
-	"encoding/json"
 	"log/slog"
 	"maps"
 
@@ -21,8 +20,8 @@ func coalesce(entries []journal.Entry, log *slog.Logger) []*mergedChange {
 	var merged []*mergedChange
 	newest := map[string]*mergedChange{}
 	for _, raw := range entries {
-		var e entry
-		if err := json.Unmarshal(raw.Payload, &e); err != nil {
+		e, err := decodeEntry(raw.Payload)
+		if err != nil {
 			log.Error("an unreadable journal entry is skipped", "error", err)
 			continue
 		}

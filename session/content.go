@@ -25,6 +25,11 @@ type event struct {
 }
 
 func readEvent(m *wire.Message, secrets *masker) event {
+	if m.Type == "stream" {
+		if name, text, ok := wire.StreamText(m.Content); ok {
+			return event{Output: Output{Type: m.Type, Name: name, Text: text}}
+		}
+	}
 	fields := members(m.Content)
 	e := event{Output: Output{Type: m.Type}}
 	switch m.Type {

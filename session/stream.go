@@ -23,6 +23,11 @@ type stream struct {
 // \b removes a character of it.
 func (s *stream) write(text string) {
 	s.changed = true
+	// These two searches are many times quicker than one IndexAny.
+	if text != "" && strings.IndexByte(text, '\r') < 0 && strings.IndexByte(text, '\b') < 0 {
+		s.writePlain(text)
+		return
+	}
 	for text != "" {
 		plain := strings.IndexAny(text, "\r\b")
 		if plain < 0 {

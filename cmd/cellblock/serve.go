@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"regexp"
+	"runtime"
 	"strings"
 	"time"
 
@@ -73,6 +74,8 @@ func serveWhile(ctx context.Context, s *settings, stderr io.Writer, use func(con
 		return err
 	}
 	defer lock.Close()
+	// Never touched, so it takes no memory. It spares a small heap a collection for every few MB of output.
+	defer runtime.KeepAlive(make([]byte, 32<<20))
 	// A token that the operator chose stays out of the terminal and the logs.
 	shownToken := `"$CELLBLOCK_TOKEN"`
 	if s.Token == "" && !s.NoToken {

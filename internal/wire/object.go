@@ -17,7 +17,7 @@ func cleanObject(name string, raw []byte) (json.RawMessage, error) {
 	if !utf8.Valid(raw) {
 		raw = bytes.ToValidUTF8(raw, []byte(string(utf8.RuneError)))
 	}
-	if raw[0] != '{' || !json.Valid(raw) {
+	if _, _, isStream := cutStream(raw); !isStream && (raw[0] != '{' || !json.Valid(raw)) {
 		return emptyObject, fmt.Errorf("the %s is not a JSON object", name)
 	}
 	return raw, nil

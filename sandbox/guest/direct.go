@@ -20,7 +20,7 @@ import (
 
 // Besides a channel's name, a record from the kernel can begin with these.
 const (
-	textRecord   = "text"   // a stream message whose content ends with its text
+	textRecord   = "text"   // a stream message, with its name and its bare text for metadata and content
 	zeromqRecord = "zeromq" // requests are to come over ZeroMQ from now on
 )
 
@@ -112,7 +112,7 @@ func (d *direct) read(output *ring, receive func(parts [][]byte, size int64)) {
 	var text [][]byte
 	release := func() {
 		if text != nil {
-			text[0] = []byte(wire.IOPub)
+			text[0], text[3], text[4] = []byte(wire.IOPub), []byte("{}"), wire.StreamContent(string(text[3]), text[4])
 			receive(text, int64(len(text[1])+len(text[2])+len(text[3])+len(text[4])))
 			text = nil
 		}
@@ -143,13 +143,10 @@ func (d *direct) read(output *ring, receive func(parts [][]byte, size int64)) {
 
 // joinText adds next's text to first's, if they are of one stream and one cell.
 func joinText(first, next [][]byte) bool {
-	const opening, closing = len(`{"name":"stdout","text":"`), len(`"}`)
-	a, b := first[4], next[4]
-	if min(len(a), len(b)) < opening+closing || len(a)+len(b) > mergedTextBytes ||
-		!bytes.Equal(a[:opening], b[:opening]) || !bytes.Equal(first[2], next[2]) {
+	if len(first[4])+len(next[4]) > mergedTextBytes || !bytes.Equal(first[3], next[3]) || !bytes.Equal(first[2], next[2]) {
 		return false
 	}
-	first[4] = append(a[:len(a)-closing], b[opening:]...)
+	first[4] = append(first[4], next[4]...)
 	return true
 }
 

@@ -3,7 +3,6 @@ package guest
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"math/rand/v2"
 	"reflect"
@@ -39,11 +38,11 @@ func TestRecordsKeepWithinTheirLimits(t *testing.T) {
 
 func TestPrintsJoinOnlyWithinAStreamAndCell(t *testing.T) {
 	text := func(cell, name, text string) [][]byte {
-		return [][]byte{nil, nil, []byte(cell), nil, fmt.Appendf(nil, `{"name":%q,"text":%q}`, name, text)}
+		return [][]byte{nil, nil, []byte(cell), []byte(name), []byte(text)}
 	}
 	first := text("1", "stdout", `a"`)
 	if joinText(first, text("2", "stdout", "x")) || joinText(first, text("1", "stderr", "x")) ||
-		!joinText(first, text("1", "stdout", "b")) || wire.Text(first[4], "text") != `a"b` {
+		!joinText(first, text("1", "stdout", "b")) || string(first[4]) != `a"b` {
 		t.Fatalf("joined to %s", first[4])
 	}
 }

@@ -10,7 +10,6 @@ import select
 import threading
 import time
 from datetime import datetime, timezone
-from json.encoder import encode_basestring
 from typing import TYPE_CHECKING, Any
 
 from jupyter_client._version import protocol_version
@@ -116,14 +115,13 @@ class Direct:
         return packed
 
     def send_text(self, name: str, text: str, parent: dict[str, Any]) -> None:
-        """Send a stream message in the one spelling that the guest can merge."""
-        content = f'{{"name":"{name}","text":{encode_basestring(text)}}}'
+        """Send a stream's bare text. The guest joins texts, and is quicker at making JSON."""
         try:
-            body = content.encode(errors="surrogateescape")
+            body = text.encode(errors="surrogateescape")
         except UnicodeEncodeError:
-            body = content.encode(errors="replace")
-        header = self._pack(self._header("stream"))
-        self.channel.send(encode((b"text", header, self._pack_parent(parent), b"{}", body)))
+            body = text.encode(errors="replace")
+        headers = self._pack(self._header("stream")), self._pack_parent(parent)
+        self.channel.send(encode((b"text", *headers, name.encode(), body)))
 
     def _route(self, stream: Any, ident: Any) -> bytes | None:
         if self.channel.in_child or stream is None:

@@ -45,9 +45,10 @@ class Stream(OutStream):
             return super().write(string)
         if self.echo is not None:
             self.echo.write(string)
-        if monotonic() - self._last_write > _BURST_SECONDS:
+        if (now := monotonic()) - self._last_write > _BURST_SECONDS:
             self.take_descriptor_output()  # What C or a subprocess wrote comes first.
-        self._last_write = monotonic()
+            now = monotonic()
+        self._last_write = now
         self._queued.append((self.parent_header, string))
         self._characters += len(string)
         if self._characters > _PIECE_CHARACTERS or len(self._queued) > _QUEUED_WRITES:
@@ -72,11 +73,14 @@ class Stream(OutStream):
             with self._channel.lock:
                 self._characters = 0
                 texts: dict[int, tuple[dict[str, Any], list[str]]] = {}
-                for _ in range(len(self._queued)):
-                    if not self._queued:  # A signal handler has flushed meanwhile.
+                queued, latest = self._queued, object()
+                for _ in range(len(queued)):
+                    if not queued:  # A signal handler has flushed meanwhile.
                         break
-                    parent, text = self._queued.popleft()
-                    texts.setdefault(id(parent), (parent, []))[1].append(text)
+                    parent, text = queued.popleft()
+                    if parent is not latest:
+                        latest, pieces = texts.setdefault(id(parent), (parent, []))
+                    pieces.append(text)
                 for parent, pieces in texts.values():
                     text = "".join(pieces)
                     for at in range(0, len(text), _PIECE_CHARACTERS):

@@ -63,6 +63,9 @@ class StandIn:
                     if kind == b"zeromq":
                         self.direct = False
                         continue
+                    if kind == b"text":
+                        name, text = (part.decode(errors="replace") for part in parts[2:])
+                        parts[2:] = "{}", json.dumps({"name": name, "text": text})
                     names = ("header", "parent_header", "metadata", "content")
                     message = dict(zip(names, map(json.loads, parts[:4]), strict=True))
                     message["msg_type"] = message["header"]["msg_type"]
