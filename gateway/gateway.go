@@ -13,6 +13,7 @@ import (
 
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/api"
+	"github.com/cellblock/cellblock/gateway/console"
 	"github.com/cellblock/cellblock/gateway/e2b"
 	"github.com/cellblock/cellblock/gateway/jupyter"
 	"github.com/cellblock/cellblock/gateway/mcp"
@@ -64,6 +65,7 @@ func New(cfg Config) *Gateway {
 	api.Register(g.router, agents)
 	e2b.Register(g.router, agents)
 	mcp.Register(g.router, g)
+	console.Register(g.router)
 	metrics.register(g.router)
 	g.health.register(g.router)
 	go g.health.watch(func(ctx context.Context) error {

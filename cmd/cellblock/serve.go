@@ -164,7 +164,7 @@ func greet(out io.Writer, s *settings, g runningGateway) {
 	if !s.NoToken {
 		command += " --GatewayClient.auth_token=" + g.shownToken
 	}
-	_, _ = fmt.Fprintf(out, "Cellblock is listening on %s\nTo use it from JupyterLab, run:\n\n  %s\n\n", g.url, command)
+	_, _ = fmt.Fprintf(out, "Cellblock is listening on %s\nIts console is at %[1]s/\nTo use it from JupyterLab, run:\n\n  %s\n\n", g.url, command)
 }
 
 var plainWord = regexp.MustCompile(`^[\w./:-]+$`)

@@ -58,7 +58,7 @@ func furnish(t *testing.T, owner caller) (owned, madeUp things) {
 	owner.call("PUT", "/api/contents/a.txt?workspace="+ownersName, object{"type": "file", "format": "text", "content": ownersSecret}).Expect(201)
 	id, path := owner.session(object{"record": true})
 	owned = things{
-		"id": id, "name": ownersName, "path...": "a.txt", "file": "logo-64x64.png", "number": "1", "gvisor": "none", "rest...": "x",
+		"id": id, "name": ownersName, "path...": "a.txt", "file": "logo-64x64.png", "number": "1", "gvisor": "none", "rest...": "x", "$": "", "asset...": "js/main.js",
 		"execution":  idOf(owner.run(path, fmt.Sprintf("%s = %q; display({'text/html': 'x' * 900_000}, raw=True)", ownersName, ownersSecret), "Idempotency-Key", "k"), 200),
 		"command":    idOf(owner.call("POST", path+"/commands", object{"command": "echo " + ownersSecret}), 200),
 		"checkpoint": idOf(owner.call("POST", path+"/checkpoints", nil), 201),
@@ -126,7 +126,7 @@ func TestEveryRouteKeepsTenantsApart(t *testing.T) {
 			as := func(c caller) caller { return caller{t, g, c.token} }
 			stranger := as(strangers[r.scope])
 			response := r.send(stranger, owned).Expect(r.status)
-			if policy := response.Header.Get("Content-Security-Policy"); policy != "default-src 'none'; sandbox" || response.Header.Get("X-Content-Type-Options") != "nosniff" {
+			if policy := response.Header.Get("Content-Security-Policy"); (policy == "default-src 'none'; sandbox") == r.isPage || response.Header.Get("X-Content-Type-Options") != "nosniff" {
 				t.Errorf("a browser could run this response: %v", response.Header)
 			}
 			if r.kind != named && r.kind != overview {

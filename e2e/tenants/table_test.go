@@ -30,6 +30,8 @@ type row struct {
 	scope   tenants.Scope
 	// inSession is whether a token for one session is let in.
 	inSession bool
+	// isPage marks the console's documents, which alone may run scripts.
+	isPage bool
 	// status is what another tenant gets.
 	status      int
 	query, body string
@@ -47,7 +49,8 @@ func table() (rows []row) {
 	}
 	const read, execute, manage = tenants.Read, tenants.Execute, tenants.Manage
 
-	add(row{kind: public, status: 200}, "GET /healthz", "GET /readyz")
+	add(row{kind: public, status: 200}, "GET /healthz", "GET /readyz", "GET /console/{asset...}")
+	add(row{kind: public, status: 200, isPage: true}, "GET /{$}", "GET /console/frame")
 	add(row{kind: general, scope: tenants.Monitor, status: 200}, "GET /metrics")
 	add(row{kind: general, scope: tenants.Operator, status: 200}, "GET /v1/node")
 	add(row{kind: overview, scope: tenants.Operator, status: 200}, "GET /v1/runtimes")

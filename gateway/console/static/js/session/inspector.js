@@ -1,0 +1,25 @@
+import { h } from "../lib/dom.js";
+import { tabs } from "../lib/tabs.js";
+import { detailsPanel } from "./details.js";
+import { filesPanel } from "./files.js";
+import { treeView } from "./tree.js";
+import { variablesPanel } from "./variables.js";
+
+/** The chosen tab carries over from one session to the next. */
+let selected = 0;
+
+/** What stands beside the history: variables, files and details, above the tree. */
+export function inspector(api, { roster, actions, refresh, showCell }) {
+  const panels = [variablesPanel(api, showCell), filesPanel(api), detailsPanel()];
+  const tree = treeView(api, roster, actions, showCell);
+  const tabList = tabs("Inspect", panels, selected, (index) => {
+    selected = index;
+    panels[index].opened?.();
+    refresh();
+  });
+  return {
+    element: h("aside.inspector", tabList, panels.map((panel) => panel.element), tree.element),
+    update: (session, isStale) => Promise.all([panels[selected].update(session, isStale), tree.update(session, isStale)]),
+    focus: () => tabList.children[selected].focus(),
+  };
+}
