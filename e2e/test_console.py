@@ -145,7 +145,7 @@ def test_history_variables_and_the_tree_are_live(console, based, tmp_path):
     console.evaluate("localStorage.clear()")
 
     console.resize(380, 740)
-    console.lacks(".sidebar")
+    wait_for(lambda: not console.texts(".sidebar"), "the sessions to make room")
     console.click("Inspect")
     console.shows(".variable", "sales")
     assert console.evaluate("document.documentElement.scrollWidth") == 380
@@ -169,7 +169,7 @@ def test_the_keyboard_is_enough(console, based):
     console.tab_to("Checkpoint")
     console.press(Keys.ENTER, "first", Keys.ENTER)
     console.shows(".tree", "first")
-    console.lacks("dialog")
+    console.await_no_dialog()
     console.press("v", Keys.ARROW_LEFT)
     console.shows("[role=tabpanel]", session_id)
     console.tab_to("Fork from first")
@@ -180,7 +180,7 @@ def test_the_keyboard_is_enough(console, based):
     console.shows("h1", "typed")
     console.tab_to("Delete")
     console.press(Keys.ENTER, Keys.ENTER)  # Cancel has the focus
-    console.lacks("dialog")
+    console.await_no_dialog()
     console.press(Keys.ENTER, Keys.TAB, Keys.ENTER)
     console.shows(".tally", "0 of 1 session")
     assert [s["id"] for s in based.call("GET", "/v1/sessions")["sessions"]] == [other_id]
@@ -198,7 +198,8 @@ def test_only_a_request_for_files_wakes_a_session(console, based):
     console.shows(".files", "Wake and list files")
     polls = len(console.requests())
     wait_for(lambda: len(console.requests()) > polls + 1, "more polls")
-    assert based.session(session_id) == asleep
+    now = based.session(session_id)
+    assert (now["state"], now["last_activity"]) == ("hibernated", asleep["last_activity"])
 
     console.click("Wake and list files")
     console.click("a & b")

@@ -67,8 +67,8 @@ class Console:
             lambda: f"{text!r} in {selector}, on this page:\n{self.texts('body')}",
         )
 
-    def lacks(self, selector):
-        wait_for(lambda: not self.texts(selector), f"{selector} to go")
+    def await_no_dialog(self):
+        wait_for(lambda: self.evaluate("!document.querySelector('dialog')"), "the dialog to go")
 
     def find(self, selector):
         return wait_for(lambda: self.browser.find_elements(By.CSS_SELECTOR, selector), selector)[0]
@@ -90,7 +90,7 @@ class Console:
 
     def confirm(self, verb):
         self.click(verb, within="dialog")
-        self.lacks("dialog")
+        self.await_no_dialog()
 
     def press(self, *keys):
         ActionChains(self.browser).send_keys(*keys).perform()

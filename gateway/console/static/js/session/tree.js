@@ -66,7 +66,9 @@ export function treeView(api, roster, actions, showCell) {
     await Promise.all(line.filter(isDue).map(loadCheckpoints));
     const tree = familyTree(roster.sessions, line, checkpoints);
     if (!hasChanged(JSON.stringify(tree, shownPart))) return;
+    const isFirst = !body.hasChildNodes();
     fill(body, h("ul.tree", branch(tree)), !tree.children.length && h("p.note", "Save a checkpoint to come back to, or fork to try two things at once."));
+    if (isFirst) body.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   }
 
   return { update, element: h("section.family", { "aria-label": "Checkpoints and forks" }, h("h2.caption", "Checkpoints and forks"), body) };

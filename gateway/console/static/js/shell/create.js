@@ -8,7 +8,7 @@ const option = (value, text, selected) => h("option", { value, selected }, text)
 /** Asks what session to start, and gives it to `onCreated`. */
 export async function createSession(onCreated) {
   const [specs, { profiles }] = await Promise.all([call("GET", "api/kernelspecs"), call("GET", "v1/profiles")]);
-  if (document.querySelector("dialog")) return; // asked for twice
+  if (document.querySelector("dialog[open]")) return; // asked for twice
   const images = Object.values(specs.kernelspecs).map(({ name, spec }) => option(name, spec.display_name || name, name === specs.default));
   await ask({
     title: "New session",

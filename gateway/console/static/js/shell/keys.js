@@ -22,7 +22,7 @@ export function showKeys() {
 /** Binds single keys, outside fields and dialogs. None of them changes a session. */
 export function bindKeys(actions, signal) {
   function onKey(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || document.querySelector("dialog")) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing || document.querySelector("dialog[open]")) return;
     if (event.target.matches("input, textarea, select")) {
       if (event.key === "Escape") event.target.blur();
     } else if (Object.hasOwn(actions, event.key)) {
