@@ -2,9 +2,11 @@ export GOTOOLCHAIN := go1.27.3
 
 # Paths stay relative here, so that a checkout in a folder with spaces works.
 GO_BUILD := CGO_ENABLED=0 go build
+COMMIT := $(shell git describe --always --dirty --abbrev=12 --exclude='*' 2>/dev/null)
+STAMP := -ldflags '-X github.com/cellblock/cellblock/internal/version.Commit=$(or $(COMMIT),unknown)'
 
 .DEFAULT_GOAL := build
-.PHONY: build run test test-all lint bench tools clean help gvisor guest gateway race
+.PHONY: build run install dist test test-all lint bench tools clean help gvisor guest gateway race
 
 build: gvisor guest gateway ## Build bin/cellblock, and gVisor and the guest in libexec/cellblock
 
@@ -12,6 +14,12 @@ run: ## Install what is missing, build, and start a gateway on loopback (RUN_ARG
 	@scripts/system-packages.sh compiler image
 	@$(MAKE) --no-print-directory --silent build
 	@scripts/serve.sh $(RUN_ARGS)
+
+install: build ## Build, and install in PREFIX (/usr/local), beneath DESTDIR if that is set
+	@scripts/install.sh
+
+dist: build ## Build a tarball and a Debian package in dist/
+	@scripts/dist.sh
 
 test: ## Install what the tests need and run them (GO_TEST_ARGS, PYTEST_ARGS)
 	@scripts/test.sh
@@ -31,7 +39,7 @@ tools: ## Install the test clients and linters in .tools
 	@scripts/golangci-lint.sh
 
 clean: ## Remove what was built; keeps the tools and the image cache
-	rm -rf bin libexec .tools/data .tools/bin/cellblock*
+	rm -rf bin libexec dist .tools/data .tools/bin/cellblock*
 
 help: ## List these targets
 	@awk -F ':.*## ' 'NF == 2 && /^[a-z]/ { printf "make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,7 +51,7 @@ guest:
 	$(GO_BUILD) -o libexec/cellblock/cellblock-guest ./cmd/cellblock-guest
 
 gateway:
-	$(GO_BUILD) -o bin/cellblock ./cmd/cellblock
+	$(GO_BUILD) $(STAMP) -o bin/cellblock ./cmd/cellblock
 
 race:
-	CGO_ENABLED=1 go build -race -o .tools/bin/cellblock-race ./cmd/cellblock
+	CGO_ENABLED=1 go build -race $(STAMP) -o .tools/bin/cellblock-race ./cmd/cellblock

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"path/filepath"
+	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -30,12 +32,26 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), labCommand(), doctorCommand(), imageCommand(), tokenCommand(), auditCommand(), &cobra.Command{
-		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
-		Run: func(cmd *cobra.Command, _ []string) {
-			_, _ = fmt.Fprintln(cmd.OutOrStdout(), "cellblock", version.Number)
-		},
-	})
+	root.AddCommand(serveCommand(), labCommand(), doctorCommand(), imageCommand(), tokenCommand(), auditCommand(), versionCommand())
 	addClientCommands(root)
 	return root
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the version, the commit and gVisor's version", Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			var gvisor string
+			libexec, err := libexecDir()
+			if err == nil {
+				gvisor, err = version.OfGVisor(filepath.Join(libexec, "runsc"))
+			}
+			if err != nil { // the commands that call a gateway work without it
+				gvisor = fmt.Sprintf("unknown (%v)", err)
+			}
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "cellblock %s\ncommit    %s\ngVisor    %s\nGo        %s %s/%s\n",
+				version.Number, version.Commit, gvisor, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			return err
+		},
+	}
 }
