@@ -83,3 +83,32 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is near its limit of open files"
           description: Raise the gateway's limit, as with LimitNOFILE in systemd.
+  - name: cellblock-cluster
+    rules:
+      - alert: CellblockLeaseLost
+        expr: cellblock_lease_held == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has lost its lease"
+          description: It can't reach Redis. Its sessions are paused, and other nodes may take them over.
+      - alert: CellblockSessionsTakenOver
+        expr: sum by (job) (increase(cellblock_sessions_taken_over_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A node was lost without a drain
+          description: Its sessions came back on other nodes from their last checkpoints, and lost what ran after those.
+      - alert: CellblockNodesDisagree
+        expr: max by (job) (cellblock_cluster_nodes) != min by (job) (cellblock_cluster_nodes)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes count different numbers of nodes
+          description: Some can't reach Redis, or they don't all use the same one.
+      - alert: CellblockLastNode
+        expr: max by (job) (cellblock_cluster_nodes) == 1 and max by (job) (max_over_time(cellblock_cluster_nodes[6h])) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The cluster is down to one node
+          description: A drain has nowhere to move sessions, and a loss leaves no node to take them over.

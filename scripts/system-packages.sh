@@ -39,6 +39,7 @@ for group in "$@"; do
 		;;
 	redis) need redis-server redis-server ;;
 	browser) need_browser ;;
+	deploy) need podman podman; need runc runc; need qemu-system-x86_64 qemu-system-x86; need systemd-analyze systemd ;;
 	curl)
 		need curl curl
 		need jq jq

@@ -38,4 +38,5 @@ for folder in images/python/tests e2e bench; do
 		check "Python tests in $folder" run_pytest $folder
 	fi
 done
+[[ ${1-} != --soak ]] || check "The deployment files" scripts/check-deploy.sh
 finish_checks
