@@ -118,6 +118,9 @@ func (ts *templates) refill(t *template) {
 	ctx, cancel := context.WithTimeoutCause(ts.ctx, bootTimeout, errBootTimeout)
 	defer cancel()
 	got, err := ts.clone(ctx, t, nil, true)
+	if err == nil {
+		got, err = ts.m.finishing(got.box, func() (*machine, error) { return got, runEmptyCell(ctx, got.box) })
+	}
 	if err != nil {
 		if ts.ctx.Err() == nil {
 			ts.m.cfg.Log.Warn("the warm pool was not refilled", "image", t.image.Name, "error", err)
@@ -137,6 +140,15 @@ func (ts *templates) refill(t *template) {
 	if !isCurrent {
 		ts.m.destroy(got.box)
 	}
+}
+
+// runEmptyCell brings in the pages of a cell's own way through the kernel. Being
+// silent, it leaves no output, count or history.
+func runEmptyCell(ctx context.Context, box *sandbox.Sandbox) error {
+	return whileAlive(ctx, box, answerTimeout, func(ctx context.Context) error {
+		_, err := box.Link().Ask(ctx, "execute_request", map[string]any{"code": "pass", "silent": true, "store_history": false})
+		return err
+	})
 }
 
 // Warm is the number of kernels that are ready in the pool.

@@ -33,7 +33,10 @@ def _perform(kernel: Any, content: dict[str, Any], buffers: list[bytes]) -> dict
         kernel.hold_interrupts()  # These are brief, and must not be left half done.
     match operation:
         case "preload":
-            return {"missing": warmup.preload(kernel.shell, argument("modules", []))}
+            missing = warmup.preload(kernel.shell, argument("modules", []))
+            if kernel.allocator is not None:
+                kernel.allocator.release()
+            return {"missing": missing}
         case "tidy":  # Before a snapshot.
             if kernel.allocator is not None:
                 kernel.allocator.release()

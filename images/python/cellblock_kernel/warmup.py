@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import gc
 import importlib
 import io
 import sys
@@ -50,6 +51,9 @@ def preload(shell: Any, modules: list[str]) -> list[str]:
             _warm_figures()
         with contextlib.suppress(Exception):
             _warm_tracebacks(shell)
+        with contextlib.suppress(Exception):
+            shell.compile.get_code_name("", "", 0)  # It searches for the temporary folder.
+        gc.collect()  # Every start loads every page of the template.
     return missing
 
 
@@ -63,6 +67,7 @@ def rehearse(shell: Any) -> None:
         shell.display_formatter.format(value)
         tables.summary(value)
     Tracker(namespace, {}).changes(source, tree.body)
+    gc.collect(1)  # So that none falls due in the first cell.
 
 
 def _warm_tracebacks(shell: Any) -> None:
