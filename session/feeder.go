@@ -16,7 +16,10 @@ const (
 	// gatherDelay lets changes pile up, and keeps the feeder off the processor
 	// while a short cell's reply is on its way.
 	gatherDelay = 40 * time.Millisecond
-	batchBytes  = 2 << 20
+	// While floodBytes come in each gatherDelay, it waits on, for floodPatience.
+	floodBytes    = 256 << 10
+	floodPatience = time.Second
+	batchBytes    = 2 << 20
 	// Applied entries stay for one to two trimIntervals, so that a Redis that
 	// restarts without its last second of writes gets them again.
 	trimInterval = 10 * time.Second
@@ -74,7 +77,7 @@ func (f *feeder) run(ctx context.Context) {
 		} else if !busy {
 			select {
 			case <-f.news:
-				f.rest(ctx, gatherDelay)
+				f.gather(ctx)
 			case <-f.hurry:
 			case <-trim.C:
 				f.trim(ctx)
@@ -84,21 +87,36 @@ func (f *feeder) run(ctx context.Context) {
 	}
 }
 
-func (f *feeder) rest(ctx context.Context, d time.Duration) {
+// gather lets a burst of output reach its clients before it is stored.
+func (f *feeder) gather(ctx context.Context) {
+	for end := time.Now().Add(floodPatience); time.Now().Before(end); {
+		if before := f.journalEnd(); !f.rest(ctx, gatherDelay) || f.journalEnd() < before+floodBytes {
+			return
+		}
+	}
+}
+
+func (f *feeder) journalEnd() uint64 {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.written
+}
+
+// rest reports whether it was left undisturbed.
+func (f *feeder) rest(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):
+		return true
 	case <-f.hurry:
 	case <-ctx.Done():
 	}
+	return false
 }
 
 // step applies at most one batch, and reports whether to go on without a rest.
 func (f *feeder) step(ctx context.Context) (bool, error) {
 	// Entries that come during the batch are left to gather.
-	f.mu.Lock()
-	written := f.written
-	f.mu.Unlock()
-	segments := f.journal.Segments()
+	written, segments := f.journalEnd(), f.journal.Segments()
 	if f.batch == nil {
 		if err := f.prepare(ctx, segments, written); err != nil {
 			return false, err
