@@ -29,7 +29,7 @@ linters:
       require-explanation: true
       require-specific: true
     # Imports point one way, tests included:
-    #   cmd, gateway, kernels, notebooks, images, session, sandbox, internal, client.
+    #   cmd, gateway, cluster, kernels, notebooks, images, session, sandbox, internal, client.
     # Each folder may import those after it. e2e and bench may import anything.
     depguard:
       rules:
@@ -41,6 +41,7 @@ linters:
               desc: gateway may import only the folders below it
           allow:
             - github.com/cellblock/cellblock/gateway
+            - github.com/cellblock/cellblock/cluster
             - github.com/cellblock/cellblock/kernels
             - github.com/cellblock/cellblock/notebooks
             - github.com/cellblock/cellblock/images
@@ -48,6 +49,17 @@ linters:
             - github.com/cellblock/cellblock/sandbox
             - github.com/cellblock/cellblock/internal
             - github.com/cellblock/cellblock/client
+        cluster:
+          list-mode: lax
+          files: ["${base-path}/cluster/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/
+              desc: cluster may import only the folders below it
+          allow:
+            - github.com/cellblock/cellblock/cluster
+            - github.com/cellblock/cellblock/kernels
+            - github.com/cellblock/cellblock/session
+            - github.com/cellblock/cellblock/internal
         kernels:
           list-mode: lax
           files: ["${base-path}/kernels/**"]

@@ -34,7 +34,11 @@ type SessionInfo struct {
 	Profile  string `json:"profile,omitempty"`
 	State    State  `json:"state"`
 	// Reason says why a session is dead.
-	Reason    string            `json:"reason,omitempty"`
+	Reason string `json:"reason,omitempty"`
+	// Notice tells of a loss of state, or a refusal, that no cell has shown yet.
+	Notice string `json:"notice,omitempty"`
+	// Node names the session's node, in a cluster.
+	Node      string            `json:"node,omitempty"`
 	Labels    map[string]string `json:"labels"`
 	Limits    Limits            `json:"limits"`
 	Network   Network           `json:"network"`

@@ -11,12 +11,14 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/api"
 	"github.com/cellblock/cellblock/gateway/console"
 	"github.com/cellblock/cellblock/gateway/e2b"
 	"github.com/cellblock/cellblock/gateway/jupyter"
 	"github.com/cellblock/cellblock/gateway/mcp"
+	"github.com/cellblock/cellblock/gateway/relay"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/gateway/workspaces"
 	"github.com/cellblock/cellblock/internal/tenants"
@@ -27,6 +29,7 @@ import (
 // Config is what a Gateway is built from.
 type Config struct {
 	Kernels    *kernels.Manager
+	Cluster    *cluster.Node
 	Workspaces *workspace.Store
 	Log        *slog.Logger
 	Tokens     *tenants.Registry
@@ -46,6 +49,7 @@ type Gateway struct {
 	requests sync.WaitGroup
 	health   health
 	stop     context.CancelFunc
+	hangUp   context.CancelFunc
 }
 
 // New wires up the faces.
@@ -55,11 +59,14 @@ func New(cfg Config) *Gateway {
 	g.health.stopping, g.stop = context.WithCancel(context.Background())
 	metrics := newMetrics(g)
 	g.router = web.NewRouter(web.Config{
-		Kernels: cfg.Kernels, Log: cfg.Log, Audit: cfg.Kernels.Audit(), BaseURL: cfg.BaseURL, Tokens: cfg.Tokens,
+		Kernels: cfg.Kernels, Cluster: cfg.Cluster, Log: cfg.Log, Audit: cfg.Kernels.Audit(), BaseURL: cfg.BaseURL, Tokens: cfg.Tokens,
 		Throttle: tenants.NewThrottle(cfg.RequestRate), Authenticate: g.authenticate, Observe: metrics.observe,
 	})
 	allowRoutes(g.router)
-	jupyter.Register(g.router, cfg.Workspaces)
+	relay.Install(g.router)
+	var open context.Context
+	open, g.hangUp = context.WithCancel(context.Background())
+	jupyter.Register(open, g.router, cfg.Workspaces)
 	workspaces.Register(g.router, cfg.Workspaces)
 	agents := agent.New(cfg.Kernels, cfg.Log, cfg.BaseURL)
 	api.Register(g.router, agents)
@@ -67,7 +74,7 @@ func New(cfg Config) *Gateway {
 	mcp.Register(g.router, g)
 	console.Register(g.router)
 	metrics.register(g.router)
-	g.health.register(g.router)
+	g.health.register(g.router, cfg.Cluster)
 	go g.health.watch(func(ctx context.Context) error {
 		_, err := cfg.Kernels.Book().Variables(ctx, "probe") // the smallest read there is
 		return err
@@ -77,6 +84,9 @@ func New(cfg Config) *Gateway {
 
 // Stop makes the gateway report that it is not ready. Requests are still served.
 func (g *Gateway) Stop() { g.stop() }
+
+// HangUp asks the clients of other nodes' sessions to dial again, and so reach another node.
+func (g *Gateway) HangUp() { g.hangUp() }
 
 // BaseURL is the path that all routes are beneath, without a final slash.
 func (g *Gateway) BaseURL() string { return g.cfg.BaseURL }

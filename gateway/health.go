@@ -6,7 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/kernels"
 )
 
 const (
@@ -55,13 +57,18 @@ func (h *health) whyNotReady(now time.Time) error {
 	return nil
 }
 
-func (h *health) register(router *web.Router) {
+func (h *health) register(router *web.Router, node *cluster.Node) {
 	router.HandlePublic("GET /healthz", func(w http.ResponseWriter, _ *http.Request) error {
 		return web.WriteJSON(w, http.StatusOK, map[string]string{"status": "alive"})
 	})
 	router.HandlePublic("GET /readyz", func(w http.ResponseWriter, _ *http.Request) error {
-		if err := h.whyNotReady(time.Now()); err != nil {
+		switch err := h.whyNotReady(time.Now()); {
+		case err != nil:
 			return err
+		case node.IsDraining():
+			return web.Errorf(http.StatusServiceUnavailable, "the node is draining")
+		case !node.HoldsLease():
+			return kernels.ErrNoLease
 		}
 		return web.WriteJSON(w, http.StatusOK, map[string]string{"status": "ready"})
 	})

@@ -79,21 +79,29 @@ func (d *draft) publish(m manifest) (manifest, error) {
 	if _, err := writeReadOnly(d.path(manifestFile), bytes.NewReader(content)); err != nil {
 		return manifest{}, err
 	}
-	return d.commit(contentID(content))
+	return d.commit(contentID(content), d.name)
 }
 
-// publishCopy brings in an image of another store, by hard links where the two share a file system.
+// publishCopy brings in an image of another store.
 func (d *draft) publishCopy(ctx context.Context, from *Store, m manifest) (manifest, error) {
+	if err := d.copyFrom(ctx, from, m); err != nil {
+		return manifest{}, err
+	}
+	return d.commit(m.ID, d.name)
+}
+
+// copyFrom uses hard links where the two stores share a file system.
+func (d *draft) copyFrom(ctx context.Context, from *Store, m manifest) error {
 	for _, file := range append(slices.Collect(maps.Keys(m.Files)), manifestFile) {
 		if err := linkOrCopy(ctx, from.path(contentDir, m.ID, file), d.path(file)); err != nil {
-			return manifest{}, err
+			return err
 		}
 	}
-	return d.commit(m.ID)
+	return nil
 }
 
-// commit moves the content into place durably, and only then the name.
-func (d *draft) commit(id string) (manifest, error) {
+// commit moves the content into place durably, and only then the name, if one is given.
+func (d *draft) commit(id, name string) (manifest, error) {
 	s := d.store
 	lock, err := s.lockContent(context.Background())
 	if err != nil {
@@ -109,6 +117,9 @@ func (d *draft) commit(id string) (manifest, error) {
 			return manifest{}, err
 		}
 	}
+	if name == "" {
+		return s.manifestByID(id)
+	}
 	pointer, err := json.Marshal(nameFile{Version: formatVersion, ID: id})
 	if err != nil {
 		return manifest{}, err
@@ -120,7 +131,7 @@ func (d *draft) commit(id string) (manifest, error) {
 	if _, err := writeReadOnly(staged, bytes.NewReader(pointer)); err != nil {
 		return manifest{}, err
 	}
-	if err := renameDurably(staged, s.path(namesDir, d.name+nameSuffix)); err != nil {
+	if err := renameDurably(staged, s.path(namesDir, name+nameSuffix)); err != nil {
 		return manifest{}, err
 	}
 	return s.manifestByID(id)

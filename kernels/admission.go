@@ -36,7 +36,7 @@ func (m *Manager) quota(tenant string) Quota {
 }
 
 func (m *Manager) overQuota(tenant, name, format string, args ...any) error {
-	err := refuse(ErrQuota, format, args...)
+	err := Refuse(ErrQuota, format, args...)
 	m.cfg.Audit.Record(audit.Event{Type: audit.Limit, Tenant: tenant, Name: name, Detail: err.Error()})
 	return err
 }
@@ -48,9 +48,10 @@ type ledger struct {
 }
 
 // enter adds a session, unless that would take its tenant past most.
-func (l *ledger) enter(k *Kernel, bytes, most int64) (inUse int64, fits bool) {
+func (l *ledger) enter(k *Kernel, bytes, onOtherNodes, most int64) (inUse int64, fits bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	inUse = onOtherNodes
 	for other, limit := range l.awake {
 		if most > 0 && other.tenant == k.tenant && other != k {
 			inUse += limit
@@ -70,15 +71,22 @@ func (l *ledger) leave(k *Kernel) {
 
 // admit lets a session without a sandbox get one, if its tenant and the node have room.
 func (m *Manager) admit(ctx context.Context, k *Kernel, record session.Record) error {
-	most := m.quota(k.tenant).MemoryBytes
-	if inUse, fits := m.ledger.enter(k, int64(record.Limits.MemoryBytes), most); !fits {
+	most, onOtherNodes := m.quota(k.tenant).MemoryBytes, int64(0)
+	if most > 0 {
+		for _, view := range m.elsewhere(k.tenant) {
+			if view.ID != k.id && view.State != StateHibernated && view.State != StateDead {
+				onOtherNodes += int64(view.Limits.MemoryBytes)
+			}
+		}
+	}
+	if inUse, fits := m.ledger.enter(k, int64(record.Limits.MemoryBytes), onOtherNodes, most); !fits {
 		return m.overQuota(k.tenant, "tenant_memory", "the tenant's memory quota is %v, its sessions that are awake hold %v, and this one needs %v; hibernate or delete one",
 			policy.Size(most), policy.Size(inUse), record.Limits.MemoryBytes)
 	}
 	for deadline := time.Now().Add(roomWait); m.isShortOfMemory(); sleep(ctx, 50*time.Millisecond) {
 		if time.Now().After(deadline) || ctx.Err() != nil {
 			m.cfg.Audit.Record(audit.Event{Type: audit.Limit, Tenant: k.tenant, Session: k.id, Name: "node_memory"})
-			return refuse(ErrBusy, "this node's memory is full, and no session is idle enough to make room")
+			return Refuse(ErrBusy, "this node's memory is full, and no session is idle enough to make room")
 		}
 	}
 	m.liveMemory.Add(newcomerBytes)
@@ -106,9 +114,9 @@ func (m *Manager) StorageBytes(tenant string) (used int64) {
 	for _, record := range records {
 		used += record.HistoryBytes
 		for _, id := range snapshotsOf(record) {
-			if info, _ := m.cfg.Snapshots.Get(id); !counted[id] {
+			if !counted[id] {
 				counted[id] = true
-				used += info.Bytes
+				used += m.BytesOf(record, id)
 			}
 		}
 	}

@@ -98,11 +98,13 @@ func (c *Client) conclude(a *attachment) {
 
 // letGo stops following. It is called without the lock.
 func (c *Client) letGo(why string) {
+	_ = c.k.step(func() { c.letGoLocked(why) })
+}
+
+func (c *Client) letGoLocked(why string) {
 	if a := c.attached.Swap(nil); a != nil {
-		_ = c.k.step(func() {
-			c.box.put(wire.Notice(c.k.kernelSession, a.request.Header, why))
-			c.endAttachment(a, nil)
-		})
+		c.box.put(wire.Notice(c.k.kernelSession, a.request.Header, why))
+		c.endAttachment(a, nil)
 	}
 }
 

@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -27,7 +28,7 @@ func (k *Kernel) Checkpoint(ctx context.Context, name string) (session.Checkpoin
 	}); err != nil {
 		return session.Checkpoint{}, err
 	}
-	return <-taken, k.m.cfg.Book.Sync()
+	return <-taken, cmp.Or(k.m.cfg.Book.Sync(), k.share(ctx))
 }
 
 func (k *Kernel) checkpoint(name string, done func(session.Checkpoint, error)) {
@@ -35,7 +36,7 @@ func (k *Kernel) checkpoint(name string, done func(session.Checkpoint, error)) {
 	isReplaced := func(old session.Checkpoint) bool { return name != "" && old.Name == name }
 	err := checkName(name)
 	if len(k.record.Checkpoints) >= maxCheckpoints && !slices.ContainsFunc(k.record.Checkpoints, isReplaced) {
-		err = refuse(ErrConflict, "the session is at its limit of %d checkpoints; delete one first", maxCheckpoints)
+		err = Refuse(ErrConflict, "the session is at its limit of %d checkpoints; delete one first", maxCheckpoints)
 	}
 	if err != nil {
 		done(session.Checkpoint{}, err)
@@ -55,7 +56,7 @@ func (k *Kernel) checkpoint(name string, done func(session.Checkpoint, error)) {
 
 func checkName(name string) error {
 	if len(name) > maxCheckpointBytes || strings.ContainsFunc(name, unicode.IsControl) {
-		return refuse(ErrInvalid, "a name has at most %d bytes and no control characters", maxCheckpointBytes)
+		return Refuse(ErrInvalid, "a name has at most %d bytes and no control characters", maxCheckpointBytes)
 	}
 	return nil
 }
@@ -71,13 +72,13 @@ func (k *Kernel) findCheckpoint(ref string) (session.Checkpoint, error) {
 	}
 	switch {
 	case len(all) == 0:
-		return session.Checkpoint{}, refuse(ErrNotFound, "the session has no checkpoints")
+		return session.Checkpoint{}, Refuse(ErrNotFound, "the session has no checkpoints")
 	case at < 0:
 		var labels []string
 		for _, point := range all {
 			labels = append(labels, label(point))
 		}
-		return session.Checkpoint{}, refuse(ErrNotFound, "the session has no checkpoint %.130q; it has %s", ref, strings.Join(labels, ", "))
+		return session.Checkpoint{}, Refuse(ErrNotFound, "the session has no checkpoint %.130q; it has %s", ref, strings.Join(labels, ", "))
 	}
 	return all[at], nil
 }
@@ -139,11 +140,12 @@ func (k *Kernel) source(ctx context.Context, ref string) (source, error) {
 	if err != nil {
 		return source{}, err
 	}
-	return <-found, nil
+	from := <-found
+	return from, k.m.fetch(ctx, k.id, from.point.Snapshot)
 }
 
-// CheckpointBytes is the disk space that a checkpoint's snapshot takes now.
-func (m *Manager) CheckpointBytes(point session.Checkpoint) int64 {
-	info, _ := m.cfg.Snapshots.Get(point.Snapshot)
-	return info.Bytes
+// BytesOf is the space that one of a record's snapshots takes now, here or else in the bucket.
+func (m *Manager) BytesOf(record session.Record, snapshot string) int64 {
+	info, _ := m.cfg.Snapshots.Get(snapshot)
+	return cmp.Or(info.Bytes, record.Shared[snapshot])
 }

@@ -42,7 +42,7 @@ type Client struct {
 // its token, for the audit log.
 func (k *Kernel) Attach(key, by string) (*Client, error) {
 	if len(key) > 256 {
-		return nil, refuse(ErrInvalid, "the session_id is over 256 bytes long")
+		return nil, Refuse(ErrInvalid, "the session_id is over 256 bytes long")
 	}
 	c := &Client{k: k, by: by, wake: make(chan struct{}, 1), done: make(chan struct{})}
 	c.end = sync.OnceFunc(func() { close(c.done) })
@@ -53,8 +53,9 @@ func (k *Kernel) Attach(key, by string) (*Client, error) {
 		c.box = k.mailboxFor(key)
 		c.box.mu.Lock()
 		c.box.releaseLocked(ErrReplaced)
-		c.box.client = c
+		c.box.client, c.box.expected = c, time.Time{}
 		c.box.mu.Unlock()
+		k.noteClients()
 		if k.phase == dead {
 			c.box.put(k.status("dead", nil))
 		}
@@ -62,10 +63,14 @@ func (k *Kernel) Attach(key, by string) (*Client, error) {
 		return nil, err
 	}
 	if c.box == nil {
-		return nil, refuse(ErrBusy, "the session is at its limit of %d connections", maxClients)
+		return nil, Refuse(ErrBusy, "the session is at its limit of %d connections", maxClients)
 	}
 	return c, nil
 }
+
+// PassingKey is a key for a client that gave none. It lasts for one connection,
+// which may follow the session to another node.
+func PassingKey() string { return ownPrefix + newID() }
 
 func (k *Kernel) mailboxFor(key string) *mailbox {
 	for _, box := range k.mailboxes {
@@ -82,7 +87,7 @@ func (k *Kernel) mailboxFor(key string) *mailbox {
 func (k *Kernel) forgetAwayClients() {
 	var departures []time.Time
 	for _, box := range k.mailboxes {
-		if attached, left := box.presence(); !attached && box.key != "" {
+		if attached, left := box.presence(); !attached && box.canReturn() {
 			departures = append(departures, left)
 		}
 	}
@@ -93,7 +98,7 @@ func (k *Kernel) forgetAwayClients() {
 	}
 	k.mailboxes = slices.DeleteFunc(k.mailboxes, func(box *mailbox) bool {
 		attached, left := box.presence()
-		if attached || (box.key != "" && !left.Before(cutoff)) {
+		if attached || (box.canReturn() && !left.Before(cutoff)) {
 			return false
 		}
 		box.shut(errDetached)
@@ -101,8 +106,11 @@ func (k *Kernel) forgetAwayClients() {
 	})
 }
 
+func (b *mailbox) canReturn() bool { return b.key != "" && !strings.HasPrefix(b.key, ownPrefix) }
+
 // Send passes on a message from the client. Any refusal comes back through Next.
-func (c *Client) Send(m *wire.Message) {
+// An error means that the session has closed, and has not seen the message.
+func (c *Client) Send(m *wire.Message) error {
 	r, err := request{m, c.box}, checkRequest(m)
 	var cell *execution
 	if err == nil && m.Type == "execute_request" {
@@ -111,14 +119,13 @@ func (c *Client) Send(m *wire.Message) {
 		}
 	}
 	if err != nil {
-		c.Reject(m, "InvalidMessage", err.Error())
-		return
+		return c.Reject(m, "InvalidMessage", err.Error())
 	}
 	if cell != nil && strings.TrimSpace(cell.code) == attachMagic {
 		c.attach(m)
-		return
+		return c.k.Err()
 	}
-	_ = c.k.step(func() { c.k.fromClient(r, cell) }) // Next reports a closed session
+	return c.k.step(func() { c.k.fromClient(r, cell) })
 }
 
 // checkRequest refuses what would never be answered, or would bloat the record.
@@ -135,9 +142,9 @@ func checkRequest(m *wire.Message) error {
 }
 
 // Reject answers a faulty message with an error. m is nil if not even its header
-// could be read.
-func (c *Client) Reject(m *wire.Message, name, text string) {
-	_ = c.k.step(func() { c.k.reject(request{m, c.box}, name, text) })
+// could be read. It fails as Send does.
+func (c *Client) Reject(m *wire.Message, name, text string) error {
+	return c.k.step(func() { c.k.reject(request{m, c.box}, name, text) })
 }
 
 // Next waits for the client's next message, or says why there will be none. The
@@ -166,7 +173,16 @@ func (c *Client) poll() (m *wire.Message, more bool, err error) {
 	if c.ended != nil {
 		return nil, false, c.ended
 	}
-	if len(b.letters) > 0 && b.letters[0].message == c.inFlight.message {
+	if c.confirmLocked(); len(b.letters) == 0 {
+		return nil, false, b.closed
+	}
+	c.inFlight = b.letters[0]
+	return c.inFlight.open(), len(b.letters) > 1, nil
+}
+
+// confirmLocked takes the message that Next gave last out of the mailbox.
+func (c *Client) confirmLocked() {
+	if b := c.box; len(b.letters) > 0 && b.letters[0].message == c.inFlight.message {
 		// A notice may have come to stand for more messages since it was read.
 		if b.letters[0].dropped -= c.inFlight.dropped; b.letters[0].dropped == 0 {
 			b.bytes -= b.letters[0].size()
@@ -174,16 +190,15 @@ func (c *Client) poll() (m *wire.Message, more bool, err error) {
 			b.letters = b.letters[1:]
 		}
 	}
-	if c.inFlight = (letter{}); len(b.letters) == 0 {
-		return nil, false, b.closed
-	}
-	c.inFlight = b.letters[0]
-	return c.inFlight.open(), len(b.letters) > 1, nil
+	c.inFlight = letter{}
 }
 
 // Done is closed once no more messages will be added, so that a writer stuck on
 // a client that never reads can be ended.
 func (c *Client) Done() <-chan struct{} { return c.done }
+
+// HasMoved reports whether that is because the session is no longer here.
+func (c *Client) HasMoved() bool { return errors.Is(c.k.Err(), ErrMoved) }
 
 // Detach ends the connection. Cells that the client has queued still run.
 func (c *Client) Detach() {
@@ -194,7 +209,10 @@ func (c *Client) Detach() {
 		c.box.trimLocked()
 	}
 	c.box.mu.Unlock()
-	_ = c.k.step(c.k.forgetAwayClients)
+	_ = c.k.step(func() {
+		c.k.forgetAwayClients()
+		c.k.noteClients()
+	})
 }
 
 func (c *Client) notify() {

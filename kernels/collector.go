@@ -1,6 +1,8 @@
 package kernels
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -92,11 +94,18 @@ func (c *collector) collect() {
 }
 
 func (m *Manager) neededSnapshots() map[string]bool {
-	ids := m.templates.snapshots()
-	for _, k := range m.all() {
-		ids = append(ids, snapshotsOf(k.View().Record)...)
+	// At one moment, so that a session that is being parked or resumed is seen.
+	m.mu.Lock()
+	kernels, records := slices.Collect(maps.Values(m.kernels)), slices.Collect(maps.Values(m.publications))
+	for _, p := range m.parked {
+		records = append(records, p.record)
 	}
-	for _, record := range m.allPublications() {
+	m.mu.Unlock()
+	for _, k := range kernels {
+		records = append(records, k.View().Record)
+	}
+	ids := m.templates.snapshots()
+	for _, record := range records {
 		ids = append(ids, snapshotsOf(record)...)
 	}
 	needed := map[string]bool{}

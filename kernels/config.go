@@ -15,7 +15,9 @@ import (
 // Config is what a Manager is built from.
 type Config struct {
 	// Node names this gateway among those that share a store.
-	Node      string
+	Node string
+	// Cluster is nil for a gateway on its own.
+	Cluster   Cluster
 	Host      *sandbox.Host
 	Snapshots *snapshot.Store
 	Images    *images.Store

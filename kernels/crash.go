@@ -20,6 +20,8 @@ const (
 	maxCrashes               = 5
 	outOfMemory              = "MemoryError"
 	maxListedCells           = 20
+	// lostSandbox stands in a record for a sandbox that went with its node.
+	lostSandbox = "lost"
 )
 
 // A death is why a kernel is gone.
@@ -73,8 +75,7 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 	if point := record.Recovery; point != nil {
 		got, err := m.bootCheckpoint(ctx, image, record, *point, how)
 		if err == nil {
-			return got, recovery{FateRecovered, fmt.Sprintf("The session is back at its last checkpoint, variables and files, taken at %s. %s",
-				point.Created.Format("2006-01-02 15:04:05 UTC"), m.cellsSince(ctx, record, *point))}, nil
+			return got, recovery{FateRecovered, m.describeReturn(ctx, record, *point)}, nil
 		}
 		trouble = fmt.Sprintf("Its last checkpoint could not be restored: %v. ", err)
 	}
@@ -84,6 +85,11 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 		files = "Its variables and files are gone."
 	}
 	return got, recovery{FateLost, trouble + "The kernel was restarted. " + files}, err
+}
+
+func (m *Manager) describeReturn(ctx context.Context, record session.Record, point session.Checkpoint) string {
+	return fmt.Sprintf("The session is back at its last checkpoint, variables and files, taken at %s. %s",
+		point.Created.Format("2006-01-02 15:04:05 UTC"), m.cellsSince(ctx, record, point))
 }
 
 // cellsSince lists the cells whose effects a return to point takes back.

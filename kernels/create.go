@@ -97,7 +97,7 @@ func (m *Manager) Create(ctx context.Context, o Options) (*Kernel, error) {
 func (m *Manager) chooseRecording(record *session.Record, o Options) error {
 	switch {
 	case o.Record && o.Replay != "":
-		return refuse(ErrInvalid, "a session can record or replay, not both")
+		return Refuse(ErrInvalid, "a session can record or replay, not both")
 	case o.Record:
 		record.Recording = Recording
 	case o.Replay != "":
@@ -112,7 +112,11 @@ func (m *Manager) chooseRecording(record *session.Record, o Options) error {
 
 func (m *Manager) newRecord(tenant string) session.Record {
 	now := time.Now().UTC()
-	return session.Record{ID: uuid.NewString(), Tenant: tenant, Node: m.cfg.Node, Created: now, LastActivity: now}
+	record := session.Record{ID: uuid.NewString(), Tenant: tenant, Node: m.cfg.Node, Created: now, LastActivity: now}
+	if m.inCluster() {
+		record.Epoch = session.EpochOf(1)
+	}
+	return record
 }
 
 // start registers a session and waits for its first boot. On failure, or if the
@@ -139,11 +143,13 @@ func (m *Manager) start(ctx context.Context, record session.Record, image images
 	}
 	k.log(event)
 	boot := func(ctx context.Context) (*machine, error) { return get(ctx, record) }
-	if err := k.await(ctx, func(done func(error)) { k.firstBoot(boot, done) }); err != nil {
+	if err = k.await(ctx, func(done func(error)) { k.firstBoot(boot, done) }); err == nil {
+		err = k.confirm(ctx)
+	}
+	if err != nil {
 		_ = k.Delete() // the first failure is the one to report
 		return nil, err
 	}
-	m.flush()
 	k.listed.Store(true)
 	return k, nil
 }
@@ -152,12 +158,12 @@ func checkEnv(env map[string]string) error {
 	size := 0
 	for name, value := range env {
 		if name == "" || strings.ContainsAny(name, "=\x00") || strings.ContainsRune(value, 0) {
-			return refuse(ErrInvalid, "the environment variable %.80q has an empty name, '=' in its name, or a NUL", name)
+			return Refuse(ErrInvalid, "the environment variable %.80q has an empty name, '=' in its name, or a NUL", name)
 		}
 		size += len(name) + len(value) + 2
 	}
 	if size > maxEnvBytes {
-		return refuse(ErrInvalid, "the environment has %d bytes; the limit is %d", size, maxEnvBytes)
+		return Refuse(ErrInvalid, "the environment has %d bytes; the limit is %d", size, maxEnvBytes)
 	}
 	return nil
 }
@@ -166,19 +172,19 @@ func checkLabels(labels map[string]string) error {
 	size := 0
 	for name, value := range labels {
 		if name == "" {
-			return refuse(ErrInvalid, "a label has an empty name")
+			return Refuse(ErrInvalid, "a label has an empty name")
 		}
 		size += len(name) + len(value) + 2
 	}
 	if size > maxLabelBytes {
-		return refuse(ErrInvalid, "the labels have %d bytes; the limit is %d", size, maxLabelBytes)
+		return Refuse(ErrInvalid, "the labels have %d bytes; the limit is %d", size, maxLabelBytes)
 	}
 	return nil
 }
 
 func checkDir(dir string) error {
 	if len(dir) > 1024 || strings.ContainsRune(dir, 0) {
-		return refuse(ErrInvalid, "the working directory is over 1024 bytes long or holds a NUL")
+		return Refuse(ErrInvalid, "the working directory is over 1024 bytes long or holds a NUL")
 	}
 	return nil
 }

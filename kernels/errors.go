@@ -27,13 +27,14 @@ type refusal struct {
 func (r refusal) Error() string { return r.text }
 func (r refusal) Unwrap() error { return r.kind }
 
-func refuse(kind error, format string, args ...any) error {
+// Refuse makes an error of a kind, with a text of its own.
+func Refuse(kind error, format string, args ...any) error {
 	return refusal{kind, fmt.Sprintf(format, args...)}
 }
 
 var (
-	errDeleted  = refuse(ErrNotFound, "the session was deleted")
-	errStopping = refuse(ErrBusy, "the gateway is stopping")
+	errDeleted  = Refuse(ErrNotFound, "the session was deleted")
+	errStopping = Refuse(ErrBusy, "the gateway is stopping")
 )
 
 // isPassing tells a lack of room, which will pass, from a fault.

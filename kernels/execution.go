@@ -239,10 +239,10 @@ func (k *Kernel) finishIfComplete(e *execution) {
 		k.abortAfter(e)
 	}
 	if jobs := k.followUps(e, status); len(jobs) > 0 {
-		answer := func() { k.answer(e) }
+		answer := func() { k.answerOnceStored(e) }
 		k.cutIn(append(jobs, &job{start: answer, refuse: func(error) { answer() }, isUrgent: true})...)
 	} else {
-		k.answer(e)
+		k.answerOnceStored(e)
 	}
 }
 

@@ -26,7 +26,7 @@ type ForkOptions struct {
 // Fork starts copies of the session: all of them, or none.
 func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
 	if o.Count < 1 || o.Count > maxForks {
-		return nil, refuse(ErrInvalid, "the count of forks must be from 1 to %d, not %d", maxForks, o.Count)
+		return nil, Refuse(ErrInvalid, "the count of forks must be from 1 to %d, not %d", maxForks, o.Count)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,11 +28,16 @@ type Kernel struct {
 	id     string
 	tenant string
 	image  images.Image
-	listed atomic.Bool     // creation has finished, and deletion has not begun
-	ctx    context.Context // ends when the kernel closes
-	cancel context.CancelFunc
-	tasks  sync.WaitGroup
-	outlet outlet
+	listed atomic.Bool // creation has finished, and deletion has not begun
+	// isAdopted marks a session that has run under another gateway, or was parked.
+	isAdopted bool
+	isPinned  atomic.Bool
+	visitors  atomic.Int32    // requests between Enter and their end
+	sharing   chan struct{}   // a lock on the session's part of the bucket
+	ctx       context.Context // ends when the kernel closes
+	cancel    context.CancelFunc
+	tasks     sync.WaitGroup
+	outlet    outlet
 	// audited is the last measurement for the audit log, and its goroutine's own.
 	audited struct {
 		box *sandbox.Sandbox
@@ -46,6 +50,8 @@ type Kernel struct {
 	phase       phase
 	closeReason error
 	stopping    bool   // the gateway is stopping, so nothing may wake it
+	isSealed    bool   // it is about to move, and lets in no more requests
+	isLeaving   bool   // and starts no more cells
 	death       *death // noticed, and not yet recovered from
 	crashes     int    // in a row, with no cell between them
 
@@ -58,15 +64,16 @@ type Kernel struct {
 	kernelSession string // header.session of the kernel's messages, and so of ours
 
 	// Requests.
-	mailboxes  []*mailbox
-	queue      []*job
-	preparing  *execution // an atomic cell whose checkpoint is being taken
-	running    []*execution
-	recent     []endedExecution
-	held       []heldRequest
-	asked      []request // sent, and owed a reply
-	busy       map[string]bool
-	signalling int // interrupts on their way, which must not hit the next cell
+	mailboxes   []*mailbox
+	queue       []*job
+	preparing   *execution // an atomic cell whose checkpoint is being taken
+	running     []*execution
+	unconfirmed []*execution // ended, and not answered until the store has them
+	recent      []endedExecution
+	held        []heldRequest
+	asked       []request // sent, and owed a reply
+	busy        map[string]bool
+	signalling  int // interrupts on their way, which must not hit the next cell
 
 	// What is remembered.
 	record         session.Record
@@ -77,6 +84,7 @@ type Kernel struct {
 	commitTimer    *time.Timer
 	unacknowledged int
 	hadSnapshots   bool
+	isSharing      bool
 
 	idleness idleness
 	meters   meters
@@ -85,7 +93,7 @@ type Kernel struct {
 func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
 	k := &Kernel{
 		m: m, id: record.ID, tenant: record.Tenant, image: image, record: record, busy: map[string]bool{},
-		recorder: session.NewRecorder(m.recorderLimits()),
+		recorder: session.NewRecorder(m.recorderLimits()), sharing: make(chan struct{}, 1),
 	}
 	k.ctx, k.cancel = context.WithCancel(m.ctx)
 	return k
@@ -120,6 +128,16 @@ type View struct {
 
 // ID is the session's id, which is also its Jupyter kernel id.
 func (k *Kernel) ID() string { return k.id }
+
+// IsAdopted says that executions may have run in the session before it was this Kernel.
+func (k *Kernel) IsAdopted() bool { return k.isAdopted }
+
+// Err is nil until the session is deleted or moved, or the gateway stops.
+func (k *Kernel) Err() error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.closeReason
+}
 
 // View describes the session without waking it.
 func (k *Kernel) View() View {
@@ -160,8 +178,6 @@ type Settings struct {
 	// Limits and Network can only be narrowed.
 	Limits  *session.Limits
 	Network *policy.Network
-	// Notebooks gets a copy of the present list and returns the new one.
-	Notebooks func([]session.Notebook) []session.Notebook
 }
 
 // Update changes a session's settings without waking it.
@@ -169,21 +185,27 @@ func (k *Kernel) Update(s Settings) error {
 	if err := checkLabels(s.Labels); err != nil {
 		return err
 	}
-	defer k.m.flush()
-	err := k.await(context.Background(), func(done func(error)) {
-		record, err := s.applyTo(k.record)
-		if err == nil {
-			k.record = record
-			k.commit()
-		}
-		done(err)
-	})
-	if err != nil || s.Network == nil {
+	if err := k.update(s.applyTo); err != nil || s.Network == nil {
 		return err
 	}
 	k.log(audit.Event{Type: audit.Session, Action: "narrow", Detail: fmt.Sprintf("allow %q", s.Network.Allow)})
 	_ = k.outlet.Narrow(*s.Network) // it fails only if a later change has narrowed it further
 	return nil
+}
+
+// update takes the lock itself.
+func (k *Kernel) update(change func(session.Record) (session.Record, error)) error {
+	if err := k.await(context.Background(), func(done func(error)) {
+		record, err := change(k.record)
+		if err == nil {
+			k.record = record
+			k.commit()
+		}
+		done(err)
+	}); err != nil {
+		return err
+	}
+	return k.confirm(k.ctx)
 }
 
 func (s Settings) applyTo(record session.Record) (session.Record, error) {
@@ -192,9 +214,6 @@ func (s Settings) applyTo(record session.Record) (session.Record, error) {
 	}
 	if s.KeepAwake != nil {
 		record.KeepAwake = *s.KeepAwake
-	}
-	if s.Notebooks != nil {
-		record.Notebooks = s.Notebooks(slices.Clone(record.Notebooks))
 	}
 	if err := narrowRunning(&record, *cmp.Or(s.Limits, &session.Limits{}), s.Network); err != nil {
 		return record, err

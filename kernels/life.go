@@ -57,7 +57,7 @@ func (k *Kernel) advance() {
 			k.releaseHeld()
 		case k.phase == dead && len(k.held) > 0:
 			k.refuseHeld(k.deadError())
-		case k.phase == asleep && k.isWanted() && !k.stopping:
+		case k.phase == asleep && k.isWanted() && !k.stopping && !k.isLeaving:
 			k.wake()
 		case !k.startNextJob():
 			return
@@ -70,7 +70,7 @@ func (k *Kernel) isWanted() bool {
 }
 
 func (k *Kernel) deadError() error {
-	return cmp.Or(k.checkCPUTime(), refuse(ErrConflict, "the session has no kernel; restart it. %s", k.record.Dead))
+	return cmp.Or(k.checkCPUTime(), Refuse(ErrConflict, "the session has no kernel; restart it. %s", k.record.Dead))
 }
 
 // boot gets a machine in a task. Its outcome goes to then, which must end the
@@ -163,7 +163,7 @@ func (k *Kernel) resume(box *sandbox.Sandbox) {
 		k.become(dead)
 	default:
 		k.box = box
-		k.m.ledger.enter(k, int64(k.record.Limits.MemoryBytes), 0)
+		k.m.ledger.enter(k, int64(k.record.Limits.MemoryBytes), 0, 0)
 		record := k.record
 		k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootAdopted(ctx, box, record) },
 			func(got *machine, err error) {
@@ -175,6 +175,41 @@ func (k *Kernel) resume(box *sandbox.Sandbox) {
 				k.death = deathOfSandbox(box, err, k.record.Limits)
 			})
 	}
+}
+
+// returnFromLoss is resume for a session whose node was lost. It sleeps at its
+// checkpoint, so a restore that fails can be tried again.
+func (k *Kernel) returnFromLoss(l *loss) {
+	k.m.counters.deaths.Add(1)
+	point, fate := k.record.Recovery, FateLost
+	k.record.Notice, k.record.LinkEpoch, k.record.LinkReceived = l.text, "", 0
+	k.replaceVariables(l.variables)
+	if point != nil {
+		k.returnTo(*point)
+		k.record.Sandbox, k.record.Asleep, k.variables, fate = "", point, nil, FateRecovered
+	} else {
+		k.record.Sandbox, k.record.Asleep = lostSandbox, nil
+		k.record.Run++
+	}
+	for _, key := range k.record.Clients {
+		k.expect(key)
+	}
+	k.failRequests(ending{name: "NodeLostError", text: l.text, fate: fate})
+	k.announce("restarting")
+	k.announce("idle")
+	if point != nil {
+		k.become(asleep)
+		return
+	}
+	record := k.record
+	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootFresh(ctx, k.image, record) },
+		func(got *machine, err error) {
+			if err != nil {
+				k.die(fmt.Errorf("%s It was not restarted: %w", l.text, err))
+			} else {
+				k.install(got)
+			}
+		})
 }
 
 func (k *Kernel) firstBoot(get bootFunc, done func(error)) {
@@ -192,7 +227,7 @@ func (k *Kernel) firstBoot(get bootFunc, done func(error)) {
 // lost, and whoever waited is told.
 func (k *Kernel) wake() {
 	record := k.record
-	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootAsleep(ctx, record) },
+	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootAsleep(ctx, k.image, record) },
 		func(got *machine, err error) {
 			if err == nil {
 				k.install(got)
@@ -435,10 +470,17 @@ func (k *Kernel) close(reason error) (box *sandbox.Sandbox, wasOpen bool) {
 	if k.phase == closed {
 		return nil, false
 	}
+	return k.closeLocked(reason), true
+}
+
+func (k *Kernel) closeLocked(reason error) *sandbox.Sandbox {
 	if errors.Is(reason, ErrNotFound) {
 		k.failRequests(ending{name: "DeadKernelError", text: reason.Error(), fate: FateLost})
 		k.refuseHeld(reason)
 		k.refuseJobs(func(*job) bool { return true }, reason)
+		for _, e := range k.unconfirmed {
+			k.answer(e)
+		}
 		k.announce("dead")
 	} else if k.listed.Load() {
 		k.commit()
@@ -450,5 +492,5 @@ func (k *Kernel) close(reason error) (box *sandbox.Sandbox, wasOpen bool) {
 	for _, box := range k.mailboxes {
 		box.shut(reason)
 	}
-	return k.box, true
+	return k.box
 }

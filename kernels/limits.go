@@ -78,7 +78,7 @@ func (k *Kernel) logLimit(name string, value any) {
 func (k *Kernel) checkCode(e *execution) error {
 	if most := k.record.Limits.CodeBytes; most > 0 && len(e.code) > int(most) {
 		k.logLimit("code_size", most)
-		return refuse(ErrInvalid, "the code has %d bytes, and the session's limit on code size is %v", len(e.code), most)
+		return Refuse(ErrInvalid, "the code has %d bytes, and the session's limit on code size is %v", len(e.code), most)
 	}
 	return nil
 }
@@ -160,7 +160,7 @@ func (k *Kernel) cpuUsed() time.Duration { return k.record.EarlierCPU + k.idlene
 
 func (k *Kernel) checkCPUTime() error {
 	if most := k.record.Limits.CPUSeconds; most > 0 && k.cpuUsed() >= most.Duration() {
-		return refuse(ErrConflict, "the session has used its limit on total CPU time, %v, and can run no more", most)
+		return Refuse(ErrConflict, "the session has used its limit on total CPU time, %v, and can run no more", most)
 	}
 	return nil
 }
@@ -261,7 +261,7 @@ func setLifetime(record *session.Record, lifetime time.Duration) error {
 	case wanted.Sub(latest) < time.Second:
 		record.Expires = latest
 	default:
-		return refuse(ErrInvalid, "the session's limit on lifetime is %v from its start", record.Limits.LifetimeSeconds)
+		return Refuse(ErrInvalid, "the session's limit on lifetime is %v from its start", record.Limits.LifetimeSeconds)
 	}
 	return nil
 }

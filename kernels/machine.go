@@ -125,7 +125,11 @@ func (m *Manager) bootCheckpoint(ctx context.Context, image images.Image, record
 }
 
 // bootAsleep restores a sleeping session, which goes on as if it never stopped.
-func (m *Manager) bootAsleep(ctx context.Context, record session.Record) (*machine, error) {
+// Without a link to go on with, it was put back to a checkpoint when its node was lost.
+func (m *Manager) bootAsleep(ctx context.Context, image images.Image, record session.Record) (*machine, error) {
+	if record.LinkEpoch == "" {
+		return m.bootCheckpoint(ctx, image, record, *record.Asleep, renewal{})
+	}
 	return m.bootSnapshot(ctx, record, record.Asleep.Snapshot, cursorOf(record), func(*sandbox.Sandbox) error { return nil })
 }
 
@@ -256,7 +260,7 @@ func activate(ctx context.Context, box *sandbox.Sandbox, env map[string]string, 
 		Dir string            `json:"dir,omitempty"`
 	}{mergeMaps(env), dir})
 	if refused := (*ExtensionError)(nil); errors.As(err, &refused) {
-		return refuse(ErrInvalid, "the environment or working directory can't be applied: %s", refused.Value)
+		return Refuse(ErrInvalid, "the environment or working directory can't be applied: %s", refused.Value)
 	}
 	return err
 }

@@ -65,7 +65,7 @@ func (k *Kernel) act(e *execution, a action, report func(string, error)) {
 			report(fmt.Sprintf("Rolled back to checkpoint %s.", label(point)), err)
 		})
 	default:
-		report("", refuse(ErrInvalid, "this gateway has no such action"))
+		report("", Refuse(ErrInvalid, "this gateway has no such action"))
 	}
 }
 

@@ -34,6 +34,15 @@ type mailbox struct {
 	client  *Client // nil while away
 	left    time.Time
 	closed  error
+	// expected is until when a client counts as here, while it follows a moving session.
+	expected time.Time
+}
+
+func (b *mailbox) name() string {
+	if b == nil {
+		return ""
+	}
+	return b.key
 }
 
 // A letter is a message, or a notice that stands for dropped ones.
@@ -139,6 +148,38 @@ func (b *mailbox) shut(why error) {
 	b.client.end()
 }
 
+// sendAway ends the connection because the session moves. The message that is
+// being written counts as read, since the connection is wound down in order.
+func (b *mailbox) sendAway() *Client {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	c := b.client
+	if c != nil {
+		c.confirmLocked()
+		b.releaseLocked(ErrMoved)
+		b.expected = time.Now().Add(rejoinTime)
+	}
+	return c
+}
+
+func (b *mailbox) expect() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.expected = time.Now().Add(rejoinTime)
+}
+
+// takeAll empties the mailbox, and gives each message's parts.
+func (b *mailbox) takeAll() (letters [][][]byte, isExpected bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.trimLocked()
+	for _, l := range b.letters {
+		letters = append(letters, l.open().Parts())
+	}
+	b.letters, b.bytes = nil, 0
+	return letters, time.Now().Before(b.expected)
+}
+
 func (b *mailbox) isAttached() bool {
 	attached, _ := b.presence()
 	return attached
@@ -147,7 +188,7 @@ func (b *mailbox) isAttached() bool {
 func (b *mailbox) presence() (attached bool, left time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.client != nil, b.left
+	return b.client != nil || time.Now().Before(b.expected), b.left
 }
 
 func (l letter) open() *wire.Message {

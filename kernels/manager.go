@@ -6,6 +6,7 @@ package kernels
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -14,6 +15,8 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+
+	"golang.org/x/sync/singleflight"
 
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/session"
@@ -31,11 +34,15 @@ type Manager struct {
 	ledger     ledger
 	counters   counters
 	collector  *collector
-	liveMemory atomic.Int64 // used by all sessions at the last sample
+	liveMemory atomic.Int64  // used by all sessions at the last sample
+	uploads    chan struct{} // one token for each snapshot on its way to the bucket
+	downloads  singleflight.Group
+	resubmit   func(k *Kernel, id string, ticket json.RawMessage)
 
 	// mu guards the rest. It is never taken while a Kernel's lock is held.
 	mu           sync.Mutex
 	kernels      map[string]*Kernel
+	parked       map[string]parkedSession
 	publications map[publicationKey]session.Record
 	ended        []endedSession // the last that a limit ended, so that their users learn why
 	stopping     bool
@@ -49,11 +56,12 @@ type endedSession struct {
 const maxEndedSessions = 1024
 
 // Open takes over the sessions and sandboxes that an earlier gateway left, and
-// removes what belongs to no session.
+// removes what belongs to no session. In a cluster the sessions are left parked.
 func Open(ctx context.Context, cfg Config) (*Manager, error) {
 	m := &Manager{
 		cfg: cfg, starts: make(chan struct{}, 2*runtime.NumCPU()),
 		measuring: make(chan func(), measuringBacklog), ledger: ledger{awake: map[*Kernel]int64{}},
+		uploads: make(chan struct{}, maxUploads), parked: map[string]parkedSession{},
 		kernels: map[string]*Kernel{}, publications: map[publicationKey]session.Record{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
@@ -81,26 +89,44 @@ func (m *Manager) Get(tenant, id string) (*Kernel, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	k := m.kernels[id]
+	if p, isParked := m.parked[id]; isParked && p.record.Tenant == tenant {
+		return nil, ErrMoved
+	}
 	if k == nil || k.tenant != tenant || !k.listed.Load() {
 		for _, ended := range m.ended {
 			if ended.id == id && ended.tenant == tenant {
 				return nil, ended.why
 			}
 		}
-		return nil, refuse(ErrNotFound, "there is no session or kernel with the id %.80q", id)
+		return nil, Refuse(ErrNotFound, "there is no session or kernel with the id %.80q", id)
 	}
 	return k, nil
 }
 
-// List describes a tenant's sessions, oldest first.
+// List describes a tenant's sessions on every node, oldest first.
 func (m *Manager) List(tenant string) []View {
 	var views []View
+	if m.inCluster() {
+		views = m.cfg.Cluster.Elsewhere(tenant)
+	}
+	views = append(m.ListHere(tenant), views...)
+	slices.SortStableFunc(views, func(a, b View) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
+	return slices.CompactFunc(views, func(a, b View) bool { return a.ID == b.ID })
+}
+
+// ListHere describes a tenant's sessions on this node, in no order.
+func (m *Manager) ListHere(tenant string) (views []View) {
 	for _, k := range m.all() {
 		if k.tenant == tenant && k.listed.Load() {
 			views = append(views, k.View())
 		}
 	}
-	slices.SortFunc(views, func(a, b View) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
+	for _, record := range m.parkedRecords() {
+		if record.Tenant == tenant {
+			view, _ := m.Describe(record) // only what was created is parked
+			views = append(views, view)
+		}
+	}
 	return views
 }
 
@@ -116,9 +142,12 @@ func (m *Manager) all() []*Kernel {
 
 // register counts a session against the cap from before its sandbox starts.
 func (m *Manager) register(k *Kernel) error {
+	most, owned := m.quota(k.tenant).Sessions, 0
+	if most > 0 {
+		owned = len(m.elsewhere(k.tenant))
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	most, owned := m.quota(k.tenant).Sessions, 0
 	for _, other := range m.kernels {
 		if other.tenant == k.tenant {
 			owned++
@@ -129,8 +158,10 @@ func (m *Manager) register(k *Kernel) error {
 		return m.overQuota(k.tenant, "tenant_sessions", "the tenant is at its quota of %d sessions; delete one", most)
 	case m.stopping:
 		return errStopping
+	case m.inCluster() && !m.cfg.Cluster.HoldsLease():
+		return ErrNoLease
 	case m.cfg.MaxSessions > 0 && len(m.kernels) >= m.cfg.MaxSessions:
-		return refuse(ErrBusy, "this gateway is at its limit of %d sessions", m.cfg.MaxSessions)
+		return Refuse(ErrBusy, "this gateway is at its limit of %d sessions", m.cfg.MaxSessions)
 	}
 	m.kernels[k.id] = k
 	return nil
@@ -141,7 +172,7 @@ func (k *Kernel) Delete() error { return k.end(errDeleted) }
 
 // expire deletes a session whose time is up, and remembers why.
 func (k *Kernel) expire(why expiry) {
-	reason := refuse(ErrNotFound, "the session was ended by its limit on %s, %v", strings.ReplaceAll(why.name, "_", " "), why.most)
+	reason := Refuse(ErrNotFound, "the session was ended by its limit on %s, %v", strings.ReplaceAll(why.name, "_", " "), why.most)
 	k.logLimit(why.name, why.most)
 	k.m.mu.Lock()
 	k.m.ended = append(k.m.ended[max(0, len(k.m.ended)+1-maxEndedSessions):], endedSession{k.tenant, k.id, reason})
@@ -169,6 +200,7 @@ func (k *Kernel) end(reason error) error {
 		err = box.Destroy()
 	}
 	k.tasks.Wait()
+	err = cmp.Or(err, k.m.confirm(k.m.ctx))
 	_ = os.Remove(k.m.recordingPath(k.id)) // most have none
 	k.m.mu.Lock()
 	delete(k.m.kernels, k.id)
@@ -180,11 +212,11 @@ func (k *Kernel) end(reason error) error {
 }
 
 // Close stops the gateway's side of every session. Sandboxes keep running unless
-// hibernate is set; one that can't be saved before ctx ends keeps running too.
-func (m *Manager) Close(ctx context.Context, hibernate bool) {
-	m.mu.Lock()
-	m.stopping = true
-	m.mu.Unlock()
+// hibernate is set; one that can't be saved before ctx ends keeps running too. It
+// reports whether nothing is left that another node could not go on with.
+func (m *Manager) Close(ctx context.Context, hibernate bool) (isAllShared bool) {
+	var left atomic.Int32
+	m.StopCreating()
 	m.templates.stop()
 	inParallel(m.all(), func(k *Kernel) {
 		if hibernate {
@@ -198,10 +230,14 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) {
 		if box != nil {
 			box.Release()
 		}
+		if missing, _ := sharingDue(k.View().Record); box != nil || len(missing) > 0 {
+			left.Add(1)
+		}
 	})
 	m.cancel()
 	m.tasks.Wait()
 	m.templates.drain()
+	return left.Load() == 0 && len(m.parkedRecords()) == 0
 }
 
 // flush makes what was appended survive the gateway. If the disk refuses, the

@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 )
@@ -17,6 +18,12 @@ func (m *Manager) isShortOfMemory() bool {
 	}
 	meminfo, err := os.ReadFile("/proc/meminfo")
 	return err == nil && float64(kilobytes(meminfo, "MemAvailable:")) < spareMemory*float64(kilobytes(meminfo, "MemTotal:"))
+}
+
+// memoryCapacity is the most that sandboxes may use.
+func (m *Manager) memoryCapacity() int64 {
+	meminfo, _ := os.ReadFile("/proc/meminfo") // without it, the capacity is 0
+	return cmp.Or(m.cfg.LiveMemoryBytes, kilobytes(meminfo, "MemTotal:")<<10)
 }
 
 func kilobytes(meminfo []byte, field string) (count int64) {

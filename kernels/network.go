@@ -95,7 +95,7 @@ func (k *Kernel) logConnection(event egress.Event) {
 // place of the network.
 func (m *Manager) replayFrom(source session.Record, record *session.Record) error {
 	if source.Recording == "" {
-		return refuse(ErrInvalid, "the session %s was not created with record set, so there is nothing to replay", source.ID)
+		return Refuse(ErrInvalid, "the session %s was not created with record set, so there is nothing to replay", source.ID)
 	}
 	from, err := os.Open(m.recordingPath(source.ID))
 	if err != nil {
@@ -115,7 +115,7 @@ func (m *Manager) replayFrom(source session.Record, record *session.Record) erro
 func (m *Manager) sweepRecordings() {
 	entries, _ := os.ReadDir(m.cfg.RecordingsDir) // it exists only once something was recorded
 	for _, entry := range entries {
-		if m.kernels[entry.Name()] == nil {
+		if _, isParked := m.parked[entry.Name()]; m.kernels[entry.Name()] == nil && !isParked {
 			_ = os.Remove(m.recordingPath(entry.Name()))
 		}
 	}

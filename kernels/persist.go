@@ -37,6 +37,7 @@ func (k *Kernel) commit() {
 		}
 	}
 	k.hadSnapshots = k.hadSnapshots || k.record.Recovery != nil
+	k.shareSoon()
 	k.m.cfg.Book.Append(session.Change{Record: k.record, Executions: k.recorder.Drain(), Variables: k.variableChange})
 	k.variableChange = nil
 	if k.pipe != nil {
@@ -78,7 +79,7 @@ func (m *Manager) adoptAll(ctx context.Context) error {
 		case record.Node != m.cfg.Node:
 		case record.Publication != nil:
 			m.publications[publicationKey{record.Tenant, record.Publication.Name}] = record
-		case record.Sandbox == "" && record.Asleep == nil && record.Dead == "":
+		case isUnborn(record):
 			m.cfg.Book.Append(session.Change{Record: record, Delete: true})
 		default:
 			wanted[record.Sandbox] = true
@@ -97,37 +98,42 @@ func (m *Manager) adoptAll(ctx context.Context) error {
 		}
 	})
 	for _, record := range sessions {
-		if err := m.adopt(ctx, record); err != nil {
+		if m.inCluster() { // another node may have taken it meanwhile
+			m.parked[record.ID] = parkedSession{record: record}
+		} else if _, err := m.adopt(ctx, record, arrival{bags: &luggage{}}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (m *Manager) adopt(ctx context.Context, record session.Record) error {
+func (m *Manager) adopt(ctx context.Context, record session.Record, how arrival) (*Kernel, error) {
 	image, err := m.cfg.Images.ByID(record.Image)
 	if err != nil {
 		m.cfg.Log.Error("a session's image is missing", "session", record.ID, "image", record.Image, "error", err)
 	}
 	k := newKernel(m, record, image)
-	if err := k.openOutlet(); err != nil {
-		m.cfg.Log.Error("a session goes on without its network", "session", record.ID, "error", err)
-		k.record.Network, k.record.Recording = policy.Network{}, ""
-		if k.outlet.Proxy, err = egress.New(egress.Config{OnEvent: k.logConnection}); err != nil {
-			return err
-		}
-	}
+	k.isAdopted = true
 	if len(record.Running) > 0 {
 		var numbers []uint64
 		for _, pending := range record.Running {
 			numbers = append(numbers, pending.Number)
 		}
 		if k.recorder, err = m.cfg.Book.ResumeRecorder(ctx, record, numbers, m.recorderLimits()); err != nil {
-			return err
+			k.cancel()
+			return nil, err
+		}
+	}
+	if err := k.openOutlet(); err != nil {
+		m.cfg.Log.Error("a session goes on without its network", "session", record.ID, "error", err)
+		k.record.Network, k.record.Recording = policy.Network{}, ""
+		if k.outlet.Proxy, err = egress.New(egress.Config{OnEvent: k.logConnection}); err != nil {
+			k.cancel()
+			return nil, err
 		}
 	}
 	var box *sandbox.Sandbox
-	if record.Sandbox != "" {
+	if record.Sandbox != "" && how.loss == nil {
 		if box, err = m.cfg.Host.Adopt(record.Sandbox); err != nil {
 			m.cfg.Log.Warn("a sandbox could not be adopted", "session", record.ID, "error", err)
 			_ = m.cfg.Host.Remove(record.Sandbox) // whatever is left is swept at the next start
@@ -139,10 +145,8 @@ func (m *Manager) adopt(ctx context.Context, record session.Record) error {
 		}
 	}
 	k.listed.Store(true)
-	m.mu.Lock()
-	m.kernels[k.id] = k
-	m.mu.Unlock()
-	return k.step(func() {
+	_ = k.step(func() { // no one else has it yet, so it is open
+		k.unpackAnswers(how.bags)
 		k.idleness.unsaved = record.Recovery == nil || record.Recovery.Timeline.Last != record.Timeline.Last
 		for _, pending := range record.Running {
 			k.running = append(k.running, k.revive(pending))
@@ -151,8 +155,21 @@ func (m *Manager) adopt(ctx context.Context, record session.Record) error {
 		for _, pending := range record.Waiting {
 			k.answerAborted(k.revive(pending))
 		}
-		k.resume(box)
+		if how.loss != nil {
+			k.returnFromLoss(how.loss)
+		} else {
+			k.resume(box)
+		}
+		if m.inCluster() {
+			k.commit()
+		}
 	})
+	k.unpackRequests(how.bags)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.kernels[k.id] = k
+	delete(m.parked, k.id)
+	return k, nil
 }
 
 func (e *execution) pending() session.Pending {

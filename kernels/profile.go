@@ -69,7 +69,7 @@ func (m *Manager) Profile(tenant, name string) (string, Profile, error) {
 	name = cmp.Or(name, names[0])
 	profile, exists := m.cfg.Profiles[name]
 	if !exists || !slices.Contains(names, name) {
-		return "", profile, refuse(ErrInvalid, "there is no profile named %.80q; there is %s", name, strings.Join(names, ", "))
+		return "", profile, Refuse(ErrInvalid, "there is no profile named %.80q; there is %s", name, strings.Join(names, ", "))
 	}
 	return name, profile, nil
 }
@@ -93,7 +93,7 @@ func narrow(record *session.Record, limits session.Limits, network *policy.Netwo
 		err = errors.Join(err, network.Within(record.Network))
 	}
 	if err != nil {
-		return refuse(ErrInvalid, "a session's policy can only be narrowed: %v", err)
+		return Refuse(ErrInvalid, "a session's policy can only be narrowed: %v", err)
 	}
 	if record.Limits = narrowed; network != nil {
 		record.Network = *network
@@ -104,7 +104,7 @@ func narrow(record *session.Record, limits session.Limits, network *policy.Netwo
 // narrowRunning is narrow for a sandbox that exists, or is restored.
 func narrowRunning(record *session.Record, limits session.Limits, network *policy.Network) error {
 	if record.Limits.Override(limits).Fixed() != record.Limits.Fixed() {
-		return refuse(ErrInvalid, "the limits on CPUs, memory, disk, files, processes and connections are fixed when a sandbox first starts")
+		return Refuse(ErrInvalid, "the limits on CPUs, memory, disk, files, processes and connections are fixed when a sandbox first starts")
 	}
 	return narrow(record, limits, network)
 }
@@ -117,7 +117,7 @@ func (m *Manager) holdToProfile(record *session.Record) error {
 	now := m.recordOfProfile(*record, record.Profile)
 	limits := record.Limits.AtMost(now.Limits)
 	if limits.Fixed() != record.Limits.Fixed() || record.Isolation != now.Isolation {
-		return refuse(ErrConflict, "the profile %q has changed since this snapshot's sandbox was built, and no longer allows it", record.Profile)
+		return Refuse(ErrConflict, "the profile %q has changed since this snapshot's sandbox was built, and no longer allows it", record.Profile)
 	}
 	record.Limits = limits
 	capExpiry(record)
@@ -130,7 +130,7 @@ func (m *Manager) checkEnforceable(record session.Record) error {
 		return nil
 	}
 	for _, shortfall := range m.cfg.Host.Unenforced(m.sandboxSpec("", shapeOf(record))) {
-		return refuse(ErrConflict, "the profile %q requires every limit to be enforced, and %s. To fix: %s", record.Profile, shortfall.What, shortfall.Fix)
+		return Refuse(ErrConflict, "the profile %q requires every limit to be enforced, and %s. To fix: %s", record.Profile, shortfall.What, shortfall.Fix)
 	}
 	return nil
 }

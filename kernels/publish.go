@@ -51,31 +51,41 @@ func (k *Kernel) Publish(ctx context.Context, ref, title string) (session.Record
 		m.cfg.Book.Append(session.Change{Record: record, Delete: true})
 		return session.Record{}, fmt.Errorf("copy the history: %w", err)
 	}
+	if m.inCluster() {
+		size, err := m.upload(ctx, record, from.point.Snapshot)
+		if err != nil {
+			m.cfg.Book.Append(session.Change{Record: record, Delete: true})
+			return session.Record{}, err
+		}
+		record = withShared(record, from.point.Snapshot, size)
+	}
 	record.Publication = &session.Publication{Name: key.name, DisplayName: strings.TrimSpace(title)}
+	m.refreshPublications(k.tenant)
 	m.mu.Lock()
 	m.cfg.Book.Append(session.Change{Record: record})
 	m.unpublishLocked(key)
 	m.publications[key] = record
 	m.mu.Unlock()
 	m.collector.soon()
-	return record, m.cfg.Book.Sync()
+	return record, cmp.Or(m.cfg.Book.Sync(), m.confirm(ctx))
 }
 
 func (m *Manager) checkTitle(key publicationKey, title string) error {
 	if strings.TrimSpace(title) == "" {
-		return refuse(ErrInvalid, "a publication needs a name")
+		return Refuse(ErrInvalid, "a publication needs a name")
 	}
 	if _, err := m.cfg.Images.Get(canonicalName(key.name)); err == nil {
-		return refuse(ErrConflict, "%q is the name of an image; choose another", key.name)
+		return Refuse(ErrConflict, "%q is the name of an image; choose another", key.name)
 	}
 	if len(m.Publications(key.tenant)) >= maxPublications {
-		return refuse(ErrConflict, "the limit of %d publications is reached; delete one first", maxPublications)
+		return Refuse(ErrConflict, "the limit of %d publications is reached; delete one first", maxPublications)
 	}
 	return checkName(title)
 }
 
 // Publications lists a tenant's published checkpoints by name.
 func (m *Manager) Publications(tenant string) []session.Record {
+	m.refreshPublications(tenant)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var records []session.Record
@@ -90,14 +100,15 @@ func (m *Manager) Publications(tenant string) []session.Record {
 
 // Unpublish removes a publication. Sessions that started from it go on.
 func (m *Manager) Unpublish(tenant, name string) error {
+	m.refreshPublications(tenant)
 	m.mu.Lock()
 	found := m.unpublishLocked(publicationKey{tenant, slug(name)})
 	m.mu.Unlock()
 	if !found {
-		return refuse(ErrNotFound, "there is no publication named %.130q", name)
+		return Refuse(ErrNotFound, "there is no publication named %.130q", name)
 	}
 	m.collector.collect()
-	return m.cfg.Book.Flush()
+	return cmp.Or(m.cfg.Book.Flush(), m.confirm(m.ctx))
 }
 
 func (m *Manager) unpublishLocked(key publicationKey) bool {
@@ -110,6 +121,9 @@ func (m *Manager) unpublishLocked(key publicationKey) bool {
 }
 
 func (m *Manager) holdPublication(tenant, name string) (record session.Record, release func(), found bool) {
+	if _, err := m.cfg.Images.Get(canonicalName(name)); err != nil { // no publication has an image's name
+		m.refreshPublications(tenant)
+	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if record, found = m.publications[publicationKey{tenant, slug(name)}]; found {
@@ -120,7 +134,7 @@ func (m *Manager) holdPublication(tenant, name string) (record session.Record, r
 
 func (m *Manager) createFromPublication(ctx context.Context, record, published session.Record, o Options) (*Kernel, error) {
 	if cmp.Or(o.Profile, published.Profile) != published.Profile || len(o.DataSets) > 0 || (o.Workspace != "" && published.Workspace == "") {
-		return nil, refuse(ErrInvalid, "a session that starts from a publication has its profile and data sets, and a named workspace only if it had one")
+		return nil, Refuse(ErrInvalid, "a session that starts from a publication has its profile and data sets, and a named workspace only if it had one")
 	}
 	from := source{record: published, point: *published.Recovery}
 	record.KernelName, record.Parent = published.Publication.Name, published.Parent
@@ -131,6 +145,12 @@ func (m *Manager) createFromPublication(ctx context.Context, record, published s
 	}
 	if err := m.chooseRecording(&record, o); err != nil {
 		return nil, err
+	}
+	if m.inCluster() {
+		_, err := m.cfg.Images.Pull(ctx, m.cfg.Cluster.Bucket(), published.Image)
+		if err = cmp.Or(err, m.fetch(ctx, published.ID, from.point.Snapshot)); err != nil {
+			return nil, err
+		}
 	}
 	return m.startCopy(ctx, record, from, ForkOptions{Reseed: true, By: o.By})
 }

@@ -37,7 +37,7 @@ func (k *Kernel) enqueue(j *job) {
 		}
 	}
 	if len(k.queue) >= maxQueued || size > maxQueuedBytes {
-		j.refuse(refuse(ErrBusy, "the session's queue is full (%d requests or %d MiB)", maxQueued, maxQueuedBytes>>20))
+		j.refuse(Refuse(ErrBusy, "the session's queue is full (%d requests or %d MiB)", maxQueued, maxQueuedBytes>>20))
 		return
 	}
 	k.queue = append(k.queue, j)
@@ -67,9 +67,11 @@ func (k *Kernel) startNextJob() bool {
 
 func (k *Kernel) canStart(j *job) bool {
 	switch {
+	case len(k.unconfirmed) > 0:
+		return false
 	case j.isUrgent:
 		return true
-	case k.stopping || k.signalling > 0:
+	case k.stopping || k.signalling > 0 || (k.isLeaving && j.cell != nil):
 		return false
 	case j.cell != nil && !j.cell.isAtomic:
 		return k.mainCell() == nil
@@ -138,8 +140,11 @@ func (k *Kernel) exclusively(ctx context.Context, j job, work func(done func(err
 	if ctx.Err() != nil {
 		_ = k.step(func() { k.takeJobs(func(queued *job) bool { return queued == &j }) })
 	}
-	k.m.flush()
-	return err
+	if err != nil {
+		k.m.flush()
+		return err
+	}
+	return k.confirm(ctx)
 }
 
 // Restart gives the session a clean kernel. Its files and history stay.
@@ -154,18 +159,24 @@ func (k *Kernel) Reset(ctx context.Context) error {
 
 // Hibernate puts the session to sleep, once what is queued has run.
 func (k *Kernel) Hibernate(ctx context.Context) error {
-	return k.exclusively(ctx, job{}, k.hibernate)
+	if err := k.exclusively(ctx, job{}, k.hibernate); err != nil {
+		return err
+	}
+	return k.share(ctx)
 }
 
 func (k *Kernel) hibernateForStop(ctx context.Context) error {
 	if !k.listed.Load() {
 		return nil
 	}
-	return k.exclusively(ctx, job{isUrgent: true, revives: true}, func(done func(error)) {
+	if err := k.exclusively(ctx, job{isUrgent: true, revives: true}, func(done func(error)) {
 		if k.stopping = true; k.phase == dead {
 			done(nil)
 			return
 		}
 		k.hibernate(done)
-	})
+	}); err != nil {
+		return err
+	}
+	return k.share(ctx)
 }

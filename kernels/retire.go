@@ -85,9 +85,9 @@ func (m *Manager) Retire(ctx context.Context, gVisor string) error {
 	at := slices.IndexFunc(runtimes, func(r Runtime) bool { return r.GVisor == gVisor })
 	switch {
 	case at < 0:
-		return refuse(ErrNotFound, "nothing uses a gVisor named %.80q", gVisor)
+		return Refuse(ErrNotFound, "nothing uses a gVisor named %.80q", gVisor)
 	case runtimes[at].Current:
-		return refuse(ErrConflict, "%s is the current gVisor", gVisor)
+		return Refuse(ErrConflict, "%s is the current gVisor", gVisor)
 	}
 	var failures error
 	for _, k := range m.all() {

@@ -49,6 +49,8 @@ type Submission struct {
 	// Observe gets each output message. It runs under the session's lock, so it
 	// must be quick, and must not call the session.
 	Observe func(*wire.Message)
+	// Ticket goes, as JSON, to OnTicket's function if the session moves while this is queued.
+	Ticket any
 }
 
 // A Result is how a submission ended. Its outputs went to Observe.
@@ -79,13 +81,13 @@ func (k *Kernel) Submit(s Submission) (*Run, error) {
 		"allow_stdin": len(s.Inputs) > 0, "stop_on_error": false,
 	})
 	if m.Size() > wire.MaxMessageBytes {
-		return nil, refuse(ErrInvalid, "the code is over the limit of %d MiB", wire.MaxMessageBytes>>20)
+		return nil, Refuse(ErrInvalid, "the code is over the limit of %d MiB", wire.MaxMessageBytes>>20)
 	}
 	if err := checkEnv(s.Env); err != nil {
 		return nil, err
 	}
 	if len(s.Env) > 0 && !k.image.Extension {
-		return nil, refuse(ErrInvalid, "only a Python kernel takes environment variables for one execution")
+		return nil, Refuse(ErrInvalid, "only a Python kernel takes environment variables for one execution")
 	}
 	m.Metadata = wire.Edit(nil, map[string]any{"cellblock": struct {
 		Describe bool              `json:"describe"`
@@ -181,7 +183,7 @@ func (r *Run) nextInput() string {
 // Ask calls an operation of the kernel-side extension, between cells.
 func (k *Kernel) Ask(ctx context.Context, op string, arguments any) (*wire.Message, error) {
 	if !k.image.Extension {
-		return nil, refuse(ErrConflict, "this session's kernel (%s) can't be inspected", k.image.Kernel.Language)
+		return nil, Refuse(ErrConflict, "this session's kernel (%s) can't be inspected", k.image.Kernel.Language)
 	}
 	box, release, err := k.use(ctx, job{needsKernel: true})
 	if err != nil {

@@ -78,7 +78,7 @@ func (m *Manager) folders(record session.Record) ([]sandbox.Folder, error) {
 	for _, name := range record.DataSets {
 		offered := m.cfg.Profiles[record.Profile].DataSets
 		if !slices.Contains(offered, name) {
-			return nil, refuse(ErrInvalid, "the profile %q offers no data set named %.80q; it offers %q", record.Profile, name, offered)
+			return nil, Refuse(ErrInvalid, "the profile %q offers no data set named %.80q; it offers %q", record.Profile, name, offered)
 		}
 		folders = append(folders, sandbox.Folder{Source: m.cfg.DataSets[name], Destination: path.Join(dataSetsDir, name)})
 	}
@@ -86,11 +86,11 @@ func (m *Manager) folders(record session.Record) ([]sandbox.Folder, error) {
 		return folders, nil
 	}
 	if m.cfg.Workspaces == nil {
-		return nil, refuse(ErrInvalid, "this gateway has no named workspaces")
+		return nil, Refuse(ErrInvalid, "this gateway has no named workspaces")
 	}
 	source, err := m.cfg.Workspaces.Path(record.Tenant, record.Workspace)
 	if err != nil {
-		return nil, refuse(ErrInvalid, "%v", err)
+		return nil, Refuse(ErrInvalid, "%v", err)
 	}
 	return append(folders, sandbox.Folder{Source: source, Destination: WorkDir}), nil
 }

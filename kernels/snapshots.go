@@ -85,10 +85,10 @@ func (m *Manager) writeSnapshot(ctx context.Context, box *sandbox.Sandbox, id, b
 	}
 	m.counters.snapshotFailures.Add(1)
 	if errors.Is(err, snapshot.ErrQuota) || errors.Is(err, snapshot.ErrDiskFull) {
-		return refuse(ErrStorage, "the snapshot was not saved, and the session runs on: %v", err)
+		return Refuse(ErrStorage, "the snapshot was not saved, and the session runs on: %v", err)
 	}
 	if errors.Is(err, sandbox.ErrStaleFile) {
-		return refuse(ErrConflict, "the snapshot was not saved, and the session runs on: %v", err)
+		return Refuse(ErrConflict, "the snapshot was not saved, and the session runs on: %v", err)
 	}
 	return fmt.Errorf("the snapshot was not saved: %w", err)
 }
@@ -122,6 +122,9 @@ func (m *Manager) snapshotVariables(id string) (table []session.Variable, err er
 // restoreFor is restore with a session's host folders.
 func (m *Manager) restoreFor(ctx context.Context, record session.Record, id string) (*sandbox.Sandbox, error) {
 	folders, err := m.folders(record)
+	if err == nil {
+		err = m.fetch(ctx, record.ID, id)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -49,14 +49,14 @@ func (m *Manager) Spec(tenant, name string) (Spec, error) {
 		}
 		names = append(names, spec.Name)
 	}
-	return Spec{}, refuse(ErrNotFound, "there is no kernel or image named %.80q; this gateway has %s", name, strings.Join(names, ", "))
+	return Spec{}, Refuse(ErrNotFound, "there is no kernel or image named %.80q; this gateway has %s", name, strings.Join(names, ", "))
 }
 
 // Resource reads a logo of a spec.
 func (m *Manager) Resource(spec Spec, file string) ([]byte, error) {
 	data, err := m.cfg.Images.Resource(spec.Image, file)
 	if err != nil {
-		return nil, refuse(ErrNotFound, "the kernel %q has no resource %.80q", spec.Name, file)
+		return nil, Refuse(ErrNotFound, "the kernel %q has no resource %.80q", spec.Name, file)
 	}
 	return data, nil
 }

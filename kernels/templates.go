@@ -127,22 +127,15 @@ func (ts *templates) makeRoomLocked() {
 }
 
 func (ts *templates) build(t *template) {
-	m, id := ts.m, newID()
-	defer m.collector.hold(id)()
+	m, spec := ts.m, ts.m.sandboxSpec(t.image.RootFS, t.shape)
 	ctx, cancel := context.WithTimeoutCause(ts.ctx, bootTimeout, errBootTimeout)
 	defer cancel()
-	// No user's code runs yet, so it needn't be throttled. gVisor shows two CPUs at least anyway.
-	spec := m.sandboxSpec(t.image.RootFS, t.shape)
-	unthrottled := spec
-	unthrottled.Limits.CPUs, unthrottled.Limits.DiskBytesPerSecond = max(spec.Limits.CPUs, 2), 0
-	box, err := m.startCold(ctx, unthrottled, t.shape.kernelSpec(t.image), nil)
-	if err == nil {
-		defer m.destroy(box)
-		if _, err = askExtension(ctx, box, "preload", map[string]any{"modules": append([]string{}, t.image.Preload...)}); err == nil {
-			meta := snapshotMeta{Image: t.image.ID, Sandbox: spec, Shape: t.shape, IsTemplate: true}
-			err = m.writeSnapshot(ctx, box, id, "", meta, nil)
-		}
-	}
+	keep := func(id string) { context.AfterFunc(ctx, m.collector.hold(id)) }
+	id, err := m.agreeOnTemplate(ctx, spec, t.shape, keep, func() (string, error) {
+		id := newID()
+		keep(id)
+		return id, m.takeTemplate(ctx, id, t, spec)
+	})
 	ts.mu.Lock()
 	ts.building--
 	if t.err, t.used = err, time.Now(); err == nil {
@@ -151,6 +144,21 @@ func (ts *templates) build(t *template) {
 	ts.mu.Unlock()
 	close(t.built)
 	ts.nudge()
+}
+
+func (m *Manager) takeTemplate(ctx context.Context, id string, t *template, spec sandbox.Spec) error {
+	// No user's code runs yet, so it needn't be throttled. gVisor shows two CPUs at least anyway.
+	unthrottled := spec
+	unthrottled.Limits.CPUs, unthrottled.Limits.DiskBytesPerSecond = max(spec.Limits.CPUs, 2), 0
+	box, err := m.startCold(ctx, unthrottled, t.shape.kernelSpec(t.image), nil)
+	if err != nil {
+		return err
+	}
+	defer m.destroy(box)
+	if _, err = askExtension(ctx, box, "preload", map[string]any{"modules": append([]string{}, t.image.Preload...)}); err != nil {
+		return err
+	}
+	return m.writeSnapshot(ctx, box, id, "", snapshotMeta{Image: t.image.ID, Sandbox: spec, Shape: t.shape, IsTemplate: true}, nil)
 }
 
 // clone restores a template and makes the kernel unlike its siblings.

@@ -50,6 +50,7 @@ type Host struct {
 
 	// runtimesInUse is read-held from a spec's validation until it is recorded.
 	runtimesInUse sync.RWMutex
+	downloading   sync.Mutex
 
 	mu      sync.Mutex
 	watched map[string]*Sandbox // nil once closed

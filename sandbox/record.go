@@ -20,7 +20,8 @@ const recordVersion = 1
 // What a sandbox's folder holds, besides runsc's own state.
 const (
 	recordFile   = "sandbox.json"
-	readyFile    = "ready"     // made once the sandbox runs under all its limits
+	readyFile    = "ready" // made once the sandbox runs under all its limits
+	pausedFile   = "paused"
 	launchedFile = "runsc.pid" // the latest runsc command
 	emptyRootDir = "rootfs"    // runsc wants a folder even for an EROFS root
 	linkDir      = "link"

@@ -89,27 +89,35 @@ func (h *Host) installRuntime(kind string, files runtimeFiles) (string, error) {
 	if _, err := os.Stat(h.runtimeDir(name)); err == nil {
 		return name, nil
 	}
+	return name, h.addRuntime(name, func(draft string) (err error) {
+		for path := range files {
+			err = errors.Join(err, files.write(draft, path))
+		}
+		return err
+	})
+}
+
+// addRuntime makes a runtime's folder whole, or not at all.
+func (h *Host) addRuntime(name string, fill func(draft string) error) error {
 	draft, err := os.MkdirTemp(h.runtimeDir(""), ".draft-")
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer func() { _ = os.RemoveAll(draft) }()
-	for path := range files {
-		if err := files.write(draft, path); err != nil {
-			return "", err
-		}
+	if err := fill(draft); err != nil {
+		return err
 	}
 	// Other users (nobody, the kernel's) run these, whatever the umask is.
 	err = filepath.WalkDir(draft, func(path string, _ fs.DirEntry, err error) error {
 		return errors.Join(err, os.Chmod(path, 0o755), syncPath(path))
 	})
 	if err != nil {
-		return "", err
+		return err
 	}
 	if err := os.Rename(draft, h.runtimeDir(name)); err != nil {
-		return "", err
+		return err
 	}
-	return name, syncPath(h.runtimeDir(""))
+	return syncPath(h.runtimeDir(""))
 }
 
 func (r runtimeFiles) copy(to io.Writer, path string) (int64, error) {

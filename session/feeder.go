@@ -33,6 +33,7 @@ type feeder struct {
 	store   Store
 	blobs   blob.Store
 	log     *slog.Logger
+	doubt   chan struct{} // asks for a look at the store's position
 
 	// The rest belongs to run's goroutine.
 	cursor   uint64 // all before this position is in the store
@@ -44,7 +45,7 @@ type feeder struct {
 }
 
 func newFeeder(j *journal.Journal, store Store, blobs blob.Store, log *slog.Logger) *feeder {
-	f := &feeder{journal: j, store: store, blobs: blobs, log: log, garbage: true}
+	f := &feeder{journal: j, store: store, blobs: blobs, log: log, doubt: make(chan struct{}, 1), garbage: true}
 	f.news, f.hurry, f.moved = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
 	for _, segment := range j.Segments() {
 		f.written = segment.End
@@ -79,6 +80,8 @@ func (f *feeder) run(ctx context.Context) {
 			case <-f.news:
 				f.gather(ctx)
 			case <-f.hurry:
+			case <-f.doubt:
+				f.verify(ctx)
 			case <-trim.C:
 				f.trim(ctx)
 			case <-ctx.Done():
@@ -207,16 +210,24 @@ func (f *feeder) rewind() {
 	f.cursor, f.trimNext, f.feed, f.batch = 0, 0, "", nil
 }
 
-func (f *feeder) trim(ctx context.Context) {
+// verify reports whether the store is known to have all that it was given.
+func (f *feeder) verify(ctx context.Context) bool {
 	if len(f.journal.Segments()) == 0 || f.batch != nil || f.feed != f.journal.Feed() {
-		return
+		return false
 	}
 	stored, err := f.store.Position(ctx, f.feed)
 	if err != nil {
-		return // the next batch reports it
+		return false // the next batch reports it
 	}
 	if stored != f.stored {
 		f.rewind()
+		return false
+	}
+	return true
+}
+
+func (f *feeder) trim(ctx context.Context) {
+	if !f.verify(ctx) {
 		return
 	}
 	f.journal.Seal()

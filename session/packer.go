@@ -25,9 +25,11 @@ type packer struct {
 }
 
 func (p packer) update(ctx context.Context, c *mergedChange) (u Update, err error) {
-	u = Update{ID: p.sessionID, Epoch: c.Record.Epoch, KeepRecord: c.aside, Delete: c.deleted}
+	u = Update{ID: p.sessionID, Epoch: c.Record.Epoch, Group: c.Record.group(), KeepRecord: c.aside, Delete: c.deleted}
 	if c.deleted {
-		u.Garbage = []string{sessionPrefix(p.sessionID)}
+		if u.Garbage = []string{sessionPrefix(p.sessionID)}; c.Record.Fence() > 0 {
+			u.Garbage = append(u.Garbage, SharedPrefix(p.sessionID))
+		}
 		return u, nil
 	}
 	if u.Record, err = encode(&c.Record); err != nil {

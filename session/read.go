@@ -49,6 +49,10 @@ func readAll[T any](ctx context.Context, b *Book, read func() ([][]byte, error))
 	if err := b.Settle(ctx); err != nil {
 		return nil, err
 	}
+	return decodeAll[T](ctx, read)
+}
+
+func decodeAll[T any](ctx context.Context, read func() ([][]byte, error)) ([]T, error) {
 	stored, err := read()
 	if err != nil {
 		return nil, unavailable(ctx, err)

@@ -15,8 +15,8 @@ type Record struct {
 	Tenant string `json:"tenant"`
 	// Node names the gateway that owns the session.
 	Node string `json:"node"`
-	// Epoch rises whenever the session gets a new kernel. A store refuses a
-	// write whose epoch is lower than the one it holds.
+	// Epoch rises whenever the session gets a new kernel or owner. A store refuses
+	// a write whose epoch is lower than the one it holds.
 	Epoch uint64 `json:"epoch"`
 
 	// KernelName is the image or publication that the session was asked for by.
@@ -84,6 +84,16 @@ type Record struct {
 	// Publication makes the record a published checkpoint, kept in Recovery, and
 	// not a session.
 	Publication *Publication `json:"publication,omitempty"`
+
+	// The rest is set only in a cluster. Shared has the size of each snapshot and
+	// other object that is beneath SharedPrefix, and Fallback is the latest
+	// Recovery among them.
+	Shared   map[string]int64 `json:"shared,omitempty"`
+	Fallback *Checkpoint      `json:"fallback,omitempty"`
+	// Luggage names the object with the requests and messages of a moving session.
+	Luggage string `json:"luggage,omitempty"`
+	// Clients are the session_ids of the WebSockets to tell if the node is lost.
+	Clients []string `json:"clients,omitempty"`
 }
 
 // Limits bound a session.

@@ -68,6 +68,8 @@ type Update struct {
 	ID     string
 	Epoch  uint64
 	Record []byte
+	// Group is the one that a Directory lists the record in, if any.
+	Group string
 	// KeepRecord leaves the record and epoch alone if the session has them.
 	KeepRecord bool
 	Delete     bool

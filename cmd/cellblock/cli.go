@@ -89,6 +89,7 @@ func addClientCommands(root *cobra.Command) {
 	for _, command := range []*cobra.Command{
 		execCommand(), runCommand(), newCommand(), lsCommand(), varsCommand(), historyCommand(), exportCommand(), cpCommand(), shellCommand(),
 		checkpointCommand(), forkCommand(), rollbackCommand(), hibernateCommand(), interruptCommand(), rmCommand(), mcpCommand(),
+		nodesCommand(), drainCommand(),
 	} {
 		command.GroupID = group.ID
 		root.AddCommand(command)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -34,7 +35,10 @@ func (s *settings) load(flags *pflag.FlagSet) error {
 			undo()
 		}
 	}
-	s.OnStop, s.Platform = strings.ToLower(s.OnStop), strings.ToLower(s.Platform)
+	if s.OnStop == "" && s.inCluster() {
+		s.OnStop = "drain"
+	}
+	s.OnStop, s.Platform = strings.ToLower(cmp.Or(s.OnStop, "hibernate")), strings.ToLower(s.Platform)
 	var err error
 	s.DataDir, err = filepath.Abs(expandHome(s.DataDir))
 	return err

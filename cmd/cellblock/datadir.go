@@ -10,6 +10,8 @@ import (
 	"syscall"
 )
 
+const storeKindFile = "store-kind"
+
 // lockDataDir keeps a second gateway from taking this one's sandboxes for orphans.
 func lockDataDir(dir string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
@@ -51,10 +53,10 @@ func randomText() string { return strings.ToLower(rand.Text()) }
 // checkStoreKind refuses to switch stores under sessions: the new store would
 // know none of them, so their sandboxes and snapshots would be swept as orphans.
 func checkStoreKind(dir, kind string) error {
-	before, err := remembered(dir, "store-kind", func() string { return kind })
+	before, err := remembered(dir, storeKindFile, func() string { return kind })
 	if err != nil || before == kind {
 		return err
 	}
 	return fmt.Errorf("the sessions of %s are in the %s store, and would be lost with the %s one: start as before, use another --data-dir, or remove %s to give them up",
-		dir, before, kind, filepath.Join(dir, "store-kind"))
+		dir, before, kind, filepath.Join(dir, storeKindFile))
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/images/definition"
+	"github.com/cellblock/cellblock/internal/blob"
 )
 
 func imageCommand() *cobra.Command {
@@ -28,6 +30,8 @@ type imageCall struct {
 	args    []string
 	dataDir string
 	store   *images.Store
+	// openBucket gives nil outside a cluster.
+	openBucket func(context.Context) (*blob.Bucket, error)
 }
 
 // onImages completes a command that works on a data folder's images.
@@ -45,7 +49,7 @@ func onImages(command *cobra.Command, run func(imageCall) error) *cobra.Command 
 		if err != nil {
 			return err
 		}
-		return run(imageCall{cmd, args, s.DataDir, store})
+		return run(imageCall{cmd, args, s.DataDir, store, s.openBucket})
 	}
 	return command
 }
@@ -69,6 +73,10 @@ func (f *imageFlags) build(c imageCall, def *definition.Definition) error {
 	if err != nil {
 		return err
 	}
+	bucket, err := c.openBucket(c.Context())
+	if err != nil {
+		return err
+	}
 	options := images.BuildOptions{Libexec: libexec, Progress: c.ErrOrStderr(), Rebuild: f.noCache}
 	var image images.Image
 	if def == nil {
@@ -76,6 +84,10 @@ func (f *imageFlags) build(c imageCall, def *definition.Definition) error {
 	} else {
 		def.Name, def.Kernel, def.Base = cmp.Or(strings.ToLower(f.name), def.Name), cmp.Or(f.kernel, def.Kernel), cmp.Or(f.base, def.Base)
 		image, err = c.store.Build(c.Context(), *def, options)
+	}
+	if err == nil && bucket != nil {
+		c.PrintErrf("Uploading %s to the cluster's bucket\n", image.Name)
+		err = c.store.Push(c.Context(), bucket, image)
 	}
 	if err == nil {
 		_, err = io.WriteString(c.OutOrStdout(), image.RootFS+"\n")

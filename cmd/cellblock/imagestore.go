@@ -59,9 +59,16 @@ func imageRemoveCommand() *cobra.Command {
 	return onImages(&cobra.Command{
 		Use: "rm NAME...", Short: "Remove images' names, and their files unless a session or snapshot needs them", Args: cobra.MinimumNArgs(1),
 	}, func(c imageCall) error {
-		var failures error
+		bucket, failures := c.openBucket(c.Context())
+		if failures != nil {
+			return failures
+		}
 		for _, name := range c.args {
-			failures = errors.Join(failures, c.store.Remove(c.Context(), strings.TrimSpace(name)))
+			if name = strings.TrimSpace(name); bucket != nil {
+				failures = errors.Join(failures, images.Withdraw(c.Context(), bucket, name))
+			} else {
+				failures = errors.Join(failures, c.store.Remove(c.Context(), name))
+			}
 		}
 		return errors.Join(failures, pruneImages(c))
 	})

@@ -43,6 +43,9 @@ func labCommand() *cobra.Command {
 			if err := s.check(); err != nil {
 				return err
 			}
+			if s.inCluster() {
+				return errors.New("lab runs a gateway on its own; for a cluster, use `cellblock serve` and the extension")
+			}
 			if s.TLSCert != "" {
 				return errors.New("lab runs its gateway without TLS; for that, use `cellblock serve` and the extension")
 			}

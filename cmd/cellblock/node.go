@@ -1,17 +1,21 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"path/filepath"
 	"slices"
 
+	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/internal/workspace"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/sandbox"
@@ -24,6 +28,8 @@ import (
 
 // A node is all of a gateway that lies beneath HTTP.
 type node struct {
+	bucket     *blob.Bucket // nil outside a cluster
+	cluster    *cluster.Node
 	kernels    *kernels.Manager
 	workspaces *workspace.Store
 	parts      []io.Closer // in the order of opening
@@ -60,10 +66,9 @@ func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress
 	if cfg.Node, err = remembered(s.DataDir, "node", randomText); err != nil {
 		return err
 	}
-	if cfg.Book, err = openBook(ctx, s, log); err != nil {
+	if err = n.openStores(ctx, s, &cfg); err != nil {
 		return err
 	}
-	n.parts = append(n.parts, cfg.Book)
 
 	libexec, err := libexecDir()
 	if err != nil {
@@ -80,45 +85,75 @@ func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress
 	if cfg.Images, err = images.Open(filepath.Join(s.DataDir, "images")); err != nil {
 		return err
 	}
-	if _, err = cfg.Images.EnsureDefault(ctx, progress); err != nil {
+	if n.bucket == nil {
+		_, err = cfg.Images.EnsureDefault(ctx, progress)
+	} else if err = cmp.Or(cfg.Images.JoinBucket(ctx, n.bucket, progress), cfg.Host.UploadRuntimes(ctx, n.bucket)); err == nil {
+		n.parts = append(n.parts, followBucket(n.bucket, s.DataDir, cfg.Images, log))
+	}
+	if err != nil {
 		return err
 	}
 	if cfg.Snapshots, err = snapshot.Open(filepath.Join(s.DataDir, "snapshots"), snapshot.Options{QuotaBytes: int64(s.SnapshotQuota), Log: log}); err != nil {
 		return err
 	}
 	n.parts = append(n.parts, cfg.Snapshots)
-	if n.workspaces, err = workspace.Open(filepath.Join(s.DataDir, "workspaces"), workspace.Options{
+	if n.workspaces, err = workspace.Open(cmp.Or(expandHome(s.WorkspaceDir), filepath.Join(s.DataDir, "workspaces")), workspace.Options{
+		IsShared: s.inCluster(), IsOff: s.inCluster() && s.WorkspaceDir == "",
 		QuotaBytes: int64(s.WorkspaceQuota), TenantBytes: func(tenant string) int64 { return s.quota(tenant).StorageBytes }, Log: log,
 	}); err != nil {
 		return err
 	}
 	cfg.Workspaces, n.parts = n.workspaces, append(n.parts, n.workspaces)
 	n.kernels, err = kernels.Open(ctx, cfg)
+	n.cluster.Attend(n.kernels)
 	return err
 }
 
-func openBook(ctx context.Context, s *settings, log *slog.Logger) (*session.Book, error) {
-	blobs, err := blob.OpenDir(filepath.Join(s.DataDir, "blobs"))
-	if err != nil {
-		return nil, err
-	}
+// openStores fills in the book, and the cluster that shares its store.
+func (n *node) openStores(ctx context.Context, s *settings, cfg *kernels.Config) (err error) {
 	var store session.Store
-	kind := "embedded"
-	if s.Redis != "" {
+	var redis *redisstore.Store
+	var blobs blob.Store = n.bucket
+	kind := clusterKind
+	if n.bucket == nil {
+		if blobs, err = blob.OpenDir(filepath.Join(s.DataDir, "blobs")); err != nil {
+			return err
+		}
 		kind = "Redis"
-		store, err = redisstore.Open(ctx, s.Redis)
+	}
+	if s.Redis != "" {
+		redis, err = redisstore.Open(ctx, s.Redis)
+		store = redis
 	} else {
+		kind = "embedded"
 		store, err = embedded.Open(filepath.Join(s.DataDir, "store.db"))
 	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	var book *session.Book
 	if err = checkStoreKind(s.DataDir, kind); err == nil {
-		book, err = session.OpenBook(ctx, filepath.Join(s.DataDir, "journal"), store, blobs, log)
+		cfg.Book, err = session.OpenBook(ctx, filepath.Join(s.DataDir, "journal"), store, blobs, cfg.Log)
 	}
 	if err != nil {
-		return nil, errors.Join(err, store.Close())
+		return errors.Join(err, store.Close())
 	}
-	return book, nil
+	if n.cluster, n.parts = cluster.Alone(), append(n.parts, cfg.Book); n.bucket == nil {
+		return nil
+	}
+	listener, err := net.Listen("tcp", s.ClusterListen)
+	if err != nil {
+		return fmt.Errorf("%w; choose another address with --cluster-listen", err)
+	}
+	key, err := remembered(s.DataDir, clusterKeyFile, tenants.NewSecret)
+	if err == nil {
+		n.cluster, err = cluster.New(cluster.Config{
+			Name: cfg.Node, Address: cmp.Or(s.ClusterAdvertise, listener.Addr().String()), Listener: listener, Key: key,
+			Lease: s.Lease.Duration(), DrainGrace: s.DrainGrace.Duration(), Redis: redis, Bucket: n.bucket, Log: cfg.Log,
+		})
+	}
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	cfg.Cluster = n.cluster
+	return nil
 }

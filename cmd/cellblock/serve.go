@@ -76,6 +76,13 @@ func serveWhile(ctx context.Context, s *settings, stderr io.Writer, use func(con
 	defer lock.Close()
 	// Never touched, so it takes no memory. It spares a small heap a collection for every few MB of output.
 	defer runtime.KeepAlive(make([]byte, 32<<20))
+	var n node
+	if n.bucket, err = s.openBucket(ctx); err == nil && n.bucket != nil {
+		err = shareSecrets(ctx, s, n.bucket)
+	}
+	if err != nil {
+		return err
+	}
 	// A token that the operator chose stays out of the terminal and the logs.
 	shownToken := `"$CELLBLOCK_TOKEN"`
 	if s.Token == "" && !s.NoToken {
@@ -95,12 +102,19 @@ func serveWhile(ctx context.Context, s *settings, stderr io.Writer, use func(con
 	}
 	defer listener.Close()
 
-	var n node
 	defer func() { err = errors.Join(err, n.close()) }()
 	if err := n.open(ctx, s, log, stderr); err != nil {
 		return err
 	}
-	handler := gateway.New(gateway.Config{Kernels: n.kernels, Workspaces: n.workspaces, Log: log, Tokens: tokens, IsOpen: s.Token == "", RequestRate: s.requestRate, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin})
+	handler := gateway.New(gateway.Config{
+		Kernels: n.kernels, Cluster: n.cluster, Workspaces: n.workspaces, Log: log, Tokens: tokens,
+		IsOpen: s.Token == "", RequestRate: s.requestRate, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin,
+	})
+	if err := n.cluster.Join(ctx, handler); err != nil {
+		n.kernels.Close(ctx, false)
+		n.cluster.Close(ctx, false)
+		return err
+	}
 	server := &http.Server{
 		Handler: handler, ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelDebug),
@@ -116,14 +130,21 @@ func serveWhile(ctx context.Context, s *settings, stderr io.Writer, use func(con
 	}
 	log.Info("stopping", "sessions", s.OnStop)
 	handler.Stop()
-	_ = listener.Close()
 	stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), stopTimeout)
 	defer cancel()
-	n.kernels.Close(stopping, s.OnStop == "hibernate")
+	if s.OnStop == "drain" {
+		if err := n.cluster.Drain(stopping); err != nil {
+			log.Warn("the sessions that are left will sleep here", "error", err)
+		}
+	}
+	_ = listener.Close()
+	isEmpty := n.kernels.Close(stopping, s.OnStop != "keep")
+	handler.HangUp()
 	answering, cancel := context.WithTimeout(stopping, lastAnswersWait)
 	defer cancel()
 	_ = server.Shutdown(answering)
 	_ = server.Close()
+	n.cluster.Close(answering, isEmpty)
 	handler.Wait(answering)
 	return err
 }

@@ -23,6 +23,13 @@ type settings struct {
 	DataDir string `toml:"data_dir"`
 	Redis   string `toml:"redis"`
 
+	S3               string         `toml:"s3"`
+	ClusterListen    string         `toml:"cluster_listen"`
+	ClusterAdvertise string         `toml:"cluster_advertise"`
+	Lease            policy.Seconds `toml:"lease"`
+	DrainGrace       policy.Seconds `toml:"drain_grace"`
+	WorkspaceDir     string         `toml:"workspace_dir"`
+
 	Listen      string   `toml:"listen"`
 	Token       string   `toml:"token"`
 	NoToken     bool     `toml:"no_token"`
@@ -65,6 +72,7 @@ type settings struct {
 func (s *settings) bindLocation(flags *pflag.FlagSet) {
 	flags.StringVar(&s.Config, "config", "", "TOML `file` of settings; keys are the flags' names, with _ for -")
 	flags.StringVar(&s.DataDir, "data-dir", defaultDataDir(), "`folder` for images, snapshots and the embedded store")
+	flags.StringVar(&s.S3, "s3", "", "a cluster's bucket, as the `URL` s3://BUCKET[/PREFIX][?endpoint=URL&region=NAME]")
 }
 
 func (s *settings) bind(flags *pflag.FlagSet) {
@@ -113,7 +121,13 @@ func (s *settings) bind(flags *pflag.FlagSet) {
 	period(&s.Retention, "retention", 30*24*time.Hour, "how long a sleeping session is kept after its last use; 0 for ever")
 	size(&s.SnapshotQuota, "snapshot-quota", 50<<30, "disk for all snapshots; 0 for no limit")
 	size(&s.WorkspaceQuota, "workspace-quota", 10<<30, "disk for each named workspace; 0 for no limit")
-	flags.StringVar(&s.OnStop, "on-stop", "hibernate", "what a stop signal does to sessions: hibernate, or keep them running")
+	flags.StringVar(&s.WorkspaceDir, "workspace-dir", "", "`folder` of the named workspaces, which in a cluster all nodes must mount (default: in the data folder)")
+	flags.StringVar(&s.OnStop, "on-stop", "", "what a stop signal does to sessions: hibernate, keep or drain (default: hibernate, or drain in a cluster)")
+
+	flags.StringVar(&s.ClusterListen, "cluster-listen", "", "`address` to listen on for other nodes; makes this a node of a cluster")
+	flags.StringVar(&s.ClusterAdvertise, "cluster-advertise", "", "`address` at which other nodes reach that (default: the same)")
+	period(&s.Lease, "lease", 15*time.Second, "how long a silent node keeps its sessions")
+	period(&s.DrainGrace, "drain-grace", 10*time.Second, "how long a drain waits for a session's requests and running cell before it moves it")
 }
 
 func (s *settings) check() error {
@@ -127,14 +141,14 @@ func (s *settings) check() error {
 		return fmt.Errorf("no-token would let anyone who reaches %s run code; listen on loopback, or use a token", s.Listen)
 	case (s.TLSCert == "") != (s.TLSKey == ""):
 		return errors.New("tls-cert and tls-key go together")
-	case s.OnStop != "hibernate" && s.OnStop != "keep":
-		return fmt.Errorf("on-stop must be hibernate or keep, not %q", s.OnStop)
+	case s.OnStop != "hibernate" && s.OnStop != "keep" && s.OnStop != "drain":
+		return fmt.Errorf("on-stop must be hibernate, keep or drain, not %q", s.OnStop)
 	case s.PoolSize < 0 || s.MaxSessions < 0:
 		return errors.New("pool-size and max-sessions can't be negative")
 	}
 	_, profileErr := s.profiles()
 	_, dataSetErr := s.dataSets()
-	return cmp.Or(profileErr, dataSetErr, s.checkTenants(), s.upstream().Validate())
+	return cmp.Or(profileErr, dataSetErr, s.checkCluster(), s.checkTenants(), s.upstream().Validate())
 }
 
 func (s *settings) upstream() egress.Upstream {

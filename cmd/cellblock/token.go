@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"text/tabwriter"
@@ -18,7 +19,7 @@ func tokenCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:               "token",
 		Short:             "Create, list and revoke tenants' tokens",
-		Long:              "Create, list and revoke tenants' tokens, in the data folder. A running gateway follows within a second.",
+		Long:              "Create, list and revoke tenants' tokens, in the data folder or a cluster's bucket. A running gateway follows within a second or two.",
 		Args:              cobra.NoArgs,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return s.load(cmd.Flags()) },
@@ -26,12 +27,26 @@ func tokenCommand() *cobra.Command {
 	s.bindLocation(command.PersistentFlags())
 	command.AddCommand(tokenCreateCommand(&s), &cobra.Command{
 		Use: "ls", Aliases: []string{"list"}, Short: "List the tokens", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return listTokens(cmd, s.DataDir) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return listTokens(cmd, &s) },
 	}, &cobra.Command{
 		Use: "revoke NAME", Short: "End a token, its session tokens, and their connections", Args: cobra.ExactArgs(1),
-		RunE: func(_ *cobra.Command, args []string) error { return tenants.Revoke(s.DataDir, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return s.withTokens(cmd.Context(), func(dir string) error { return tenants.Revoke(dir, args[0]) })
+		},
 	})
 	return command
+}
+
+// withTokens calls use, perhaps more than once, with the folder that has the tokens.
+func (s *settings) withTokens(ctx context.Context, use func(dir string) error) error {
+	bucket, err := s.openBucket(ctx)
+	switch {
+	case err != nil:
+		return err
+	case bucket == nil:
+		return use(s.DataDir)
+	}
+	return tenants.InBucket(ctx, bucket, use)
 }
 
 func tokenCreateCommand(s *settings) *cobra.Command {
@@ -41,13 +56,18 @@ func tokenCreateCommand(s *settings) *cobra.Command {
 		Use: "create TENANT", Short: "Make a token, and print it this once", Args: cobra.ExactArgs(1),
 		Example: "  cellblock token create acme --name acme-ci --scope manage --expires-in 30d",
 		RunE: func(cmd *cobra.Command, args []string) error {
-			token, secret, err := tenants.Create(s.DataDir, args[0], name, tenants.Scope(scope), lifetime.Duration())
+			var token tenants.Token
+			var secret string
+			err := s.withTokens(cmd.Context(), func(dir string) (err error) {
+				token, secret, err = tenants.Create(dir, args[0], name, tenants.Scope(scope), lifetime.Duration())
+				return err
+			})
 			if err != nil {
 				return err
 			}
 			// Only the secret goes to stdout, so that a script can take it.
 			cmd.PrintErrf("Made the token %s in %s (tenant %s, scope %s, expires %s). It is shown only now:\n",
-				token.Name, s.DataDir, token.Tenant, token.Scope, timeOrNever(token.Expires))
+				token.Name, cmp.Or(s.S3, s.DataDir), token.Tenant, token.Scope, timeOrNever(token.Expires))
 			_, err = fmt.Fprintln(cmd.OutOrStdout(), secret)
 			return err
 		},
@@ -58,10 +78,13 @@ func tokenCreateCommand(s *settings) *cobra.Command {
 	return command
 }
 
-func listTokens(cmd *cobra.Command, dir string) error {
-	_, statErr := os.Stat(dir) // a mistyped folder must not look like one without tokens
-	tokens, err := tenants.List(dir)
-	if err = cmp.Or(statErr, err); err != nil {
+func listTokens(cmd *cobra.Command, s *settings) error {
+	var tokens []tenants.Token
+	if err := s.withTokens(cmd.Context(), func(dir string) (err error) {
+		_, statErr := os.Stat(dir) // a mistyped folder must not look like one without tokens
+		tokens, err = tenants.List(dir)
+		return cmp.Or(statErr, err)
+	}); err != nil {
 		return err
 	}
 	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)

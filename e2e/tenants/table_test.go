@@ -52,7 +52,8 @@ func table() (rows []row) {
 	add(row{kind: public, status: 200}, "GET /healthz", "GET /readyz", "GET /console/{asset...}")
 	add(row{kind: public, status: 200, isPage: true}, "GET /{$}", "GET /console/frame")
 	add(row{kind: general, scope: tenants.Monitor, status: 200}, "GET /metrics")
-	add(row{kind: general, scope: tenants.Operator, status: 200}, "GET /v1/node")
+	add(row{kind: general, scope: tenants.Operator, status: 200}, "GET /v1/node", "GET /v1/nodes")
+	add(row{kind: general, scope: tenants.Operator, status: 409}, "POST /v1/node/drain")
 	add(row{kind: overview, scope: tenants.Operator, status: 200}, "GET /v1/runtimes")
 	add(row{kind: general, scope: tenants.Operator, status: 404}, "POST /v1/runtimes/{gvisor}/retire")
 

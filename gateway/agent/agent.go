@@ -5,7 +5,6 @@ package agent
 
 import (
 	"container/list"
-	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -18,7 +17,6 @@ type Service struct {
 	kernels *kernels.Manager
 	log     *slog.Logger
 	baseURL string
-	started time.Time
 
 	// mu guards the rest, and the ledgers. It is never held while a session's lock is taken.
 	mu        sync.Mutex
@@ -30,18 +28,7 @@ type Service struct {
 
 // New makes a service. baseURL starts the paths that results refer to.
 func New(manager *kernels.Manager, log *slog.Logger, baseURL string) *Service {
-	return &Service{kernels: manager, log: log, baseURL: baseURL, started: time.Now(), ledgers: map[*kernels.Kernel]*ledger{}}
-}
-
-// A refusal is an error of one of the kinds that the package kernels names.
-type refusal struct {
-	kind error
-	text string
-}
-
-func (r refusal) Error() string { return r.text }
-func (r refusal) Unwrap() error { return r.kind }
-
-func refuse(kind error, format string, args ...any) error {
-	return refusal{kind, fmt.Sprintf(format, args...)}
+	s := &Service{kernels: manager, log: log, baseURL: baseURL, ledgers: map[*kernels.Kernel]*ledger{}}
+	manager.OnTicket(s.resubmit)
+	return s
 }

@@ -38,7 +38,7 @@ type section struct {
 // without waking it.
 func (s *Service) Context(ctx context.Context, k *kernels.Kernel, limit int) (string, error) {
 	if limit = cmp.Or(limit, DefaultContextBytes); limit < MinContextBytes || limit > MaxContextBytes {
-		return "", refuse(kernels.ErrInvalid, "a context has from %d to %d bytes, not %d", MinContextBytes, MaxContextBytes, limit)
+		return "", kernels.Refuse(kernels.ErrInvalid, "a context has from %d to %d bytes, not %d", MinContextBytes, MaxContextBytes, limit)
 	}
 	view := k.View()
 	variables, err := s.kernels.Book().Variables(ctx, k.ID())

@@ -5,6 +5,7 @@ import (
 	"container/list"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"sync"
 	"time"
@@ -33,29 +34,30 @@ const (
 const StatusQueued session.Status = "queued"
 
 // A Request is code to run. Zero values mean the default.
+// As JSON it moves with its session, perhaps to a node of the next release.
 type Request struct {
-	Code    string
-	Timeout time.Duration
-	Atomic  bool
+	Code    string        `json:"code"`
+	Timeout time.Duration `json:"timeout"`
+	Atomic  bool          `json:"atomic"`
 	// Env is set for this execution alone, and is not recorded.
-	Env map[string]string
+	Env map[string]string `json:"env"`
 	// Inputs answer input() in order.
-	Inputs []string
+	Inputs []string `json:"inputs"`
 	// OutputBytes caps the result's outputs.
-	OutputBytes int
+	OutputBytes int `json:"output_bytes"`
 	// Key makes a retry safe: in one session, a key runs once.
-	Key string
+	Key string `json:"key"`
 	// By names the caller's token, for the audit log. By default it is the context's.
-	By string
+	By string `json:"by"`
 }
 
 func (r *Request) settle() error {
 	r.Timeout, r.OutputBytes = cmp.Or(r.Timeout, DefaultTimeout), cmp.Or(r.OutputBytes, DefaultOutputBytes)
 	switch {
 	case r.OutputBytes < MinOutputBytes || r.OutputBytes > MaxOutputBytes:
-		return refuse(kernels.ErrInvalid, "the cap on output must be from %d to %d bytes, not %d", MinOutputBytes, MaxOutputBytes, r.OutputBytes)
+		return kernels.Refuse(kernels.ErrInvalid, "the cap on output must be from %d to %d bytes, not %d", MinOutputBytes, MaxOutputBytes, r.OutputBytes)
 	case len(r.Key) > maxKeyBytes:
-		return refuse(kernels.ErrInvalid, "an idempotency key has at most %d bytes, not %d", maxKeyBytes, len(r.Key))
+		return kernels.Refuse(kernels.ErrInvalid, "an idempotency key has at most %d bytes, not %d", maxKeyBytes, len(r.Key))
 	}
 	return nil
 }
@@ -94,20 +96,37 @@ func (s *Service) Start(ctx context.Context, k *kernels.Kernel, r Request) (*Exe
 	if err := r.settle(); err != nil {
 		return nil, err
 	}
-	l := s.ledgerOf(k)
-	e := &Execution{service: s, kernel: k, id: uuid.NewString(), limit: r.OutputBytes, timeout: r.Timeout, warnings: findWarnings(r.Code)}
-	e.outputs.limit, e.events.limit = r.OutputBytes, max(r.OutputBytes, minEventBytes)
-	if r.Key != "" {
+	l, id := s.ledgerOf(k), uuid.NewString()
+	if r.By = cmp.Or(r.By, tenants.TokenName(ctx)); r.Key != "" {
 		l.claiming.Lock()
 		defer l.claiming.Unlock()
 		// An id that follows from the key lets the history recognise a retry.
-		e.id = uuid.NewSHA1(uuid.NameSpaceURL, []byte(k.ID()+"/"+r.Key)).String()
-		if earlier, err := s.retried(ctx, l, e.id, r); earlier != nil || err != nil {
+		id = uuid.NewSHA1(uuid.NameSpaceURL, []byte(k.ID()+"/"+r.Key)).String()
+		if earlier, err := s.retried(ctx, l, id, r); earlier != nil || err != nil {
 			return earlier, err
 		}
 	}
+	return s.submit(l, id, r)
+}
+
+// resubmit queues a request that was waiting when its session moved here.
+func (s *Service) resubmit(k *kernels.Kernel, id string, ticket json.RawMessage) {
+	var r Request
+	err := json.Unmarshal(ticket, &r)
+	if err == nil {
+		_, err = s.submit(s.ledgerOf(k), id, r)
+	}
+	if err != nil {
+		s.log.Warn("an execution that moved with its session was not queued again", "session", k.ID(), "execution", id, "error", err)
+	}
+}
+
+func (s *Service) submit(l *ledger, id string, r Request) (*Execution, error) {
+	k := l.kernel
+	e := &Execution{service: s, kernel: k, id: id, limit: r.OutputBytes, timeout: r.Timeout, warnings: findWarnings(r.Code)}
+	e.outputs.limit, e.events.limit = r.OutputBytes, max(r.OutputBytes, minEventBytes)
 	run, err := k.Submit(kernels.Submission{
-		ID: e.id, By: cmp.Or(r.By, tenants.TokenName(ctx)), Code: r.Code, Env: r.Env, Timeout: r.Timeout, Atomic: r.Atomic, Inputs: r.Inputs, Describe: true, Observe: e.observe,
+		ID: id, By: r.By, Code: r.Code, Env: r.Env, Timeout: r.Timeout, Atomic: r.Atomic, Inputs: r.Inputs, Describe: true, Observe: e.observe, Ticket: r,
 	})
 	if err != nil {
 		return nil, err
@@ -144,6 +163,7 @@ func (s *Service) InFreshSession(ctx context.Context, o kernels.Options, work fu
 	if err != nil {
 		return err
 	}
+	k.Pin()
 	defer func() {
 		if err := k.Delete(); err != nil {
 			s.log.Warn("a temporary session was not deleted", "session", k.ID(), "error", err)
@@ -234,7 +254,7 @@ func (e *Execution) Cancel() error {
 	}
 	for _, pending := range e.kernel.View().Running {
 		if e.stored != 0 && pending.Number == e.stored {
-			return refuse(kernels.ErrConflict, "this execution began before the gateway restarted; interrupt the session instead")
+			return kernels.Refuse(kernels.ErrConflict, "this execution began before the gateway restarted; interrupt the session instead")
 		}
 	}
 	return nil

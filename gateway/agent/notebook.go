@@ -192,7 +192,7 @@ func (s *Service) Export(ctx context.Context, k *kernels.Kernel) (*notebooks.Not
 			return err
 		}
 		if codeBytes += len(e.Code) + MinOutputBytes/2; codeBytes > maxNotebookBytes {
-			return refuse(kernels.ErrConflict, "the history is too long for one notebook from execution %d on; read it in pages", e.Number)
+			return kernels.Refuse(kernels.ErrConflict, "the history is too long for one notebook from execution %d on; read it in pages", e.Number)
 		}
 		if lastRun >= 0 && e.Run != lastRun {
 			n.Cells = append(n.Cells, notebooks.Cell{Type: notebooks.Markdown, Source: "*The kernel was restarted here.*"})

@@ -160,7 +160,7 @@ func (s *Service) retried(ctx context.Context, l *ledger, id string, r Request) 
 		isSame = stored.Erased || stored.Code == r.Code
 	}
 	if !isSame {
-		return nil, refuse(kernels.ErrConflict, "the idempotency key %.80q was used for another request, execution %s", r.Key, id)
+		return nil, kernels.Refuse(kernels.ErrConflict, "the idempotency key %.80q was used for another request, execution %s", r.Key, id)
 	}
 	return e, nil
 }
@@ -182,7 +182,7 @@ func (s *Service) Find(ctx context.Context, k *kernels.Kernel, id string) (*Exec
 		}
 	}
 	if c.number == 0 {
-		return nil, refuse(kernels.ErrNotFound, "none of the session's last %d executions has the id %.80q", maxKeys, id)
+		return nil, kernels.Refuse(kernels.ErrNotFound, "none of the session's last %d executions has the id %.80q", maxKeys, id)
 	}
 	return s.fromHistory(k, id, c.number, DefaultOutputBytes), nil
 }
@@ -192,10 +192,10 @@ func (s *Service) Find(ctx context.Context, k *kernels.Kernel, id string) (*Exec
 func (s *Service) Erase(ctx context.Context, k *kernels.Kernel, number uint64) error {
 	record := k.View().Record
 	if number == 0 || number > record.Timeline.Last {
-		return refuse(kernels.ErrNotFound, "the session has no execution %d", number)
+		return kernels.Refuse(kernels.ErrNotFound, "the session has no execution %d", number)
 	}
 	if slices.ContainsFunc(record.Running, func(p session.Pending) bool { return p.Number == number }) {
-		return refuse(kernels.ErrConflict, "execution %d is still running; cancel it, and then erase it", number)
+		return kernels.Refuse(kernels.ErrConflict, "execution %d is still running; cancel it, and then erase it", number)
 	}
 	// The previews go first, so that the journal, which Erase trims, keeps no old ones.
 	if err := k.ErasePreviews(ctx, number); err != nil {

@@ -77,7 +77,7 @@ func (s *Service) Replay(ctx context.Context, k *kernels.Kernel, o ReplayOptions
 		total := 0
 		if err := s.eachExecution(ctx, record, fresh.View().Timeline.Last, func(e session.Execution) error {
 			if len(report.Executions) == maxReplayed {
-				return refuse(kernels.ErrConflict, "a replay takes at most %d executions", maxReplayed)
+				return kernels.Refuse(kernels.ErrConflict, "a replay takes at most %d executions", maxReplayed)
 			}
 			entry := Replayed{Number: e.Number, Code: strings.Clone(Shorten(e.Code, excerptBytes)), Outcome: "skipped", Reason: whyNotReplayed(e)}
 			if report.Executions = append(report.Executions, entry); entry.Reason == "" {

@@ -40,7 +40,7 @@ func (s *Service) searchHistory(ctx context.Context, k *kernels.Kernel, visit fu
 
 // seed recalls, once, the keys that an earlier gateway saw in a session.
 func (s *Service) seed(ctx context.Context, l *ledger) error {
-	if l.isSeeded || l.kernel.View().Created.After(s.started) {
+	if l.isSeeded || !l.kernel.IsAdopted() {
 		l.isSeeded = true
 		return nil
 	}
@@ -56,7 +56,7 @@ func (s *Service) seed(ctx context.Context, l *ledger) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, e := range slices.Backward(keyed) {
-		l.claim(e.ID, claim{number: e.Number})
+		l.claim(e.ID, claim{l.claims[e.ID].digest, e.Number})
 	}
 	l.isSeeded = true
 	return nil
@@ -84,7 +84,7 @@ func (e *Execution) awaitStored(ctx context.Context) (*Result, error) {
 			return nil, ctx.Err()
 		case <-time.After(pollInterval):
 		}
-		if _, err := e.service.kernels.Get(e.kernel.View().Tenant, e.kernel.ID()); err != nil {
+		if err := e.kernel.Err(); err != nil {
 			return nil, err
 		}
 	}

@@ -38,9 +38,9 @@ type Page struct {
 func (s *Service) Variable(ctx context.Context, k *kernels.Kernel, q PageQuery) (*Page, error) {
 	switch {
 	case q.Format != "json" && q.Format != "csv" && q.Format != "arrow":
-		return nil, refuse(kernels.ErrInvalid, "format must be json, csv or arrow, not %.40q", q.Format)
+		return nil, kernels.Refuse(kernels.ErrInvalid, "format must be json, csv or arrow, not %.40q", q.Format)
 	case q.Limit > MaxPageRows:
-		return nil, refuse(kernels.ErrInvalid, "a page has at most %d rows, not %d", MaxPageRows, q.Limit)
+		return nil, kernels.Refuse(kernels.ErrInvalid, "a page has at most %d rows, not %d", MaxPageRows, q.Limit)
 	}
 	variables, err := s.kernels.Book().Variables(ctx, k.ID())
 	if err != nil {
@@ -48,7 +48,7 @@ func (s *Service) Variable(ctx context.Context, k *kernels.Kernel, q PageQuery) 
 	}
 	at := slices.IndexFunc(variables, func(v session.Variable) bool { return v.Name == q.Name })
 	if at < 0 {
-		return nil, refuse(kernels.ErrNotFound, "the session has no variable %.80q", q.Name)
+		return nil, kernels.Refuse(kernels.ErrNotFound, "the session has no variable %.80q", q.Name)
 	}
 	page := &Page{Variable: variables[at]}
 	if q.Format == "json" && (!mayBeTable(page.Variable) || k.View().Language != "python") {
@@ -62,11 +62,11 @@ func (s *Service) Variable(ctx context.Context, k *kernels.Kernel, q PageQuery) 
 	case !errors.As(err, &refused):
 		return nil, err
 	case refused.Name == "NotFound":
-		return nil, refuse(kernels.ErrNotFound, "the session has no variable %.80q", q.Name)
+		return nil, kernels.Refuse(kernels.ErrNotFound, "the session has no variable %.80q", q.Name)
 	case refused.Name == "NotATable" && q.Format == "json":
 		return page, nil
 	}
-	return nil, refuse(kernels.ErrConflict, "%.80q can't be given as a table in %s: %v", q.Name, q.Format, err)
+	return nil, kernels.Refuse(kernels.ErrConflict, "%.80q can't be given as a table in %s: %v", q.Name, q.Format, err)
 }
 
 func mayBeTable(v session.Variable) bool {
@@ -86,7 +86,7 @@ func (p *Page) take(reply *wire.Message, format string) error {
 		Count int64   `json:"count"`
 	}
 	if json.Unmarshal(reply.Content, &extent) != nil || len(extent.Shape) == 0 || len(reply.Buffers) == 0 {
-		return refuse(kernels.ErrConflict, "the kernel's answer holds no table")
+		return kernels.Refuse(kernels.ErrConflict, "the kernel's answer holds no table")
 	}
 	p.Data, p.Count, p.Rows = reply.Buffers[0], extent.Count, extent.Shape[0]
 	return nil

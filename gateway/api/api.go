@@ -62,6 +62,8 @@ func Register(router *web.Router, agents *agent.Service) {
 
 	router.Handle("GET /v1/openapi.json", f.describeAPI)
 	router.HandleOperator("GET /v1/node", f.node)
+	router.HandleOperator("POST /v1/node/drain", f.drain)
+	router.HandleOperator("GET /v1/nodes", f.listNodes)
 	router.HandleOperator("GET /v1/runtimes", f.listRuntimes)
 	router.HandleOperator("POST /v1/runtimes/{gvisor}/retire", f.retireRuntime)
 }

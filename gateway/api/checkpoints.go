@@ -25,12 +25,12 @@ type publicationModel struct {
 	Bytes       int64           `json:"bytes"`
 }
 
-func (f *face) describeCheckpoint(point session.Checkpoint) checkpointModel {
-	return checkpointModel{point.ID, point.Name, point.Created, point.Timeline.Last, f.kernels.CheckpointBytes(point)}
+func (f *face) describeCheckpoint(record session.Record, point session.Checkpoint) checkpointModel {
+	return checkpointModel{point.ID, point.Name, point.Created, point.Timeline.Last, f.kernels.BytesOf(record, point.Snapshot)}
 }
 
 func (f *face) describePublication(record session.Record) publicationModel {
-	return publicationModel{record.Publication.Name, record.Publication.DisplayName, record.Created, record.Parent, f.kernels.CheckpointBytes(*record.Recovery)}
+	return publicationModel{record.Publication.Name, record.Publication.DisplayName, record.Created, record.Parent, f.kernels.BytesOf(record, record.Recovery.Snapshot)}
 }
 
 func hibernate(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
@@ -48,13 +48,13 @@ func (f *face) createCheckpoint(w http.ResponseWriter, r *web.Request, k *kernel
 	if err != nil {
 		return err
 	}
-	return web.WriteJSON(w, http.StatusCreated, f.describeCheckpoint(point))
+	return web.WriteJSON(w, http.StatusCreated, f.describeCheckpoint(k.View().Record, point))
 }
 
 func (f *face) listCheckpoints(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
-	models := []checkpointModel{}
-	for _, point := range k.View().Checkpoints {
-		models = append(models, f.describeCheckpoint(point))
+	models, record := []checkpointModel{}, k.View().Record
+	for _, point := range record.Checkpoints {
+		models = append(models, f.describeCheckpoint(record, point))
 	}
 	return web.WriteJSON(w, http.StatusOK, map[string]any{"checkpoints": models})
 }

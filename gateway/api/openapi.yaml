@@ -853,6 +853,44 @@ paths:
                   warm_kernels: {type: integer, format: int64}
                   snapshot_bytes: {type: integer, format: int64}
         default: {$ref: '#/components/responses/Error'}
+  /v1/node/drain:
+    post:
+      operationId: drainNode
+      summary: Move the sessions of the node that answers to the other nodes, and wait until none is left
+      responses:
+        '204': {description: The node is empty}
+        default: {$ref: '#/components/responses/Error'}
+  /v1/nodes:
+    get:
+      operationId: listNodes
+      summary: List the cluster's nodes for its operator, the one that answers first
+      responses:
+        '200':
+          description: OK
+          content:
+            application/json:
+              schema:
+                type: object
+                additionalProperties: false
+                required: [nodes]
+                properties:
+                  nodes:
+                    type: array
+                    items:
+                      type: object
+                      additionalProperties: false
+                      required: [name, host, address, version, sessions, memory_bytes, capacity_bytes, full, draining]
+                      properties:
+                        name: {type: string}
+                        host: {type: string}
+                        address: {type: string}
+                        version: {type: string}
+                        sessions: {type: integer}
+                        memory_bytes: {type: integer, format: int64}
+                        capacity_bytes: {type: integer, format: int64}
+                        full: {type: boolean}
+                        draining: {type: boolean}
+        default: {$ref: '#/components/responses/Error'}
   /v1/runtimes:
     get:
       operationId: listRuntimes
@@ -1020,6 +1058,8 @@ components:
         id: {type: string}
         image: {type: string}
         image_id: {type: string}
+        node: {type: string, description: "The node that has the session, in a cluster"}
+        notice: {type: string, description: A loss of state or a refusal that no cell has shown yet}
         language: {type: string}
         state: {type: string, enum: [starting, idle, busy, hibernated, dead]}
         reason: {type: string}

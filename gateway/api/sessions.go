@@ -22,6 +22,8 @@ type sessionModel struct {
 	Language     string            `json:"language"`
 	State        kernels.State     `json:"state"`
 	Reason       string            `json:"reason,omitempty"`
+	Notice       string            `json:"notice,omitempty"`
+	Node         string            `json:"node,omitempty"`
 	Labels       map[string]string `json:"labels"`
 	Limits       session.Limits    `json:"limits"`
 	Profile      string            `json:"profile"`
@@ -58,6 +60,9 @@ func describeSession(view kernels.View) sessionModel {
 		Profile: view.Profile, Network: view.Network, Recording: view.Recording, Workspace: view.Workspace, DataSets: view.DataSets,
 		KeepAwake: view.KeepAwake, Parent: view.Parent, Executions: view.Timeline.Last, Connections: view.Connections,
 		Created: view.Created, LastActivity: view.LastActivity, Expires: view.Expires,
+	}
+	if model.Notice = view.Notice; view.Fence() > 0 {
+		model.Node = view.Node
 	}
 	if model.Labels == nil {
 		model.Labels = map[string]string{}

@@ -92,7 +92,7 @@ func (f *face) controlOne(pattern string, handler web.SessionHandler) {
 
 // inside adds a route that E2B serves from within a sandbox, which a header names.
 func (f *face) inside(pattern string, fail errorWriter, handler func(http.ResponseWriter, *call) error) {
-	f.router.Allow(web.Access{Scope: tenants.Execute, SessionTokens: true}, pattern)
+	f.router.Allow(web.Access{Scope: tenants.Execute, SessionTokens: true, SessionInHeader: true}, pattern)
 	f.router.Handle(pattern, func(w http.ResponseWriter, r *web.Request) error {
 		k, err := f.sessionOf(r)
 		if err == nil {

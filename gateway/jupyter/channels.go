@@ -2,9 +2,9 @@ package jupyter
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"sync"
@@ -12,6 +12,7 @@ import (
 
 	"github.com/gorilla/websocket"
 
+	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
@@ -24,6 +25,10 @@ const (
 	closeGrace   = 2 * time.Second
 	// maxDiscardBytes is how large a refused message can be and leave the socket open.
 	maxDiscardBytes = 1 << 30
+	// followTime is how long a socket stays open for a session that is paused or moving.
+	followTime = 10 * time.Minute
+	// maxCloseText is what fits a control frame, after the code.
+	maxCloseText = 123
 )
 
 var upgrader = websocket.Upgrader{
@@ -36,98 +41,144 @@ var upgrader = websocket.Upgrader{
 	},
 }
 
-// A channel is one WebSocket, with one reader and one writer.
+// A channel is a client's WebSocket. It has one leg to the session after another,
+// as the session moves between nodes.
 type channel struct {
 	socket *websocket.Conn
 	cork   *corkedConn
-	client *kernels.Client
 	peer   *peer
+	frames chan frame // closed when the client has left
+	// unsent are frames that a leg took, and its session never saw.
+	unsent []frame
 }
 
-func serveChannels(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+type frame struct {
+	kind int
+	data []byte
+}
+
+// A leg joins a channel to its session on one node.
+type leg interface {
+	// serve returns why it has ended, which is nil if the client has left.
+	serve(ctx context.Context, c *channel) error
+	close()
+}
+
+func (f *face) serveChannels(w http.ResponseWriter, r *web.Request) error {
 	if !websocket.IsWebSocketUpgrade(r.Request) {
+		if _, err := f.router.Session(r, r.PathValue("id")); err != nil && f.router.Cluster.IsAlone() {
+			return err
+		}
 		return web.Errorf(http.StatusBadRequest, "this route takes only a WebSocket")
 	}
-	// Attach first, so nothing is missed by a client that acts on the upgrade.
-	client, err := k.Attach(r.URL.Query().Get("session_id"), r.TokenName)
+	key, isRelayed := cmp.Or(r.URL.Query().Get("session_id"), kernels.PassingKey()), cluster.IsRelayed(r.Context())
+	if isRelayed {
+		key = r.Header.Get(keyHeader)
+	}
+	// The leg comes first, so nothing is missed by a client that acts on the upgrade.
+	current, err := f.openLeg(r, key)
 	if err != nil {
 		return err
 	}
-	defer client.Detach()
 	corking := &corkingWriter{ResponseWriter: w}
 	socket, err := upgrader.Upgrade(corking, r.Request, nil)
 	if err != nil {
+		current.close()
 		return nil //nolint:nilerr // the upgrader has answered
 	}
-	c := &channel{socket: socket, cork: corking.conn, client: client, peer: newPeer(r.Request, socket.Subprotocol())}
+	c := &channel{socket: socket, cork: corking.conn, peer: newPeer(r.Request, socket.Subprotocol()), frames: make(chan frame)}
+	if isRelayed {
+		socket.SetCloseHandler(func(int, string) error { return nil }) // bounce may have frames to send first
+	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	var helpers sync.WaitGroup
-	helpers.Go(func() { c.write(ctx) })
-	helpers.Go(func() { c.supervise(ctx) })
-	c.read()
-	cancel()
-	_ = socket.Close()
-	helpers.Wait()
+	defer func() {
+		cancel()
+		_ = socket.Close()
+		helpers.Wait()
+	}()
+	helpers.Go(func() { c.read(ctx); cancel() })
+	helpers.Go(func() { c.ping(ctx) })
+	for err == nil {
+		err = current.serve(ctx, c)
+		current.close()
+		switch {
+		case !errors.Is(err, kernels.ErrMoved):
+			c.end(err)
+			return nil
+		case isRelayed:
+			c.bounce(ctx)
+			return nil
+		}
+		current, err = f.follow(&web.Request{Request: r.WithContext(ctx), Caller: r.Caller}, key)
+	}
+	c.end(err)
 	return nil
 }
 
-func (c *channel) read() {
+func (f *face) openLeg(r *web.Request, key string) (opened leg, err error) {
+	err = f.router.Reach(r, r.PathValue("id"), func(k *kernels.Kernel) error {
+		client, err := k.Attach(key, r.TokenName)
+		if opened = (localLeg{client}); errors.Is(err, kernels.ErrMoved) {
+			return cluster.ErrNotHere
+		}
+		return err
+	}, func(owner *cluster.Peer) (err error) {
+		opened, err = f.dialLeg(r, owner, key)
+		return err
+	})
+	return opened, err
+}
+
+// follow is openLeg for a client that is connected, and so can wait.
+func (f *face) follow(r *web.Request, key string) (leg, error) {
+	for deadline := time.Now().Add(followTime); ; {
+		next, err := f.openLeg(r, key)
+		if web.StatusOf(err) != http.StatusServiceUnavailable || time.Now().After(deadline) {
+			return next, err
+		}
+		select {
+		case <-time.After(200 * time.Millisecond):
+		case <-r.Context().Done():
+			return nil, err
+		}
+	}
+}
+
+func (c *channel) read(ctx context.Context) {
+	defer close(c.frames)
 	c.socket.SetReadLimit(maxDiscardBytes)
 	for {
-		_, reader, err := c.socket.NextReader()
+		kind, reader, err := c.socket.NextReader()
 		if err != nil {
 			return
 		}
-		var frame bytes.Buffer
-		if _, err := frame.ReadFrom(io.LimitReader(reader, wire.MaxMessageBytes+1)); err != nil {
+		var data bytes.Buffer
+		if _, err := data.ReadFrom(io.LimitReader(reader, wire.MaxMessageBytes+1)); err != nil {
 			return
 		}
-		if frame.Len() > wire.MaxMessageBytes {
-			c.client.Reject(wire.Identify(frame.Bytes()), "MessageTooLarge", fmt.Sprintf("the message is over the limit of %d MiB", wire.MaxMessageBytes>>20))
-			continue
-		}
-		if m, err := c.peer.decode(frame.Bytes()); err != nil {
-			c.client.Reject(m, "InvalidMessage", err.Error())
-		} else {
-			c.client.Send(m)
-		}
-	}
-}
-
-func (c *channel) write(ctx context.Context) {
-	for {
-		m, more, err := c.client.Next(ctx)
-		if err != nil {
-			c.close(err)
-			return
-		}
-		c.cork.hold()
-		err = c.peer.encode(m, c.socket.WriteMessage)
-		if err == nil && !more {
-			err = c.cork.release()
-		}
-		if err != nil {
-			_ = c.socket.Close()
+		select {
+		case c.frames <- frame{kind, data.Bytes()}:
+		case <-ctx.Done():
 			return
 		}
 	}
 }
 
-// close says why. JupyterLab stays away after 1000, and dials again otherwise.
-func (c *channel) close(why error) {
-	code := websocket.CloseNormalClosure
-	switch {
-	case errors.Is(why, kernels.ErrTooSlow):
-		code = websocket.ClosePolicyViolation
-	case errors.Is(why, kernels.ErrBusy):
-		code = websocket.CloseServiceRestart
+// next gives the client's next frame, unless it has left or stop is closed.
+func (c *channel) next(stop <-chan struct{}) (f frame, ok bool) {
+	if len(c.unsent) > 0 {
+		f, c.unsent = c.unsent[0], c.unsent[1:]
+		return f, true
 	}
-	_ = c.cork.release()
-	_ = c.socket.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(code, why.Error()), time.Now().Add(closeGrace))
+	select {
+	case f, ok = <-c.frames:
+	case <-stop:
+	}
+	return f, ok
 }
 
-// supervise pings, and ends a connection that outstays its client.
-func (c *channel) supervise(ctx context.Context) {
+func (c *channel) ping(ctx context.Context) {
 	pings := time.NewTicker(pingInterval)
 	defer pings.Stop()
 	for {
@@ -138,15 +189,32 @@ func (c *channel) supervise(ctx context.Context) {
 			if c.cork.isIdle() {
 				go func() { _ = c.socket.WriteControl(websocket.PingMessage, nil, time.Time{}) }()
 			}
-		case <-c.client.Done():
-			select {
-			case <-time.After(closeGrace):
-				_ = c.socket.Close()
-			case <-ctx.Done():
-			}
-			return
 		case <-ctx.Done():
 			return
 		}
+	}
+}
+
+// end says why, and gives the client a moment to answer. JupyterLab stays away
+// after 1000, and dials again otherwise.
+func (c *channel) end(why error) {
+	if why == nil {
+		return
+	}
+	code, text := websocket.CloseNormalClosure, why.Error()
+	switch owners, isOwners := errors.AsType[*websocket.CloseError](why); {
+	case isOwners:
+		code, text = owners.Code, owners.Text
+	case errors.Is(why, kernels.ErrTooSlow):
+		code = websocket.ClosePolicyViolation
+	case web.StatusOf(why) == http.StatusServiceUnavailable:
+		code = websocket.CloseServiceRestart
+	}
+	deadline := time.Now().Add(closeGrace)
+	defer time.AfterFunc(closeGrace, func() { _ = c.socket.Close() }).Stop()
+	_ = c.cork.release()
+	text = string(bytes.ToValidUTF8([]byte(text[:min(len(text), maxCloseText)]), nil))
+	_ = c.socket.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(code, text), deadline)
+	for range c.frames {
 	}
 }

@@ -3,6 +3,7 @@
 package jupyter
 
 import (
+	"context"
 	"net/http"
 	"sync"
 	"time"
@@ -18,6 +19,7 @@ import (
 )
 
 type face struct {
+	open    context.Context
 	router  *web.Router
 	kernels *kernels.Manager
 	baseURL string
@@ -28,9 +30,9 @@ type face struct {
 	transfers  sync.Map // by tenant; see holdMemory
 }
 
-// Register adds the face's routes.
-func Register(router *web.Router, workspaces *workspace.Store) {
-	f := &face{router: router, kernels: router.Kernels, baseURL: router.BaseURL, started: time.Now(), workspaces: workspaces}
+// Register adds the face's routes. WebSockets to other nodes end with open.
+func Register(open context.Context, router *web.Router, workspaces *workspace.Store) {
+	f := &face{open: open, router: router, kernels: router.Kernels, baseURL: router.BaseURL, started: time.Now(), workspaces: workspaces}
 	router.Handle("GET /api", f.version)
 	router.Handle("GET /api/status", f.status)
 
@@ -44,7 +46,7 @@ func Register(router *web.Router, workspaces *workspace.Store) {
 	router.HandleSession("DELETE /api/kernels/{id}", deleteKernel)
 	router.HandleSession("POST /api/kernels/{id}/interrupt", interruptKernel)
 	router.HandleSession("POST /api/kernels/{id}/restart", f.restartKernel)
-	router.HandleSession("GET /api/kernels/{id}/channels", serveChannels)
+	router.Handle("GET /api/kernels/{id}/channels", f.serveChannels)
 
 	router.Handle("GET /api/sessions", f.listNotebooks)
 	router.Handle("POST /api/sessions", f.openNotebook)

@@ -20,10 +20,7 @@ import (
 // What Jupyter calls a session ties a document to a kernel. Here it is a
 // notebook, since a Cellblock session is the kernel itself.
 
-const (
-	maxNotebooksPerKernel = 64
-	maxNotebookBytes      = 2048
-)
+const maxNotebookBytes = 2048
 
 type notebookModel struct {
 	session.Notebook
@@ -81,14 +78,13 @@ func (f *face) notebooks(r *web.Request) []notebookModel {
 	return models
 }
 
-func (f *face) findNotebook(r *web.Request) (notebookModel, *kernels.Kernel, error) {
+func (f *face) findNotebook(r *web.Request) (notebookModel, error) {
 	for _, model := range f.notebooks(r) {
 		if model.ID == r.PathValue("notebook") {
-			k, err := f.kernels.Get(r.Tenant, model.Kernel.ID)
-			return model, k, err
+			return model, nil
 		}
 	}
-	return notebookModel{}, nil, web.Errorf(http.StatusNotFound, "there is no session with the id %.80q", r.PathValue("notebook"))
+	return notebookModel{}, web.Errorf(http.StatusNotFound, "there is no session with the id %.80q", r.PathValue("notebook"))
 }
 
 func (f *face) listNotebooks(w http.ResponseWriter, r *web.Request) error {
@@ -96,7 +92,7 @@ func (f *face) listNotebooks(w http.ResponseWriter, r *web.Request) error {
 }
 
 func (f *face) getNotebook(w http.ResponseWriter, r *web.Request) error {
-	model, _, err := f.findNotebook(r)
+	model, err := f.findNotebook(r)
 	if err != nil {
 		return err
 	}
@@ -148,32 +144,26 @@ func (f *face) tie(r *web.Request, notebook session.Notebook, body notebookReque
 		}
 		return describeNotebook(notebook, k.View()), nil
 	}
-	k, err := f.kernels.Get(r.Tenant, body.Kernel.ID)
-	if err != nil {
-		return notebookModel{}, err
+	view, err := f.router.Cluster.Tie(r.Context(), r.Tenant, body.Kernel.ID, notebook)
+	if at := slices.IndexFunc(view.Notebooks, func(n session.Notebook) bool { return n.ID == notebook.ID }); at >= 0 {
+		notebook = view.Notebooks[at]
 	}
-	if len(k.View().Notebooks) >= maxNotebooksPerKernel {
-		return notebookModel{}, web.Errorf(http.StatusConflict, "the kernel is at its limit of %d sessions", maxNotebooksPerKernel)
-	}
-	err = k.Update(kernels.Settings{Notebooks: func(all []session.Notebook) []session.Notebook {
-		notebook.Borrowed = len(all) == 0 || all[0].Borrowed
-		return append(without(all, notebook.ID), notebook)
-	}})
-	return describeNotebook(notebook, k.View()), err
+	return describeNotebook(notebook, view), err
 }
 
 func (f *face) changeNotebook(w http.ResponseWriter, r *web.Request) error {
 	var body notebookRequest
-	before, old, err := f.findNotebook(r)
+	before, err := f.findNotebook(r)
 	if err := cmp.Or(err, web.ReadLenientJSON(w, r, &body), body.applyTo(&before.Notebook)); err != nil {
 		return err
 	}
 	if body.Kernel.ID == "" && body.Kernel.Name == nil {
-		body.Kernel.ID = old.ID()
+		body.Kernel.ID = before.Kernel.ID
 	}
 	after, err := f.tie(r, before.Notebook, body)
-	if err == nil && after.Kernel.ID != old.ID() {
-		err = untie(old, before.ID, before.Borrowed) // an agent's session outlives a look into it
+	if err == nil && after.Kernel.ID != before.Kernel.ID {
+		// An agent's session outlives a look into it.
+		err = f.router.Cluster.Untie(r.Context(), r.Tenant, before.Kernel.ID, before.ID, before.Borrowed)
 	}
 	if err != nil {
 		return err
@@ -182,23 +172,9 @@ func (f *face) changeNotebook(w http.ResponseWriter, r *web.Request) error {
 }
 
 func (f *face) closeNotebook(w http.ResponseWriter, r *web.Request) error {
-	model, k, err := f.findNotebook(r)
+	model, err := f.findNotebook(r)
 	if err != nil {
 		return err
 	}
-	return web.NoContent(w, untie(k, model.ID, false))
-}
-
-// untie takes a notebook off its kernel, which ends with its last notebook
-// unless it is spared.
-func untie(k *kernels.Kernel, notebookID string, isSpared bool) error {
-	err := k.Update(kernels.Settings{Notebooks: func(all []session.Notebook) []session.Notebook { return without(all, notebookID) }})
-	if err == nil && !isSpared && len(k.View().Notebooks) == 0 {
-		return k.Delete()
-	}
-	return err
-}
-
-func without(all []session.Notebook, id string) []session.Notebook {
-	return slices.DeleteFunc(all, func(notebook session.Notebook) bool { return notebook.ID == id })
+	return web.NoContent(w, f.router.Cluster.Untie(r.Context(), r.Tenant, model.Kernel.ID, model.ID, false))
 }

@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -31,6 +32,7 @@ const (
 type face struct {
 	gateway   http.Handler
 	baseURL   string
+	node      string
 	log       *slog.Logger
 	transport *sdk.StreamableHTTPHandler
 	schemas   *sdk.SchemaCache
@@ -52,7 +54,7 @@ type serverKey struct{}
 // Register adds /mcp. Its tools call gateway, in this process, as their caller.
 // There is no GET, since the server never speaks first.
 func Register(router *web.Router, gateway http.Handler) {
-	f := &face{gateway: gateway, baseURL: router.BaseURL, log: router.Log, schemas: sdk.NewSchemaCache(), remotes: map[string]*remote{}}
+	f := &face{gateway: gateway, baseURL: router.BaseURL, node: router.Cluster.Name(), log: router.Log, schemas: sdk.NewSchemaCache(), remotes: map[string]*remote{}}
 	f.transport = sdk.NewStreamableHTTPHandler(func(r *http.Request) *sdk.Server {
 		return r.Context().Value(serverKey{}).(*sdk.Server)
 	}, &sdk.StreamableHTTPOptions{
@@ -105,7 +107,7 @@ func (f *face) connect(w http.ResponseWriter, r *web.Request, presented credenti
 	if err != nil {
 		return err
 	}
-	id := rand.Text()
+	id := strings.TrimPrefix(f.node+"."+rand.Text(), ".") // other nodes relay by its first part
 	fresh := &remote{tenant: r.Tenant, owner: owner, lastUsed: time.Now()}
 	fresh.connection = newConnection(gateway, options, sdk.ServerOptions{GetSessionID: func() string { return id }, SchemaCache: f.schemas})
 	f.add(id, fresh)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/kernels"
@@ -22,6 +23,8 @@ type Access struct {
 	// SessionTokens lets in tokens for a single session. The route must then list
 	// and create nothing, and find its session with Router.Session.
 	SessionTokens bool
+	// SessionInHeader marks a route whose session is named by E2B's header.
+	SessionInHeader bool
 }
 
 // Allow opens routes, before or after they are added.
@@ -34,11 +37,15 @@ func (router *Router) Allow(access Access, patterns ...string) {
 // Session finds one of the caller's sessions. Any other, be it another tenant's
 // or outside a session token's reach, is answered like one that never existed.
 func (router *Router) Session(r *Request, id string) (*kernels.Kernel, error) {
-	id, tenant := strings.ToLower(id), r.Tenant
-	if r.OnlySession != "" && r.OnlySession != id {
-		tenant = "\x00" // no tenant's name, so the refusal is the usual one to the letter
+	return router.Kernels.Get(r.scope(id))
+}
+
+// scope gives the tenant and the id under which to look for a session.
+func (r *Request) scope(given string) (tenant, id string) {
+	if id = strings.ToLower(given); r.OnlySession != "" && r.OnlySession != id {
+		return "\x00", id // no tenant's name, so the refusal is the usual one to the letter
 	}
-	return router.Kernels.Get(tenant, id)
+	return r.Tenant, id
 }
 
 // SessionToken makes a token for one of the caller's sessions, with as much of
@@ -58,7 +65,7 @@ func (router *Router) SessionToken(caller Caller, sessionID string, lifetime tim
 // admit decides whether a request may reach the route with a pattern.
 func (router *Router) admit(r *http.Request, pattern string) (Caller, error) {
 	caller, err := router.Authenticate(r)
-	if err == nil {
+	if err == nil && !cluster.IsRelayed(r.Context()) { // else the first node has counted it
 		err = router.throttle(caller)
 	}
 	if err == nil && pattern != "" {

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/time/rate"
 
+	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/kernels"
@@ -38,6 +39,7 @@ type SessionHandler func(w http.ResponseWriter, r *Request, k *kernels.Kernel) e
 // Config is what a Router is built from.
 type Config struct {
 	Kernels *kernels.Manager
+	Cluster *cluster.Node
 	Log     *slog.Logger
 	Audit   *audit.Log
 	// BaseURL is the path that all routes are beneath, without a final slash.
@@ -53,6 +55,8 @@ type Config struct {
 // A Router holds every face's routes, and lets each be reached only by those it is open to.
 type Router struct {
 	Config
+	// Wrap, if set, stands between the check of the token and each handler added afterwards.
+	Wrap func(pattern string, handler Handler) Handler
 
 	mux      *http.ServeMux
 	patterns []string
@@ -76,6 +80,9 @@ func NewRouter(cfg Config) *Router {
 // the operator can call it until Allow opens it. When the caller's token is
 // revoked or expires, the request's context ends and its connection is cut.
 func (router *Router) Handle(pattern string, handler Handler) {
+	if router.Wrap != nil {
+		handler = router.Wrap(pattern, handler)
+	}
 	router.add(pattern, func(w *response, r *http.Request) error {
 		caller, err := router.admit(r, pattern)
 		if err != nil {

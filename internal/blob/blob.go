@@ -5,8 +5,13 @@ package blob
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"regexp"
+	"strings"
 )
+
+var validKey = regexp.MustCompile(`^[\w-][\w.-]*(/[\w-][\w.-]*)*$`)
 
 // ErrNotFound means that no blob has the key.
 var ErrNotFound = errors.New("no such blob")
@@ -24,4 +29,19 @@ type Store interface {
 	Delete(ctx context.Context, key string) error
 	// DeletePrefix removes every blob under a prefix, which ends with '/'.
 	DeletePrefix(ctx context.Context, prefix string) error
+}
+
+func checkKey(key string) error {
+	if !validKey.MatchString(key) {
+		return fmt.Errorf("%.80q is not a blob key", key)
+	}
+	return nil
+}
+
+func folderOf(prefix string) (string, error) {
+	folder, ok := strings.CutSuffix(prefix, "/")
+	if !ok {
+		return "", fmt.Errorf("the blob prefix %.80q does not end with a slash", prefix)
+	}
+	return folder, checkKey(folder)
 }

@@ -9,11 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strings"
 )
-
-var validKey = regexp.MustCompile(`^[\w-][\w.-]*(/[\w-][\w.-]*)*$`)
 
 // A Dir is a Store in a local folder that one process uses.
 type Dir struct{ root, drafts string }
@@ -28,8 +24,8 @@ func OpenDir(root string) (*Dir, error) {
 }
 
 func (d *Dir) path(ctx context.Context, key string) (string, error) {
-	if !validKey.MatchString(key) {
-		return "", fmt.Errorf("%.80q is not a blob key", key)
+	if err := checkKey(key); err != nil {
+		return "", err
 	}
 	return filepath.Join(d.root, key), ctx.Err()
 }
@@ -120,9 +116,9 @@ func (d *Dir) Delete(ctx context.Context, key string) error {
 
 // DeletePrefix implements Store.
 func (d *Dir) DeletePrefix(ctx context.Context, prefix string) error {
-	folder, ok := strings.CutSuffix(prefix, "/")
-	if !ok {
-		return fmt.Errorf("the blob prefix %.80q does not end with a slash", prefix)
+	folder, err := folderOf(prefix)
+	if err != nil {
+		return err
 	}
 	path, err := d.path(ctx, folder)
 	if err != nil {

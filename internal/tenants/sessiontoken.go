@@ -22,8 +22,10 @@ const (
 	idLength            = 16 // hex digits
 	headerBytes         = 2 + 8 + idLength/2
 	signatureBytes      = 20
-	keyFileName         = "token-key"
 )
+
+// KeyFile holds, in a data folder, the key that signs session tokens.
+const KeyFile = "token-key"
 
 // SessionToken makes a token for one session. It has no more scope and no later
 // expiry than its maker, and ends when that is revoked.
@@ -87,7 +89,7 @@ func (r *Registry) mac(parts ...string) []byte {
 }
 
 func signingKey(dir string) ([]byte, error) {
-	saved, err := os.ReadFile(filepath.Join(dir, keyFileName))
+	saved, err := os.ReadFile(filepath.Join(dir, KeyFile))
 	if key := strings.TrimSpace(string(saved)); len(key) >= 32 {
 		return []byte(key), nil
 	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
@@ -99,5 +101,5 @@ func signingKey(dir string) ([]byte, error) {
 	}
 	defer func() { _ = folder.Close() }()
 	key := NewSecret()
-	return []byte(key), replace(folder, keyFileName, []byte(key+"\n"))
+	return []byte(key), replace(folder, KeyFile, []byte(key+"\n"))
 }

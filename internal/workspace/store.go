@@ -67,6 +67,9 @@ type Options struct {
 	// TenantBytes, if set, bounds uploads to all of a tenant's workspaces together.
 	TenantBytes func(tenant string) int64
 	Log         *slog.Logger
+	// IsShared says that other gateways use the folder too. IsOff refuses every
+	// workspace, for a node of a cluster that has no such folder.
+	IsShared, IsOff bool
 }
 
 // A Store holds every tenant's workspaces.
@@ -188,6 +191,9 @@ func (s *Store) add(r record) *Workspace {
 	if s.tenants[r.Tenant] == nil {
 		s.tenants[r.Tenant] = map[string]*Workspace{}
 	}
+	if w := s.tenants[r.Tenant][r.Name]; w != nil && w.record.Created.Equal(r.Created) {
+		return w
+	}
 	w := &Workspace{store: s, record: r, uploads: map[string]*upload{}}
 	s.tenants[r.Tenant][r.Name] = w
 	return w
@@ -201,6 +207,7 @@ func (s *Store) find(tenant, name string) *Workspace {
 
 // List returns a tenant's workspaces by name.
 func (s *Store) List(tenant string) []*Workspace {
+	s.reread(tenant, "*")
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.SortedFunc(maps.Values(s.tenants[tenant]), func(a, b *Workspace) int { return cmp.Compare(a.record.Name, b.record.Name) })
@@ -208,6 +215,10 @@ func (s *Store) List(tenant string) []*Workspace {
 
 // Get finds a workspace. Default is made if it is missing.
 func (s *Store) Get(tenant, name string) (*Workspace, error) {
+	if s.options.IsOff {
+		return nil, errOff
+	}
+	s.reread(tenant, name)
 	if w := s.find(tenant, name); w != nil {
 		return w, nil
 	}
@@ -224,7 +235,10 @@ func errMissing(name string) error {
 // Create makes an empty workspace. A quota of zero is the store's.
 func (s *Store) Create(tenant, name string, quotaBytes int64) (*Workspace, error) {
 	most := s.options.QuotaBytes
+	s.reread(tenant, name)
 	switch {
+	case s.options.IsOff:
+		return nil, errOff
 	case !validName.MatchString(name):
 		return nil, refuse(ErrInvalid, "a workspace's name has up to 64 letters, digits, '_', '.' and '-', and starts with a letter or digit; %.80q does not", name)
 	case quotaBytes < 0:
@@ -284,6 +298,9 @@ func (s *Store) createLocked(r record) (*Workspace, error) {
 	if err = cmp.Or(err, file.Close()); err == nil {
 		err = os.Rename(draft, home)
 	}
+	if errors.Is(err, fs.ErrExist) {
+		return nil, refuse(fs.ErrExist, "another node has just made the workspace %q", r.Name)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -292,6 +309,7 @@ func (s *Store) createLocked(r record) (*Workspace, error) {
 
 // Delete removes a workspace and its files. An adopted folder is only forgotten.
 func (s *Store) Delete(tenant, name string) error {
+	s.reread(tenant, name)
 	trash, err := s.discard(tenant, name)
 	if err != nil {
 		return err

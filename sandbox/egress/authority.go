@@ -17,7 +17,8 @@ import (
 	"time"
 )
 
-const authorityFile = "authority-v1.pem"
+// AuthorityFile holds the certificate and its key.
+const AuthorityFile = "authority-v1.pem"
 
 // An Authority signs the certificates that sandboxes see for hosts whose
 // requests the proxy reads. One serves all sessions; its key stays on the host.
@@ -25,7 +26,7 @@ type Authority struct{ pair tls.Certificate }
 
 // OpenAuthority loads the authority kept in dir, and makes it the first time.
 func OpenAuthority(dir string) (*Authority, error) {
-	path := filepath.Join(dir, authorityFile)
+	path := filepath.Join(dir, AuthorityFile)
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		if err := createAuthority(path); err != nil {
 			return nil, fmt.Errorf("make the certificate authority: %w", err)

@@ -189,5 +189,5 @@ func TestAuthorityIsKept(t *testing.T) {
 	first := string(must(OpenAuthority(dir))(t).PEM())
 	equal(t, string(must(OpenAuthority(dir))(t).PEM()), first)
 	equal(t, strings.Contains(first, "PRIVATE"), false)
-	equal(t, must(os.Stat(filepath.Join(dir, authorityFile)))(t).Mode().Perm(), 0o600)
+	equal(t, must(os.Stat(filepath.Join(dir, AuthorityFile)))(t).Mode().Perm(), 0o600)
 }

@@ -36,14 +36,7 @@ func (s *Store) Save(ctx context.Context, d Draft, write func(dir string) error)
 	if err != nil {
 		return Info{}, fmt.Errorf("save snapshot %q: %w", d.ID, err)
 	}
-	defer s.running.Done()
-	defer func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.drafts[d.ID] == claim {
-			delete(s.drafts, d.ID)
-		}
-	}()
+	defer s.unclaim(d.ID, claim)
 	ctx, cancel := s.untilClose(ctx)
 	defer cancel()
 
@@ -61,14 +54,27 @@ func (s *Store) Save(ctx context.Context, d Draft, write func(dir string) error)
 	if err != nil {
 		return Info{}, fmt.Errorf("save snapshot %q: %w", d.ID, s.writeError(staging, err))
 	}
+	return s.list(m), nil
+}
 
+// list turns a published draft into an entry.
+func (s *Store) list(m *manifest) Info {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e := &entry{manifest: m, bytes: m.storedBytes(), plain: true}
-	s.entries[d.ID] = e
-	delete(s.drafts, d.ID)
+	e := &entry{manifest: m, bytes: m.storedBytes(), plain: m.Form != formPacked}
+	s.entries[m.ID] = e
+	delete(s.drafts, m.ID)
 	s.queueLocked(e, s.options.PackDelay)
-	return e.infoLocked(), nil
+	return e.infoLocked()
+}
+
+func (s *Store) unclaim(id string, claim *draft) {
+	defer s.running.Done()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.drafts[id] == claim {
+		delete(s.drafts, id)
+	}
 }
 
 func (s *Store) claim(d Draft) (*draft, error) {

@@ -48,10 +48,10 @@ local function execution(history, accepted)
 end
 
 local function update(refused)
-  local id, epoch, json, keep, delete, reset = take(), take(), take(), flag(), flag(), flag()
+  local id, epoch, json, group, keep, delete, reset = take(), take(), take(), take(), flag(), flag(), flag()
   local record, variables = prefix .. 'record:' .. id, prefix .. 'variables:' .. id
   local history, tombstone = prefix .. 'history:' .. id, prefix .. 'deleted:' .. id
-  local stored = redis.call('HGET', record, 'epoch')
+  local stored, stored_group = unpack(redis.call('HMGET', record, 'epoch', 'group'))
   local accepted
   if stored then -- Epochs are compared as text, because Lua's numbers have 53 bits.
     accepted = #epoch > #stored or (#epoch == #stored and epoch >= stored)
@@ -63,9 +63,17 @@ local function update(refused)
   elseif delete then
     redis.call('UNLINK', record, variables, history)
     redis.call('SREM', sessions, id)
+    if stored_group then redis.call('SREM', prefix .. 'group:' .. stored_group, id) end
     redis.call('SET', tombstone, '1', 'EX', tombstone_seconds)
   else
-    if not (stored and keep) then redis.call('HSET', record, 'epoch', epoch, 'json', json) end
+    if not (stored and keep) then
+      redis.call('HSET', record, 'epoch', epoch, 'json', json)
+      if group ~= '' and group ~= stored_group then
+        if stored_group then redis.call('SREM', prefix .. 'group:' .. stored_group, id) end
+        redis.call('HSET', record, 'group', group)
+        redis.call('SADD', prefix .. 'group:' .. group, id)
+      end
+    end
     if not stored then redis.call('SADD', sessions, id) end
     if reset then redis.call('UNLINK', variables) end
   end

@@ -37,7 +37,7 @@ func (s *Store) Apply(ctx context.Context, batch session.Batch) (session.Receipt
 }
 
 func appendUpdate(args []any, u session.Update) []any {
-	args = append(args, u.ID, u.Epoch, u.Record, u.KeepRecord, u.Delete, u.ResetVariables, len(u.Garbage))
+	args = append(args, u.ID, u.Epoch, u.Record, u.Group, u.KeepRecord, u.Delete, u.ResetVariables, len(u.Garbage))
 	for _, key := range u.Garbage {
 		args = append(args, key)
 	}

@@ -7,9 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -25,10 +23,6 @@ const (
 	recordsPerTrip = 500
 )
 
-// The URL is never quoted, since any part of a malformed one may be a password.
-var errURL = errors.New("the Redis URL is not valid: write redis://[USER:PASSWORD@]HOST[:PORT][/DB], " +
-	"rediss://… for TLS or unix:///PATH, with the password percent-encoded and only options that go-redis knows")
-
 // debugLog takes go-redis's own messages, which repeat the errors it returns.
 type debugLog struct{}
 
@@ -38,44 +32,26 @@ func (debugLog) Printf(ctx context.Context, format string, args ...any) {
 
 func init() { redis.SetLogger(debugLog{}) }
 
-// A Store implements session.Store.
-type Store struct{ client *redis.Client }
+// A Store implements session.Store and session.Directory.
+type Store struct {
+	client *redis.Client
+	// With Sentinel, master is the name that the sentinels watch.
+	master    string
+	sentinels []*redis.SentinelClient
+}
 
 // Open connects to Redis, and checks the version of the keys there.
 func Open(ctx context.Context, address string) (*Store, error) {
-	options, err := parseURL(address)
+	s, where, err := connect(address)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{redis.NewClient(options)}
-	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout*time.Duration(1+len(s.sentinels)))
 	defer cancel()
 	if err := s.checkVersion(ctx); err != nil {
-		return nil, errors.Join(fmt.Errorf("use Redis at %s: %w", options.Addr, err), s.Close())
+		return nil, errors.Join(fmt.Errorf("use Redis at %s: %w", where, err), s.Close())
 	}
 	return s, nil
-}
-
-func parseURL(address string) (*redis.Options, error) {
-	address = strings.TrimSpace(address)
-	// A bare '#', '?' or '/' in a password would turn its start into the host.
-	parsed, err := url.Parse(address)
-	if err != nil || parsed.Opaque != "" || strings.Contains(address, "#") || parsed.Host != "" && strings.Contains(parsed.RawQuery+parsed.Path, "@") {
-		return nil, errURL
-	}
-	options, err := redis.ParseURL(address)
-	if err != nil {
-		return nil, errURL
-	}
-	options.ContextTimeoutEnabled = true
-	options.DialerRetries = 1 // the book does the retrying
-	if options.MaxRetries == 0 {
-		options.MaxRetries = 1
-	}
-	if options.DialTimeout == 0 {
-		options.DialTimeout = connectTimeout
-	}
-	return options, nil
 }
 
 func (s *Store) checkVersion(ctx context.Context) error {
@@ -100,11 +76,28 @@ func (s *Store) Position(ctx context.Context, feed string) (uint64, error) {
 
 // Records implements session.Store.
 func (s *Store) Records(ctx context.Context) ([][]byte, error) {
-	ids, err := s.client.SMembers(ctx, prefix+"sessions").Result()
+	return s.recordsIn(ctx, prefix+"sessions")
+}
+
+// Group implements session.Directory.
+func (s *Store) Group(ctx context.Context, group string) ([][]byte, error) {
+	return s.recordsIn(ctx, prefix+"group:"+group)
+}
+
+// Record implements session.Directory.
+func (s *Store) Record(ctx context.Context, id string) ([][]byte, error) {
+	return s.records(ctx, []string{id})
+}
+
+func (s *Store) recordsIn(ctx context.Context, set string) ([][]byte, error) {
+	ids, err := s.client.SMembers(ctx, set).Result()
 	if err != nil {
 		return nil, err
 	}
-	var records [][]byte
+	return s.records(ctx, ids)
+}
+
+func (s *Store) records(ctx context.Context, ids []string) (records [][]byte, err error) {
 	for chunk := range slices.Chunk(ids, recordsPerTrip) {
 		pipeline := s.client.Pipeline()
 		var replies []*redis.SliceCmd
@@ -143,6 +136,15 @@ func (s *Store) ForgetGarbage(ctx context.Context, keys []string) error {
 }
 
 // Close implements session.Store.
-func (s *Store) Close() error { return s.client.Close() }
+func (s *Store) Close() error {
+	err := s.client.Close()
+	for _, sentinel := range s.sentinels {
+		err = errors.Join(err, sentinel.Close())
+	}
+	return err
+}
 
-var _ session.Store = (*Store)(nil)
+var (
+	_ session.Store     = (*Store)(nil)
+	_ session.Directory = (*Store)(nil)
+)

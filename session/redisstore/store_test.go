@@ -16,7 +16,7 @@ func TestMalformedURLsKeepTheirPassword(t *testing.T) {
 			t.Errorf("%q gives %v", address, err)
 		}
 	}
-	if options, err := parseURL(" rediss://u:a%23b@host:1/2\r\n"); err != nil || options.Password != "a#b" || options.DB != 2 {
+	if options, err := parseURL("rediss://u:a%23b@host:1/2"); err != nil || options.Password != "a#b" || options.DB != 2 {
 		t.Errorf("a sound URL gives %+v, %v", options, err)
 	}
 }

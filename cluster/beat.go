@@ -1,0 +1,107 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/version"
+)
+
+const (
+	beatsPerLease = 6
+	// heldShare of a lease is what its holder uses. The rest is for pausing
+	// sandboxes, and for clocks that run at different rates.
+	heldShare = 0.8
+)
+
+var errTwin = errors.New("another gateway has this node's name; was a data folder copied? Remove the file `node` from one of them")
+
+func (n *Node) interval() time.Duration { return n.cfg.Lease / beatsPerLease }
+
+func (n *Node) describe(beat uint64) Member {
+	host, _ := os.Hostname() // it is only a label
+	return Member{
+		Name: n.cfg.Name, Host: host, Address: n.cfg.Address, Version: version.Number, Load: n.kernels.Load(),
+		IsDraining: n.IsDraining(), LeaseSeconds: n.cfg.Lease.Seconds(), Run: n.run, Beat: beat,
+	}
+}
+
+// Members describes the nodes as of the last beat, this one first.
+func (n *Node) Members() []Member {
+	members := []Member{n.describe(0)}
+	if n.IsAlone() {
+		return members
+	}
+	for _, peer := range n.roster.all() {
+		members = append(members, peer.Member)
+	}
+	return members
+}
+
+func (n *Node) beatOften() {
+	var failure error
+	for beat, isEnrolled := uint64(1), false; n.ctx.Err() == nil; beat++ {
+		next, err := time.After(n.interval()), n.beat(beat, isEnrolled)
+		switch {
+		case n.ctx.Err() != nil:
+		case err != nil && failure == nil:
+			n.cfg.Log.Warn("the lease is not renewed", "error", err)
+		case err == nil && failure != nil:
+			n.cfg.Log.Info("the lease is renewed again")
+		}
+		if failure, isEnrolled = err, isEnrolled || err == nil; err != nil {
+			n.roster.loseTouch()
+		}
+		select {
+		case <-next:
+		case <-n.beatNow:
+		case <-n.ctx.Done():
+		}
+	}
+}
+
+// beat renews this node's lease, and strikes the nodes whose leases have run out.
+func (n *Node) beat(number uint64, isEnrolled bool) error {
+	ctx, cancel := context.WithTimeout(n.ctx, 2*n.interval())
+	defer cancel()
+	if !n.HoldsLease() { // a node that can write, and yet gets no lease, must not look alive
+		if _, err := n.cfg.Redis.Roster(ctx); err != nil {
+			return err
+		}
+	}
+	entry, err := json.Marshal(n.describe(number))
+	if err != nil {
+		return err
+	}
+	sent := time.Now()
+	seen, err := n.cfg.Redis.Enrol(ctx, n.cfg.Name, string(entry))
+	if err != nil {
+		return err
+	}
+	var before Member
+	if _ = json.Unmarshal([]byte(seen.Entries[n.cfg.Name]), &before); isEnrolled && before.Run != n.run {
+		n.lease.set(time.Time{}) // it was struck, whatever its own clock says
+		if before.Run != "" {
+			return errTwin
+		}
+	}
+	n.lease.set(sent.Add(time.Duration(heldShare * float64(n.cfg.Lease))))
+
+	news := n.roster.observe(seen, time.Now())
+	if news.isNewServer {
+		n.kernels.Book().Recheck()
+	}
+	for name, entry := range news.silent {
+		n.cfg.Log.Warn("a node's lease has run out", "node", name)
+		if n.cfg.Redis.Strike(ctx, name, entry) == nil { // else the next beat tries again
+			signal(n.beatNow)
+		}
+	}
+	if news.mayHaveOrphans {
+		signal(n.sweepNow)
+	}
+	return nil
+}

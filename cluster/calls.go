@@ -1,0 +1,188 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
+)
+
+// The calls that nodes make of each other. A node of the next release must answer them too.
+const (
+	listCall   = "/v1/list"
+	settleCall = "/v1/settle"
+	tieCall    = "/v1/tie"
+	untieCall  = "/v1/untie"
+
+	listTimeout = 2 * time.Second
+)
+
+type question struct {
+	Tenant   string           `json:"tenant,omitempty"`
+	Session  string           `json:"session,omitempty"`
+	Notebook session.Notebook `json:"notebook,omitzero"`
+	IsSpared bool             `json:"spared,omitempty"`
+}
+
+type answer struct {
+	Views []kernels.View `json:"views,omitempty"`
+	Error string         `json:"error,omitempty"`
+	Kind  string         `json:"kind,omitempty"`
+}
+
+var errorKinds = map[string]error{
+	"not_here": ErrNotHere, "not_found": kernels.ErrNotFound, "invalid": kernels.ErrInvalid, "conflict": kernels.ErrConflict,
+}
+
+func (n *Node) calls() http.Handler {
+	mux := http.NewServeMux()
+	handle := func(path string, respond func(context.Context, question) ([]kernels.View, error)) {
+		mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
+			var q question
+			var a answer
+			err := json.NewDecoder(r.Body).Decode(&q)
+			if err == nil {
+				a.Views, err = respond(r.Context(), q)
+			}
+			if err != nil {
+				a.Error = err.Error()
+			}
+			for name, kind := range errorKinds {
+				if errors.Is(err, kind) {
+					a.Kind = name
+				}
+			}
+			_ = json.NewEncoder(w).Encode(a) // the caller may have left
+		})
+	}
+	handle(listCall, func(_ context.Context, q question) ([]kernels.View, error) { return n.kernels.ListHere(q.Tenant), nil })
+	handle(settleCall, func(ctx context.Context, q question) ([]kernels.View, error) {
+		_, err := n.settle(ctx, q.Session)
+		return nil, err
+	})
+	for _, path := range []string{tieCall, untieCall} {
+		handle(path, func(ctx context.Context, q question) (views []kernels.View, err error) {
+			err = n.ReachHere(ctx, q.Tenant, q.Session, func(k *kernels.Kernel) (err error) {
+				views, err = editNotebooks(k, path, q)
+				return err
+			})
+			return views, err
+		})
+	}
+	return mux
+}
+
+func (p *Peer) ask(ctx context.Context, path string, q question) ([]kernels.View, error) {
+	ctx, cancel := p.While(ctx)
+	defer cancel()
+	body, err := json.Marshal(q)
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+p.Address+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	var a answer
+	response, err := p.Transport().RoundTrip(request)
+	if err == nil {
+		defer response.Body.Close()
+		err = json.NewDecoder(response.Body).Decode(&a)
+	}
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("%w: a node did not answer: %w", kernels.ErrBusy, err)
+	case a.Error == "":
+		return a.Views, nil
+	case errorKinds[a.Kind] != nil:
+		return nil, kernels.Refuse(errorKinds[a.Kind], "%s", a.Error)
+	}
+	return nil, kernels.Refuse(kernels.ErrBusy, "%s", a.Error)
+}
+
+// Elsewhere implements kernels.Cluster. Redis says which sessions there are, so none
+// is missed while it moves or its node is silent; their nodes say how they are now.
+func (n *Node) Elsewhere(tenant string) (views []kernels.View) {
+	ctx, cancel := context.WithTimeout(n.ctx, 2*listTimeout)
+	defer cancel()
+	records, err := n.kernels.Book().Sessions(ctx, tenant)
+	ctx, cancel = context.WithTimeout(n.ctx, listTimeout)
+	defer cancel()
+	var asking sync.WaitGroup
+	var mu sync.Mutex
+	byID := map[string]kernels.View{}
+	for _, peer := range n.roster.all() {
+		if err == nil && !slices.ContainsFunc(records, func(r session.Record) bool { return r.Node == peer.Name }) {
+			continue
+		}
+		asking.Go(func() {
+			told, _ := peer.ask(ctx, listCall, question{Tenant: tenant}) // else its records stand in
+			mu.Lock()
+			defer mu.Unlock()
+			for _, view := range told {
+				if view.Epoch >= byID[view.ID].Epoch {
+					byID[view.ID] = view
+				}
+			}
+		})
+	}
+	asking.Wait()
+	for _, record := range records {
+		if byID[record.ID].Fence() < record.Fence() && !n.kernels.Has(record.ID) {
+			if view, isCreated := n.kernels.Describe(record); isCreated {
+				byID[record.ID] = view
+			}
+		}
+	}
+	for _, view := range byID {
+		views = append(views, view)
+	}
+	return views
+}
+
+// Tie is Kernel.Tie for a session on any node.
+func (n *Node) Tie(ctx context.Context, tenant, id string, notebook session.Notebook) (kernels.View, error) {
+	views, err := n.editNotebooks(ctx, tieCall, question{Tenant: tenant, Session: id, Notebook: notebook})
+	if err != nil {
+		return kernels.View{}, err
+	}
+	return views[0], nil
+}
+
+// Untie is Kernel.Untie for a session on any node.
+func (n *Node) Untie(ctx context.Context, tenant, id, notebookID string, isSpared bool) error {
+	_, err := n.editNotebooks(ctx, untieCall, question{Tenant: tenant, Session: id, Notebook: session.Notebook{ID: notebookID}, IsSpared: isSpared})
+	return err
+}
+
+func (n *Node) editNotebooks(ctx context.Context, path string, q question) (views []kernels.View, err error) {
+	err = n.Reach(ctx, q.Tenant, q.Session, func(k *kernels.Kernel) (err error) {
+		views, err = editNotebooks(k, path, q)
+		return err
+	}, func(peer *Peer) (err error) {
+		views, err = peer.ask(ctx, path, q)
+		return err
+	})
+	return views, err
+}
+
+func editNotebooks(k *kernels.Kernel, path string, q question) ([]kernels.View, error) {
+	var err error
+	if path == tieCall {
+		err = k.Tie(q.Notebook)
+	} else {
+		err = k.Untie(q.Notebook.ID, q.IsSpared)
+	}
+	if errors.Is(err, kernels.ErrMoved) { // both can be repeated
+		err = ErrNotHere
+	}
+	return []kernels.View{k.View()}, err
+}

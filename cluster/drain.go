@@ -1,0 +1,115 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cellblock/cellblock/kernels"
+)
+
+const (
+	maxFailedRounds = 3
+	roundDelay      = 200 * time.Millisecond
+)
+
+var errNowhere = kernels.Refuse(kernels.ErrConflict, "there is no other node to take this one's sessions")
+
+// Drain moves every session to other nodes, and returns once none is left. From
+// then on the node only relays. The end of ctx ends only the wait.
+func (n *Node) Drain(ctx context.Context) error {
+	if n.IsAlone() || !slices.ContainsFunc(n.roster.all(), func(p *Peer) bool { return !p.IsDraining }) {
+		return errNowhere
+	}
+	select {
+	case result := <-n.draining.DoChan("", func() (any, error) { return nil, n.drain() }):
+		return result.Err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (n *Node) drain() error {
+	n.isDraining.Store(true)
+	n.kernels.StopCreating()
+	signal(n.beatNow)
+	for failedRounds := 0; ; {
+		present, parked := n.kernels.IDs()
+		if len(present)+len(parked) == 0 {
+			return nil
+		}
+		var group errgroup.Group
+		group.SetLimit(4 * runtime.NumCPU())
+		for _, id := range slices.Concat(present, parked) {
+			group.Go(func() error {
+				// One that is being made or deleted, or is pinned, is waited for.
+				if err := n.handOver(id); err != nil && !errors.Is(err, kernels.ErrPinned) && !errors.Is(err, kernels.ErrNotFound) {
+					n.cfg.Log.Warn("a session has not moved", "session", id, "error", err)
+					return fmt.Errorf("session %s has not moved: %w", id, err)
+				}
+				return nil
+			})
+		}
+		delay := roundDelay
+		if err := group.Wait(); err != nil {
+			if failedRounds++; failedRounds == maxFailedRounds {
+				return err
+			}
+			delay = n.interval()
+		}
+		if err := pause(n.ctx, delay); err != nil {
+			return err
+		}
+	}
+}
+
+// handOver gives a session to another node. If that fails, it goes on here.
+func (n *Node) handOver(id string) error {
+	unlock, err := n.sessions.lock(n.ctx, id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	owner, err := n.settleLocked(id)
+	if err == nil && owner == nil {
+		err = n.giveAway(id)
+		owner, _ = n.settleLocked(id) // if it stays parked, tend sees to it
+	}
+	if unlock(); owner == nil {
+		return err
+	}
+	n.moved.Add(1)
+	if _, err := owner.ask(n.ctx, settleCall, question{Session: id}); err != nil {
+		n.cfg.Log.Warn("a session's new node will find it at its next use", "session", id, "error", err)
+	}
+	return nil
+}
+
+func (n *Node) giveAway(id string) error {
+	term, heir := n.lease.current(), n.roster.emptiest(math.Inf(1), Member.hasRoom)
+	if heir == nil { // on a full node it can still sleep
+		heir = n.roster.emptiest(math.Inf(1), func(m Member) bool { return !m.IsDraining })
+	}
+	switch {
+	case term == nil:
+		return kernels.ErrNoLease
+	case heir == nil:
+		return errNowhere
+	}
+	record, err := n.kernels.Depart(term, id, n.cfg.DrainGrace)
+	if err != nil {
+		return err
+	}
+	c, err := n.readClaim(term, record)
+	if err != nil || c.Node != n.cfg.Name {
+		return err
+	}
+	c.Node, c.Fence, c.Record = heir.Name, c.Fence+1, &record
+	return n.writeClaim(term, id, c)
+}

@@ -1,0 +1,95 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cellblock/cellblock/kernels"
+)
+
+const (
+	maxSettling = 16
+	// sweepEvery is a backstop. A sweep follows each loss of a node by itself.
+	sweepEvery = 10 * time.Minute
+)
+
+// keepSessions runs this node's sessions in each term of its lease, and pauses them between.
+func (n *Node) keepSessions() {
+	for term := n.lease.begin(n.ctx); term != nil; term = n.lease.begin(n.ctx) {
+		tended := make(chan struct{})
+		go func() {
+			defer close(tended)
+			n.tend(term)
+		}()
+		<-term.Done()
+		if n.ctx.Err() == nil {
+			n.cfg.Log.Warn("the lease has ended, so this node's sessions are paused")
+			n.kernels.Pause()
+		}
+		<-tended
+	}
+}
+
+// tend settles the sessions that are parked here, and those that lost nodes have left.
+func (n *Node) tend(term context.Context) {
+	backstop := time.NewTicker(sweepEvery)
+	defer backstop.Stop()
+	for isSweepDue := false; term.Err() == nil; {
+		_, parked := n.kernels.IDs()
+		err := n.settleAll(term, parked)
+		if isSweepDue {
+			sweepErr := n.sweep(term)
+			isSweepDue, err = sweepErr != nil, errors.Join(err, sweepErr)
+		}
+		if err != nil && term.Err() == nil {
+			n.cfg.Log.Warn("some sessions are still without an owner", "error", err)
+		}
+		select {
+		case <-n.sweepNow:
+			isSweepDue = true
+		case <-backstop.C:
+			isSweepDue = true
+		case <-time.After(n.interval()):
+		case <-term.Done():
+		}
+	}
+}
+
+func (n *Node) sweep(term context.Context) error {
+	records, err := n.kernels.Book().Records(term)
+	if err != nil {
+		return err
+	}
+	var orphans []string
+	self, others := n.describe(0), n.roster.all()
+	for _, record := range records {
+		switch {
+		case record.Fence() == 0 || record.Publication != nil || n.roster.find(record.Node) != nil:
+		case record.Node == self.Name || heirOf(record.ID, self, others) == nil:
+			orphans = append(orphans, record.ID)
+		}
+	}
+	return n.settleAll(term, orphans)
+}
+
+// settleAll returns one of the failures.
+func (n *Node) settleAll(ctx context.Context, ids []string) error {
+	var group errgroup.Group
+	group.SetLimit(maxSettling)
+	for _, id := range ids {
+		group.Go(func() error {
+			owner, err := n.settle(ctx, id)
+			if owner != nil { // it may not know yet
+				_, _ = owner.ask(ctx, settleCall, question{Session: id}) // the first request for it does the same
+			}
+			if errors.Is(err, kernels.ErrNotFound) {
+				return nil
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}

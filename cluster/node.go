@@ -1,0 +1,159 @@
+// Package cluster makes several gateways one: who is there, who owns a session,
+// and how a session changes hands. docs/cluster.md explains why that is safe. It
+// is the server's own package, with no promise of stability.
+package cluster
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session/redisstore"
+)
+
+// Config is what a Node is built from.
+type Config struct {
+	Name string
+	// Address is where other nodes reach Listener.
+	Address  string
+	Listener net.Listener
+	// Key is the secret that all nodes have.
+	Key               string
+	Lease, DrainGrace time.Duration
+
+	Redis  *redisstore.Store
+	Bucket *blob.Bucket
+	Log    *slog.Logger
+}
+
+// A Node is one gateway's part in a cluster. It is safe for concurrent use.
+type Node struct {
+	cfg     Config
+	kernels *kernels.Manager
+	ctx     context.Context // ends at Close
+	cancel  context.CancelFunc
+	tasks   sync.WaitGroup
+
+	run      string // tells this process from another under the same name
+	lease    *lease
+	roster   *roster
+	wires    *wires
+	server   *http.Server
+	sessions sessionLocks
+
+	beatNow, sweepNow chan struct{}
+	isDraining        atomic.Bool
+	draining          singleflight.Group
+
+	moved, takenOver, relayed atomic.Int64
+}
+
+// Alone is the node of a gateway that has no others.
+func Alone() *Node { return &Node{} }
+
+// IsAlone reports whether the node is one that Alone made.
+func (n *Node) IsAlone() bool { return n.lease == nil }
+
+// New prepares a node, which others see only from Join on.
+func New(cfg Config) (*Node, error) {
+	wires, err := newWires(cfg.Key, cfg.Lease)
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{
+		cfg: cfg, run: rand.Text(), lease: newLease(), wires: wires,
+		beatNow: make(chan struct{}, 1), sweepNow: make(chan struct{}, 1),
+	}
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+	n.roster = newRoster(n.ctx, cfg.Name, cfg.Lease, wires)
+	return n, nil
+}
+
+// Attend gives the node its sessions, before Join.
+func (n *Node) Attend(manager *kernels.Manager) { n.kernels = manager }
+
+// Join takes a lease, and from then on keeps the manager's sessions running only
+// while they are this node's. gateway serves the requests that other nodes relay.
+func (n *Node) Join(ctx context.Context, gateway http.Handler) error {
+	if n.IsAlone() {
+		return nil
+	}
+	if _, err := n.cfg.Redis.Roster(ctx); err != nil {
+		return fmt.Errorf("join the cluster: %w", err)
+	}
+	n.serve(gateway)
+	n.tasks.Go(n.beatOften)
+	n.tasks.Go(n.keepSessions)
+	for !n.HoldsLease() {
+		if err := pause(ctx, 10*time.Millisecond); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close ends the node's part. If none of its sessions still runs, it leaves the
+// roster too, so that no one waits for its lease to end.
+func (n *Node) Close(ctx context.Context, isIdle bool) {
+	if n.IsAlone() {
+		return
+	}
+	if n.server != nil {
+		_ = n.server.Shutdown(ctx) // what is left is cut
+		_ = n.server.Close()
+	}
+	n.cancel()
+	n.tasks.Wait()
+	n.wires.transport.CloseIdleConnections()
+	if !isIdle {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), n.interval())
+	defer cancel()
+	if roster, err := n.cfg.Redis.Roster(ctx); err == nil {
+		_ = n.cfg.Redis.Strike(ctx, n.cfg.Name, roster.Entries[n.cfg.Name]) // else the others do it
+	}
+}
+
+// Name is the node's own, which is empty if it is alone.
+func (n *Node) Name() string { return n.cfg.Name }
+
+// HoldsLease implements kernels.Cluster. It is always true of a node that is alone.
+func (n *Node) HoldsLease() bool { return n.IsAlone() || n.lease.current() != nil }
+
+// Bucket implements kernels.Cluster.
+func (n *Node) Bucket() *blob.Bucket { return n.cfg.Bucket }
+
+// IsDraining reports whether Drain has begun.
+func (n *Node) IsDraining() bool { return n.isDraining.Load() }
+
+// Counts are figures for monitoring, since the gateway started.
+type Counts struct{ Moved, TakenOver, Relayed int64 }
+
+// Counts gives this node's.
+func (n *Node) Counts() Counts { return Counts{n.moved.Load(), n.takenOver.Load(), n.relayed.Load()} }
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return context.Cause(ctx)
+}

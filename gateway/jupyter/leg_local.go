@@ -1,0 +1,77 @@
+package jupyter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels"
+)
+
+// A localLeg leads to a session on this node.
+type localLeg struct{ client *kernels.Client }
+
+func (l localLeg) close() { l.client.Detach() }
+
+func (l localLeg) serve(ctx context.Context, c *channel) error {
+	var why error
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		why = l.write(ctx, c)
+	}()
+	for f, ok := c.next(l.client.Done()); ok; f, ok = c.next(l.client.Done()) {
+		if l.send(c.peer, f) != nil {
+			c.unsent = slices.Insert(c.unsent, 0, f)
+			break
+		}
+	}
+	// A client that never reads must not hold the writer for ever.
+	grace := closeGrace
+	if l.client.HasMoved() {
+		grace = followTime
+	}
+	select {
+	case <-written:
+		return why
+	case <-time.After(grace):
+	case <-ctx.Done():
+	}
+	_ = c.socket.Close()
+	<-written
+	return nil
+}
+
+func (l localLeg) send(from *peer, f frame) error {
+	if len(f.data) > wire.MaxMessageBytes {
+		return l.client.Reject(wire.Identify(f.data), "MessageTooLarge", fmt.Sprintf("the message is over the limit of %d MiB", wire.MaxMessageBytes>>20))
+	}
+	m, err := from.decode(f.data)
+	if err != nil {
+		return l.client.Reject(m, "InvalidMessage", err.Error())
+	}
+	return l.client.Send(m)
+}
+
+func (l localLeg) write(ctx context.Context, c *channel) error {
+	for {
+		m, more, err := l.client.Next(ctx)
+		if errors.Is(err, context.Canceled) {
+			return nil
+		} else if err != nil {
+			_ = c.cork.release() // a failure shows at the next write
+			return err
+		}
+		c.cork.hold()
+		if err = c.peer.encode(m, c.socket.WriteMessage); err == nil && !more {
+			err = c.cork.release()
+		}
+		if err != nil {
+			_ = c.socket.Close()
+			return nil
+		}
+	}
+}

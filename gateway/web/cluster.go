@@ -1,0 +1,58 @@
+package web
+
+import (
+	"net/http"
+	"net/url"
+
+	"github.com/cellblock/cellblock/cluster"
+	"github.com/cellblock/cellblock/kernels"
+)
+
+// Reach is Session for a session on any node: see cluster.Node.Reach.
+func (router *Router) Reach(r *Request, id string, here func(*kernels.Kernel) error, there func(*cluster.Peer) error) error {
+	tenant, id := r.scope(id)
+	if cluster.IsRelayed(r.Context()) {
+		return router.Cluster.ReachHere(r.Context(), tenant, id, here)
+	}
+	return router.Cluster.Reach(r.Context(), tenant, id, here, there)
+}
+
+// URLOn is a request's URL on another node.
+func (router *Router) URLOn(peer *cluster.Peer, r *Request) *url.URL {
+	base := &url.URL{Path: router.BaseURL}
+	return &url.URL{Scheme: "https", Host: peer.Address, Path: base.Path + r.URL.Path, RawPath: base.EscapedPath() + r.URL.EscapedPath(), RawQuery: r.URL.RawQuery}
+}
+
+// NamesSessionInHeader reports whether a route finds its session by E2B's header.
+func (router *Router) NamesSessionInHeader(pattern string) bool {
+	return router.access[pattern].SessionInHeader
+}
+
+// HasAnswered reports whether a handler's response has begun.
+func HasAnswered(w http.ResponseWriter) bool {
+	answer := w.(*response)
+	answer.mu.Lock()
+	defer answer.mu.Unlock()
+	return answer.status != 0
+}
+
+// A Sequel is the error of a handler whose session has moved in mid-request. It is
+// the path and query of a GET that gives the rest of the answer.
+type Sequel string
+
+func (s Sequel) Error() string { return kernels.ErrMoved.Error() }
+func (s Sequel) Unwrap() error { return kernels.ErrBusy }
+
+// Request makes the GET, with the first request's credentials.
+func (s Sequel) Request(first *http.Request) (*http.Request, error) {
+	target, err := url.Parse(string(s))
+	if err != nil {
+		return nil, err
+	}
+	query := target.Query()
+	query["token"] = first.URL.Query()["token"]
+	target.RawQuery = query.Encode()
+	next := first.Clone(first.Context())
+	next.Method, next.URL, next.Body, next.ContentLength = http.MethodGet, target, http.NoBody, 0
+	return next, nil
+}

@@ -1,0 +1,232 @@
+package kernels
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/session"
+)
+
+// A node parks a session that it may be about to lose: nothing of it runs, and
+// nothing of it is dropped. The cluster then has it resumed or disowned. It never
+// makes two of this file's or arrive.go's calls for one session at once, Pause aside.
+
+const (
+	pauseTimeout = 10 * time.Second
+	quietPoll    = 20 * time.Millisecond
+	// maxSleepTries allows for a cell that ends, and is rolled back, as the session falls asleep.
+	maxSleepTries = 3
+)
+
+// ErrMoved ends all use of a session here. It may be found again, on any node.
+var ErrMoved = Refuse(ErrBusy, "the session is moving to another node, or is paused until Redis answers")
+
+// ErrPinned is for a session that a drain must wait for.
+var ErrPinned = Refuse(ErrConflict, "the session is being created or deleted, or ends with its one request")
+
+type parkedSession struct {
+	record session.Record
+	bags   *luggage // nil after a restart of the gateway
+}
+
+// Enter keeps the session on this node until leave, or for as long as a drain waits.
+func (k *Kernel) Enter() (leave func(), err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.isSealed {
+		return nil, ErrMoved
+	}
+	k.visitors.Add(1)
+	return sync.OnceFunc(func() { k.visitors.Add(-1) }), nil
+}
+
+// Pin makes a drain wait for the session's end, and not move it.
+func (k *Kernel) Pin() { k.isPinned.Store(true) }
+
+// Has reports whether a session is on this node, and not parked.
+func (m *Manager) Has(id string) bool { return m.find(id) != nil }
+
+func (m *Manager) find(id string) *Kernel {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.kernels[id]
+}
+
+// Parked gives the record of a parked session.
+func (m *Manager) Parked(id string) (session.Record, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	p, found := m.parked[id]
+	return p.record, found
+}
+
+// IDs lists this node's sessions.
+func (m *Manager) IDs() (present, parked []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Keys(m.kernels)), slices.Collect(maps.Keys(m.parked))
+}
+
+func (m *Manager) parkedRecords() (records []session.Record) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, p := range m.parked {
+		records = append(records, p.record)
+	}
+	return records
+}
+
+// Pause parks every session. All lose their clients and their network before the
+// slower work of pausing sandboxes begins.
+func (m *Manager) Pause() {
+	var rest []func()
+	for _, k := range m.all() {
+		rest = append(rest, k.park(func() bool { return true }))
+	}
+	inParallel(rest, func(finish func()) { finish() })
+}
+
+// park closes the kernel if isReady, which runs under the lock, and otherwise
+// returns nil. finish does the slow part. It takes the lock itself.
+func (k *Kernel) park(isReady func() bool) (finish func()) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case k.phase == closed:
+		return func() {}
+	case !k.listed.Load():
+		return func() { _ = k.end(ErrNoLease) } // its creator gets the error
+	case !isReady():
+		return nil
+	}
+	k.isSealed = true
+	bags := k.pack()
+	box := k.closeLocked(ErrMoved)
+	parked := parkedSession{k.record, bags}
+	return func() {
+		k.outlet.close()
+		k.m.pause(box)
+		k.tasks.Wait()
+		if box != nil {
+			box.Release()
+		}
+		k.m.mu.Lock()
+		defer k.m.mu.Unlock()
+		delete(k.m.kernels, k.id)
+		k.m.parked[k.id] = parked
+	}
+}
+
+func (m *Manager) pause(box *sandbox.Sandbox) {
+	if box == nil || hasEnded(box) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(m.ctx, pauseTimeout)
+	defer cancel()
+	if err := box.Pause(ctx); err != nil {
+		m.cfg.Log.Error("a sandbox runs on, without clients or a network", "error", err)
+	}
+}
+
+// Disown drops what is left of a parked session that is now another node's.
+func (m *Manager) Disown(id string) {
+	m.mu.Lock()
+	p, found := m.parked[id]
+	delete(m.parked, id)
+	m.mu.Unlock()
+	if !found {
+		return
+	}
+	m.cfg.Audit.Record(audit.Event{Type: audit.Session, Action: "leave", Tenant: p.record.Tenant, Session: id})
+	if p.record.Sandbox != "" {
+		m.flushAudit()
+		if err := m.cfg.Host.Remove(p.record.Sandbox); err != nil {
+			m.cfg.Log.Error("a sandbox was not fully removed", "sandbox", p.record.Sandbox, "error", err)
+		}
+	}
+	_ = os.Remove(m.recordingPath(id)) // most have none
+	m.collector.soon()
+}
+
+// StopCreating makes the node refuse new sessions, for good.
+func (m *Manager) StopCreating() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.stopping = true
+}
+
+// Depart parks a session with all of it in the bucket, and returns the record from
+// which another node can go on. Requests and cells under way have until grace
+// to end; a cell that runs longer moves as it is. After an error the session may
+// be parked too.
+func (m *Manager) Depart(ctx context.Context, id string, grace time.Duration) (session.Record, error) {
+	k := m.find(id)
+	if k == nil || !k.listed.Load() || k.isPinned.Load() {
+		return session.Record{}, ErrPinned
+	}
+	wasAwake, err := k.settleDown(ctx, grace)
+	var finish func()
+	for tries := 0; err == nil && finish == nil; tries++ {
+		if tries == maxSleepTries {
+			err = Refuse(ErrBusy, "the session keeps waking")
+		} else if err = k.hibernateForStop(ctx); err == nil {
+			finish = k.park(k.isAllShared)
+		}
+	}
+	if err != nil {
+		_ = k.step(func() { k.isSealed, k.isLeaving, k.stopping = false, false, false })
+		return session.Record{}, err
+	}
+	finish()
+	m.mu.Lock()
+	p, found := m.parked[id]
+	m.mu.Unlock()
+	if !found || p.record.Sandbox != "" {
+		return session.Record{}, ErrMoved // it was deleted, or the lease ended
+	}
+	p.bags.WasAwake = wasAwake
+	record, err := m.storeLuggage(ctx, p.record, p.bags)
+	if err == nil {
+		err = m.uploadRecording(ctx, record)
+	}
+	if err != nil {
+		return record, fmt.Errorf("store the session's waiting requests: %w", err)
+	}
+	record.Epoch++ // so that it can be told from the records before it
+	m.mu.Lock()
+	m.parked[id] = parkedSession{record, p.bags}
+	m.mu.Unlock()
+	m.cfg.Book.Append(session.Change{Record: record})
+	return record, m.confirm(ctx)
+}
+
+// settleDown lets in no more requests, and then starts no more cells.
+func (k *Kernel) settleDown(ctx context.Context, grace time.Duration) (wasAwake bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, grace)
+	defer cancel()
+	for isQuiet := false; err == nil && !isQuiet; {
+		err = k.step(func() {
+			wasAwake = wasAwake || k.phase != asleep
+			k.isSealed, k.isLeaving = true, k.isLeaving || k.visitors.Load() == 0
+			isBetweenCells := len(k.running)+len(k.unconfirmed) == 0 && (len(k.queue) == 0 || k.queue[0].cell != nil)
+			isQuiet = ctx.Err() != nil || (k.isLeaving && isBetweenCells && k.phase != saving && k.phase != booting)
+			k.isLeaving = k.isLeaving || isQuiet
+		})
+		if !isQuiet {
+			sleep(ctx, quietPoll)
+		}
+	}
+	return wasAwake, err
+}
+
+func (k *Kernel) isAllShared() bool {
+	missing, _ := sharingDue(k.record)
+	return (k.phase == asleep || k.phase == dead) && len(missing) == 0
+}

@@ -1,0 +1,33 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+)
+
+// Pause stops all of the sandbox's threads where they are. Adopt lets them go on.
+func (s *Sandbox) Pause(ctx context.Context) error {
+	// The mark goes first, so that a gateway that dies here leaves none paused for good.
+	err := os.WriteFile(s.path(pausedFile), nil, 0o600)
+	if err == nil {
+		err = s.runsc(ctx, "pause")
+	}
+	if err != nil {
+		return fmt.Errorf("pause sandbox %s: %w", s.id, err)
+	}
+	return nil
+}
+
+func (s *Sandbox) resumeIfPaused() error {
+	if _, err := os.Stat(s.path(pausedFile)); errors.Is(err, os.ErrNotExist) || s.sentry.ended() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
+	defer cancel()
+	if err := s.runsc(ctx, "resume"); err != nil {
+		s.host.log.Warn("a sandbox that was to be paused did not resume", "sandbox", s.id, "error", err)
+	}
+	return os.Remove(s.path(pausedFile))
+}

@@ -1,0 +1,70 @@
+package session
+
+import (
+	"context"
+	"errors"
+)
+
+// A Directory is a Store in which a cluster's nodes look up each other's sessions.
+type Directory interface {
+	// Record returns one record, or none.
+	Record(ctx context.Context, id string) ([][]byte, error)
+	// Group returns the records whose updates named a group.
+	Group(ctx context.Context, group string) ([][]byte, error)
+}
+
+var errNoDirectory = errors.New("this store serves only one node")
+
+// EpochOf is the first epoch under a fencing number. No earlier owner can count
+// up to it, so the store refuses all that those write.
+func EpochOf(fence uint64) uint64 { return fence << 32 }
+
+// Fence rises with each change of owner in a cluster, and is 0 outside one.
+func (r Record) Fence() uint64 { return r.Epoch >> 32 }
+
+// SharedPrefix holds what other nodes need of a session, and is deleted with it.
+func SharedPrefix(id string) string { return "sessions/v1/" + id + "/" }
+
+func (r Record) group() string {
+	switch {
+	case r.Fence() == 0:
+		return ""
+	case r.Publication != nil:
+		return "publications:" + r.Tenant
+	}
+	return "sessions:" + r.Tenant
+}
+
+// Record reads any node's record of a session.
+func (b *Book) Record(ctx context.Context, id string) (Record, error) {
+	records, err := b.lookUp(ctx, func(d Directory) ([][]byte, error) { return d.Record(ctx, id) })
+	if err == nil && len(records) == 0 {
+		err = ErrNotFound
+	}
+	if err != nil {
+		return Record{}, err
+	}
+	return records[0], nil
+}
+
+// Sessions reads the records of a tenant's sessions on all nodes.
+func (b *Book) Sessions(ctx context.Context, tenant string) ([]Record, error) {
+	return b.lookUp(ctx, func(d Directory) ([][]byte, error) { return d.Group(ctx, "sessions:"+tenant) })
+}
+
+// Publications reads those that a tenant has made on any node.
+func (b *Book) Publications(ctx context.Context, tenant string) ([]Record, error) {
+	return b.lookUp(ctx, func(d Directory) ([][]byte, error) { return d.Group(ctx, "publications:"+tenant) })
+}
+
+// lookUp doesn't settle first: whoever changes what others look for does that.
+func (b *Book) lookUp(ctx context.Context, read func(Directory) ([][]byte, error)) ([]Record, error) {
+	directory, isShared := b.store.(Directory)
+	if !isShared {
+		return nil, errNoDirectory
+	}
+	return decodeAll[Record](ctx, func() ([][]byte, error) { return read(directory) })
+}
+
+// Recheck has the book see at once whether the store has forgotten changes.
+func (b *Book) Recheck() { signal(b.feeder.doubt) }
