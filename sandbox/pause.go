@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // Pause stops all of the sandbox's threads where they are. Adopt lets them go on.
@@ -30,4 +33,29 @@ func (s *Sandbox) resumeIfPaused() error {
 		s.host.log.Warn("a sandbox that was to be paused did not resume", "sandbox", s.id, "error", err)
 	}
 	return os.Remove(s.path(pausedFile))
+}
+
+// PauseAll pauses the sandboxes of a data dir that no Host has open.
+func PauseAll(ctx context.Context, dataDir string) error {
+	h := &Host{dataDir: dataDir}
+	ids, err := h.List()
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	group.SetLimit(4 * runtime.NumCPU())
+	for _, id := range ids {
+		group.Go(func() (err error) {
+			s := h.newSandbox(id)
+			_, notReady := os.Stat(s.path(readyFile))
+			if _, notPaused := os.Stat(s.path(pausedFile)); notReady != nil || notPaused == nil {
+				return nil
+			}
+			if s.record, err = readRecord(s.dir); err != nil {
+				return err
+			}
+			return s.Pause(ctx)
+		})
+	}
+	return group.Wait()
 }

@@ -15,6 +15,7 @@ have micromamba || groups+=(venv)
 
 in_background python scripts/python-env.sh
 [[ $1 == bench ]] || in_background node scripts/node-env.sh
+[[ $1 == bench ]] || in_background s3 scripts/s3-server.sh
 in_background gvisor make --no-print-directory --silent gvisor guest
 in_background packages scripts/system-packages.sh "${groups[@]}"
 check "Building the gateway" make --no-print-directory --silent gateway

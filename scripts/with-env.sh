@@ -8,6 +8,6 @@ CELLBLOCK_BIN=$(realpath -m "$1")
 CELLBLOCK_LIBEXEC=$PWD/libexec/cellblock
 CELLBLOCK_TEST_ROOTFS=$(bin/cellblock image build python3 --data-dir "$PWD/.tools/data")
 export CELLBLOCK_BIN CELLBLOCK_LIBEXEC CELLBLOCK_TEST_ROOTFS
-export PATH=$PWD/.tools/python/bin:$PATH
+export PATH=$PWD/.tools/python/bin:$PATH:$PWD/.tools/s3/bin:/usr/sbin
 shift
 exec "$@"

@@ -33,6 +33,7 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(serveCommand(), labCommand(), doctorCommand(), imageCommand(), tokenCommand(), auditCommand(), versionCommand())
+	root.AddCommand(watchdogCommand())
 	addClientCommands(root)
 	return root
 }

@@ -70,6 +70,13 @@ func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress
 		return err
 	}
 
+	if n.bucket != nil {
+		watchdog, err := startWatchdog(s.DataDir)
+		if err != nil {
+			return fmt.Errorf("start the watchdog: %w", err)
+		}
+		n.parts = append(n.parts, watchdog)
+	}
 	libexec, err := libexecDir()
 	if err != nil {
 		return err

@@ -36,8 +36,11 @@ type Gateway struct {
 	DataDir string
 	// Args and Env are added at each start, and may be changed between starts.
 	Args, Env []string
+	// Via is a command that executes the gateway, such as nsenter.
+	Via []string
+	// Address is what it listens on.
+	Address string
 
-	address string
 	log     lockedBuffer
 	process *exec.Cmd
 	ended   chan struct{}
@@ -85,7 +88,7 @@ func newGateway(t testing.TB, args []string) *Gateway {
 		t.Fatal(err)
 	}
 	defaults := []string{"--pool-memory=0", "--auto-checkpoint-after=0", "--on-stop=keep"}
-	return &Gateway{DataDir: dir, Args: append(defaults, args...), address: "127.0.0.1:0"}
+	return &Gateway{DataDir: dir, Args: append(defaults, args...), Address: "127.0.0.1:0"}
 }
 
 // Run starts the process, on the same address as before, and waits until it is ready.
@@ -102,7 +105,8 @@ func (g *Gateway) run() error {
 		defer borrowTemplate(g.DataDir)()
 	}
 	var out lockedBuffer
-	process := exec.Command(os.Getenv("CELLBLOCK_BIN"), append([]string{"serve", "--listen", g.address, "--data-dir", g.DataDir}, g.Args...)...)
+	command := slices.Concat(g.Via, []string{os.Getenv("CELLBLOCK_BIN"), "serve", "--listen", g.Address, "--data-dir", g.DataDir}, g.Args)
+	process := exec.Command(command[0], command[1:]...)
 	process.Env = append(append(os.Environ(), "CELLBLOCK_TOKEN="+Token, "GORACE=atexit_sleep_ms=0"), g.Env...)
 	process.Stdout, process.Stderr = &out, &g.log
 	if err := process.Start(); err != nil {
@@ -117,7 +121,7 @@ func (g *Gateway) run() error {
 	for deadline := time.Now().Add(2 * Patience); time.Now().Before(deadline) && g.isRunning(); time.Sleep(10 * time.Millisecond) {
 		if found := listening.FindStringSubmatch(out.String()); found != nil {
 			if isFirst { // later runs keep the address, while callers may be reading it
-				g.URL, g.address = found[1], strings.Split(found[1], "/")[2]
+				g.URL, g.Address = found[1], strings.Split(found[1], "/")[2]
 			}
 			return nil
 		}

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
+import requests
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 
-from support.processes import running, wait_for
+from support.processes import PATIENCE, running, wait_for
 
 SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
@@ -49,7 +50,15 @@ def await_address(server, env):
         lambda: re.search(r"http://127\.0\.0\.1:[1-9]\d*/lab\b", server.output()),
         "JupyterLab to listen",
     )
+    server.wait_for(lambda: answers(address[0]), "JupyterLab to answer")  # it prints that first
     return f"{address[0]}?token={env['JUPYTER_TOKEN']}"
+
+
+def answers(url):
+    try:
+        return requests.head(url, timeout=PATIENCE) is not None
+    except requests.ConnectionError:
+        return False
 
 
 @contextmanager

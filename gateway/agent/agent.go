@@ -28,7 +28,5 @@ type Service struct {
 
 // New makes a service. baseURL starts the paths that results refer to.
 func New(manager *kernels.Manager, log *slog.Logger, baseURL string) *Service {
-	s := &Service{kernels: manager, log: log, baseURL: baseURL, ledgers: map[*kernels.Kernel]*ledger{}}
-	manager.OnTicket(s.resubmit)
-	return s
+	return &Service{kernels: manager, log: log, baseURL: baseURL, ledgers: map[*kernels.Kernel]*ledger{}}
 }

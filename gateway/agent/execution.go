@@ -109,8 +109,8 @@ func (s *Service) Start(ctx context.Context, k *kernels.Kernel, r Request) (*Exe
 	return s.submit(l, id, r)
 }
 
-// resubmit queues a request that was waiting when its session moved here.
-func (s *Service) resubmit(k *kernels.Kernel, id string, ticket json.RawMessage) {
+// Resubmit queues a request that was waiting when its session moved here.
+func (s *Service) Resubmit(k *kernels.Kernel, id string, ticket json.RawMessage) {
 	var r Request
 	err := json.Unmarshal(ticket, &r)
 	if err == nil {

@@ -1,51 +1,61 @@
-package blob
+package blob_test
 
 import (
-	"errors"
-	"io"
+	"bytes"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
-	"testing/iotest"
+	"testing/fstest"
+
+	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/internal/blob/blobtest"
 )
 
 func TestDir(t *testing.T) {
-	ctx := t.Context()
-	d, err := OpenDir(t.TempDir())
+	root := t.TempDir()
+	d, err := blob.OpenDir(root)
 	if err != nil {
 		t.Fatal(err)
 	}
-	put := func(key, text string) error { return d.Put(ctx, key, strings.NewReader(text)) }
-	if err := errors.Join(
-		put("a/1", "old"), d.Copy(ctx, "a/1", "b/1"), d.Copy(ctx, "a/1", "b/1"), put("a/1", "new"),
-		put("c/x/1", ""), put("cc/1", "kept"), d.DeletePrefix(ctx, "c/"), d.DeletePrefix(ctx, "none/"),
-		put("d", ""), d.Delete(ctx, "d"), d.Delete(ctx, "d"),
-	); err != nil {
+	blobtest.Contract(t, d)
+	if drafts, err := os.ReadDir(filepath.Join(root, ".drafts")); err != nil || len(drafts) > 0 {
+		t.Errorf("drafts are left: %v, %v", drafts, err)
+	}
+}
+
+func TestAFolderComesBackWholeOrFails(t *testing.T) {
+	root, from, to := t.TempDir(), t.TempDir(), t.TempDir()
+	d, err := blob.OpenDir(root)
+	if err == nil {
+		err = os.CopyFS(from, fstest.MapFS{"a": {Data: []byte("one")}, "sub/b": {Data: []byte("two"), Mode: 0o755}, "skip/c": {}})
+	}
+	if err == nil {
+		err = blob.PutFolder(t.Context(), d, "folder", from, "skip")
+	}
+	if err == nil {
+		err = blob.GetFolder(t.Context(), d, "folder", to)
+	}
+	if err != nil {
 		t.Fatal(err)
 	}
-	if d.Put(ctx, "a/1", iotest.ErrReader(io.ErrUnexpectedEOF)) == nil {
-		t.Error("a failed read was stored")
+	text, _ := os.ReadFile(filepath.Join(to, "sub/b"))
+	info, _ := os.Stat(filepath.Join(to, "sub/b"))
+	if entries, _ := os.ReadDir(to); string(text) != "two" || info.Mode()&0o100 == 0 || len(entries) != 2 {
+		t.Errorf("the copy has %q, %v, %v", text, info, entries)
 	}
-	for key, want := range map[string]string{"a/1": "new", "b/1": "old", "cc/1": "kept"} {
-		content, err := d.Open(ctx, key)
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got, err := io.ReadAll(content); string(got) != want || errors.Join(err, content.Close()) != nil {
-			t.Errorf("%s holds %q, %v; want %q", key, got, err, want)
-		}
-	}
-	for _, key := range []string{"c/x/1", "d"} {
-		if _, err := d.Open(ctx, key); !errors.Is(err, ErrNotFound) || !errors.Is(d.Copy(ctx, key, "e"), ErrNotFound) {
-			t.Errorf("%s is not gone: %v", key, err)
+	whole, _ := os.ReadFile(filepath.Join(root, "folder"))
+	for length := 1; length < len(whole); length += 7 {
+		if d.Put(t.Context(), "part", bytes.NewReader(whole[:length])) != nil || blob.GetFolder(t.Context(), d, "part", t.TempDir()) == nil {
+			t.Errorf("the first %d of %d bytes passed for the folder", length, len(whole))
 		}
 	}
-	for _, key := range []string{"", "/a", "a/", "a/../b", ".drafts/a", "a\n"} {
-		if put(key, "") == nil {
-			t.Errorf("%q was taken as a key", key)
+}
+
+func TestABadBucketURLIsRefusedUnquoted(t *testing.T) {
+	for _, url := range []string{"", "bucket", "https://host/bucket", "s3://", "s3://key:hunter2@bucket", "s3://b?secret=hunter2", "s3://b?endpoint=host:1", "s3://b?role=other"} {
+		if _, err := blob.OpenBucket(t.Context(), url); err == nil || !strings.Contains(err.Error(), "s3://BUCKET") || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q: %v", url, err)
 		}
-	}
-	if drafts, err := os.ReadDir(d.drafts); err != nil || len(drafts) > 0 {
-		t.Errorf("drafts are left: %v, %v", drafts, err)
 	}
 }

@@ -1,0 +1,235 @@
+//go:build soak
+
+package cluster_test
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/cellblock/cellblock/e2e/harness"
+)
+
+const lease = 10 * time.Second
+
+var sessionCount = flag.Int("sessions", 60, "how many sessions count upward")
+
+// A crowd is the counters of one test.
+type crowd struct {
+	*cluster
+	t        *testing.T
+	sites    []site
+	counters []*counter
+}
+
+func startCrowd(t *testing.T, redis, s3 string) *crowd {
+	c := &crowd{t: t, sites: newSites(t, 3)}
+	c.cluster = startCluster(t, redis, s3, c.sites, "--lease="+lease.String(), "--drain-grace=3s")
+	for i := range *sessionCount {
+		node := c.nodes[i%len(c.nodes)]
+		id := node.Session(t, object{"workspace": "default", "keep_awake": true})
+		execute(t, node, id, fmt.Sprintf(counterSetup, id))
+		node.Call(t, "POST", "/v1/sessions/"+id+"/checkpoints", nil).Expect(201)
+		c.counters = append(c.counters, &counter{t: t, c: c.cluster, id: id, usesSocket: i%2 == 1, random: rand.New(rand.NewPCG(1, uint64(i)))})
+	}
+	stop := make(chan struct{})
+	var running sync.WaitGroup
+	for _, counter := range c.counters {
+		running.Go(func() { counter.run(stop) })
+	}
+	t.Cleanup(func() {
+		close(stop)
+		running.Wait()
+	})
+	c.awaitProgress()
+	return c
+}
+
+// awaitProgress waits until every session has counted on.
+func (c *crowd) awaitProgress() {
+	c.t.Helper()
+	before := map[*counter]int64{}
+	for _, counter := range c.counters {
+		before[counter] = counter.steps.Load()
+	}
+	for _, counter := range c.counters {
+		for deadline := time.Now().Add(5 * time.Minute); counter.steps.Load() < before[counter]+3; time.Sleep(50 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				c.t.Fatalf("session %s has stopped counting", counter.id)
+			}
+		}
+	}
+}
+
+// through makes a fault, and checks that the sessions of the node that it costs,
+// if any, each report one loss, and the others none. mend follows once all count again.
+func (c *crowd) through(name string, costs *harness.Gateway, fault func() (mend func())) {
+	c.t.Helper()
+	var listed struct{ Sessions []struct{ ID, Node string } }
+	c.nodes[0].Call(c.t, "GET", "/v1/sessions", nil).Expect(200).Into(&listed)
+	want, doomed := map[string]int64{}, 0
+	for _, s := range listed.Sessions {
+		if costs != nil && s.Node == nodesSeenBy(c.t, costs)[0].Name {
+			want[s.ID], doomed = 1, doomed+1
+		}
+	}
+	if len(listed.Sessions) != len(c.counters) || (costs != nil && doomed == 0) {
+		c.t.Fatalf("%s: %d sessions are listed, and %d are on the node", name, len(listed.Sessions), doomed)
+	}
+	told, setbacks := map[string]int64{}, map[string]int64{}
+	for _, counter := range c.counters {
+		told[counter.id], setbacks[counter.id] = counter.losses.Load(), counter.setbacks()
+	}
+	began := time.Now()
+	mend := fault()
+	faulted := time.Since(began)
+	c.awaitProgress()
+	counting := time.Since(began)
+	mend()
+	c.awaitAll(c.t)
+	c.awaitProgress()
+	harness.Eventually(c.t, "each session has one sandbox", func() bool {
+		sandboxes := 0
+		for _, node := range c.nodes {
+			sandboxes += len(node.Entries("sandboxes"))
+		}
+		return sandboxes == len(c.counters)
+	})
+	var steps int64
+	for _, counter := range c.counters {
+		id := counter.id
+		// A notebook hears of one loss twice if a cell of its own comes between.
+		if got := counter.losses.Load() - told[id]; min(got, 1) != want[id] {
+			c.t.Errorf("%s: session %s was told of %d losses, want %d", name, id, got, want[id])
+		}
+		if got := counter.setbacks() - setbacks[id]; got > want[id] {
+			c.t.Errorf("%s: the pulse of session %s jumped %d times, so it ran in two places", name, id, got)
+		}
+		steps += counter.steps.Load()
+	}
+	c.t.Logf("%s took %.1fs; all counted three more by %.1fs; %d sessions went back; %d executions so far", name, faulted.Seconds(), counting.Seconds(), doomed, steps)
+}
+
+func (c *crowd) restart(node *harness.Gateway) func() {
+	return func() {
+		node.Stop(c.t)
+		node.Run(c.t)
+	}
+}
+
+func TestSessionsCountThroughFaults(t *testing.T) {
+	if !isInside(t) {
+		return
+	}
+	redis, restartRedis := startRedis(t)
+	c := startCrowd(t, redis, startS3(t, serverHost))
+	c.through("a drain", nil, func() func() {
+		c.nodes[0].Call(t, "POST", "/v1/node/drain", nil).Expect(204)
+		return c.restart(c.nodes[0])
+	})
+	c.through("kill -9", c.nodes[1], func() func() {
+		c.nodes[1].Kill()
+		return func() { c.nodes[1].Run(t) }
+	})
+	c.through("a partition", c.nodes[2], func() func() {
+		heal := isolate(t, c.sites[2])
+		time.Sleep(3 * lease)
+		heal()
+		return func() {}
+	})
+	c.through("a quick restart of Redis", nil, func() func() {
+		restartRedis(func() {})
+		return func() {}
+	})
+	c.through("an outage of Redis", nil, func() func() {
+		restartRedis(func() { time.Sleep(2 * lease) })
+		return func() {}
+	})
+}
+
+func TestSessionsCountThroughAFailover(t *testing.T) {
+	if !isInside(t) {
+		return
+	}
+	redis, s3 := startSentinels(t), startS3(t, serverHost)
+	spareImageUpload(t, s3)
+	c := startCrowd(t, redis.url, s3)
+	c.through("a drain", nil, func() func() {
+		c.nodes[0].Call(t, "POST", "/v1/node/drain", nil).Expect(204)
+		return c.restart(c.nodes[0])
+	})
+	// The new master has never heard of the takeover, and still names the lost node,
+	// which comes back believing the same.
+	c.through("a takeover that a failover forgets", c.nodes[1], func() func() {
+		heal := isolate(t, c.sites[1])
+		harness.Eventually(t, "the node is struck", func() bool { return len(nodesSeenBy(t, c.nodes[0])) == 2 || c.takenOver() > 0 })
+		resume, before := redis.stopReplicating(t), c.takenOver()
+		harness.Eventually(t, "sessions are taken over", func() bool { return c.takenOver() >= before+2 })
+		time.Sleep(time.Second)
+		redis.killMaster()
+		resume()
+		heal()
+		return func() {}
+	})
+}
+
+func (c *crowd) takenOver() (count float64) {
+	for _, node := range c.nodes {
+		count += node.Metric(c.t, "cellblock_sessions_taken_over_total")
+	}
+	return count
+}
+
+// TestANodeGetsAllFromTheBucket is a rolling upgrade: the new node has no image,
+// and another guest, and SIGTERM moves the session there.
+func TestANodeGetsAllFromTheBucket(t *testing.T) {
+	if !isInside(t) {
+		return
+	}
+	redis, _ := startRedis(t)
+	c := startCluster(t, redis, startS3(t, serverHost), []site{{host: serverHost}}, "--on-stop=drain")
+	old := c.nodes[0]
+	id := old.Session(t, nil)
+	execute(t, old, id, "import pandas as pd; table = pd.DataFrame({'a': [1, 2]})")
+
+	upgraded := t.TempDir()
+	if out, err := exec.Command("sh", "-c", `cp -r "$0"/. "$1" && echo >>"$1/cellblock-guest"`, os.Getenv("CELLBLOCK_LIBEXEC"), upgraded).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+	fresh := harness.New(t, old.Args...)
+	fresh.Env = []string{"CELLBLOCK_CACHE_DIR=" + t.TempDir(), "CELLBLOCK_LIBEXEC=" + upgraded}
+	fresh.Run(t)
+	c.nodes = append(c.nodes, fresh)
+	c.awaitAll(t)
+	old.Stop(t)
+	if result := execute(t, fresh, id, "int(table.a.sum())"); result["result"] != "3" || result["stderr"] != "" {
+		t.Fatal(result)
+	}
+
+	// With nowhere to go the session sleeps in the bucket, and outlives every node's disk.
+	fresh.Stop(t)
+	last := harness.Start(t, old.Args...)
+	if result := execute(t, last, id, "len(table)"); result["result"] != "2" || result["stderr"] != "" {
+		t.Fatal(result)
+	}
+}
+
+func TestJupyterLabKeepsItsVariablesThroughADrain(t *testing.T) {
+	if !isInside(t) {
+		return
+	}
+	redis, _ := startRedis(t)
+	s3 := startS3(t, serverHost)
+	spareImageUpload(t, s3)
+	c := startCluster(t, redis, s3, newSites(t, 3), "--drain-grace=1s")
+	lab := exec.Command("python", "-m", "pytest", "-q", "lab_through_a_drain.py")
+	lab.Env = append(os.Environ(), fmt.Sprintf("NODES=%s %s %s", c.nodes[0].URL, c.nodes[1].URL, c.nodes[2].URL), "TOKEN="+harness.Token)
+	if out, err := lab.CombinedOutput(); err != nil {
+		t.Fatalf("%v:\n%s", err, out)
+	}
+}
