@@ -82,12 +82,13 @@ func (m *metrics) collect(out chan<- prometheus.Metric) {
 	counter("snapshot_failures_total", "Snapshots that could not be taken.", stats.SnapshotFailures)
 	counter("outbound_connections_total", "Connections that sessions asked the proxy for.", stats.Connections)
 	counter("outbound_connections_refused_total", "Those of them that were refused or failed.", stats.RefusedConnections)
-	if node := m.g.cfg.Cluster; !node.IsAlone() {
-		counts := node.Counts()
-		gauge("cluster_nodes", "Nodes that this one knows of, itself included.", int64(len(node.Members())))
-		gauge("lease_held", "1 while this node has its lease; 0 while its sessions are paused.", bit[node.HoldsLease()])
-		counter("sessions_moved_total", "Sessions that a drain handed to other nodes.", counts.Moved)
-		counter("sessions_taken_over_total", "Sessions taken over from lost nodes.", counts.TakenOver)
-		counter("relayed_requests_total", "Requests and WebSockets passed on to other nodes.", counts.Relayed)
+	node, counts, members := m.g.cfg.Cluster, m.g.cfg.Cluster.Counts(), 0
+	if !node.IsAlone() {
+		members = len(node.Members())
 	}
+	gauge("cluster_nodes", "Nodes that this one knows of, itself included; 0 outside a cluster.", int64(members))
+	gauge("lease_held", "1 while this node has its lease; 0 while its sessions are paused.", bit[node.HoldsLease()])
+	counter("sessions_moved_total", "Sessions that a drain handed to other nodes.", counts.Moved)
+	counter("sessions_taken_over_total", "Sessions taken over from lost nodes.", counts.TakenOver)
+	counter("relayed_requests_total", "Requests and WebSockets passed on to other nodes.", counts.Relayed)
 }
