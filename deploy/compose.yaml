@@ -60,8 +60,8 @@ services:
       interval: 5s
 
   seaweedfs:
-    image: chrislusf/seaweedfs:latest
-    command: [server, -dir=/data, -s3, -volume.max=0, -master.volumeSizeLimitMB=1024, -master.telemetry=false]
+    image: chrislusf/seaweedfs:4.18
+    command: [server, -ip=seaweedfs, -dir=/data, -s3, -volume.max=0, -master.volumeSizeLimitMB=1024, -master.telemetry=false]
     environment: *bucket-keys
     volumes: ["seaweedfs:/data"]
     restart: unless-stopped

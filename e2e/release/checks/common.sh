@@ -49,3 +49,5 @@ refuses() {
 }
 
 free_port() { python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'; }
+
+container_capabilities() { sed -n 's/.*cap_add: \[\(.*\)\]/\1/p' deploy/compose.yaml | tr -d ' '; }

@@ -6,6 +6,10 @@ source "$(dirname "$0")/common.sh"
 need podman runc mmdebstrap
 podman() { command podman --root "$work/store" --runroot "$work/run" --tmpdir "$work/tmp" --runtime runc --events-backend none "${manager[@]}" "$@"; }
 
+# Podman's defaults are higher than some machines allow.
+export CONTAINERS_CONF=$work/containers.conf
+printf '[containers]\ndefault_ulimits = ["nofile=8192:8192", "nproc=8192:8192"]\n' >"$CONTAINERS_CONF"
+
 manager=() parent=()
 if [[ ! -f /sys/fs/cgroup/cgroup.controllers ]]; then # on v1, Podman would leave our memory cgroup
 	group=$(awk -F: '$2 == "memory" { print $3 }' /proc/self/cgroup)/${work##*/}
@@ -30,10 +34,8 @@ podman build --quiet --isolation chroot --network host --build-arg BASE=localhos
 say "Running it"
 address=127.0.0.1:$(free_port)
 mkdir "$work"/{data,scratch}
-capabilities=$(sed -n 's/.*cap_add: \[\(.*\)\]/\1/p' deploy/compose.yaml | tr -d ' ')
 podman run --detach --name node "${parent[@]}" --network host --read-only --read-only-tmpfs=false --pids-limit=-1 \
-	--ulimit "nofile=$(ulimit -Hn):$(ulimit -Hn)" --ulimit "nproc=$(ulimit -Hu):$(ulimit -Hu)" \
-	--cap-drop ALL --cap-add "$capabilities" --security-opt no-new-privileges \
+	--cap-drop ALL --cap-add "$(container_capabilities)" --security-opt no-new-privileges --security-opt unmask=/sys/dev/block \
 	--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt label=disable \
 	--volume "$work/data:/var/lib/cellblock" --volume "$work/scratch:/tmp" --volume "$work/scratch:/var/tmp" \
 	--env "CELLBLOCK_LISTEN=$address" --env "CELLBLOCK_URL=http://$address" --env CELLBLOCK_TOKEN=check cellblock

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What systemd.sh runs at each boot of its virtual machine.
 set -Eeuo pipefail
-trap 'echo "failed at line $LINENO"; journalctl --no-pager -n 40 -u "cellblock*"' ERR
+trap 'echo "failed at line $LINENO"; journalctl --no-pager -n 40 -b -u "cellblock*"; cat /run/bundle/log' ERR
 export CELLBLOCK_DATA_DIR=/var/lib/cellblock
 group=/sys/fs/cgroup/system.slice/cellblock-sandboxes.service
 
@@ -57,11 +57,38 @@ first_boot() {
 	[[ $log == *msg=stopping* && $log != *Warning:* && $(journalctl) != *"$(<$CELLBLOCK_DATA_DIR/token)"* ]]
 }
 
+# in_container runs the image's entry point as a runtime would: with a cgroup namespace, read-only
+# cgroups and the chart's capabilities. Its root is this machine's.
+in_container() {
+	mkdir -p /run/bundle/rootfs && cd /run/bundle
+	mount --bind / rootfs
+	runc spec
+	jq --argjson names "$(</root/capabilities.json)" --arg data $CELLBLOCK_DATA_DIR '
+		.process += {terminal: false, args: ["tini", "--", "/root/entrypoint.sh", "serve", "--pool-memory=0"], rlimits: []}
+		| .process.env += ["CELLBLOCK_DATA_DIR=" + $data]
+		| .process.capabilities = ($names | map("CAP_" + .) | {bounding: ., effective: ., permitted: .})
+		| .mounts += [{source: $data, destination: $data, type: "bind", options: ["bind"]}]' config.json >changed.json
+	mv changed.json config.json
+	runc --systemd-cgroup run --detach node </dev/null >/run/bundle/log 2>&1
+	await runc exec node cellblock ls
+	[[ $(runc exec node cellblock exec -s "$session" 'n += 1; print(n)') == 6 ]]
+	[[ $(runc exec node sh -c 'cat /sys/fs/cgroup/cellblock-*-*/memory.max') == $((4 << 30)) ]]
+	runc kill node TERM
+	await sh -c 'runc state node | grep -q stopped'
+	runc delete node
+}
+
 second_boot() {
 	echo "The shutdown hibernated the session"
 	session=$(</root/session)
 	await cellblock ls
 	count_is 5
+	echo "It wakes in a container too"
+	systemctl stop cellblock
+	in_container
+	systemctl start cellblock
+	await cellblock ls
+	count_is 7
 	echo "A purge ends every sandbox, and keeps the data"
 	dpkg --purge cellblock
 	await test ! -d $group

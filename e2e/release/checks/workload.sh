@@ -12,16 +12,16 @@ prints() {
 
 echo "A session runs, sleeps and forks"
 first=$(cellblock new)
-prints "$first" "Starting gVisor" 'import os; x = 42; os.system("dmesg")'
+prints "$first" "Starting gVisor" 'import os; x = 42; print(os.popen("dmesg").read())'
 cellblock hibernate "$first"
 fork=$(cellblock fork "$first")
-prints "$fork" 42 x
+prints "$fork" 42 'print(x)'
 
 echo "A workspace is a host folder"
 shared=$(cellblock new --workspace default)
 prints "$shared" "o640 1000" 'import os; open("f", "w").close(); os.chmod("f", 0o640); print(oct(os.stat("f").st_mode & 0o777), os.stat("f").st_uid)'
 cellblock hibernate "$shared"
-prints "$shared" "['f']" 'os.listdir()'
+prints "$shared" "['f']" 'print(os.listdir())'
 
 echo "The strict profile, which demands every limit, holds its memory limit"
 strict=$(cellblock new --profile strict)
