@@ -88,9 +88,8 @@ func (n *Node) beat(number uint64, isEnrolled bool) error {
 			return errTwin
 		}
 	}
-	n.lease.set(sent.Add(time.Duration(heldShare * float64(n.cfg.Lease))))
-
 	news := n.roster.observe(seen, time.Now())
+	n.lease.set(sent.Add(time.Duration(heldShare * float64(n.cfg.Lease))))
 	if news.isNewServer {
 		n.kernels.Book().Recheck()
 	}

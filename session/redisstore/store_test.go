@@ -1,8 +1,10 @@
 package redisstore
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cellblock/cellblock/internal/redistest"
 )
@@ -40,4 +42,20 @@ func TestOpenNamesTheCause(t *testing.T) {
 	refused("hunter2", `version "2"`)
 	server.Stop()
 	refused("hunter2", "connection refused")
+}
+
+func TestSentinelURLs(t *testing.T) {
+	o, err := parseSentinelURL(sentinelURL.FindStringSubmatch("REDISS+Sentinel://u:p%40ss@a,b:1,[::1]/main/2?sentinel_password=s&read_timeout=2s"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	got := fmt.Sprint(o.SentinelAddrs, o.MasterName, o.DB, o.Username, o.Password, o.SentinelPassword, o.ReadTimeout, o.TLSConfig != nil)
+	if want := fmt.Sprint([]string{"a:26379", "b:1", "[::1]:26379"}, "main", 2, "u", "p@ss", "s", 2*time.Second, true); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	for _, address := range []string{"redis+sentinel://a", "redis+sentinel://a,,b/main", "redis+sentinel://:hunter2/x@a/main", "redis+sentinel://a/main?hunter2=1"} {
+		if _, _, err := connect(address); err == nil || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%s: %v", address, err)
+		}
+	}
 }
