@@ -17,10 +17,11 @@ import (
 
 // The calls that nodes make of each other. A node of the next release must answer them too.
 const (
-	listCall   = "/v1/list"
-	settleCall = "/v1/settle"
-	tieCall    = "/v1/tie"
-	untieCall  = "/v1/untie"
+	listCall      = "/v1/list"
+	settleCall    = "/v1/settle"
+	tieCall       = "/v1/tie"
+	untieCall     = "/v1/untie"
+	recordingCall = "/v1/share-recording"
 
 	listTimeout = 2 * time.Second
 )
@@ -68,10 +69,10 @@ func (n *Node) calls() http.Handler {
 		_, err := n.settle(ctx, q.Session)
 		return nil, err
 	})
-	for _, path := range []string{tieCall, untieCall} {
+	for _, path := range []string{tieCall, untieCall, recordingCall} {
 		handle(path, func(ctx context.Context, q question) (views []kernels.View, err error) {
 			err = n.ReachHere(ctx, q.Tenant, q.Session, func(k *kernels.Kernel) (err error) {
-				views, err = editNotebooks(k, path, q)
+				views, err = act(ctx, k, path, q)
 				return err
 			})
 			return views, err
@@ -150,38 +151,45 @@ func (n *Node) Elsewhere(tenant string) (views []kernels.View) {
 
 // Tie is Kernel.Tie for a session on any node.
 func (n *Node) Tie(ctx context.Context, tenant, id string, notebook session.Notebook) (kernels.View, error) {
-	views, err := n.editNotebooks(ctx, tieCall, question{Tenant: tenant, Session: id, Notebook: notebook})
+	return n.askOwner(ctx, tieCall, question{Tenant: tenant, Session: id, Notebook: notebook})
+}
+
+// ShareRecording implements kernels.Cluster.
+func (n *Node) ShareRecording(ctx context.Context, tenant, id string) (kernels.View, error) {
+	return n.askOwner(ctx, recordingCall, question{Tenant: tenant, Session: id})
+}
+
+// Untie is Kernel.Untie for a session on any node.
+func (n *Node) Untie(ctx context.Context, tenant, id, notebookID string, isSpared bool) error {
+	_, err := n.askOwner(ctx, untieCall, question{Tenant: tenant, Session: id, Notebook: session.Notebook{ID: notebookID}, IsSpared: isSpared})
+	return err
+}
+
+func (n *Node) askOwner(ctx context.Context, path string, q question) (kernels.View, error) {
+	var views []kernels.View
+	err := n.Reach(ctx, q.Tenant, q.Session, func(k *kernels.Kernel) (err error) {
+		views, err = act(ctx, k, path, q)
+		return err
+	}, func(peer *Peer) (err error) {
+		views, err = peer.ask(ctx, path, q)
+		return err
+	})
 	if err != nil {
 		return kernels.View{}, err
 	}
 	return views[0], nil
 }
 
-// Untie is Kernel.Untie for a session on any node.
-func (n *Node) Untie(ctx context.Context, tenant, id, notebookID string, isSpared bool) error {
-	_, err := n.editNotebooks(ctx, untieCall, question{Tenant: tenant, Session: id, Notebook: session.Notebook{ID: notebookID}, IsSpared: isSpared})
-	return err
-}
-
-func (n *Node) editNotebooks(ctx context.Context, path string, q question) (views []kernels.View, err error) {
-	err = n.Reach(ctx, q.Tenant, q.Session, func(k *kernels.Kernel) (err error) {
-		views, err = editNotebooks(k, path, q)
-		return err
-	}, func(peer *Peer) (err error) {
-		views, err = peer.ask(ctx, path, q)
-		return err
-	})
-	return views, err
-}
-
-func editNotebooks(k *kernels.Kernel, path string, q question) ([]kernels.View, error) {
-	var err error
-	if path == tieCall {
+func act(ctx context.Context, k *kernels.Kernel, path string, q question) (_ []kernels.View, err error) {
+	switch path {
+	case tieCall:
 		err = k.Tie(q.Notebook)
-	} else {
+	case untieCall:
 		err = k.Untie(q.Notebook.ID, q.IsSpared)
+	case recordingCall:
+		err = k.ShareRecording(ctx)
 	}
-	if errors.Is(err, kernels.ErrMoved) { // both can be repeated
+	if errors.Is(err, kernels.ErrMoved) { // each can be repeated
 		err = ErrNotHere
 	}
 	return []kernels.View{k.View()}, err

@@ -16,6 +16,7 @@ import (
 
 const (
 	maxFailedRounds = 3
+	maxHearing      = 10 * time.Second
 	roundDelay      = 200 * time.Millisecond
 )
 
@@ -24,7 +25,7 @@ var errNowhere = kernels.Refuse(kernels.ErrConflict, "there is no other node to 
 // Drain moves every session to other nodes, and returns once none is left. From
 // then on the node only relays. The end of ctx ends only the wait.
 func (n *Node) Drain(ctx context.Context) error {
-	if n.IsAlone() || !slices.ContainsFunc(n.roster.all(), func(p *Peer) bool { return !p.IsDraining }) {
+	if n.IsAlone() || !n.hasHeir() {
 		return errNowhere
 	}
 	select {
@@ -35,13 +36,19 @@ func (n *Node) Drain(ctx context.Context) error {
 	}
 }
 
+func (n *Node) hasHeir() bool {
+	return slices.ContainsFunc(n.roster.all(), func(p *Peer) bool { return !p.IsDraining })
+}
+
 func (n *Node) drain() error {
 	n.isDraining.Store(true)
 	n.kernels.StopCreating()
 	signal(n.beatNow)
+	// Until then another node may not have heard, and may send a session here.
+	heard := time.Now().Add(min(2*n.interval(), maxHearing))
 	for failedRounds := 0; ; {
 		present, parked := n.kernels.IDs()
-		if len(present)+len(parked) == 0 {
+		if len(present)+len(parked) == 0 && time.Now().After(heard) {
 			return nil
 		}
 		var group errgroup.Group
@@ -92,14 +99,11 @@ func (n *Node) handOver(id string) error {
 }
 
 func (n *Node) giveAway(id string) error {
-	term, heir := n.lease.current(), n.roster.emptiest(math.Inf(1), Member.hasRoom)
-	if heir == nil { // on a full node it can still sleep
-		heir = n.roster.emptiest(math.Inf(1), func(m Member) bool { return !m.IsDraining })
-	}
+	term := n.lease.current()
 	switch {
 	case term == nil:
 		return kernels.ErrNoLease
-	case heir == nil:
+	case !n.hasHeir():
 		return errNowhere
 	}
 	record, err := n.kernels.Depart(term, id, n.cfg.DrainGrace)
@@ -109,6 +113,13 @@ func (n *Node) giveAway(id string) error {
 	c, err := n.readClaim(term, record)
 	if err != nil || c.Node != n.cfg.Name {
 		return err
+	}
+	heir := n.roster.emptiest(math.Inf(1), Member.hasRoom)
+	if heir == nil { // on a full node it can still sleep
+		heir = n.roster.emptiest(math.Inf(1), func(m Member) bool { return !m.IsDraining })
+	}
+	if heir == nil {
+		return errNowhere
 	}
 	c.Node, c.Fence, c.Record = heir.Name, c.Fence+1, &record
 	return n.writeClaim(term, id, c)

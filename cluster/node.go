@@ -50,6 +50,9 @@ type Node struct {
 	wires    *wires
 	server   *http.Server
 	sessions sessionLocks
+	// settling is read-held while a session may be arriving, and guards isStopping.
+	settling   sync.RWMutex
+	isStopping bool
 
 	beatNow, sweepNow chan struct{}
 	isDraining        atomic.Bool
@@ -94,12 +97,15 @@ func (n *Node) Join(ctx context.Context, gateway http.Handler) error {
 	n.serve(gateway)
 	n.tasks.Go(n.beatOften)
 	n.tasks.Go(n.keepSessions)
-	for !n.HoldsLease() {
-		if err := pause(ctx, 10*time.Millisecond); err != nil {
-			return err
-		}
-	}
-	return nil
+	n.AwaitLease(ctx)
+	return ctx.Err()
+}
+
+// StopReceiving returns once no session is arriving, and none will.
+func (n *Node) StopReceiving() {
+	n.settling.Lock()
+	defer n.settling.Unlock()
+	n.isStopping = true
 }
 
 // Close ends the node's part. If none of its sessions still runs, it leaves the

@@ -24,23 +24,25 @@ var ErrNotHere = kernels.Refuse(kernels.ErrBusy, "the session's node can't be re
 // Reach calls here or there, depending on where a tenant's session is. While they
 // fail with ErrNotHere it looks again, for as long as a move or a takeover takes.
 func (n *Node) Reach(ctx context.Context, tenant, id string, here func(*kernels.Kernel) error, there func(*Peer) error) error {
-	return n.reach(ctx, tenant, id, true, here, there)
+	return n.reach(ctx, tenant, id, false, here, there)
 }
 
 // ReachHere is Reach for a request that has been relayed once, and must not be again.
 func (n *Node) ReachHere(ctx context.Context, tenant, id string, here func(*kernels.Kernel) error) error {
 	errElsewhere := errors.New("elsewhere")
-	err := n.reach(ctx, tenant, id, false, here, func(*Peer) error { return errElsewhere })
-	if errors.Is(err, errElsewhere) || errors.Is(err, kernels.ErrNoLease) {
+	err := n.reach(ctx, tenant, id, true, here, func(*Peer) error { return errElsewhere })
+	if errors.Is(err, errElsewhere) {
 		return ErrNotHere
 	}
 	return err
 }
 
-func (n *Node) reach(ctx context.Context, tenant, id string, trustsRecord bool, here func(*kernels.Kernel) error, there func(*Peer) error) error {
+func (n *Node) reach(ctx context.Context, tenant, id string, isRelayed bool, here func(*kernels.Kernel) error, there func(*Peer) error) error {
 	deadline := time.Now().Add(2*n.cfg.Lease + n.cfg.DrainGrace + moveTime)
-	for wait := firstRetry; ; wait, trustsRecord = min(2*wait, lastRetry), false {
-		if !n.HoldsLease() {
+	for wait, trustsRecord := firstRetry, !isRelayed; ; wait, trustsRecord = min(2*wait, lastRetry), false {
+		if isPaused := !n.HoldsLease(); isPaused && isRelayed {
+			return ErrNotHere
+		} else if isPaused {
 			return kernels.ErrNoLease
 		}
 		k, err := n.kernels.Get(tenant, id)
@@ -73,13 +75,14 @@ func (n *Node) locate(ctx context.Context, deadline time.Time, tenant, id string
 	if !isParked {
 		record, err = n.kernels.Book().Record(ctx, id)
 	}
+	if err == nil && (record.Tenant != tenant || record.Publication != nil || record.Fence() == 0) {
+		err = session.ErrNotFound
+	}
 	switch {
 	case errors.Is(err, session.ErrNotFound) && n.roster.isSettled(time.Now()):
 		return nil, nil
 	case err != nil:
 		return nil, errors.Join(ErrNotHere, err)
-	case record.Tenant != tenant || record.Publication != nil || record.Fence() == 0:
-		return nil, nil
 	case trustsRecord && n.roster.find(record.Node) != nil:
 		return n.roster.find(record.Node), nil
 	}
@@ -108,6 +111,12 @@ func (n *Node) Place(here func() error, there func(*Peer) error) error {
 		tried = append(tried, peer.Name)
 	}
 	return here()
+}
+
+// AwaitLease returns once this node has a lease, or ctx has ended.
+func (n *Node) AwaitLease(ctx context.Context) {
+	for !n.HoldsLease() && pause(ctx, firstRetry) == nil {
+	}
 }
 
 // Peer finds another node by its name, or gives nil.

@@ -14,6 +14,7 @@ import (
 
 var (
 	errGone      = kernels.Refuse(kernels.ErrNotFound, "the session is deleted")
+	errStopping  = kernels.Refuse(kernels.ErrBusy, "this node is stopping")
 	errUndecided = errors.New("its node is silent, and may still have a lease")
 )
 
@@ -45,12 +46,16 @@ func (n *Node) settle(ctx context.Context, id string) (*Peer, error) {
 // lease, and then writes. A holder that comes back gets a lease, and then writes.
 // So either the taker sees that lease, or one of the two writes fails.
 func (n *Node) settleLocked(id string) (*Peer, error) {
+	n.settling.RLock()
+	defer n.settling.RUnlock()
 	term := n.lease.current()
-	if term == nil {
+	switch {
+	case term == nil:
 		return nil, kernels.ErrNoLease
-	}
-	if n.kernels.Has(id) {
+	case n.kernels.Has(id):
 		return nil, nil
+	case n.isStopping:
+		return nil, errStopping
 	}
 	record, isParked := n.kernels.Parked(id)
 	var err error
@@ -77,7 +82,7 @@ func (n *Node) settleLocked(id string) (*Peer, error) {
 	if err := n.writeClaim(term, id, c); err != nil {
 		return nil, err
 	}
-	// Only now is the record final, since its last owner writes no more.
+	// Only now does the record hold all that its last owner has acknowledged.
 	if record, err = n.readRecord(term, id); err != nil {
 		return nil, n.dropClaimIfGone(term, id, err)
 	}
@@ -91,9 +96,7 @@ func (n *Node) resume(term context.Context, record session.Record, c claim) erro
 	if err := n.writeClaim(term, record.ID, c); err != nil {
 		return err
 	}
-	// This restores a record that Redis has lost, and is refused for one that was deleted.
-	n.kernels.Book().Append(session.Change{Record: record})
-	if _, err := n.readRecord(term, record.ID); err != nil {
+	if err := n.kernels.Assert(term, record); err != nil { // Redis may have lost it
 		return n.dropClaimIfGone(term, record.ID, err)
 	}
 	return n.kernels.Resume(term, record.ID)
@@ -104,7 +107,7 @@ func (n *Node) readRecord(ctx context.Context, id string) (session.Record, error
 		return session.Record{}, err
 	}
 	record, err := n.kernels.Book().Record(ctx, id)
-	if errors.Is(err, session.ErrNotFound) {
+	if errors.Is(err, session.ErrNotFound) || record.Publication != nil {
 		err = errGone
 	}
 	return record, err
@@ -112,7 +115,7 @@ func (n *Node) readRecord(ctx context.Context, id string) (session.Record, error
 
 // dropClaimIfGone undoes the claiming of a session that another node has deleted.
 func (n *Node) dropClaimIfGone(ctx context.Context, id string, err error) error {
-	if errors.Is(err, errGone) {
+	if errors.Is(err, kernels.ErrNotFound) {
 		n.kernels.Disown(id)
 		_ = n.cfg.Bucket.Delete(ctx, claimKey(id)) // it is small, and nothing reads it
 	}

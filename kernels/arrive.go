@@ -43,12 +43,12 @@ func (m *Manager) Resume(lease context.Context, id string) (err error) {
 // that is not wholly in the bucket goes back to the last checkpoint that is.
 func (m *Manager) Receive(lease context.Context, record session.Record, fence uint64) error {
 	record.Node, record.Epoch = m.cfg.Node, max(record.Epoch+1, session.EpochOf(fence))
-	if isUnborn(record) {
+	if record.IsUnborn() {
 		m.cfg.Book.Append(session.Change{Record: record, Delete: true})
 		return errors.Join(errDeleted, m.confirm(lease))
 	}
 	bags, err := m.loadLuggage(lease, record)
-	if err = errors.Join(err, m.downloadRecording(lease, record)); err != nil {
+	if err = errors.Join(err, m.downloadRecording(lease, record, record.ID)); err != nil {
 		return err
 	}
 	var lostNames []string
@@ -61,8 +61,15 @@ func (m *Manager) Receive(lease context.Context, record session.Record, fence ui
 	if !isShared(record, record.Recovery) {
 		record.Recovery = record.Fallback
 	}
+	isLost := record.Dead == "" && !isShared(record, record.Asleep)
+	if isLost {
+		record.Sandbox, record.Asleep = lostSandbox, nil
+	}
+	if err := m.Assert(lease, record); err != nil {
+		return err
+	}
 	how, action := arrival{bags: bags}, "arrive"
-	if record.Dead == "" && !isShared(record, record.Asleep) {
+	if isLost {
 		if record.Recovery != nil {
 			defer m.collector.hold(record.Recovery.Snapshot)()
 		}
@@ -70,6 +77,20 @@ func (m *Manager) Receive(lease context.Context, record session.Record, fence ui
 	}
 	m.cfg.Audit.Record(audit.Event{Type: audit.Session, Action: action, Tenant: record.Tenant, Session: record.ID, Detail: fmt.Sprintf("fence %d", fence)})
 	return m.arrive(lease, record, how)
+}
+
+// Assert stores a record, and with it a fence against earlier owners. It fails with
+// ErrNotFound if one of them has deleted the session.
+func (m *Manager) Assert(lease context.Context, record session.Record) error {
+	m.cfg.Book.Append(session.Change{Record: record})
+	err := m.confirm(lease)
+	if err == nil {
+		_, err = m.cfg.Book.Record(lease, record.ID)
+	}
+	if errors.Is(err, session.ErrNotFound) {
+		return errDeleted
+	}
+	return err
 }
 
 func (m *Manager) reckonLoss(ctx context.Context, record session.Record, lostNames []string) *loss {
@@ -103,9 +124,10 @@ func (m *Manager) arrive(lease context.Context, record session.Record, how arriv
 	if how.loss != nil && record.KeepAwake {
 		k.rouse()
 	}
-	if lease.Err() != nil {
-		k.park(func() bool { return true })()
-		return ErrMoved
+	// No cell that came along starts before the store knows that it is here.
+	if err := k.confirm(lease); err != nil {
+		m.park(func(*Kernel) bool { return true }, k)
+		return err
 	}
-	return k.confirm(lease)
+	return k.step(func() { k.isLeaving = false })
 }

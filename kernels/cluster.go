@@ -23,6 +23,8 @@ type Cluster interface {
 	HoldsLease() bool
 	// Elsewhere describes a tenant's sessions on other nodes. Some may be here too.
 	Elsewhere(tenant string) []View
+	// ShareRecording is Kernel.ShareRecording for a session on any node.
+	ShareRecording(ctx context.Context, tenant, id string) (View, error)
 	Bucket() *blob.Bucket
 }
 
@@ -108,11 +110,7 @@ func (m *Manager) Describe(record session.Record) (View, bool) {
 	case record.Dead != "":
 		view.State = StateDead
 	}
-	return view, !isUnborn(record)
-}
-
-func isUnborn(record session.Record) bool {
-	return record.Sandbox == "" && record.Asleep == nil && record.Dead == ""
+	return view, !record.IsUnborn()
 }
 
 // refreshPublications rereads a tenant's publications, since any node may have

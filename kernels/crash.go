@@ -74,6 +74,10 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 	var trouble string
 	if point := record.Recovery; point != nil {
 		got, err := m.bootCheckpoint(ctx, image, record, *point, how)
+		for isPassing(err) && ctx.Err() == nil {
+			sleep(ctx, time.Second)
+			got, err = m.bootCheckpoint(ctx, image, record, *point, how)
+		}
 		if err == nil {
 			return got, recovery{FateRecovered, m.describeReturn(ctx, record, *point)}, nil
 		}

@@ -86,7 +86,7 @@ func (m *Manager) Create(ctx context.Context, o Options) (*Kernel, error) {
 	if err := cmp.Or(narrow(&record, o.Limits, o.Network), setLifetime(&record, o.Lifetime)); err != nil {
 		return nil, err
 	}
-	if err := m.chooseRecording(&record, o); err != nil {
+	if err := m.chooseRecording(ctx, &record, o); err != nil {
 		return nil, err
 	}
 	return m.start(ctx, record, image, o.By, func(ctx context.Context, record session.Record) (*machine, error) {
@@ -94,12 +94,18 @@ func (m *Manager) Create(ctx context.Context, o Options) (*Kernel, error) {
 	})
 }
 
-func (m *Manager) chooseRecording(record *session.Record, o Options) error {
+func (m *Manager) chooseRecording(ctx context.Context, record *session.Record, o Options) error {
 	switch {
 	case o.Record && o.Replay != "":
 		return Refuse(ErrInvalid, "a session can record or replay, not both")
 	case o.Record:
 		record.Recording = Recording
+	case o.Replay != "" && m.inCluster() && !m.Has(o.Replay):
+		source, err := m.cfg.Cluster.ShareRecording(ctx, o.Tenant, o.Replay)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(becomeReplay(source.Record, record), m.downloadRecording(ctx, source.Record, record.ID))
 	case o.Replay != "":
 		source, err := m.Get(o.Tenant, o.Replay)
 		if err != nil {

@@ -51,7 +51,7 @@ type Kernel struct {
 	closeReason error
 	stopping    bool   // the gateway is stopping, so nothing may wake it
 	isSealed    bool   // it is about to move, and lets in no more requests
-	isLeaving   bool   // and starts no more cells
+	isLeaving   bool   // it starts no cell, and doesn't wake: a move is beginning or ending
 	death       *death // noticed, and not yet recovered from
 	crashes     int    // in a row, with no cell between them
 

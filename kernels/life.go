@@ -188,7 +188,6 @@ func (k *Kernel) returnFromLoss(l *loss) {
 		k.returnTo(*point)
 		k.record.Sandbox, k.record.Asleep, k.variables, fate = "", point, nil, FateRecovered
 	} else {
-		k.record.Sandbox, k.record.Asleep = lostSandbox, nil
 		k.record.Run++
 	}
 	for _, key := range k.record.Clients {

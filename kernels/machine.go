@@ -78,7 +78,9 @@ func (m *Manager) bootFresh(ctx context.Context, image images.Image, record sess
 func (m *Manager) bootClean(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox) (*machine, error) {
 	box, err := old, error(nil)
 	if record.Asleep != nil {
-		box, err = m.restoreFor(ctx, record, record.Asleep.Snapshot)
+		if box, err = m.restoreFor(ctx, record, record.Asleep.Snapshot); isPassing(err) {
+			return nil, err
+		}
 	}
 	if box != nil && !hasEnded(box) {
 		var got *machine

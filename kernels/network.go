@@ -94,8 +94,8 @@ func (k *Kernel) logConnection(event egress.Event) {
 // replayFrom gives a new session a copy of another's recording, to be served in
 // place of the network.
 func (m *Manager) replayFrom(source session.Record, record *session.Record) error {
-	if source.Recording == "" {
-		return Refuse(ErrInvalid, "the session %s was not created with record set, so there is nothing to replay", source.ID)
+	if err := becomeReplay(source, record); err != nil {
+		return err
 	}
 	from, err := os.Open(m.recordingPath(source.ID))
 	if err != nil {
@@ -107,8 +107,15 @@ func (m *Manager) replayFrom(source session.Record, record *session.Record) erro
 		return err
 	}
 	_, err = io.Copy(to, from)
-	record.Recording, record.Network = Replaying, policy.Network{}
 	return errors.Join(err, to.Close())
+}
+
+func becomeReplay(source session.Record, record *session.Record) error {
+	if source.Recording == "" {
+		return Refuse(ErrInvalid, "the session %s was not created with record set, so there is nothing to replay", source.ID)
+	}
+	record.Recording, record.Network = Replaying, policy.Network{}
+	return nil
 }
 
 // sweepRecordings removes those of sessions that are gone.

@@ -83,45 +83,49 @@ func (m *Manager) parkedRecords() (records []session.Record) {
 	return records
 }
 
-// Pause parks every session. All lose their clients and their network before the
-// slower work of pausing sandboxes begins.
-func (m *Manager) Pause() {
-	var rest []func()
-	for _, k := range m.all() {
-		rest = append(rest, k.park(func() bool { return true }))
-	}
-	inParallel(rest, func(finish func()) { finish() })
-}
+// Pause parks every session.
+func (m *Manager) Pause() { m.park(func(*Kernel) bool { return true }, m.all()...) }
 
-// park closes the kernel if isReady, which runs under the lock, and otherwise
-// returns nil. finish does the slow part. It takes the lock itself.
-func (k *Kernel) park(isReady func() bool) (finish func()) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	switch {
-	case k.phase == closed:
-		return func() {}
-	case !k.listed.Load():
-		return func() { _ = k.end(ErrNoLease) } // its creator gets the error
-	case !isReady():
-		return nil
+// park closes the kernels for which isReady holds under their lock, and reports
+// whether that was all. Every one loses its clients, and then its network, before
+// the slower steps begin.
+func (m *Manager) park(isReady func(*Kernel) bool, kernels ...*Kernel) (isAll bool) {
+	type parking struct {
+		parkedSession
+		k   *Kernel
+		box *sandbox.Sandbox
 	}
-	k.isSealed = true
-	bags := k.pack()
-	box := k.closeLocked(ErrMoved)
-	parked := parkedSession{k.record, bags}
-	return func() {
-		k.outlet.close()
-		k.m.pause(box)
-		k.tasks.Wait()
-		if box != nil {
-			box.Release()
+	var all []parking
+	var unlisted []*Kernel
+	isAll = true
+	for _, k := range kernels {
+		k.mu.Lock()
+		switch {
+		case k.phase == closed:
+		case !k.listed.Load():
+			unlisted = append(unlisted, k)
+		case !isReady(k):
+			isAll = false
+		default:
+			k.isSealed = true
+			bags, box := k.pack(), k.closeLocked(ErrMoved)
+			all = append(all, parking{parkedSession{k.record, bags}, k, box})
 		}
-		k.m.mu.Lock()
-		defer k.m.mu.Unlock()
-		delete(k.m.kernels, k.id)
-		k.m.parked[k.id] = parked
+		k.mu.Unlock()
 	}
+	inParallel(all, func(p parking) { p.k.outlet.close() })
+	inParallel(all, func(p parking) { m.pause(p.box) })
+	inParallel(unlisted, func(k *Kernel) { _ = k.end(ErrNoLease) }) // its creator gets the error
+	for _, p := range all {
+		if p.k.tasks.Wait(); p.box != nil {
+			p.box.Release()
+		}
+		m.mu.Lock()
+		delete(m.kernels, p.k.id)
+		m.parked[p.k.id] = p.parkedSession
+		m.mu.Unlock()
+	}
+	return isAll
 }
 
 func (m *Manager) pause(box *sandbox.Sandbox) {
@@ -172,19 +176,17 @@ func (m *Manager) Depart(ctx context.Context, id string, grace time.Duration) (s
 		return session.Record{}, ErrPinned
 	}
 	wasAwake, err := k.settleDown(ctx, grace)
-	var finish func()
-	for tries := 0; err == nil && finish == nil; tries++ {
+	for tries, isParked := 0, false; err == nil && !isParked; tries++ {
 		if tries == maxSleepTries {
 			err = Refuse(ErrBusy, "the session keeps waking")
 		} else if err = k.hibernateForStop(ctx); err == nil {
-			finish = k.park(k.isAllShared)
+			isParked = m.park((*Kernel).isAllShared, k)
 		}
 	}
 	if err != nil {
 		_ = k.step(func() { k.isSealed, k.isLeaving, k.stopping = false, false, false })
 		return session.Record{}, err
 	}
-	finish()
 	m.mu.Lock()
 	p, found := m.parked[id]
 	m.mu.Unlock()

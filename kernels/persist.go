@@ -79,7 +79,7 @@ func (m *Manager) adoptAll(ctx context.Context) error {
 		case record.Node != m.cfg.Node:
 		case record.Publication != nil:
 			m.publications[publicationKey{record.Tenant, record.Publication.Name}] = record
-		case isUnborn(record):
+		case record.IsUnborn():
 			m.cfg.Book.Append(session.Change{Record: record, Delete: true})
 		default:
 			wanted[record.Sandbox] = true
@@ -113,7 +113,7 @@ func (m *Manager) adopt(ctx context.Context, record session.Record, how arrival)
 		m.cfg.Log.Error("a session's image is missing", "session", record.ID, "image", record.Image, "error", err)
 	}
 	k := newKernel(m, record, image)
-	k.isAdopted = true
+	k.isAdopted, k.isLeaving = true, m.inCluster()
 	if len(record.Running) > 0 {
 		var numbers []uint64
 		for _, pending := range record.Running {

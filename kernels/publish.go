@@ -143,7 +143,7 @@ func (m *Manager) createFromPublication(ctx context.Context, record, published s
 	if err := cmp.Or(narrowRunning(&record, o.Limits, o.Network), setLifetime(&record, o.Lifetime)); err != nil {
 		return nil, err
 	}
-	if err := m.chooseRecording(&record, o); err != nil {
+	if err := m.chooseRecording(ctx, &record, o); err != nil {
 		return nil, err
 	}
 	if m.inCluster() {

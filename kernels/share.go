@@ -15,6 +15,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -131,15 +132,25 @@ func (k *Kernel) share(ctx context.Context) error {
 			k.commit()
 		}
 	})
-	if err := k.confirm(ctx); err != nil {
-		return err
+	if len(stale) > 0 {
+		k.m.tasks.Go(func() { k.m.deleteShared(k.id, stale) })
 	}
-	for _, name := range stale {
-		if err := k.m.cfg.Cluster.Bucket().Delete(ctx, sharedKey(k.id, name)); err != nil {
-			k.m.cfg.Log.Warn("an unused snapshot stays in the bucket until its session is deleted", "session", k.id, "error", err)
+	return k.confirm(ctx)
+}
+
+// deleteShared waits until no record in the store names the objects.
+func (m *Manager) deleteShared(id string, names []string) {
+	ctx, cancel := context.WithTimeout(m.ctx, time.Minute)
+	defer cancel()
+	err := m.confirm(ctx)
+	for _, name := range names {
+		if err == nil {
+			err = m.cfg.Cluster.Bucket().Delete(ctx, sharedKey(id, name))
 		}
 	}
-	return nil
+	if err != nil && m.ctx.Err() == nil {
+		m.cfg.Log.Warn("an unused snapshot stays in the bucket until its session is deleted", "session", id, "error", err)
+	}
 }
 
 func (m *Manager) upload(ctx context.Context, record session.Record, id string) (size int64, err error) {
@@ -173,6 +184,14 @@ func (m *Manager) fetch(ctx context.Context, sessionID, id string) error {
 	if !m.inCluster() {
 		return nil
 	}
+	err := m.fetchParts(ctx, sessionID, id)
+	if err == nil || errors.Is(err, blob.ErrNotFound) || errors.Is(err, snapshot.ErrDamaged) {
+		return err
+	}
+	return Refuse(ErrBusy, "the snapshot can't be fetched just now: %v", err)
+}
+
+func (m *Manager) fetchParts(ctx context.Context, sessionID, id string) error {
 	if err := m.download(ctx, id, sharedKey(sessionID, id)); err != nil {
 		return err
 	}
@@ -228,6 +247,9 @@ func (m *Manager) agreeOnTemplate(ctx context.Context, spec sandbox.Spec, s shap
 	if id := string(agreed); err == nil {
 		keep(id)
 		if err = m.download(ctx, id, templateContentKey+id); err == nil {
+			if own != "" && own != id {
+				_ = bucket.Delete(ctx, templateContentKey+own) // nothing is based on it
+			}
 			return id, nil
 		}
 	}
@@ -256,7 +278,13 @@ func (m *Manager) uploadRecording(ctx context.Context, record session.Record) er
 	return m.cfg.Cluster.Bucket().Put(ctx, sharedKey(record.ID, recordingName), file)
 }
 
-func (m *Manager) downloadRecording(ctx context.Context, record session.Record) error {
+// ShareRecording puts the session's HTTP exchanges so far in the bucket.
+func (k *Kernel) ShareRecording(ctx context.Context) error {
+	return k.m.uploadRecording(ctx, k.View().Record)
+}
+
+// downloadRecording makes a session's recording that of the session with the id.
+func (m *Manager) downloadRecording(ctx context.Context, record session.Record, id string) error {
 	if record.Recording == "" {
 		return nil
 	}
@@ -270,7 +298,7 @@ func (m *Manager) downloadRecording(ctx context.Context, record session.Record) 
 	if err := os.MkdirAll(m.cfg.RecordingsDir, 0o700); err != nil {
 		return err
 	}
-	file, err := os.OpenFile(m.recordingPath(record.ID), os.O_CREATE|os.O_TRUNC|os.O_WRONLY, 0o600)
+	file, err := os.OpenFile(m.recordingPath(id), os.O_CREATE|os.O_TRUNC|os.O_WRONLY, 0o600)
 	if err != nil {
 		return err
 	}

@@ -54,6 +54,7 @@ func OpenBook(ctx context.Context, dir string, store Store, blobs blob.Store, lo
 	b := &Book{store: store, blobs: blobs, log: log, journal: j, feeder: newFeeder(j, store, blobs, log), stop: stop}
 	b.close = sync.OnceValue(b.shutDown)
 	b.workers.Go(func() { b.feeder.run(background) })
+	b.workers.Go(func() { b.feeder.collectInBackground(background) })
 	b.workers.Go(func() { b.syncOften(background) })
 	if err := b.Settle(ctx); err != nil {
 		stop()

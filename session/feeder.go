@@ -34,6 +34,7 @@ type feeder struct {
 	blobs   blob.Store
 	log     *slog.Logger
 	doubt   chan struct{} // asks for a look at the store's position
+	litter  chan struct{} // says that a bucket may hold garbage
 
 	// The rest belongs to run's goroutine.
 	cursor   uint64 // all before this position is in the store
@@ -45,7 +46,7 @@ type feeder struct {
 }
 
 func newFeeder(j *journal.Journal, store Store, blobs blob.Store, log *slog.Logger) *feeder {
-	f := &feeder{journal: j, store: store, blobs: blobs, log: log, doubt: make(chan struct{}, 1), garbage: true}
+	f := &feeder{journal: j, store: store, blobs: blobs, log: log, doubt: make(chan struct{}, 1), litter: make(chan struct{}, 1), garbage: true}
 	f.news, f.hurry, f.moved = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
 	for _, segment := range j.Segments() {
 		f.written = segment.End
@@ -130,10 +131,11 @@ func (f *feeder) step(ctx context.Context) (bool, error) {
 			return false, err
 		}
 	}
-	if f.garbage {
-		if err := f.collect(ctx); err != nil && ctx.Err() == nil {
-			f.log.Warn("unused blobs are not deleted yet", "error", err)
-		}
+	if _, isLocal := f.blobs.(*blob.Dir); f.garbage && isLocal {
+		f.garbage = !f.collect(ctx)
+	} else if f.garbage { // replies wait for the feeder, which must not wait for S3
+		f.garbage = false
+		signal(f.litter)
 	}
 	// An earlier feed goes at once: it must never be replayed after a later one.
 	for _, segment := range segments {
@@ -237,9 +239,29 @@ func (f *feeder) trim(ctx context.Context) {
 	f.trimNext = f.cursor
 }
 
-// collect deletes the blobs that the store no longer refers to.
-func (f *feeder) collect(ctx context.Context) error {
-	for f.garbage {
+func (f *feeder) collectInBackground(ctx context.Context) {
+	for {
+		select {
+		case <-f.litter:
+		case <-ctx.Done():
+			return
+		}
+		for !f.collect(ctx) && pause(ctx, trimInterval) == nil {
+		}
+	}
+}
+
+// collect reports whether it could delete the blobs that the store no longer refers to.
+func (f *feeder) collect(ctx context.Context) bool {
+	err := f.deleteGarbage(ctx)
+	if err != nil && ctx.Err() == nil {
+		f.log.Warn("unused blobs are not deleted yet", "error", err)
+	}
+	return err == nil
+}
+
+func (f *feeder) deleteGarbage(ctx context.Context) error {
+	for isMore := true; isMore; {
 		keys, err := f.store.Garbage(ctx, garbageBatch)
 		if err != nil {
 			return err
@@ -258,7 +280,7 @@ func (f *feeder) collect(ctx context.Context) error {
 				return err
 			}
 		}
-		f.garbage = len(keys) == garbageBatch
+		isMore = len(keys) == garbageBatch
 	}
 	return nil
 }

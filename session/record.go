@@ -167,6 +167,11 @@ type Span struct {
 	To   uint64 `json:"to"`
 }
 
+// IsUnborn says that the creation of a session or publication has not finished.
+func (r Record) IsUnborn() bool {
+	return r.Sandbox == "" && r.Asleep == nil && r.Dead == "" && r.Publication == nil
+}
+
 // StartOfLife is what the limit on lifetime counts from.
 func (r Record) StartOfLife() time.Time {
 	if r.LifeBegan.IsZero() {

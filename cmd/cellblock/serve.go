@@ -138,6 +138,7 @@ func serveWhile(ctx context.Context, s *settings, stderr io.Writer, use func(con
 		}
 	}
 	_ = listener.Close()
+	n.cluster.StopReceiving()
 	isEmpty := n.kernels.Close(stopping, s.OnStop != "keep")
 	handler.HangUp()
 	answering, cancel := context.WithTimeout(stopping, lastAnswersWait)

@@ -77,6 +77,11 @@ func testRelaying(t *testing.T, c *cluster) {
 	others[1].Call(t, "DELETE", "/v1/publications/six", nil).Expect(204)
 	owner.Call(t, "POST", "/v1/sessions", object{"image": "six"}).Expect(404)
 
+	recording := owner.Session(t, object{"record": true})
+	for _, node := range c.nodes {
+		node.Call(t, "POST", "/v1/execute", object{"code": "1", "replay": recording}).Expect(200)
+	}
+
 	others[0].Call(t, "POST", "/v1/workspaces", object{"name": "shared"}).Expect(201)
 	others[1].Call(t, "DELETE", "/v1/workspaces/shared", nil).Expect(204)
 	others[0].Call(t, "GET", "/v1/workspaces/shared", nil).Expect(404)

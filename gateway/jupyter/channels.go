@@ -25,8 +25,6 @@ const (
 	closeGrace   = 2 * time.Second
 	// maxDiscardBytes is how large a refused message can be and leave the socket open.
 	maxDiscardBytes = 1 << 30
-	// followTime is how long a socket stays open for a session that is paused or moving.
-	followTime = 10 * time.Minute
 	// maxCloseText is what fits a control frame, after the code.
 	maxCloseText = 123
 )
@@ -132,7 +130,7 @@ func (f *face) openLeg(r *web.Request, key string) (opened leg, err error) {
 
 // follow is openLeg for a client that is connected, and so can wait.
 func (f *face) follow(r *web.Request, key string) (leg, error) {
-	for deadline := time.Now().Add(followTime); ; {
+	for deadline := time.Now().Add(web.PauseWait); ; {
 		next, err := f.openLeg(r, key)
 		if web.StatusOf(err) != http.StatusServiceUnavailable || time.Now().After(deadline) {
 			return next, err

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
 )
@@ -32,7 +33,7 @@ func (l localLeg) serve(ctx context.Context, c *channel) error {
 	// A client that never reads must not hold the writer for ever.
 	grace := closeGrace
 	if l.client.HasMoved() {
-		grace = followTime
+		grace = web.PauseWait
 	}
 	select {
 	case <-written:

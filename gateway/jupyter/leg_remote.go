@@ -82,8 +82,16 @@ func (l remoteLeg) serve(ctx context.Context, c *channel) error {
 		}
 		_ = l.socket.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, ""), time.Time{})
 	}()
-	// What a client sent before it left still gets a moment to arrive.
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(closeGrace, l.close) })()
+	// What a client sent before it left still gets a moment to arrive, and one that
+	// never reads can't hold the leg for ever.
+	defer context.AfterFunc(ctx, func() {
+		time.AfterFunc(closeGrace, l.close)
+		select {
+		case <-sent:
+		case <-time.After(2 * closeGrace):
+			_ = c.socket.Close()
+		}
+	})()
 
 	hasMoved := false
 	l.socket.SetPingHandler(func(text string) error {
@@ -135,7 +143,7 @@ func passOn(to *websocket.Conn, kind int, content io.Reader) error {
 
 // bounce is the owner's end of a move.
 func (c *channel) bounce(ctx context.Context) {
-	defer time.AfterFunc(followTime, func() { _ = c.socket.Close() }).Stop()
+	defer time.AfterFunc(web.PauseWait, func() { _ = c.socket.Close() }).Stop()
 	err := c.socket.WriteControl(websocket.PingMessage, []byte(movedPing), time.Time{})
 	for f, ok := c.next(ctx.Done()); ok && err == nil; f, ok = c.next(ctx.Done()) {
 		err = c.socket.WriteMessage(f.kind, f.data)

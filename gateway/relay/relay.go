@@ -3,6 +3,7 @@
 package relay
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -95,6 +96,9 @@ func (rl relay) conclude(w http.ResponseWriter, r *web.Request, err error) error
 	}
 	next, err := sequel.Request(r.Request)
 	if err == nil {
+		ctx, cancel := context.WithTimeout(r.Context(), web.PauseWait)
+		defer cancel()
+		rl.node.AwaitLease(ctx)
 		rl.router.ServeHTTP(w, next)
 	}
 	return err

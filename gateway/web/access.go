@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/kernels"
@@ -65,7 +64,7 @@ func (router *Router) SessionToken(caller Caller, sessionID string, lifetime tim
 // admit decides whether a request may reach the route with a pattern.
 func (router *Router) admit(r *http.Request, pattern string) (Caller, error) {
 	caller, err := router.Authenticate(r)
-	if err == nil && !cluster.IsRelayed(r.Context()) { // else the first node has counted it
+	if err == nil && !isCounted(r) {
 		err = router.throttle(caller)
 	}
 	if err == nil && pattern != "" {

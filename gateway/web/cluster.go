@@ -1,12 +1,17 @@
 package web
 
 import (
+	"context"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/kernels"
 )
+
+// PauseWait is how long a client that is being served waits for a paused or moving session.
+const PauseWait = 10 * time.Minute
 
 // Reach is Session for a session on any node: see cluster.Node.Reach.
 func (router *Router) Reach(r *Request, id string, here func(*kernels.Kernel) error, there func(*cluster.Peer) error) error {
@@ -43,6 +48,13 @@ type Sequel string
 func (s Sequel) Error() string { return kernels.ErrMoved.Error() }
 func (s Sequel) Unwrap() error { return kernels.ErrBusy }
 
+type sequelKey struct{}
+
+// isCounted says that a request goes on with one that a quota has counted.
+func isCounted(r *http.Request) bool {
+	return cluster.IsRelayed(r.Context()) || r.Context().Value(sequelKey{}) != nil
+}
+
 // Request makes the GET, with the first request's credentials.
 func (s Sequel) Request(first *http.Request) (*http.Request, error) {
 	target, err := url.Parse(string(s))
@@ -52,7 +64,7 @@ func (s Sequel) Request(first *http.Request) (*http.Request, error) {
 	query := target.Query()
 	query["token"] = first.URL.Query()["token"]
 	target.RawQuery = query.Encode()
-	next := first.Clone(first.Context())
+	next := first.Clone(context.WithValue(first.Context(), sequelKey{}, true))
 	next.Method, next.URL, next.Body, next.ContentLength = http.MethodGet, target, http.NoBody, 0
 	return next, nil
 }

@@ -102,9 +102,9 @@ if position == from then
   end
   redis.call('HSET', feeds, feed, from)
   for _ = 1, count() do update(refused) end
-  redis.call('HSET', feeds, feed, to)
 elseif position ~= to then
   return false
 end
+redis.call('HSET', feeds, feed, to) -- for a repeated batch too, so that WAIT has a write to wait for
 table.insert(refused, 1, tostring(redis.call('EXISTS', garbage)))
 return refused

@@ -4,11 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
-const rosterKey = prefix + "nodes"
+const (
+	rosterKey   = prefix + "nodes"
+	replicaWait = 200 * time.Millisecond
+)
 
 var strikeScript = redis.NewScript(`
 if redis.call('HGET', KEYS[1], ARGV[1]) == ARGV[2] then redis.call('HDEL', KEYS[1], ARGV[1]) end
@@ -53,6 +57,21 @@ func (s *Store) roster(ctx context.Context, then func(redis.Pipeliner)) (Roster,
 	return roster, s.confirmMaster(ctx, roster.Server)
 }
 
+// runReplicated runs a script that writes. With Sentinel it then waits for a
+// replica, or failing that makes sure that this Redis is still the master.
+func (s *Store) runReplicated(ctx context.Context, script *redis.Script, args []any) ([]string, error) {
+	if len(s.sentinels) == 0 {
+		return script.Run(ctx, s.client, nil, args...).StringSlice()
+	}
+	conn := s.client.Conn()
+	defer conn.Close()
+	reply, err := script.Run(ctx, conn, nil, args...).StringSlice()
+	if err == nil && conn.Wait(ctx, 1, replicaWait).Val() == 0 {
+		err = s.confirmMaster(ctx, conn.InfoMap(ctx, "server").Item("Server", "run_id"))
+	}
+	return reply, err
+}
+
 // confirmMaster keeps a node that is cut off together with an old master from
 // trusting it. A failover needs most of the sentinels, and so does this.
 func (s *Store) confirmMaster(ctx context.Context, server string) error {
@@ -63,7 +82,7 @@ func (s *Store) confirmMaster(ctx context.Context, server string) error {
 	defer cancel()
 	votes := make(chan bool, len(s.sentinels))
 	for _, sentinel := range s.sentinels {
-		go func() { votes <- sentinel.Master(ctx, s.master).Val()["runid"] == server }()
+		go func() { votes <- sentinel.Master(ctx, s.master).Val()["runid"] == server && server != "" }()
 	}
 	agreed := 0
 	for range s.sentinels {

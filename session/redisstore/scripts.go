@@ -27,7 +27,7 @@ func (s *Store) Apply(ctx context.Context, batch session.Batch) (session.Receipt
 	for _, update := range batch.Updates {
 		args = appendUpdate(args, update)
 	}
-	reply, err := applyScript.Run(ctx, s.client, nil, args...).StringSlice()
+	reply, err := s.runReplicated(ctx, applyScript, args)
 	if errors.Is(err, redis.Nil) {
 		return session.Receipt{}, session.ErrPosition
 	} else if err != nil {
