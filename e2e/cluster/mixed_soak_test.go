@@ -94,7 +94,7 @@ func liveOneSession(t *testing.T, c *cluster, random *rand.Rand, lasting string)
 	}
 	for range 4 {
 		uses[random.IntN(len(uses))]()
-		time.Sleep(200 * time.Millisecond)
+		time.Sleep(500 * time.Millisecond)
 	}
 	socket.Expect("len(table)", "1000")
 	execute(t, node(), lasting, "n += 1")
