@@ -38,15 +38,17 @@ in_background() {
 	background_jobs+=("$!:$name")
 }
 
-# finish_background waits for every job, and fails if any did.
-finish_background() {
+# await_background waits for every job, and returns whether all succeeded.
+await_background() {
 	local job failed=()
 	for job in "${background_jobs[@]}"; do
 		wait "${job%%:*}" || failed+=("${job#*:}")
 	done
 	background_jobs=()
-	((${#failed[@]} == 0)) || die "failed: ${failed[*]}"
+	((${#failed[@]} == 0)) || ! printf 'error: failed: %s\n' "${failed[*]}" >&2
 }
+
+finish_background() { await_background || exit; }
 
 # check NAME COMMAND... runs a check and notes a failure, so that one run shows them all.
 failed_checks=()

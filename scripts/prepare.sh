@@ -16,12 +16,13 @@ have micromamba || groups+=(venv)
 in_background python scripts/python-env.sh
 [[ $1 == bench ]] || in_background node scripts/node-env.sh
 [[ $1 == bench ]] || in_background s3 scripts/s3-server.sh
-in_background gvisor make --no-print-directory --silent gvisor guest
+# The image's build waits for the gateway, and leaves a core idle for these compiles.
+in_background gvisor nice make --no-print-directory --silent gvisor guest
 in_background packages scripts/system-packages.sh "${groups[@]}"
 check "Building the gateway" make --no-print-directory --silent gateway
 check "Checking system packages" scripts/system-packages.sh "${groups[@]}"
 if ((${#failed_checks[@]} == 0)); then
-	[[ $1 == bench ]] || in_background race make --no-print-directory --silent race
+	[[ $1 == bench ]] || in_background race nice make --no-print-directory --silent race
 	check "Getting the default image" scripts/with-env.sh bin/cellblock true
 fi
 finish_background

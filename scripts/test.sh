@@ -9,7 +9,7 @@ raced=(./e2e/snapshots ./e2e/state ./e2e/agent)
 racing_gateway=.tools/bin/cellblock-race
 gateway=.tools/bin/cellblock
 if [[ ${1-} == --soak ]]; then
-	go_args=(-race -timeout 2h -tags soak)
+	go_args=(-race -timeout 2h -tags soak -p 1)
 	pytest_args=(-m '') # lifts the "not soak" in pyproject.toml
 	gateway=$racing_gateway
 fi
@@ -25,18 +25,29 @@ run_pytest() {
 	((status == 0 || (status == none_selected && ${#extra_pytest_args[@]} > 0)))
 }
 
+# One run a folder, so that their helper modules can't clash.
+python_tests() {
+	for folder in images/python/tests e2e bench; do
+		check "Python tests in $folder" run_pytest $folder
+	done
+	finish_checks
+}
+
 scripts/prepare.sh test
 cp --remove-destination bin/cellblock .tools/bin/cellblock # the tests keep a template beside it
-mapfile -t others < <(go list -f '{{.Dir}}' ./... | grep -vFf <(printf '%s\n' "${raced[@]#.}"))
+left_out=("${raced[@]}")
+if ! have micromamba && ! have weed; then
+	say "Leaving out e2e/cluster, whose S3 server needs micromamba, or SeaweedFS's weed, on PATH"
+	left_out+=(./e2e/cluster)
+fi
+mapfile -t others < <(go list -f '{{.Dir}}' ./... | grep -vFf <(printf '%s\n' "${left_out[@]#.}"))
 # Go's test cache can't see a change in gVisor, the guest or the machine, hence -count.
 go_test=(env CGO_ENABLED=1 go test -count=1 "${go_args[@]}" "${extra_go_args[@]}")
+# Most tests wait a good deal, so these run beside Go's. The soaks need the machine to themselves.
+in_background pytest python_tests
+[[ ${1-} != --soak ]] || check "Python tests" await_background
 check "Go tests" "${in_env[@]}" "${go_test[@]}" "${others[@]}"
 check "Go tests of a gateway with the race detector" scripts/with-env.sh "$racing_gateway" "${go_test[@]}" "${raced[@]}"
-# One run a folder, so that their helper modules can't clash.
-for folder in images/python/tests e2e bench; do
-	if [[ -d $folder && -n $(find $folder -name 'test_*.py' -print -quit) ]]; then
-		check "Python tests in $folder" run_pytest $folder
-	fi
-done
+check "Python tests" await_background
 [[ ${1-} != --soak ]] || check "The deployment files" scripts/check-deploy.sh
 finish_checks
