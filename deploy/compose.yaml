@@ -13,6 +13,7 @@ x-node: &node
     CELLBLOCK_CLUSTER_LISTEN: ":8891"
     CELLBLOCK_REDIS: redis://:${STORAGE_PASSWORD}@redis:6379
     CELLBLOCK_S3: s3://cellblock?endpoint=http://seaweedfs:8333&region=us-east-1
+    CELLBLOCK_WORKSPACE_DIR: /srv/workspaces
   cap_drop: [ALL]
   cap_add: [CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETFCAP, SETGID, SETPCAP, SETUID, SYS_ADMIN, SYS_CHROOT]
   security_opt: [no-new-privileges, seccomp=unconfined, apparmor=unconfined, label=disable]
@@ -32,13 +33,13 @@ services:
     <<: *node
     command: [serve, --cluster-advertise, "node1:8891"]
     ports: ["127.0.0.1:8890:8890"]
-    volumes: ["node1:/var/lib/cellblock"]
+    volumes: ["node1:/var/lib/cellblock", "workspaces:/srv/workspaces"]
   # These wait for node1, and so find its image in the bucket.
   node2:
     <<: *node
     command: [serve, --cluster-advertise, "node2:8891"]
     ports: ["127.0.0.1:8892:8890"]
-    volumes: ["node2:/var/lib/cellblock"]
+    volumes: ["node2:/var/lib/cellblock", "workspaces:/srv/workspaces"]
     depends_on: &after-node1
       <<: *storage
       node1: {condition: service_healthy}
@@ -46,7 +47,7 @@ services:
     <<: *node
     command: [serve, --cluster-advertise, "node3:8891"]
     ports: ["127.0.0.1:8893:8890"]
-    volumes: ["node3:/var/lib/cellblock"]
+    volumes: ["node3:/var/lib/cellblock", "workspaces:/srv/workspaces"]
     depends_on: *after-node1
 
   redis:
@@ -70,4 +71,4 @@ services:
       interval: 5s
       start_period: 1m
 
-volumes: {node1: {}, node2: {}, node3: {}, redis: {}, seaweedfs: {}}
+volumes: {node1: {}, node2: {}, node3: {}, workspaces: {}, redis: {}, seaweedfs: {}}

@@ -46,6 +46,8 @@ liveMemoryPercent: 75
 # The volume for images, snapshots and sandboxes' files. It must be on a disk.
 dataVolume:
   emptyDir: {}
+# A ReadWriteMany PersistentVolumeClaim for named workspaces. Without it there are none.
+workspaceClaim: ""
 
 # The first pod builds the default image, unless the bucket has it.
 startupSeconds: 1200

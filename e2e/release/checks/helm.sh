@@ -67,7 +67,7 @@ refuses "out of bounds" field networkpolicy/cellblock-full '.spec.ingress[1]'
 
 say "The gateway knows every variable that the chart sets"
 flags=$(bin/cellblock serve --help; bin/cellblock drain --help)
-for name in $(helm template $chart "${least[@]}" | grep -o 'CELLBLOCK_[A-Z0-9_]\+' | sort -u); do
+for name in $(helm template $chart "${most[@]}" | grep -o 'CELLBLOCK_[A-Z0-9_]\+' | sort -u); do
 	flag=--$(tr A-Z_ a-z- <<<"${name#CELLBLOCK_}")
 	[[ $flags == *" $flag "* ]] || die "the chart sets $name, and there is no $flag"
 done

@@ -17,6 +17,7 @@ dataVolume:
   ephemeral:
     volumeClaimTemplate:
       spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 100Gi}}}
+workspaceClaim: workspaces
 serviceAccount: {annotations: {eks.amazonaws.com/role-arn: "arn:aws:iam::000000000000:role/cellblock"}}
 service: {type: NodePort, port: 80}
 ipv6: true

@@ -64,6 +64,9 @@ spec:
             {{- with include "cellblock.liveMemory" . }}
             - {name: CELLBLOCK_LIVE_MEMORY, value: {{ . }}}
             {{- end }}
+            {{- if .Values.workspaceClaim }}
+            - {name: CELLBLOCK_WORKSPACE_DIR, value: /srv/workspaces}
+            {{- end }}
             {{- range .Values.env }}
             - {{ toJson . }}
             {{- end }}
@@ -94,6 +97,9 @@ spec:
             - {name: config, mountPath: /etc/cellblock, readOnly: true}
             - {name: scratch, mountPath: /tmp, subPath: tmp}
             - {name: scratch, mountPath: /var/tmp, subPath: var-tmp}
+            {{- if .Values.workspaceClaim }}
+            - {name: workspaces, mountPath: /srv/workspaces}
+            {{- end }}
             {{- range .Values.volumeMounts }}
             - {{ toJson . }}
             {{- end }}
@@ -103,6 +109,9 @@ spec:
         - {{ merge (dict "name" "data") $data | toJson }}
         - {name: config, configMap: {name: {{ $name }}}}
         - {name: scratch, emptyDir: {}}
+        {{- with .Values.workspaceClaim }}
+        - {name: workspaces, persistentVolumeClaim: {claimName: {{ quote . }}}}
+        {{- end }}
         {{- range .Values.volumes }}
         - {{ toJson . }}
         {{- end }}
