@@ -30,7 +30,7 @@ first_boot() {
 	printf 'auto_checkpoint_after = "0"\npool_memory = "0"\n' >/etc/cellblock/cellblock.toml
 	systemctl enable --now cellblock
 	await cellblock ls
-	/root/workload.sh
+	/root/workload.sh 96MiB
 
 	session=$(cellblock new --keep-awake)
 	echo "$session" >/root/session

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Uses each feature that asks something of the host, on the gateway that `cellblock` finds.
 # It runs inside a container or a virtual machine, so it stands alone.
+# Usage: workload.sh [MEMORY], the limit for a session to hit.
 set -euo pipefail
 
 # prints SESSION TEXT CODE
@@ -23,8 +24,9 @@ prints "$shared" "o640 1000" 'import os; open("f", "w").close(); os.chmod("f", 0
 cellblock hibernate "$shared"
 prints "$shared" "['f']" 'print(os.listdir())'
 
-echo "The strict profile, which demands every limit, holds its memory limit"
+echo "The strict profile gets every limit, and the memory limit holds"
 strict=$(cellblock new --profile strict)
-prints "$strict" "memory limit" 'x = b"x" * (1 << 30)'
+small=$(cellblock new --memory "${1:-256MiB}")
+prints "$small" "out of memory" 'x = b"x" * (1 << 30)'
 
-cellblock rm "$first" "$fork" "$shared" "$strict"
+cellblock rm "$first" "$fork" "$shared" "$strict" "$small"
