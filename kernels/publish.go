@@ -146,11 +146,8 @@ func (m *Manager) createFromPublication(ctx context.Context, record, published s
 	if err := m.chooseRecording(ctx, &record, o); err != nil {
 		return nil, err
 	}
-	if m.inCluster() {
-		_, err := m.cfg.Images.Pull(ctx, m.cfg.Cluster.Bucket(), published.Image)
-		if err = cmp.Or(err, m.fetch(ctx, published.ID, from.point.Snapshot)); err != nil {
-			return nil, err
-		}
+	if err := m.fetch(ctx, published.ID, from.point.Snapshot); err != nil {
+		return nil, err
 	}
 	return m.startCopy(ctx, record, from, ForkOptions{Reseed: true, By: o.By})
 }

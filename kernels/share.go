@@ -201,6 +201,9 @@ func (m *Manager) fetchParts(ctx context.Context, sessionID, id string) error {
 		}
 	}
 	meta, err := m.snapshotMeta(id)
+	if err == nil {
+		_, err = m.cfg.Images.Pull(ctx, m.cfg.Cluster.Bucket(), meta.Image)
+	}
 	if err != nil {
 		return err
 	}

@@ -82,7 +82,7 @@ func (l *lab) run(ctx context.Context, g runningGateway) error {
 		return err
 	}
 	name := adopted.Info().Name
-	_, _ = fmt.Fprintf(l.stdout, "Cellblock is listening on %s\nAgents can use it too, with the token %s and the workspace %s\n\n", g.url, g.shownToken, name)
+	_, _ = fmt.Fprintf(l.stdout, "Cellblock is listening on %s\nIts console is at %[1]s/\nAgents can use it too, with the token %[2]s and the workspace %[3]s\n\n", g.url, g.shownToken, name)
 	_, _ = fmt.Fprintf(l.stdout, folderWarning, l.folder)
 	return l.runJupyterLab(ctx, g.url, name)
 }

@@ -1,5 +1,6 @@
 """The real gateway binary, and a real Redis for it."""
 
+import fcntl
 import os
 import re
 import secrets
@@ -65,7 +66,9 @@ def prepare(folder):
     if not data_dir.exists():
         data_dir.mkdir()
         (data_dir / "images").symlink_to(Path(rootfs).parents[2])  # spares a copy of the image
-        with suppress(OSError):  # the Go tests' template; without it the gateway builds its own
+        # The Go tests' template, which they may be making; without it the gateway builds its own.
+        with suppress(OSError), open(f"{binary}.template.lock") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
             shutil.copytree(f"{binary}.template", data_dir / "snapshots", copy_function=os.link)
     return binary, data_dir
 
