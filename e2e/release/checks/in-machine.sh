@@ -30,7 +30,6 @@ first_boot() {
 	printf 'auto_checkpoint_after = "0"\npool_memory = "0"\n' >/etc/cellblock/cellblock.toml
 	systemctl enable --now cellblock
 	await cellblock ls
-	/root/workload.sh 96MiB
 
 	session=$(cellblock new --keep-awake)
 	echo "$session" >/root/session
@@ -89,6 +88,7 @@ second_boot() {
 	systemctl start cellblock
 	await cellblock ls
 	count_is 7
+	/root/workload.sh
 	echo "A purge ends every sandbox, and keeps the data"
 	dpkg --purge cellblock
 	await test ! -d $group

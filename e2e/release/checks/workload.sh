@@ -1,7 +1,6 @@
 #!/usr/bin/env bash
 # Uses each feature that asks something of the host, on the gateway that `cellblock` finds.
 # It runs inside a container or a virtual machine, so it stands alone.
-# Usage: workload.sh [MEMORY], the limit for a session to hit.
 set -euo pipefail
 
 # prints SESSION TEXT CODE
@@ -26,7 +25,7 @@ prints "$shared" "['f']" 'print(os.listdir())'
 
 echo "The strict profile gets every limit, and the memory limit holds"
 strict=$(cellblock new --profile strict)
-small=$(cellblock new --memory "${1:-256MiB}")
+small=$(cellblock new --memory 256MiB)
 prints "$small" "out of memory" 'x = b"x" * (1 << 30)'
 
 cellblock rm "$first" "$fork" "$shared" "$strict" "$small"
