@@ -10,14 +10,20 @@ podman() { command podman --root "$work/store" --runroot "$work/run" --tmpdir "$
 export CONTAINERS_CONF=$work/containers.conf
 printf '[containers]\ndefault_ulimits = ["nofile=8192:8192", "nproc=8192:8192"]\n' >"$CONTAINERS_CONF"
 
-manager=() parent=()
+manager=() parent=() made=()
 if [[ ! -f /sys/fs/cgroup/cgroup.controllers ]]; then # on v1, Podman would leave our memory cgroup
 	group=$(awk -F: '$2 == "memory" { print $3 }' /proc/self/cgroup)/${work##*/}
 	manager=(--cgroup-manager cgroupfs) parent=(--cgroup-parent "$group" --cgroups no-conmon)
+	# It makes that path in every hierarchy. These are the folders that were not there, deepest first.
+	for hierarchy in /sys/fs/cgroup/*/; do
+		dir=${hierarchy%/}/${group#/}
+		while [[ ! -d $dir ]]; do made+=("$dir") && dir=$(dirname "$dir"); done
+	done
 fi
 remove_all() {
 	podman rm --all --force --time 30 >/dev/null || :
 	[[ -z ${group-} ]] || find /sys/fs/cgroup -depth -type d -path "*/${work##*/}*" -delete || :
+	rmdir "${made[@]}" 2>/dev/null || :
 	! mountpoint -q "$work/store/overlay" || umount "$work/store/overlay"
 	clean_up
 }
