@@ -86,7 +86,7 @@ func userNamespaceFix(sysctlDir string) string {
 			return fmt.Sprintf("Run `sudo sysctl -w %s=%s`, and put that setting in /etc/sysctl.d to keep it.", sysctl.name, sysctl.on)
 		}
 	}
-	return "Run Cellblock as root; in a container, make it a privileged one."
+	return "Run Cellblock as root; a container needs the privileges that docs/deploy.md lists."
 }
 
 func checkCgroups(missing map[string]error, root bool) []Shortfall {

@@ -21,7 +21,7 @@ func TestTheCostOfASession(t *testing.T) {
 	const sessions, cells = 20, 20
 	server, s3 := redistest.Start(t), startS3(t, loopback.host)
 	spareImageUpload(t, s3)
-	node := startCluster(t, server.URL(), s3, []site{loopback}, "--lease=1h").nodes[0] // so that no beat is counted
+	node := startCluster(t, server.URL(), s3, []site{loopback}, "--lease=1m").nodes[0] // so that few beats are counted
 	client := awaitRedis(t, &redis.Options{Network: "unix", Addr: server.Socket()})
 	read := func() map[string]float64 {
 		figures := map[string]float64{}

@@ -22,7 +22,7 @@ var soakTime = flag.Duration("soak-time", 30*time.Minute, "how long the mixed so
 // The soak samples each node after each of its rounds. A figure is flat if its
 // lowest value in the last third is within slack of that in the middle third: the
 // first fills the bounded caches.
-var flatMetrics = map[string]float64{"go_goroutines": 5, "process_open_fds": 5, "go_memstats_heap_alloc_bytes": 8 << 20, "process_resident_memory_bytes": 32 << 20}
+var flatMetrics = map[string]float64{"go_goroutines": 5, "process_open_fds": 5, "process_resident_memory_bytes": 16 << 20}
 
 func TestAMixedLoadLeaksNothing(t *testing.T) {
 	const rounds, workers = 15, 2

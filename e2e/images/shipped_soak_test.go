@@ -103,7 +103,7 @@ func TestCondaAndNpm(t *testing.T) {
 		t.Errorf("lock = %v", lock)
 	}
 	socket := g.Connect(t, g.Session(t, harness.Object{"image": "more"}))
-	prints(t, socket, "import local\n!NO_COLOR=1 node -p 'require(\"is-number\")(5)'", "true")
+	prints(t, socket, "import local\n!node -p 'String(require(\"is-number\")(5))'", "true")
 	refused(t, g, []string{"build", write(t, dir, "a.toml", "conda = ['no-such-thing']")}, "no-such-thing")
 }
 
