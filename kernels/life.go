@@ -383,7 +383,7 @@ func (k *Kernel) save(done func(session.Checkpoint, error)) {
 		return
 	}
 	k.become(saving)
-	draft := k.draftSnapshot()
+	draft := k.draftSnapshot(false)
 	k.tasks.Go(func() {
 		defer draft.release()
 		began := time.Now()
@@ -416,12 +416,15 @@ func (k *Kernel) hibernate(done func(error)) {
 		<-feed.ended
 		var draft *snapshotDraft
 		var record session.Record
-		if k.step(func() { draft, record = k.draftSnapshot(), k.record }) != nil {
+		if k.step(func() { draft, record = k.draftSnapshot(true), k.record }) != nil {
 			return
 		}
 		defer draft.release()
 		began := time.Now()
 		if err := draft.write(k.ctx); err != nil {
+			if k.ctx.Err() == nil { // else it is being parked or destroyed, or the next gateway resumes it
+				err = errors.Join(err, box.Resume())
+			}
 			got, attachErr := k.m.attach(k.ctx, box, cursorOf(record))
 			_ = k.step(func() {
 				k.become(live)

@@ -42,7 +42,9 @@ type snapshotDraft struct {
 	release func()
 }
 
-func (k *Kernel) draftSnapshot() *snapshotDraft {
+// draftSnapshot with isLast leaves the sandbox paused, since it would do again,
+// after waking, whatever it did after the snapshot.
+func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 	id, box, variables := newID(), k.box, slices.Collect(maps.Values(k.variables))
 	meta := snapshotMeta{
 		Image: k.record.Image, Sandbox: box.Spec(), Shape: shapeOf(k.record),
@@ -60,6 +62,11 @@ func (k *Kernel) draftSnapshot() *snapshotDraft {
 				tidying, cancel := context.WithTimeout(ctx, tidyTimeout)
 				_, _ = askExtension(tidying, box, "tidy", struct{}{}) // the snapshot works without it
 				cancel()
+			}
+			if isLast {
+				if err := box.Pause(ctx); err != nil {
+					return err
+				}
 			}
 			base, release := k.m.templates.holdBase(meta.Shape)
 			defer release()

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Pause stops all of the sandbox's threads where they are. Adopt lets them go on.
+// Pause stops all of the sandbox's threads where they are. Resume and Adopt let them go on.
 func (s *Sandbox) Pause(ctx context.Context) error {
 	// The mark goes first, so that a gateway that dies here leaves none paused for good.
 	err := os.WriteFile(s.path(pausedFile), nil, 0o600)
@@ -23,7 +23,8 @@ func (s *Sandbox) Pause(ctx context.Context) error {
 	return nil
 }
 
-func (s *Sandbox) resumeIfPaused() error {
+// Resume undoes Pause, if that was called.
+func (s *Sandbox) Resume() error {
 	if _, err := os.Stat(s.path(pausedFile)); errors.Is(err, os.ErrNotExist) || s.sentry.ended() {
 		return nil
 	}

@@ -210,5 +210,5 @@ func (h *Host) adopt(id string) (_ *Sandbox, err error) {
 	if s.tracer != nil && !s.sentry.ended() {
 		s.resumeTraces()
 	}
-	return s, s.resumeIfPaused()
+	return s, s.Resume()
 }

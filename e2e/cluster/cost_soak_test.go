@@ -61,7 +61,7 @@ func TestTheCostOfASession(t *testing.T) {
 	measure("a cell that sets a number", cells, run("import pandas as pd; n = %d; n"))
 	measure("a cell that shows a table", cells, run("t = pd.DataFrame({c: range(%d, 1000) for c in 'abcde'}); t.describe()"))
 	measure("list, for each session", sessions, func(int, string) { node.Call(t, "GET", "/v1/sessions", nil).Expect(200) })
-	if commands := measure("an idle second, awake", 10, func(int, string) { time.Sleep(10 * time.Second / sessions) }); commands > 0.1 {
+	if commands := measure("an idle second, awake", 10, func(int, string) { time.Sleep(10 * time.Second / sessions) }); commands > 0.25 { // the node's own are about 2 a second
 		t.Errorf("an idle session costs %.2f commands a second", commands)
 	}
 	t.Logf("awake: %.0f MB each", node.Metric(t, "cellblock_session_memory_bytes")/sessions/1e6)

@@ -78,7 +78,7 @@ func (c *counter) run(stop <-chan struct{}) {
 			c.count, c.isUnsure, c.wasTold = got, 0, false
 			c.steps.Add(1)
 		}
-		time.Sleep(time.Duration(500+c.random.IntN(1000)) * time.Millisecond)
+		time.Sleep(time.Duration(2000+c.random.IntN(2000)) * time.Millisecond)
 	}
 }
 
@@ -156,7 +156,7 @@ func (c *counter) setbacks() (count int64) {
 	last := -1
 	for _, line := range strings.Fields(string(text)) {
 		beat, _ := strconv.Atoi(line)
-		if beat <= last-2 || beat > last+3 { // a move repeats the beat or two between the snapshot and the end
+		if beat != last+1 {
 			count++
 		}
 		last = beat

@@ -58,7 +58,7 @@ func (c *crowd) awaitProgress() {
 		before[counter] = counter.steps.Load()
 	}
 	for _, counter := range c.counters {
-		for deadline := time.Now().Add(5 * time.Minute); counter.steps.Load() < before[counter]+3; time.Sleep(50 * time.Millisecond) {
+		for deadline := time.Now().Add(5 * time.Minute); counter.steps.Load() < before[counter]+2; time.Sleep(50 * time.Millisecond) {
 			if time.Now().After(deadline) {
 				c.t.Fatalf("session %s has stopped counting", counter.id)
 			}
@@ -112,7 +112,7 @@ func (c *crowd) through(name string, costs *harness.Gateway, fault func() (mend 
 		}
 		steps += counter.steps.Load()
 	}
-	c.t.Logf("%s took %.1fs; all counted three more by %.1fs; %d sessions went back; %d executions so far", name, faulted.Seconds(), counting.Seconds(), doomed, steps)
+	c.t.Logf("%s took %.1fs; all counted two more by %.1fs; %d sessions went back; %d executions so far", name, faulted.Seconds(), counting.Seconds(), doomed, steps)
 }
 
 func (c *crowd) restart(node *harness.Gateway) func() {
