@@ -6,6 +6,7 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
+import pytest
 from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
 from support.browser import save_screenshot
@@ -58,6 +59,7 @@ def wait_until_drawn(picture):
     wait_for(lambda: picture.get_property("naturalWidth") == 400, "the plot to be drawn")
 
 
+@pytest.mark.soak
 def test_a_days_work_is_there_tomorrow(browser, tmp_path):
     project, upload = tmp_path / "my project", tmp_path / "sales.csv"
     week = project / "week 1"

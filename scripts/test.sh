@@ -5,7 +5,7 @@ source "$(dirname "$0")/lib.sh"
 go_args=(-race -timeout 15m)
 pytest_args=()
 # The race detector makes the gateway slow, so only the most concurrent suites get that build.
-raced=(./e2e/snapshots ./e2e/state ./e2e/agent)
+raced=(./e2e/state ./e2e/agent)
 racing_gateway=.tools/bin/cellblock-race
 gateway=.tools/bin/cellblock
 if [[ ${1-} == --soak ]]; then
@@ -41,8 +41,8 @@ if ! have micromamba && ! have weed; then
 	left_out+=(./e2e/cluster)
 fi
 mapfile -t others < <(go list -f '{{.Dir}}' ./... | grep -vFf <(printf '%s\n' "${left_out[@]#.}"))
-# Go's test cache can't see a change in gVisor, the guest or the machine, hence -count.
-go_test=(env CGO_ENABLED=1 go test -count=1 "${go_args[@]}" "${extra_go_args[@]}")
+# Go's test cache can't see a change in gVisor, the guest or the machine, hence -count. `make lint` runs vet.
+go_test=(env CGO_ENABLED=1 go test -count=1 -vet=off "${go_args[@]}" "${extra_go_args[@]}")
 # Most tests wait a good deal, so these run beside Go's. The soaks need the machine to themselves.
 in_background pytest python_tests
 [[ ${1-} != --soak ]] || check "Python tests" await_background

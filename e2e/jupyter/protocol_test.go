@@ -90,6 +90,7 @@ func TestDebuggerStopsAtABreakpoint(t *testing.T) {
 	seq := 0
 	debug := func(command string, arguments object) object {
 		seq++
+		t.Log(command) // so that a hang says where
 		id := socket.Send(harness.Request("control", "debug_request", object{"type": "request", "seq": seq, "command": command, "arguments": arguments}))
 		reply := socket.Until(func(m harness.Message) bool { return m.Type() == "debug_reply" && m.Parent["msg_id"] == id }).Content
 		if reply["success"] != true {
