@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/version"
+	"github.com/cellblock/cellblock/internal/wait"
 )
 
 const (
@@ -96,11 +97,11 @@ func (n *Node) beat(number uint64, isEnrolled bool) error {
 	for name, entry := range news.silent {
 		n.cfg.Log.Warn("a node's lease has run out", "node", name)
 		if n.cfg.Redis.Strike(ctx, name, entry) == nil { // else the next beat tries again
-			signal(n.beatNow)
+			wait.Wake(n.beatNow)
 		}
 	}
 	if news.mayHaveOrphans {
-		signal(n.sweepNow)
+		wait.Wake(n.sweepNow)
 	}
 	return nil
 }

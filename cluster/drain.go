@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/kernels"
 )
 
@@ -43,7 +44,7 @@ func (n *Node) hasHeir() bool {
 func (n *Node) drain() error {
 	n.isDraining.Store(true)
 	n.kernels.StopCreating()
-	signal(n.beatNow)
+	wait.Wake(n.beatNow)
 	// Until then another node may not have heard, and may send a session here.
 	heard := time.Now().Add(min(2*n.interval(), maxHearing))
 	for failedRounds := 0; ; {
@@ -70,8 +71,8 @@ func (n *Node) drain() error {
 			}
 			delay = n.interval()
 		}
-		if err := pause(n.ctx, delay); err != nil {
-			return err
+		if !wait.Sleep(n.ctx, delay) {
+			return context.Cause(n.ctx)
 		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/wait"
 )
 
 // A lease is a node's right to run its sessions. A term is an unbroken stretch of
@@ -47,7 +49,7 @@ func (l *lease) set(until time.Time) {
 		l.timer.Stop()
 	}
 	l.timer = time.AfterFunc(time.Until(until), func() { l.current() })
-	signal(l.renewed)
+	wait.Wake(l.renewed)
 }
 
 // begin waits until there is a lease, and starts a term. It gives nil if ctx ends first.

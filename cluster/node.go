@@ -108,9 +108,9 @@ func (n *Node) StopReceiving() {
 	n.isStopping = true
 }
 
-// Close ends the node's part. If none of its sessions still runs, it leaves the
-// roster too, so that no one waits for its lease to end.
-func (n *Node) Close(ctx context.Context, isIdle bool) {
+// Close ends the node's part. isEmpty says that all its sessions are wholly in the
+// bucket. Then it leaves the roster too, so that no one waits for its lease to end.
+func (n *Node) Close(ctx context.Context, isEmpty bool) {
 	if n.IsAlone() {
 		return
 	}
@@ -121,7 +121,7 @@ func (n *Node) Close(ctx context.Context, isIdle bool) {
 	n.cancel()
 	n.tasks.Wait()
 	n.wires.transport.CloseIdleConnections()
-	if !isIdle {
+	if !isEmpty {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), n.interval())
@@ -148,18 +148,3 @@ type Counts struct{ Moved, TakenOver, Relayed int64 }
 
 // Counts gives this node's.
 func (n *Node) Counts() Counts { return Counts{n.moved.Load(), n.takenOver.Load(), n.relayed.Load()} }
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return context.Cause(ctx)
-}

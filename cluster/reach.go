@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
@@ -39,7 +40,7 @@ func (n *Node) ReachHere(ctx context.Context, tenant, id string, here func(*kern
 
 func (n *Node) reach(ctx context.Context, tenant, id string, isRelayed bool, here func(*kernels.Kernel) error, there func(*Peer) error) error {
 	deadline := time.Now().Add(2*n.cfg.Lease + n.cfg.DrainGrace + moveTime)
-	for wait, trustsRecord := firstRetry, !isRelayed; ; wait, trustsRecord = min(2*wait, lastRetry), false {
+	for delay, trustsRecord := firstRetry, !isRelayed; ; delay, trustsRecord = min(2*delay, lastRetry), false {
 		if isPaused := !n.HoldsLease(); isPaused && isRelayed {
 			return ErrNotHere
 		} else if isPaused {
@@ -60,7 +61,7 @@ func (n *Node) reach(ctx context.Context, tenant, id string, isRelayed bool, her
 		case errors.Is(err, kernels.ErrMoved):
 			err = ErrNotHere
 		}
-		if !errors.Is(err, ErrNotHere) || time.Now().After(deadline) || pause(ctx, wait) != nil {
+		if !errors.Is(err, ErrNotHere) || time.Now().After(deadline) || !wait.Sleep(ctx, delay) {
 			return err
 		}
 	}
@@ -115,7 +116,7 @@ func (n *Node) Place(here func() error, there func(*Peer) error) error {
 
 // AwaitLease returns once this node has a lease, or ctx has ended.
 func (n *Node) AwaitLease(ctx context.Context) {
-	for !n.HoldsLease() && pause(ctx, firstRetry) == nil {
+	for !n.HoldsLease() && wait.Sleep(ctx, firstRetry) {
 	}
 }
 

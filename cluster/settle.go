@@ -72,12 +72,12 @@ func (n *Node) settleLocked(id string) (*Peer, error) {
 		return nil, n.resume(term, record, c)
 	}
 	n.kernels.Disown(id)
-	if c.Node != n.cfg.Name {
+	isTakeover := c.Node != n.cfg.Name
+	if isTakeover {
 		if peer, err := n.ownerOrHeir(term, c.Node, id); peer != nil || err != nil {
 			return peer, err
 		}
 		c.Node, c.Fence = n.cfg.Name, c.Fence+1
-		defer n.takenOver.Add(1)
 	}
 	if err := n.writeClaim(term, id, c); err != nil {
 		return nil, err
@@ -89,7 +89,10 @@ func (n *Node) settleLocked(id string) (*Peer, error) {
 	if c.Record != nil && c.Record.Epoch > record.Epoch {
 		record = *c.Record
 	}
-	return nil, n.kernels.Receive(term, record, c.Fence)
+	if err = n.kernels.Receive(term, record, c.Fence); err == nil && isTakeover {
+		n.takenOver.Add(1)
+	}
+	return nil, err
 }
 
 func (n *Node) resume(term context.Context, record session.Record, c claim) error {

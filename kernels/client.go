@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
@@ -217,9 +218,6 @@ func (c *Client) Detach() {
 
 func (c *Client) notify() {
 	if c != nil {
-		select {
-		case c.wake <- struct{}{}:
-		default:
-		}
+		wait.Wake(c.wake)
 	}
 }

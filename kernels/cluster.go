@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -42,7 +43,7 @@ func (m *Manager) confirm(ctx context.Context) error {
 			return context.Cause(ctx)
 		}
 		if isStored = m.cfg.Book.Settle(ctx) == nil; !isStored {
-			sleep(ctx, 100*time.Millisecond)
+			wait.Sleep(ctx, 100*time.Millisecond)
 		}
 	}
 	return nil

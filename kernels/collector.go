@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox"
 )
 
@@ -43,10 +44,7 @@ func (c *collector) hold(id string) (release func()) {
 }
 
 func (c *collector) soon() {
-	select {
-	case c.wanted <- struct{}{}:
-	default:
-	}
+	wait.Wake(c.wanted)
 }
 
 func (c *collector) run() {
@@ -58,7 +56,7 @@ func (c *collector) run() {
 			return
 		}
 		c.collect()
-		sleep(c.m.ctx, 200*time.Millisecond)
+		wait.Sleep(c.m.ctx, 200*time.Millisecond)
 	}
 }
 

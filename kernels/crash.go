@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
@@ -75,7 +76,7 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 	if point := record.Recovery; point != nil {
 		got, err := m.bootCheckpoint(ctx, image, record, *point, how)
 		for isPassing(err) && ctx.Err() == nil {
-			sleep(ctx, time.Second)
+			wait.Sleep(ctx, time.Second)
 			got, err = m.bootCheckpoint(ctx, image, record, *point, how)
 		}
 		if err == nil {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/remote"
 )
@@ -33,7 +34,7 @@ func (k *Kernel) ReadCommand(ctx context.Context, reading *remote.Reading, keepA
 				return
 			}
 			if isSaving {
-				sleep(ctx, wakePollInterval/10)
+				wait.Sleep(ctx, wakePollInterval/10)
 			}
 		}
 	}
@@ -50,7 +51,7 @@ func (k *Kernel) ReadCommand(ctx context.Context, reading *remote.Reading, keepA
 			return command, err
 		}
 		for isWaiting := true; isWaiting && ctx.Err() == nil; {
-			sleep(ctx, wakePollInterval)
+			wait.Sleep(ctx, wakePollInterval)
 			view := k.View()
 			isWaiting = !keepAwake && view.Asleep != nil && view.State != StateDead
 		}

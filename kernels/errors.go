@@ -2,7 +2,8 @@ package kernels
 
 import (
 	"errors"
-	"fmt"
+
+	"github.com/cellblock/cellblock/internal/refusal"
 )
 
 // The kinds of refusal. Test for them with errors.Is; the error's own text names
@@ -19,17 +20,9 @@ var (
 	ErrStorage = errors.New("out of storage")
 )
 
-type refusal struct {
-	kind error
-	text string
-}
-
-func (r refusal) Error() string { return r.text }
-func (r refusal) Unwrap() error { return r.kind }
-
 // Refuse makes an error of a kind, with a text of its own.
 func Refuse(kind error, format string, args ...any) error {
-	return refusal{kind, fmt.Sprintf(format, args...)}
+	return refusal.New(kind, format, args...)
 }
 
 var (

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/session"
 )
@@ -73,7 +74,7 @@ type sighting struct {
 
 func (m *Manager) watchIdleness() {
 	slots := make(chan struct{}, maxBackgroundSaves)
-	for sleep(m.ctx, sampleInterval); m.ctx.Err() == nil; sleep(m.ctx, sampleInterval) {
+	for wait.Sleep(m.ctx, sampleInterval) {
 		seen := m.sampleAll()
 		slices.SortFunc(seen, func(a, b sighting) int { return a.used.Compare(b.used) })
 		wantsMemory := m.isShortOfMemory() && len(slots) == 0

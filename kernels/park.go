@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/session"
 )
@@ -222,7 +223,7 @@ func (k *Kernel) settleDown(ctx context.Context, grace time.Duration) (wasAwake 
 			k.isLeaving = k.isLeaving || isQuiet
 		})
 		if !isQuiet {
-			sleep(ctx, quietPoll)
+			wait.Sleep(ctx, quietPoll)
 		}
 	}
 	return wasAwake, err

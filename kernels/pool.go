@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox"
 )
 
@@ -48,23 +49,20 @@ func (ts *templates) pop(t *template) *machine {
 }
 
 func (ts *templates) nudge() {
-	select {
-	case ts.changed <- struct{}{}:
-	default:
-	}
+	wait.Wake(ts.changed)
 }
 
 // keepWarm brings each pool to its size, one kernel at a time.
 func (ts *templates) keepWarm() {
 	for ts.ctx.Err() == nil {
-		short, spare, wait := ts.plan(ts.standing(), ts.m.isShortOfMemory())
+		short, spare, delay := ts.plan(ts.standing(), ts.m.isShortOfMemory())
 		switch {
 		case spare != nil:
 			if got := ts.pop(spare); got != nil {
 				ts.m.destroy(got.box)
 			}
-		case short != nil && wait > 0:
-			sleep(ts.ctx, wait)
+		case short != nil && delay > 0:
+			wait.Sleep(ts.ctx, delay)
 		case short != nil:
 			ts.refill(short)
 		default:
@@ -79,7 +77,7 @@ func (ts *templates) keepWarm() {
 
 // plan finds a pool that is too small and one that is too large. The memory
 // budget goes first to the standing template, then to the most recently used.
-func (ts *templates) plan(standing *template, isShortOfMemory bool) (short, spare *template, wait time.Duration) {
+func (ts *templates) plan(standing *template, isShortOfMemory bool) (short, spare *template, delay time.Duration) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	room := int(ts.m.cfg.PoolMemoryBytes / ts.warmBytes)
@@ -125,7 +123,7 @@ func (ts *templates) refill(t *template) {
 		if ts.ctx.Err() == nil {
 			ts.m.cfg.Log.Warn("the warm pool was not refilled", "image", t.image.Name, "error", err)
 		}
-		sleep(ts.ctx, 5*time.Second)
+		wait.Sleep(ts.ctx, 5*time.Second)
 		return
 	}
 	usage, _ := got.box.Usage() // on failure the estimate stands
@@ -171,11 +169,4 @@ func (ts *templates) drain() {
 	}
 	ts.mu.Unlock()
 	inParallel(warm, func(got *machine) { ts.m.destroy(got.box) })
-}
-
-func sleep(ctx context.Context, duration time.Duration) {
-	select {
-	case <-time.After(duration):
-	case <-ctx.Done():
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/remote"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
@@ -106,7 +107,7 @@ func (m *Manager) Retire(ctx context.Context, gVisor string) error {
 	isOld := func(info snapshot.Info) bool { return m.gVisorOf(info.ID) == gVisor }
 	for tries := 0; failures == nil && tries < 100 && slices.ContainsFunc(m.cfg.Snapshots.List(), isOld); tries++ {
 		m.collector.collect()
-		sleep(ctx, 100*time.Millisecond)
+		wait.Sleep(ctx, 100*time.Millisecond)
 	}
 	m.keepRuntimes()
 	return failures

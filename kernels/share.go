@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
@@ -79,11 +80,11 @@ func (k *Kernel) shareSoon() {
 	}
 	k.isSharing = true
 	k.tasks.Go(func() {
-		sleep(k.ctx, shareDelay)
+		wait.Sleep(k.ctx, shareDelay)
 		if err := k.share(k.ctx); err != nil && k.ctx.Err() == nil {
 			k.m.cfg.Log.Warn("a snapshot is not in the bucket yet", "session", k.id, "error", err)
 			k.m.counters.snapshotFailures.Add(1)
-			sleep(k.ctx, retryShareAfter)
+			wait.Sleep(k.ctx, retryShareAfter)
 		}
 		_ = k.step(func() {
 			k.isSharing = false

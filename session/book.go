@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/session/internal/journal"
 )
 
@@ -118,7 +119,7 @@ func (b *Book) Sync() error { return errors.Join(b.Flush(), b.journal.Sync()) }
 
 func (b *Book) syncOften(ctx context.Context) {
 	failing := false
-	for pause(ctx, syncInterval) == nil {
+	for wait.Sleep(ctx, syncInterval) {
 		err := b.Sync()
 		if err != nil && !failing {
 			b.log.Error("the journal cannot be written; changes wait in memory", "error", err)
@@ -133,7 +134,7 @@ func (b *Book) WaitRoom(ctx context.Context) error {
 		if _, size := b.waiting(); size <= roomBytes {
 			return nil
 		}
-		if err := b.Flush(); err != nil && pause(ctx, retryDelay) != nil {
+		if err := b.Flush(); err != nil && !wait.Sleep(ctx, retryDelay) {
 			return errors.Join(ctx.Err(), err)
 		}
 	}
@@ -171,12 +172,4 @@ func unavailable(ctx context.Context, err error) error {
 		return ctx.Err()
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }

@@ -3,6 +3,8 @@ package session
 import (
 	"context"
 	"errors"
+
+	"github.com/cellblock/cellblock/internal/wait"
 )
 
 // A Directory is a Store in which a cluster's nodes look up each other's sessions.
@@ -67,4 +69,4 @@ func (b *Book) lookUp(ctx context.Context, read func(Directory) ([][]byte, error
 }
 
 // Recheck has the book see at once whether the store has forgotten changes.
-func (b *Book) Recheck() { signal(b.feeder.doubt) }
+func (b *Book) Recheck() { wait.Wake(b.feeder.doubt) }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/session/internal/journal"
 )
 
@@ -135,7 +136,7 @@ func (f *feeder) step(ctx context.Context) (bool, error) {
 		f.garbage = !f.collect(ctx)
 	} else if f.garbage { // replies wait for the feeder, which must not wait for S3
 		f.garbage = false
-		signal(f.litter)
+		wait.Wake(f.litter)
 	}
 	// An earlier feed goes at once: it must never be replayed after a later one.
 	for _, segment := range segments {
@@ -246,7 +247,7 @@ func (f *feeder) collectInBackground(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
-		for !f.collect(ctx) && pause(ctx, trimInterval) == nil {
+		for !f.collect(ctx) && wait.Sleep(ctx, trimInterval) {
 		}
 	}
 }

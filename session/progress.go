@@ -5,6 +5,8 @@ import (
 	"io/fs"
 	"sync"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/wait"
 )
 
 // retryPatience is how long a reader waits for a store that was down to answer.
@@ -23,18 +25,11 @@ type progress struct {
 	moved            chan struct{} // closed after each attempt
 }
 
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 func (p *progress) announce(written uint64) {
 	p.mu.Lock()
 	p.written = written
 	p.mu.Unlock()
-	signal(p.news)
+	wait.Wake(p.news)
 }
 
 // report ends an attempt, and returns the failure of the one before.
@@ -80,7 +75,7 @@ func (p *progress) wait(ctx context.Context) error {
 			patience = time.After(retryPatience)
 		}
 		p.mu.Unlock()
-		signal(p.hurry)
+		wait.Wake(p.hurry)
 		var err error
 		select {
 		case <-moved:

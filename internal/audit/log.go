@@ -12,6 +12,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/wait"
 )
 
 const (
@@ -122,10 +124,7 @@ func (l *Log) Record(event Event) {
 	if closed || firstDrop {
 		l.log.Error("The audit log is losing events", "closed", closed, "type", event.Type)
 	}
-	select {
-	case l.wake <- struct{}{}:
-	default:
-	}
+	wait.Wake(l.wake)
 }
 
 // Flush returns once all that was recorded before it is durable, or says why it isn't.

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"syscall"
 	"unicode/utf8"
+
+	"github.com/cellblock/cellblock/internal/refusal"
 )
 
 // MaxEntries bounds a listing, and the copy of a folder.
@@ -39,26 +41,26 @@ func (f *Files) Close() error { return f.root.Close() }
 func explain(name string, err error) error {
 	var number syscall.Errno
 	switch {
-	case err == nil || errors.As(err, &refusal{}):
+	case err == nil || refusal.Is(err):
 		return err
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
-		return refuse(fs.ErrNotExist, "there is no file or folder %.300q", name)
+		return refusal.New(fs.ErrNotExist, "there is no file or folder %.300q", name)
 	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
-		return refuse(ErrQuota, "the gateway's disk has no room for %.300q", name)
+		return refusal.New(ErrQuota, "the gateway's disk has no room for %.300q", name)
 	case errors.As(err, &number):
 		kind := error(number)
 		if slices.Contains([]syscall.Errno{syscall.ENAMETOOLONG, syscall.EINVAL, syscall.ELOOP, syscall.EISDIR, syscall.ENXIO}, number) {
 			kind = ErrInvalid
 		}
-		return refuse(kind, "%.300q: %v", name, number)
+		return refusal.New(kind, "%.300q: %v", name, number)
 	}
 	// os.Root's one error of its own has no exported name.
-	return refuse(fs.ErrPermission, "%.300q is behind a link that is absolute or leads out of the workspace", name)
+	return refusal.New(fs.ErrPermission, "%.300q is behind a link that is absolute or leads out of the workspace", name)
 }
 
 func checkKind(name string, info fs.FileInfo) error {
 	if !info.IsDir() && !info.Mode().IsRegular() {
-		return refuse(ErrInvalid, "%.300q is neither a file nor a folder", name)
+		return refusal.New(ErrInvalid, "%.300q is neither a file nor a folder", name)
 	}
 	return nil
 }
@@ -85,7 +87,7 @@ func (f *Files) openRegular(name string, flags int) (*os.File, fs.FileInfo, erro
 	}
 	info, err := file.Stat()
 	if err == nil && !info.Mode().IsRegular() {
-		err = cmp.Or(checkKind(name, info), refuse(ErrInvalid, "%.300q is a folder", name))
+		err = cmp.Or(checkKind(name, info), refusal.New(ErrInvalid, "%.300q is a folder", name))
 	}
 	if err != nil {
 		_ = file.Close()
@@ -112,7 +114,7 @@ func (f *Files) List(name string) (entries []Entry, err error) {
 		return nil, explain(name, err)
 	}
 	if len(names) > MaxEntries {
-		return nil, refuse(ErrInvalid, "%.300q has over %d entries, which is too many to list", name, MaxEntries)
+		return nil, refusal.New(ErrInvalid, "%.300q has over %d entries, which is too many to list", name, MaxEntries)
 	}
 	slices.Sort(names)
 	for _, entry := range names {
@@ -148,7 +150,7 @@ func ownerOf(info fs.FileInfo) (uid, gid int) {
 
 func (f *Files) checkFree(name string) error {
 	if _, err := f.root.Lstat(name); err == nil {
-		return refuse(fs.ErrExist, "%.300q already exists", name)
+		return refusal.New(fs.ErrExist, "%.300q already exists", name)
 	}
 	return nil
 }
@@ -156,7 +158,7 @@ func (f *Files) checkFree(name string) error {
 // Rename moves a file or folder, or fails with fs.ErrExist.
 func (f *Files) Rename(from, to string) error {
 	if from == "." || strings.HasPrefix(to, from+"/") {
-		return refuse(ErrInvalid, "a folder can't be moved into itself")
+		return refusal.New(ErrInvalid, "a folder can't be moved into itself")
 	}
 	f.w.naming.Lock()
 	defer f.w.naming.Unlock()
@@ -172,7 +174,7 @@ func (f *Files) Rename(from, to string) error {
 // Remove deletes a file, a link, or a folder with all that it holds.
 func (f *Files) Remove(name string) error {
 	if name == "." {
-		return refuse(ErrInvalid, "the workspace's top folder can't be deleted")
+		return refusal.New(ErrInvalid, "the workspace's top folder can't be deleted")
 	}
 	if _, err := f.root.Lstat(name); err != nil {
 		return explain(name, err)
@@ -184,7 +186,7 @@ func (f *Files) Remove(name string) error {
 // Copy copies a file or folder. A copy that fails leaves nothing.
 func (f *Files) Copy(from, to string, mode WriteMode) error {
 	if from == "." || strings.HasPrefix(to, from+"/") {
-		return refuse(ErrInvalid, "a folder can't be copied into itself")
+		return refusal.New(ErrInvalid, "a folder can't be copied into itself")
 	}
 	info, err := f.Stat(from)
 	if err != nil {
@@ -195,7 +197,7 @@ func (f *Files) Copy(from, to string, mode WriteMode) error {
 
 func (f *Files) copy(from, to string, info fs.FileInfo, mode WriteMode, budget *int) error {
 	if *budget--; *budget < 0 || strings.Count(to, "/") > maxDepth {
-		return refuse(ErrInvalid, "the folder has over %d entries or %d levels, which is too much to copy", MaxEntries, maxDepth)
+		return refusal.New(ErrInvalid, "the folder has over %d entries or %d levels, which is too much to copy", MaxEntries, maxDepth)
 	}
 	if !info.IsDir() {
 		file, info, err := f.Read(from)

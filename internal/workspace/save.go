@@ -10,6 +10,8 @@ import (
 	"os"
 	"path"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/refusal"
 )
 
 const (
@@ -82,7 +84,7 @@ func (f *Files) WriteChunk(name string, number int, data []byte) (fs.FileInfo, e
 		}
 		u = &upload{draft: d, next: 1}
 	} else if u == nil {
-		return nil, refuse(ErrInvalid, "no upload of %.300q is under way; start again with chunk 1", name)
+		return nil, refusal.New(ErrInvalid, "no upload of %.300q is under way; start again with chunk 1", name)
 	}
 	info, err := f.advance(name, u, number, data)
 	if err != nil {
@@ -94,7 +96,7 @@ func (f *Files) WriteChunk(name string, number int, data []byte) (fs.FileInfo, e
 
 func (f *Files) advance(name string, u *upload, number int, data []byte) (fs.FileInfo, error) {
 	if number != u.next && number != LastChunk {
-		return nil, refuse(ErrInvalid, "chunk %d of %.300q came in place of chunk %d; start again with chunk 1", number, name, u.next)
+		return nil, refusal.New(ErrInvalid, "chunk %d of %.300q came in place of chunk %d; start again with chunk 1", number, name, u.next)
 	}
 	if err := f.w.reserve(int64(len(data))); err != nil {
 		return nil, err
@@ -109,7 +111,7 @@ func (f *Files) advance(name string, u *upload, number int, data []byte) (fs.Fil
 	f.w.naming.Lock()
 	defer f.w.naming.Unlock()
 	if len(f.w.uploads) >= maxUploads || f.w.uploads[name] != nil {
-		return nil, refuse(fs.ErrExist, "another upload of %.300q is under way, or %d of other files", name, maxUploads)
+		return nil, refusal.New(fs.ErrExist, "another upload of %.300q is under way, or %d of other files", name, maxUploads)
 	}
 	u.next, u.touched, f.w.uploads[name] = number+1, time.Now(), u
 	return info, nil
@@ -139,9 +141,9 @@ func (f *Files) begin(name string, permissions fs.FileMode) (d draft, replaced i
 	case err != nil:
 		return d, 0, err
 	case old.IsDir():
-		return d, 0, refuse(ErrInvalid, "%.300q is a folder", name)
+		return d, 0, refusal.New(ErrInvalid, "%.300q is a folder", name)
 	case old.Mode()&0o200 == 0:
-		return d, 0, refuse(fs.ErrPermission, "%.300q is read-only", name)
+		return d, 0, refusal.New(fs.ErrPermission, "%.300q is read-only", name)
 	}
 	d.target = f.behindLinks(name)
 	folder, _ := path.Split(d.target)

@@ -6,9 +6,11 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+
+	"github.com/cellblock/cellblock/internal/refusal"
 )
 
-var errOff = refuse(ErrInvalid, "this cluster has no named workspaces: its nodes need --workspace-dir, a folder that they all mount")
+var errOff = refusal.New(ErrInvalid, "this cluster has no named workspaces: its nodes need --workspace-dir, a folder that they all mount")
 
 // reread learns what other gateways have made or deleted, of one name or of "*".
 func (s *Store) reread(tenant, name string) {

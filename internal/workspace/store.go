@@ -25,6 +25,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/refusal"
 )
 
 const (
@@ -42,18 +44,6 @@ var (
 	ErrInvalid = errors.New("invalid request")
 	ErrQuota   = errors.New("over quota")
 )
-
-type refusal struct {
-	kind error
-	text string
-}
-
-func (r refusal) Error() string { return r.text }
-func (r refusal) Unwrap() error { return r.kind }
-
-func refuse(kind error, format string, args ...any) error {
-	return refusal{kind, fmt.Sprintf(format, args...)}
-}
 
 var (
 	validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$`)
@@ -229,7 +219,7 @@ func (s *Store) Get(tenant, name string) (*Workspace, error) {
 }
 
 func errMissing(name string) error {
-	return refuse(fs.ErrNotExist, "there is no workspace %.80q; POST /v1/workspaces makes one", name)
+	return refusal.New(fs.ErrNotExist, "there is no workspace %.80q; POST /v1/workspaces makes one", name)
 }
 
 // Create makes an empty workspace. A quota of zero is the store's.
@@ -240,16 +230,16 @@ func (s *Store) Create(tenant, name string, quotaBytes int64) (*Workspace, error
 	case s.options.IsOff:
 		return nil, errOff
 	case !validName.MatchString(name):
-		return nil, refuse(ErrInvalid, "a workspace's name has up to 64 letters, digits, '_', '.' and '-', and starts with a letter or digit; %.80q does not", name)
+		return nil, refusal.New(ErrInvalid, "a workspace's name has up to 64 letters, digits, '_', '.' and '-', and starts with a letter or digit; %.80q does not", name)
 	case quotaBytes < 0:
-		return nil, refuse(ErrInvalid, "a quota can't be negative")
+		return nil, refusal.New(ErrInvalid, "a quota can't be negative")
 	case most > 0 && quotaBytes > most:
-		return nil, refuse(ErrInvalid, "this gateway allows a workspace at most %d bytes", most)
+		return nil, refusal.New(ErrInvalid, "this gateway allows a workspace at most %d bytes", most)
 	}
 	s.changing.Lock()
 	defer s.changing.Unlock()
 	if s.find(tenant, name) != nil {
-		return nil, refuse(fs.ErrExist, "there is already a workspace %q", name)
+		return nil, refusal.New(fs.ErrExist, "there is already a workspace %q", name)
 	}
 	return s.createLocked(record{Tenant: tenant, Name: name, QuotaBytes: quotaBytes})
 }
@@ -261,7 +251,7 @@ func (s *Store) Adopt(tenant, folder string) (*Workspace, error) {
 	name := cmp.Or(stem[:min(len(stem), 40)], "folder") + "-" + digest(folder)[:10]
 	w, err := s.ensure(record{Tenant: tenant, Name: name, Folder: folder})
 	if err == nil && w.record.Folder != folder {
-		return nil, refuse(fs.ErrExist, "the name %q, which %s would get, belongs to another workspace", name, folder)
+		return nil, refusal.New(fs.ErrExist, "the name %q, which %s would get, belongs to another workspace", name, folder)
 	}
 	return w, err
 }
@@ -278,7 +268,7 @@ func (s *Store) ensure(r record) (*Workspace, error) {
 // createLocked builds the workspace in the trash, so a crash leaves none half-made.
 func (s *Store) createLocked(r record) (*Workspace, error) {
 	if len(s.List(r.Tenant)) >= maxPerTenant {
-		return nil, refuse(ErrQuota, "the tenant is at its limit of %d workspaces", maxPerTenant)
+		return nil, refusal.New(ErrQuota, "the tenant is at its limit of %d workspaces", maxPerTenant)
 	}
 	r.Version, r.Created = formatVersion, time.Now().UTC()
 	data, err := json.Marshal(r)
@@ -299,7 +289,7 @@ func (s *Store) createLocked(r record) (*Workspace, error) {
 		err = os.Rename(draft, home)
 	}
 	if errors.Is(err, fs.ErrExist) {
-		return nil, refuse(fs.ErrExist, "another node has just made the workspace %q", r.Name)
+		return nil, refusal.New(fs.ErrExist, "another node has just made the workspace %q", r.Name)
 	}
 	if err != nil {
 		return nil, err
@@ -358,7 +348,7 @@ func (w *Workspace) folder() string {
 }
 
 func (w *Workspace) errGone() error {
-	return refuse(fs.ErrNotExist, "the folder of the workspace %q has been moved or removed", w.record.Name)
+	return refusal.New(fs.ErrNotExist, "the folder of the workspace %q has been moved or removed", w.record.Name)
 }
 
 // Info describes the workspace as last measured, and has it measured again if

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cellblock/cellblock/internal/refusal"
 )
 
 const (
@@ -114,9 +116,9 @@ func (w *Workspace) reserve(bytes int64) error {
 	switch {
 	case bytes <= 0:
 	case w.quota() > 0 && used > w.quota():
-		err = refuse(ErrQuota, "the workspace %q has %d bytes in use, and %d more would pass its quota of %d; delete files first", w.record.Name, used-bytes, bytes, w.quota())
+		err = refusal.New(ErrQuota, "the workspace %q has %d bytes in use, and %d more would pass its quota of %d; delete files first", w.record.Name, used-bytes, bytes, w.quota())
 	case tenantMost > 0 && w.store.Bytes(w.record.Tenant) > tenantMost:
-		err = refuse(ErrQuota, "%d more bytes would pass the tenant's storage quota of %d; delete files first", bytes, tenantMost)
+		err = refusal.New(ErrQuota, "%d more bytes would pass the tenant's storage quota of %d; delete files first", bytes, tenantMost)
 	}
 	if err != nil {
 		w.meter.used.Add(-bytes)

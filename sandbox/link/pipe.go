@@ -6,6 +6,8 @@ import (
 	"net"
 	"sync"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/wait"
 )
 
 const (
@@ -47,7 +49,7 @@ func (p *Pipe) Send(f Frame) uint64 {
 	f.Seq = p.sent
 	p.held = append(p.held, f)
 	p.heldBytes += f.Size() + frameOverhead
-	signal(p.wake)
+	wait.Wake(p.wake)
 	return f.Seq
 }
 
@@ -83,7 +85,7 @@ func (p *Pipe) Settle(seq uint64, now bool) {
 	p.settled = max(p.settled, seq)
 	if now {
 		p.ackNow = true
-		signal(p.wake)
+		wait.Wake(p.wake)
 	}
 }
 
@@ -149,7 +151,7 @@ func (p *Pipe) acknowledge(seq uint64) uint64 {
 		p.heldBytes -= p.held[0].Size() + frameOverhead
 		p.held[0] = Frame{}
 		p.held = p.held[1:]
-		signal(p.drained)
+		wait.Wake(p.drained)
 	}
 	return p.received
 }
@@ -200,11 +202,4 @@ func (p *Pipe) nextBatch(batch []Frame, written uint64) []Frame {
 	}
 	p.ackNow = false
 	return batch
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

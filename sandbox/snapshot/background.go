@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/wait"
 )
 
 const (
@@ -19,18 +21,15 @@ func (s *Store) queueLocked(e *entry, delay time.Duration) {
 		return
 	}
 	e.packAt = time.Now().Add(delay)
-	select {
-	case s.queued <- struct{}{}:
-	default:
-	}
+	wait.Wake(s.queued)
 }
 
 func (s *Store) packInBackground() {
 	for s.ctx.Err() == nil {
-		id, wait := s.takeDue()
+		id, delay := s.takeDue()
 		if id == "" {
 			select {
-			case <-time.After(wait):
+			case <-time.After(delay):
 			case <-s.queued:
 			case <-s.ctx.Done():
 			}
@@ -51,7 +50,7 @@ func (s *Store) packInBackground() {
 
 // takeDue dequeues the snapshot that has waited longest, or says how long it is
 // until one is due.
-func (s *Store) takeDue() (id string, wait time.Duration) {
+func (s *Store) takeDue() (id string, delay time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var first *entry
