@@ -70,6 +70,34 @@ func TestInterruptsAtAnyMoment(t *testing.T) {
 	}
 }
 
+// Another thread takes the signal here, as it may by chance, so the sleep goes on.
+func TestAnInterruptThatMissesASleepStillEndsIt(t *testing.T) {
+	g, id, socket := harness.Open(t)
+	cell := socket.Execute(`import signal, threading, time
+threading.Thread(target=time.sleep, args=[1000], daemon=True).start()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+threading.Timer(0.2, print, ["asleep"]).start()
+time.sleep(1000)`)
+	socket.UntilType("stream")
+	g.Call(t, "POST", "/api/kernels/"+id+"/interrupt", nil).Expect(204)
+	harness.Contains(t, socket.Await(cell).Error, "KeyboardInterrupt")
+}
+
+func TestOneInterruptEndsAHookThatHangsAndItsCell(t *testing.T) {
+	g, id, socket := harness.Open(t)
+	socket.Run(`import time
+def hook(info):
+    get_ipython().events.unregister("pre_run_cell", hook)
+    print("hanging", flush=True)
+    time.sleep(1000)
+get_ipython().events.register("pre_run_cell", hook)`)
+	cell := socket.Execute("ran = True")
+	socket.UntilType("stream")
+	g.Call(t, "POST", "/api/kernels/"+id+"/interrupt", nil).Expect(204)
+	harness.Contains(t, socket.Await(cell).Error, "KeyboardInterrupt")
+	socket.Expect("'ran' in dir()", "False")
+}
+
 func TestAKernelThatSkipsItsReplyDoesNotHangTheCell(t *testing.T) {
 	_, _, socket := harness.Open(t)
 	socket.Run(`handlers = get_ipython().kernel.shell_handlers

@@ -8,9 +8,11 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
@@ -21,6 +23,8 @@ const (
 	// of it may hold open.
 	lastWordsWait = 200 * time.Millisecond
 	maxInfoBytes  = 64 << 10
+	firstProd     = 25 * time.Millisecond
+	lastProd      = 2 * time.Second
 )
 
 // A kernel is one kernel process and the connection to it.
@@ -33,6 +37,8 @@ type kernel struct {
 	hearing  sync.Once
 	finished chan struct{} // closed once exit is set and reported
 	exit     link.Exit
+
+	shellReplies atomic.Int64
 
 	mu         sync.Mutex
 	asks       map[string]chan *wire.Message
@@ -116,7 +122,20 @@ func (k *kernel) repeatExit() {
 	}
 }
 
-func (k *kernel) interrupt() error { return syscall.Kill(-k.pid, syscall.SIGINT) }
+func (k *kernel) interrupt() error {
+	go k.prod(k.shellReplies.Load())
+	return syscall.Kill(-k.pid, syscall.SIGINT)
+}
+
+// prod ends the main thread's system calls until the interrupted cell replies.
+// Python only notes a signal, so one that comes just before a sleep begins, or that
+// gVisor gives to another thread, would wait for the sleep's end. A kernel without
+// a handler for SIGURG never notices it.
+func (k *kernel) prod(repliesBefore int64) {
+	for delay := firstProd; delay <= lastProd && wait.Sleep(k.alive, delay) && k.shellReplies.Load() == repliesBefore; delay *= 2 {
+		_ = syscall.Tgkill(k.pid, k.pid, syscall.SIGURG) // it may just have ended
+	}
+}
 
 func (k *kernel) send(parts [][]byte) { k.sockets.send(k.alive, parts) }
 
@@ -146,6 +165,9 @@ func (k *kernel) ask(ctx context.Context, request *wire.Message) *wire.Message {
 // bytes that were too many to keep.
 func (k *kernel) receive(parts [][]byte, size int64) {
 	isIOPub := wire.Channel(parts[0]) == wire.IOPub
+	if wire.Channel(parts[0]) == wire.Shell {
+		k.shellReplies.Add(1)
+	}
 	if isIOPub {
 		k.hearing.Do(func() { close(k.heard) })
 	} else {

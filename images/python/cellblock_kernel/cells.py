@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from .interrupts import Postponement
+
 
 @dataclass
 class Cell:
@@ -20,6 +22,7 @@ class Cell:
     finished: list[ast.stmt] = field(default_factory=list)
     # The statements yet to run, in the innermost block of code: magics can nest them.
     upcoming: Iterator[ast.stmt] = field(default_factory=lambda: iter(()))
+    postponement: Postponement = field(default_factory=Postponement)
     ended: bool = False
 
 
@@ -91,9 +94,12 @@ def install(shell: Any) -> None:
     @functools.wraps(run_code)
     async def run_statement(*args: Any, **kwargs: Any) -> Any:
         cell = current()
-        statement = next(cell.upcoming, None) if cell else None
+        if cell is None:
+            return await run_code(*args, **kwargs)
+        cell.postponement.end()
+        statement = next(cell.upcoming, None)
         failed = await run_code(*args, **kwargs)
-        if cell and statement and not failed:
+        if statement and not failed:
             cell.finished.append(statement)
         return failed
 

@@ -5,20 +5,14 @@
 
 import contextlib
 import functools
-import signal
-import threading
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
 
-from . import cells, effects, magics, masking, operations, outputs, tuning
+from . import cells, effects, interrupts, magics, masking, operations, outputs, tuning
 from .allocator import Allocator
 from .channel import Channel
 from .tracker import Tracker
-
-
-def _ignore_interrupt(number: int, frame: object) -> None:
-    """Unlike SIG_IGN, this also absorbs a signal that is already pending."""
 
 
 class Kernel(IPythonKernel):
@@ -40,6 +34,7 @@ class Kernel(IPythonKernel):
 
     def start(self) -> None:
         super().start()
+        interrupts.install()
         tuning.hide_from_debugger()
         if self.channel is not None:
             self._dispatcher = tuning.Dispatcher(self, self.channel)
@@ -61,12 +56,7 @@ class Kernel(IPythonKernel):
                     effects.begin()
             return await super().do_execute(*args, **kwargs)
         finally:
-            self.hold_interrupts()
-
-    def hold_interrupts(self) -> None:
-        """Keep an interrupt from costing the reply. ipykernel undoes this after the request."""
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGINT, _ignore_interrupt)
+            interrupts.hold()
 
     def finish_metadata(self, parent: Any, metadata: Any, reply_content: Any) -> Any:
         metadata = super().finish_metadata(parent, metadata, reply_content)

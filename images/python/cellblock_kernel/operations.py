@@ -5,7 +5,7 @@ import os
 import warnings
 from typing import Any
 
-from . import clones, masking, tables, warmup
+from . import clones, interrupts, masking, tables, warmup
 
 
 def handle(kernel: Any, stream: Any, ident: Any, request: dict[str, Any]) -> None:
@@ -15,7 +15,7 @@ def handle(kernel: Any, stream: Any, ident: Any, request: dict[str, Any]) -> Non
     except BaseException as error:  # The host waits for a reply, also after an interrupt.
         evalue = masking.label(str(error), 1000)
         reply = {"status": "error", "ename": type(error).__name__, "evalue": evalue}
-    kernel.hold_interrupts()
+    interrupts.hold()
     kernel.session.send(stream, "cellblock_reply", reply, request, ident=ident, buffers=buffers)
 
 
@@ -30,7 +30,7 @@ def _perform(kernel: Any, content: dict[str, Any], buffers: list[bytes]) -> dict
 
     operation = argument("op", "")
     if operation in ("renew", "activate", "variables"):
-        kernel.hold_interrupts()  # These are brief, and must not be left half done.
+        interrupts.hold()  # These are brief, and must not be left half done.
     match operation:
         case "preload":
             missing = warmup.preload(kernel.shell, argument("modules", []))

@@ -58,6 +58,35 @@ def test_an_interrupt_during_tracking_loses_nothing(kernel):
     kernel.run("signal.raise_signal(signal.SIGINT)", status="error")
 
 
+def interrupt_before_next_cell(kernel, times):
+    kernel.run(
+        "import asyncio, signal\n"
+        "def hook(info, events=get_ipython().events):\n"
+        "    global survived\n"
+        "    events.unregister('pre_run_cell', hook)\n"
+        f"    for survived in range({times}): signal.raise_signal(signal.SIGINT)\n"
+        "    survived += 1\n"
+        "get_ipython().events.register('pre_run_cell', hook)"
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "ename"),
+    [("ran = 1", "KeyboardInterrupt"), ("await asyncio.sleep(1000); ran = 1", "CancelledError")],
+)
+def test_an_interrupt_before_the_first_statement_ends_the_cell(kernel, code, ename):
+    interrupt_before_next_cell(kernel, times=1)
+    assert kernel.run(code, status="error").content["ename"] == ename
+    assert kernel.value("['ran' in globals(), survived]") == [False, 1]
+    assert kernel.value("signal.getsignal(signal.SIGINT) is signal.default_int_handler")
+
+
+def test_a_second_interrupt_stops_a_hook_and_the_cell(kernel):
+    interrupt_before_next_cell(kernel, times=3)
+    assert kernel.run("ran = 1", status="error").content["ename"] == "KeyboardInterrupt"
+    assert kernel.value("['ran' in globals(), survived]") == [False, 1]
+
+
 def test_a_subshell_reports_beside_a_running_cell(kernel):
     kernel.client.control_channel.send(kernel.client.session.msg("create_subshell_request", {}))
     subshell = kernel.client.get_control_msg(timeout=120)["content"]["subshell_id"]
