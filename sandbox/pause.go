@@ -2,8 +2,11 @@ package sandbox
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"runtime"
 
@@ -12,12 +15,7 @@ import (
 
 // Pause stops all of the sandbox's threads where they are. Resume and Adopt let them go on.
 func (s *Sandbox) Pause(ctx context.Context) error {
-	// The mark goes first, so that a gateway that dies here leaves none paused for good.
-	err := os.WriteFile(s.path(pausedFile), nil, 0o600)
-	if err == nil {
-		err = s.runsc(ctx, "pause")
-	}
-	if err != nil {
+	if err := s.setPaused(ctx, true); err != nil {
 		return fmt.Errorf("pause sandbox %s: %w", s.id, err)
 	}
 	return nil
@@ -25,15 +23,59 @@ func (s *Sandbox) Pause(ctx context.Context) error {
 
 // Resume undoes Pause, if that was called.
 func (s *Sandbox) Resume() error {
-	if _, err := os.Stat(s.path(pausedFile)); errors.Is(err, os.ErrNotExist) || s.sentry.ended() {
-		return nil
-	}
 	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
 	defer cancel()
-	if err := s.runsc(ctx, "resume"); err != nil {
-		s.host.log.Warn("a sandbox that was to be paused did not resume", "sandbox", s.id, "error", err)
+	if err := s.setPaused(ctx, false); err != nil && !s.sentry.ended() {
+		return fmt.Errorf("resume sandbox %s: %w", s.id, err)
 	}
-	return os.Remove(s.path(pausedFile))
+	return nil
+}
+
+// setPaused calls the Sentry itself, because runsc rewrites its state file after
+// the call, and on a full disk would then refuse to undo it. The Sentry counts
+// pauses, and dies of a resume too many, so an empty file says which is due.
+func (s *Sandbox) setPaused(ctx context.Context, isPaused bool) error {
+	s.pausing.Lock()
+	defer s.pausing.Unlock()
+	mark := s.path(pausedFile)
+	if _, err := os.Stat(mark); (err == nil) == isPaused {
+		return nil
+	}
+	control, err := s.dialControl(ctx)
+	if err != nil {
+		return err
+	}
+	defer control.Close()
+	defer context.AfterFunc(ctx, func() { _ = control.Close() })()
+	method := "containerManager.Resume"
+	if isPaused {
+		method, err = "containerManager.Pause", os.WriteFile(mark, nil, 0o600)
+	} else {
+		err = os.Remove(mark)
+	}
+	if err != nil {
+		return err
+	}
+	var reply struct {
+		Success bool
+		Err     string
+	}
+	if _, err = fmt.Fprintf(control, `{"method":%q,"arg":null}`, method); err == nil {
+		err = json.NewDecoder(io.LimitReader(control, detailBytes)).Decode(&reply)
+	}
+	if err == nil && !reply.Success {
+		err = errors.New(clip(reply.Err))
+	}
+	return err
+}
+
+func (s *Sandbox) dialControl(ctx context.Context) (net.Conn, error) {
+	folder, err := os.Open(s.dir) // its path may be too long for a socket's
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	return new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/runsc-%s.sock", folder.Fd(), s.record.Container))
 }
 
 // PauseAll pauses the sandboxes of a data dir that no Host has open.
@@ -48,8 +90,7 @@ func PauseAll(ctx context.Context, dataDir string) error {
 	for _, id := range ids {
 		group.Go(func() (err error) {
 			s := h.newSandbox(id)
-			_, notReady := os.Stat(s.path(readyFile))
-			if _, notPaused := os.Stat(s.path(pausedFile)); notReady != nil || notPaused == nil {
+			if _, notReady := os.Stat(s.path(readyFile)); notReady != nil {
 				return nil
 			}
 			if s.record, err = readRecord(s.dir); err != nil {

@@ -38,6 +38,7 @@ type Sandbox struct {
 
 	released      sync.Once
 	checkpointing chan struct{} // a lock that obeys a context
+	pausing       sync.Mutex
 	peakMemory    atomic.Int64
 
 	destroying sync.Mutex
