@@ -60,7 +60,7 @@ func (k *Kernel) connect(got *machine) {
 			defer context.AfterFunc(alive, func() { time.AfterFunc(lastFramesWait, stop) })()
 			return got.attachment.Serve(lingering, pipe, linkPatience, link.Handlers{
 				Deliver:     func(frame link.Frame) error { return k.deliver(lingering, f, frame) },
-				BeforeWrite: k.m.flush,
+				BeforeWrite: k.m.cfg.Book.Flush,
 			})
 		})
 		close(f.ended)

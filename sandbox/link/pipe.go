@@ -14,6 +14,7 @@ const (
 	writeBatchBytes = 256 << 10
 	// frameOverhead makes a flood of tiny frames count for the memory it takes.
 	frameOverhead = 256
+	ackRetry      = 250 * time.Millisecond
 )
 
 // A Pipe is one end of a numbered, two-way sequence of frames that outlives the
@@ -94,8 +95,9 @@ type Handlers struct {
 	// Deliver takes each frame. If it fails, the frame counts as not received.
 	Deliver func(Frame) error
 	// BeforeWrite, if set, runs before frames or acknowledgements leave, so what
-	// they imply can be made durable first.
-	BeforeWrite func()
+	// they imply can be made durable first. While it fails, frames still leave,
+	// but nothing more is acknowledged.
+	BeforeWrite func() error
 }
 
 // Run carries the pipe over stream until that fails, then closes it. peerHas is
@@ -156,22 +158,28 @@ func (p *Pipe) acknowledge(seq uint64) uint64 {
 	return p.received
 }
 
-func (p *Pipe) write(stream net.Conn, written uint64, beforeWrite func(), stop <-chan struct{}) {
+func (p *Pipe) write(stream net.Conn, written uint64, beforeWrite func() error, stop <-chan struct{}) {
 	var batch []Frame
 	var out []byte
+	var retry <-chan time.Time
 	for {
 		if batch = p.nextBatch(batch[:0], written); len(batch) == 0 {
 			select {
 			case <-p.wake:
-				continue
+			case <-retry:
+				p.Settle(0, true)
 			case <-stop:
 				return
 			}
+			continue
 		}
-		if beforeWrite != nil {
-			beforeWrite()
+		if retry = nil; beforeWrite != nil && beforeWrite() != nil {
+			retry = time.After(ackRetry)
 		}
 		for _, f := range batch {
+			if retry != nil {
+				f.ack = 0
+			}
 			out = f.appendTo(out)
 			written = max(written, f.Seq)
 		}

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -10,6 +11,8 @@ import (
 	"net"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -68,6 +71,35 @@ func TestAPipeDeliversOnceAndInOrderAcrossBreaks(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestNothingIsAcknowledgedUntilItIsDurable(t *testing.T) {
+	var isDurable atomic.Bool
+	near, far := net.Pipe()
+	pipe := NewPipe(0, 7)
+	pipe.Send(Frame{Kind: KindMessage})
+	var running sync.WaitGroup
+	defer running.Wait()
+	defer far.Close()
+	running.Go(func() {
+		_ = pipe.Run(near, 0, Handlers{BeforeWrite: func() error {
+			if isDurable.Load() {
+				return nil
+			}
+			return syscall.ENOSPC
+		}})
+	})
+	reader := bufio.NewReader(far)
+	frame, err := ReadFrame(reader)
+	if err != nil || frame.Seq != 1 || frame.ack != 0 {
+		t.Fatalf("on a full disk the frame is %+v: %v", frame, err)
+	}
+	for isDurable.Store(true); err == nil && frame.ack == 0; {
+		frame, err = ReadFrame(reader)
+	}
+	if frame.ack != 7 {
+		t.Fatalf("with room again the frame is %+v: %v", frame, err)
 	}
 }
 
