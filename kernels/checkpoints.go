@@ -14,6 +14,8 @@ import (
 const (
 	maxCheckpoints     = 64
 	maxCheckpointBytes = 128
+	// rescueName is the checkpoint that has the files which a restart could not keep.
+	rescueName = "before-restart"
 )
 
 // Checkpoint saves the session's state once what is queued has run. A name that
@@ -33,9 +35,8 @@ func (k *Kernel) Checkpoint(ctx context.Context, name string) (session.Checkpoin
 
 func (k *Kernel) checkpoint(name string, done func(session.Checkpoint, error)) {
 	name = strings.TrimSpace(name)
-	isReplaced := func(old session.Checkpoint) bool { return name != "" && old.Name == name }
 	err := checkName(name)
-	if len(k.record.Checkpoints) >= maxCheckpoints && !slices.ContainsFunc(k.record.Checkpoints, isReplaced) {
+	if len(k.record.Checkpoints) >= maxCheckpoints && !slices.ContainsFunc(k.record.Checkpoints, isNamed(name)) {
 		err = Refuse(ErrConflict, "the session is at its limit of %d checkpoints; delete one first", maxCheckpoints)
 	}
 	if err != nil {
@@ -44,14 +45,24 @@ func (k *Kernel) checkpoint(name string, done func(session.Checkpoint, error)) {
 	}
 	k.save(func(point session.Checkpoint, err error) {
 		if err == nil {
-			point.ID, point.Name, point.Created = newID(), name, time.Now().UTC()
-			k.record.Checkpoints = append(slices.DeleteFunc(slices.Clone(k.record.Checkpoints), isReplaced), point)
+			point.Created = time.Now().UTC()
+			point = k.addCheckpoint(point, name)
 			k.touch()
 			k.commit()
 			k.m.collector.soon()
 		}
 		done(point, err)
 	})
+}
+
+func isNamed(name string) func(session.Checkpoint) bool {
+	return func(point session.Checkpoint) bool { return name != "" && point.Name == name }
+}
+
+func (k *Kernel) addCheckpoint(point session.Checkpoint, name string) session.Checkpoint {
+	point.ID, point.Name = newID(), name
+	k.record.Checkpoints = append(slices.DeleteFunc(slices.Clone(k.record.Checkpoints), isNamed(name)), point)
+	return point
 }
 
 func checkName(name string) error {
@@ -100,15 +111,19 @@ func (k *Kernel) Rollback(ctx context.Context, ref string) error {
 // DeleteCheckpoint forgets a checkpoint. Its snapshot goes once nothing else,
 // such as a fork or recovery from a crash, needs it.
 func (k *Kernel) DeleteCheckpoint(ctx context.Context, ref string) error {
-	defer k.m.collector.collect()
-	return k.await(ctx, func(done func(error)) {
-		point, err := k.findCheckpoint(ref)
-		if err == nil {
+	var point session.Checkpoint
+	if err := k.await(ctx, func(done func(error)) {
+		var err error
+		if point, err = k.findCheckpoint(ref); err == nil {
 			k.record.Checkpoints = slices.DeleteFunc(slices.Clone(k.record.Checkpoints), func(c session.Checkpoint) bool { return c.ID == point.ID })
 			k.commit()
 		}
 		done(err)
-	})
+	}); err != nil {
+		return err
+	}
+	k.m.collector.collect(point.Snapshot)
+	return nil
 }
 
 // A source is a state to start other sessions from. Its snapshot is held until release.

@@ -60,8 +60,8 @@ func (c *collector) run() {
 	}
 }
 
-// collect must be called without any lock.
-func (c *collector) collect() {
+// collect must be called without any lock. deleted is what a user has just given up.
+func (c *collector) collect(deleted ...string) {
 	c.collecting.Lock()
 	defer c.collecting.Unlock()
 	c.mu.Lock()
@@ -80,9 +80,10 @@ func (c *collector) collect() {
 		}
 	}
 	c.mu.Unlock()
-	// After a power cut no record may name a snapshot that is gone.
-	if len(garbage) == 0 || c.m.cfg.Book.Sync() != nil {
-		return
+	// After a power cut no record may name a snapshot that is gone. What a user has
+	// deleted goes anyway, since that is how a full disk gets room for the journal.
+	if len(garbage) > 0 && c.m.cfg.Book.Sync() != nil {
+		garbage = slices.DeleteFunc(garbage, func(id string) bool { return !slices.Contains(deleted, id) })
 	}
 	for _, id := range garbage {
 		if err := c.m.cfg.Snapshots.Remove(id); err != nil {

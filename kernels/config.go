@@ -37,6 +37,9 @@ type Config struct {
 	Authority     *egress.Authority
 	RecordingsDir string
 
+	// LettersDir holds absent clients' messages between a stop and the next start.
+	LettersDir string
+
 	// HistoryOutputBytes is how much of one execution's output is recorded.
 	HistoryOutputBytes int64
 	// MaxSessions bounds sessions, sleeping ones included.

@@ -84,7 +84,7 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 		}
 		trouble = fmt.Sprintf("Its last checkpoint could not be restored: %v. ", err)
 	}
-	got, err := m.bootClean(ctx, image, record, old)
+	got, err := m.bootClean(ctx, image, record, old, nil)
 	files := "Its variables are gone, and its files are kept."
 	if old == nil || hasEnded(old) || (got != nil && got.filesLost != nil) {
 		files = "Its variables and files are gone."

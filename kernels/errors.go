@@ -2,6 +2,8 @@ package kernels
 
 import (
 	"errors"
+	"slices"
+	"syscall"
 
 	"github.com/cellblock/cellblock/internal/refusal"
 )
@@ -31,4 +33,11 @@ var (
 )
 
 // isPassing tells a lack of room, which will pass, from a fault.
-func isPassing(err error) bool { return errors.Is(err, ErrBusy) || errors.Is(err, ErrQuota) }
+func isPassing(err error) bool {
+	return slices.ContainsFunc([]error{ErrBusy, ErrQuota, ErrStorage, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM},
+		func(kind error) bool { return errors.Is(err, kind) })
+}
+
+func isDiskFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}

@@ -29,6 +29,9 @@ type idleness struct {
 	holds   int  // users of the sandbox besides the kernel
 	unsaved bool // it may have changed since its last snapshot
 
+	connections  int // to the outside, at the last sample
+	networkBytes int64
+
 	usage     sandbox.Usage
 	sampled   time.Time // zero when usage is no baseline for the next sample
 	lastBusy  time.Time
@@ -54,6 +57,13 @@ func (i *idleness) sample(usage sandbox.Usage, now time.Time) {
 	i.usage, i.sampled = usage, now
 }
 
+func (i *idleness) sampleNetwork(connections int, bytes int64, now time.Time) {
+	if bytes != i.networkBytes {
+		i.lastBusy, i.unsaved = now, true
+	}
+	i.connections, i.networkBytes = connections, bytes
+}
+
 // idleFor is how long there has been no cell, no traffic and next to no CPU.
 func (k *Kernel) idleFor(now time.Time) time.Duration {
 	if k.phase != live || len(k.running)+len(k.queue)+len(k.busy)+k.idleness.holds > 0 {
@@ -64,6 +74,27 @@ func (k *Kernel) idleFor(now time.Time) time.Duration {
 
 func (k *Kernel) maySleep(now time.Time, after time.Duration) bool {
 	return after > 0 && k.idleFor(now) >= after && !k.record.KeepAwake && now.After(k.idleness.nextSleep)
+}
+
+// maySave spares open connections, such as a database's, which a checkpoint would cut.
+func (k *Kernel) maySave(now time.Time, after time.Duration) bool {
+	return after > 0 && k.idleFor(now) >= after && k.idleness.unsaved && k.idleness.connections == 0 && now.After(k.idleness.nextSave)
+}
+
+// saveKeptFiles gives a clean kernel's files a point of recovery before any cell
+// runs, since a restart is often followed by the very cells that run out of memory.
+func (k *Kernel) saveKeptFiles() {
+	if k.m.cfg.AutoCheckpointAfter <= 0 {
+		return
+	}
+	k.idleness.unsaved = true
+	k.cutIn(&job{refuse: func(error) {}, start: func() {
+		k.save(func(_ session.Checkpoint, err error) {
+			if err != nil {
+				k.m.cfg.Log.Warn("a restarted session was not saved", "session", k.id, "error", err)
+			}
+		})
+	}})
 }
 
 // A sighting is one live session in a round of watchIdleness.
@@ -107,10 +138,12 @@ func (m *Manager) sampleAll() (seen []sighting) {
 		}
 		if usage, err := box.Usage(); err == nil {
 			memory += usage.MemoryBytes
+			connections, bytes := k.outlet.Traffic()
 			_ = k.step(func() {
 				if k.box == box && k.phase == live {
 					k.meter(usage, time.Now())
 					k.idleness.sample(usage, time.Now())
+					k.idleness.sampleNetwork(connections, bytes, time.Now())
 					k.meterWorkspace()
 					seen = append(seen, sighting{k, k.record.LastActivity})
 				}
@@ -126,7 +159,7 @@ func (m *Manager) sampleAll() (seen []sighting) {
 func (k *Kernel) saveIfIdle(slots chan struct{}, wantsMemory bool) bool {
 	cfg, now := k.m.cfg, time.Now()
 	sleeps := k.maySleep(now, cfg.HibernateAfter) || (wantsMemory && k.maySleep(now, pressureIdle))
-	saves := cfg.AutoCheckpointAfter > 0 && k.idleFor(now) >= cfg.AutoCheckpointAfter && k.idleness.unsaved && now.After(k.idleness.nextSave)
+	saves := k.maySave(now, cfg.AutoCheckpointAfter)
 	if !sleeps && !saves {
 		return false
 	}

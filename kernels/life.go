@@ -10,6 +10,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -101,6 +102,16 @@ func (k *Kernel) boot(get bootFunc, then func(*machine, error)) {
 	})
 }
 
+// holdWhileBooting keeps a snapshot, if there is one, until release.
+func (k *Kernel) holdWhileBooting(point *session.Checkpoint) (release func()) {
+	if point == nil {
+		return func() {}
+	}
+	letGo := k.m.collector.hold(point.Snapshot)
+	stopWatching := context.AfterFunc(k.ctx, letGo) // a closed session takes no outcome
+	return func() { stopWatching(); letGo() }
+}
+
 // install makes a booted machine the session's.
 func (k *Kernel) install(got *machine) {
 	k.stopFeed()
@@ -116,6 +127,9 @@ func (k *Kernel) install(got *machine) {
 	k.become(live)
 	if got.filesLost != nil {
 		k.tell(fmt.Sprintf("The kernel could not restart with its files, so they are gone: %v", got.filesLost))
+	}
+	if got.hasOldFiles {
+		k.saveKeptFiles()
 	}
 	k.commit()
 	if old != got.box {
@@ -247,6 +261,8 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 	k.stopFeed()
 	k.failRequests(ending{name: "KernelRestarted", text: "The kernel was restarted.", fate: FateLost})
 	k.abortNotebookCells()
+	last := cmp.Or(k.record.Asleep, k.record.Recovery)
+	release := k.holdWhileBooting(last)
 	if k.phase == live { // else there is no kernel whose end could pass for a crash
 		k.record.Recovery = nil
 		k.commit()
@@ -257,16 +273,24 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 		if !keepFiles {
 			return k.m.bootFresh(ctx, k.image, record)
 		}
-		return k.m.bootClean(ctx, k.image, record, old)
+		return k.m.bootClean(ctx, k.image, record, old, last)
 	}, func(got *machine, err error) {
+		defer release()
 		switch {
 		case isPassing(err) && record.Asleep != nil:
 			k.become(asleep) // as it was
 		case err != nil:
+			if keepFiles {
+				k.record.Recovery = last // for the next try
+			}
 			k.die(fmt.Errorf("the restart failed: %w", err))
 		default:
 			k.record.Recovery, k.record.Notice, k.crashes = nil, "", 0
 			k.record.Run++
+			if got.filesLost != nil && last != nil && !errors.Is(got.filesLost, snapshot.ErrDamaged) {
+				k.addCheckpoint(*last, rescueName)
+				got.filesLost = fmt.Errorf("%w\n%%rollback %s returns to the last snapshot that has them.", got.filesLost, rescueName)
+			}
 			k.install(got)
 			k.announce("idle")
 		}
@@ -277,13 +301,11 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 // rollBack swaps the sandbox for one restored from a checkpoint. The present one
 // runs on until that has worked.
 func (k *Kernel) rollBack(to session.Checkpoint, done func(error)) {
-	from, release := k.phase, k.m.collector.hold(to.Snapshot)
-	stopWatching := context.AfterFunc(k.ctx, release) // a closed session takes no outcome
+	from, release := k.phase, k.holdWhileBooting(&to)
 	record, how := k.record, renewal{Session: k.kernelSession}
 	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootCheckpoint(ctx, k.image, record, to, how) },
 		func(got *machine, err error) {
 			defer release()
-			stopWatching()
 			if err != nil {
 				k.become(from)
 				done(fmt.Errorf("the rollback failed, and the session is as it was: %w", err))

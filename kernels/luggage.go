@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"time"
 
@@ -170,17 +171,21 @@ func (m *Manager) storeLuggage(ctx context.Context, record session.Record, bags 
 }
 
 func (m *Manager) loadLuggage(ctx context.Context, record session.Record) (*luggage, error) {
-	bags := &luggage{}
 	if record.Luggage == "" {
-		return bags, nil
+		return &luggage{}, nil
 	}
 	content, err := m.cfg.Cluster.Bucket().Open(ctx, sharedKey(record.ID, record.Luggage))
 	if errors.Is(err, blob.ErrNotFound) {
-		return bags, nil // it was unpacked, and Redis has forgotten that
+		return &luggage{}, nil // it was unpacked, and Redis has forgotten that
 	} else if err != nil {
 		return nil, err
 	}
 	defer content.Close()
+	return readLuggage(content)
+}
+
+func readLuggage(content io.Reader) (*luggage, error) {
+	bags := &luggage{}
 	if err := json.NewDecoder(content).Decode(bags); err != nil {
 		return nil, fmt.Errorf("read the session's waiting requests: %w", err)
 	}

@@ -31,6 +31,8 @@ type machine struct {
 	variables  []session.Variable
 	// isOwned marks a sandbox that the session had already.
 	isOwned bool
+	// hasOldFiles marks a clean kernel beside files that no snapshot of it holds.
+	hasOldFiles bool
 	// filesLost is why a restart that should have kept the files did not.
 	filesLost error
 }
@@ -75,17 +77,18 @@ func (m *Manager) bootFresh(ctx context.Context, image images.Image, record sess
 
 // bootClean gets a clean kernel and keeps the user's files. If there are any, the
 // kernel restarts in its own sandbox, and so finds packages installed there.
-func (m *Manager) bootClean(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox) (*machine, error) {
+// Without a running sandbox, the files are those of last, which may be nil.
+func (m *Manager) bootClean(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox, last *session.Checkpoint) (*machine, error) {
 	box, err := old, error(nil)
-	if record.Asleep != nil {
-		if box, err = m.restoreFor(ctx, record, record.Asleep.Snapshot); isPassing(err) {
+	if last != nil && (old == nil || hasEnded(old)) {
+		if box, err = m.restoreFor(ctx, record, last.Snapshot); isPassing(err) {
 			return nil, err
 		}
 	}
 	if box != nil && !hasEnded(box) {
 		var got *machine
 		if got, err = m.restartInPlace(ctx, box, kernelSpec(image, record)); got != nil {
-			got.isOwned = box == old
+			got.isOwned, got.hasOldFiles = box == old, true
 			return got, nil
 		}
 		if box != old {

@@ -205,8 +205,8 @@ func (k *Kernel) end(reason error) error {
 	k.m.mu.Lock()
 	delete(k.m.kernels, k.id)
 	k.m.mu.Unlock()
-	if len(snapshotsOf(k.View().Record)) > 0 || k.hadSnapshots {
-		k.m.collector.collect()
+	if snapshots := snapshotsOf(k.View().Record); len(snapshots) > 0 || k.hadSnapshots {
+		k.m.collector.collect(snapshots...)
 	}
 	return err
 }
@@ -224,7 +224,7 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) (isAllShared bool) 
 				m.cfg.Log.Warn("a session could not hibernate", "session", k.id, "error", err)
 			}
 		}
-		box, _ := k.close(errStopping)
+		box := k.closeForStop()
 		k.outlet.close()
 		k.tasks.Wait()
 		if box != nil {

@@ -100,7 +100,7 @@ func (m *Manager) adoptAll(ctx context.Context) error {
 	for _, record := range sessions {
 		if m.inCluster() { // another node may have taken it meanwhile
 			m.parked[record.ID] = parkedSession{record: record}
-		} else if _, err := m.adopt(ctx, record, arrival{bags: &luggage{}}); err != nil {
+		} else if _, err := m.adopt(ctx, record, arrival{bags: m.takeLetters(record.ID)}); err != nil {
 			return err
 		}
 	}

@@ -158,6 +158,7 @@ func (m *Manager) bootWithFiles(ctx context.Context, image images.Image, record 
 		return nil, err
 	}
 	return m.finishing(got.box, func() (*machine, error) {
+		got.hasOldFiles = true
 		spec, folders := kernelSpec(image, record), userFolders
 		if record.Workspace == "" {
 			folders = append([]string{WorkDir}, folders...)

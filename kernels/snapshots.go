@@ -127,15 +127,18 @@ func (m *Manager) snapshotVariables(id string) (table []session.Variable, err er
 }
 
 // restoreFor is restore with a session's host folders.
-func (m *Manager) restoreFor(ctx context.Context, record session.Record, id string) (*sandbox.Sandbox, error) {
+func (m *Manager) restoreFor(ctx context.Context, record session.Record, id string) (box *sandbox.Sandbox, err error) {
 	folders, err := m.folders(record)
 	if err == nil {
 		err = m.fetch(ctx, record.ID, id)
 	}
-	if err != nil {
-		return nil, err
+	if err == nil {
+		box, err = m.restore(ctx, id, folders)
 	}
-	return m.restore(ctx, id, folders)
+	if isDiskFull(err) {
+		err = Refuse(ErrStorage, "the gateway's disk has no room to restore the snapshot, which is kept: %v", err)
+	}
+	return box, err
 }
 
 // restore verifies a snapshot and starts a sandbox from it, under the gVisor and

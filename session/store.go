@@ -25,6 +25,8 @@ const TombstoneLife = 30 * 24 * time.Hour
 // A Store holds sessions for a Book, as JSON that it never parses. Every method
 // is atomic, unless it says otherwise, and safe for concurrent use.
 type Store interface {
+	// Identity tells this store from any other. One that has none yet takes fresh.
+	Identity(ctx context.Context, fresh string) (string, error)
 	// Position is the To of the feed's last batch, or 0.
 	Position(ctx context.Context, feed string) (uint64, error)
 	// Apply makes a batch's updates in order if the feed is at From. It does

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -8,9 +9,14 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/cellblock/cellblock/session"
 )
 
-const storeKindFile = "store-kind"
+const (
+	storeKindFile = "store-kind"
+	storeIDFile   = "store-id"
+)
 
 // lockDataDir keeps a second gateway from taking this one's sandboxes for orphans.
 func lockDataDir(dir string) (*os.File, error) {
@@ -53,10 +59,30 @@ func randomText() string { return strings.ToLower(rand.Text()) }
 // checkStoreKind refuses to switch stores under sessions: the new store would
 // know none of them, so their sandboxes and snapshots would be swept as orphans.
 func checkStoreKind(dir, kind string) error {
-	before, err := remembered(dir, storeKindFile, func() string { return kind })
+	before, err := remembered(dir, storeKindFile, func() string {
+		_ = os.Remove(filepath.Join(dir, storeIDFile)) // if there was a store, it has been given up
+		return kind
+	})
 	if err != nil || before == kind {
 		return err
 	}
 	return fmt.Errorf("the sessions of %s are in the %s store, and would be lost with the %s one: start as before, use another --data-dir, or remove %s to give them up",
 		dir, before, kind, filepath.Join(dir, storeKindFile))
+}
+
+// checkStore also refuses another store of the same kind, as after a slip in Redis's URL.
+func checkStore(ctx context.Context, dir, kind string, store session.Store) error {
+	if err := checkStoreKind(dir, kind); err != nil {
+		return err
+	}
+	id, err := store.Identity(ctx, randomText())
+	if err != nil {
+		return err
+	}
+	before, err := remembered(dir, storeIDFile, func() string { return id })
+	if err != nil || before == id {
+		return err
+	}
+	return fmt.Errorf("the sessions of %s are in another %s store, or this one has been emptied, and they would be lost: start with their store, restore it from a backup, or remove %s to give them up",
+		dir, kind, filepath.Join(dir, storeIDFile))
 }

@@ -46,7 +46,7 @@ func (n *node) close() (err error) {
 func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress io.Writer) (err error) {
 	cfg := kernels.Config{
 		Log: log, DefaultProfile: s.Profile, Quota: s.quota, Upstream: s.upstream(), RecordingsDir: filepath.Join(s.DataDir, "recordings"),
-		HistoryOutputBytes: int64(s.HistoryOutput), MaxSessions: s.MaxSessions,
+		LettersDir: filepath.Join(s.DataDir, "letters"), HistoryOutputBytes: int64(s.HistoryOutput), MaxSessions: s.MaxSessions,
 		PoolSize: s.PoolSize, PoolMemoryBytes: int64(s.PoolMemory), LiveMemoryBytes: int64(s.LiveMemory),
 		HibernateAfter: s.HibernateAfter.Duration(), AutoCheckpointAfter: s.AutoCheckpointAfter.Duration(), Retention: s.Retention.Duration(),
 	}
@@ -138,7 +138,7 @@ func (n *node) openStores(ctx context.Context, s *settings, cfg *kernels.Config)
 	if err != nil {
 		return err
 	}
-	if err = checkStoreKind(s.DataDir, kind); err == nil {
+	if err = checkStore(ctx, s.DataDir, kind, store); err == nil {
 		cfg.Book, err = session.OpenBook(ctx, filepath.Join(s.DataDir, "journal"), store, blobs, cfg.Log)
 	}
 	if err != nil {

@@ -2,6 +2,7 @@ package state_test
 
 import (
 	"fmt"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -89,6 +90,39 @@ func TestCellsRunWhileRedisIsDown(t *testing.T) {
 	harness.Eventually(t, "the store is back", func() bool { return g.Call(t, "GET", "/v1/sessions/"+id+"/history", nil).Status == 200 })
 	if history, variables := g.History(t, id), g.Variables(t, id); len(history) != 21 || variables["during"].Preview != "19" || variables["before"].Preview != "1" {
 		t.Fatalf("%d executions, variables %+v", len(history), variables)
+	}
+}
+
+func TestAStartOnTheWrongStoreIsRefusedAndCostsNothing(t *testing.T) {
+	redis := redistest.Start(t)
+	g := harness.Start(t, "--redis", redis.URL())
+	id := g.Session(t, nil)
+	g.Connect(t, id).Run("x = 41")
+	g.Stop(t)
+	said, err := exec.CommandContext(t.Context(), harness.Binary(t), "serve", "--listen=127.0.0.1:0", "--data-dir", g.DataDir, "--redis", redistest.Start(t).URL()).CombinedOutput()
+	if harness.Contains(t, string(said), "another Redis store", "store-id"); err == nil {
+		t.Fatal("the gateway exited with 0")
+	}
+	g.Run(t)
+	g.Connect(t, id).Expect("x + 1", "42")
+}
+
+func TestWhatAnAbsentClientMissedOutlivesAStop(t *testing.T) {
+	g := harness.Start(t)
+	id := g.Session(t, nil)
+	socket := g.Dial(t, id, "session_id=lab")
+	cell := socket.Execute("import time\ntry:\n print('begun', flush=True); time.sleep(1000)\nexcept KeyboardInterrupt:\n print('ended')")
+	socket.UntilType("stream")
+	_ = socket.Conn.Close()
+	harness.Eventually(t, "the drop is seen", func() bool {
+		return strings.Contains(g.Call(t, "GET", "/api/kernels/"+id, nil).Text(), `"connections":0`)
+	})
+	g.Call(t, "POST", "/api/kernels/"+id+"/interrupt", nil).Expect(204)
+	harness.Eventually(t, "the cell ends", func() bool { return g.History(t, id)[0].Status == session.StatusOK })
+	g.Stop(t)
+	g.Run(t)
+	if answer := g.Dial(t, id, "session_id=lab").Await(cell); answer.Stdout != "ended\n" || answer.Reply["status"] != "ok" || len(g.Entries("letters")) > 0 {
+		t.Fatalf("the client got %q and %v, and %v is left", answer.Stdout, answer.Reply, g.Entries("letters"))
 	}
 }
 

@@ -73,6 +73,7 @@ func (c *connection) finish() {
 		Host: c.host, Port: c.port, Address: c.address, Verdict: Allowed,
 		Sent: c.sent.Load(), Received: c.received.Load(), Duration: time.Since(c.started),
 	}
+	p.carried += event.Sent + event.Received
 	p.mu.Unlock()
 	if refusal := c.trouble.Load(); refusal != nil {
 		event.Verdict, event.Reason = refusal.Verdict, refusal.Message

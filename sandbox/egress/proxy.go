@@ -81,6 +81,8 @@ type Proxy struct {
 	mu    sync.Mutex
 	rules policy.NetworkRules
 	open  map[*connection]struct{}
+	// carried is the bytes of the connections that have ended.
+	carried int64
 }
 
 // New checks the config. A proxy at rest has no goroutine.

@@ -47,6 +47,7 @@ type kernel struct {
 }
 
 func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, error) {
+	_ = leaveStartingRoom() // most starts don't need it
 	connection, err := writeConnectionFile(spec.TCP)
 	if err != nil {
 		return nil, err

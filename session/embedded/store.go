@@ -4,6 +4,7 @@ package embedded
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -67,6 +68,16 @@ func prepare(tx *bolt.Tx) error {
 		return fmt.Errorf("the store has version %.20q, and this Cellblock reads version %s: upgrade it", found, version)
 	}
 	return meta.Put(key, []byte(version))
+}
+
+// Identity implements session.Store.
+func (s *Store) Identity(_ context.Context, fresh string) (id string, err error) {
+	err = s.db.Update(func(tx *bolt.Tx) error {
+		meta, key := tx.Bucket(metaBucket), []byte("identity")
+		id = cmp.Or(string(meta.Get(key)), fresh)
+		return meta.Put(key, []byte(id))
+	})
+	return id, err
 }
 
 // textKey makes a key of any text, though bbolt refuses empty and long ones.

@@ -65,6 +65,18 @@ func (s *Store) checkVersion(ctx context.Context) error {
 	return err
 }
 
+// Identity implements session.Store.
+func (s *Store) Identity(ctx context.Context, fresh string) (string, error) {
+	id, err := s.client.Get(ctx, prefix+"identity").Result()
+	if !errors.Is(err, redis.Nil) { // a Redis at its memory limit refuses even a write that changes nothing
+		return id, err
+	}
+	if err := s.client.SetNX(ctx, prefix+"identity", fresh, 0).Err(); err != nil {
+		return "", err
+	}
+	return s.client.Get(ctx, prefix+"identity").Result()
+}
+
 // Position implements session.Store.
 func (s *Store) Position(ctx context.Context, feed string) (uint64, error) {
 	position, err := s.client.HGet(ctx, prefix+"feeds", feed).Uint64()
