@@ -97,10 +97,10 @@ def history(bench: Bench) -> Iterator[Row]:
         for _ in range(bench.size(3, 1))
     ]
 
-    def seconds(length: int, step: str) -> float:
-        pattern = rf"/redis/{length}/{step}\S*\s+\d+\s+([\d.]+) ns/op"
+    def seconds(length: str, step: str) -> float:
+        pattern = rf"/redis/{step}.*\s([\d.]+) ns/{length}"
         return median(float(time) / 1e9 for time in re.findall(pattern, "".join(runs)))
 
     for step, verb in ("stored", "Append to"), ("page", "Read a page of"):
         measure = f"{verb} a history of 100,000"
-        yield cost(measure, seconds(100_000, step), "one of 100", seconds(100, step), 1.25)
+        yield cost(measure, seconds("long", step), "one of 100", seconds("short", step), 1.25)
