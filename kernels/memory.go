@@ -23,7 +23,8 @@ func (m *Manager) isShortOfMemory() bool {
 // memoryCapacity is the most that sandboxes may use.
 func (m *Manager) memoryCapacity() int64 {
 	meminfo, _ := os.ReadFile("/proc/meminfo") // without it, the capacity is 0
-	return cmp.Or(m.cfg.LiveMemoryBytes, kilobytes(meminfo, "MemTotal:")<<10)
+	machine := kilobytes(meminfo, "MemTotal:") << 10
+	return min(cmp.Or(m.cfg.LiveMemoryBytes, machine), machine)
 }
 
 func kilobytes(meminfo []byte, field string) (count int64) {

@@ -19,6 +19,7 @@ import (
 	"github.com/cellblock/cellblock/internal/workspace"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/cgroup"
 	"github.com/cellblock/cellblock/sandbox/egress"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
@@ -47,7 +48,7 @@ func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress
 	cfg := kernels.Config{
 		Log: log, DefaultProfile: s.Profile, Quota: s.quota, Upstream: s.upstream(), RecordingsDir: filepath.Join(s.DataDir, "recordings"),
 		LettersDir: filepath.Join(s.DataDir, "letters"), HistoryOutputBytes: int64(s.HistoryOutput), MaxSessions: s.MaxSessions,
-		PoolSize: s.PoolSize, PoolMemoryBytes: int64(s.PoolMemory), LiveMemoryBytes: int64(s.LiveMemory),
+		PoolSize: s.PoolSize, PoolMemoryBytes: int64(s.PoolMemory), LiveMemoryBytes: cmp.Or(int64(s.LiveMemory), cgroup.MemoryCeiling()/4*3),
 		HibernateAfter: s.HibernateAfter.Duration(), AutoCheckpointAfter: s.AutoCheckpointAfter.Duration(), Retention: s.Retention.Duration(),
 	}
 	if cfg.Profiles, err = s.profiles(); err != nil {

@@ -116,7 +116,7 @@ func (s *settings) bind(flags *pflag.FlagSet) {
 	flags.IntVar(&s.PoolSize, "pool-size", 2, "warm kernels of the default image to keep even without demand")
 	size(&s.PoolMemory, "pool-memory", 1<<30, "memory for warm kernels; 0 for no pool")
 	period(&s.HibernateAfter, "hibernate-after", 10*time.Minute, "idle time after which a session sleeps; 0 for never")
-	size(&s.LiveMemory, "live-memory", 0, "memory of all sessions past which idle ones sleep early; 0 to go by the machine's alone")
+	size(&s.LiveMemory, "live-memory", 0, "memory of all sessions past which idle ones sleep early; 0 for three quarters of the gateway's cgroup limit, if it has one")
 	period(&s.AutoCheckpointAfter, "auto-checkpoint-after", 10*time.Second, "idle time after which a changed session is checkpointed; 0 for never")
 	period(&s.Retention, "retention", 30*24*time.Hour, "how long a sleeping session is kept after its last use; 0 for ever")
 	size(&s.SnapshotQuota, "snapshot-quota", 50<<30, "disk for all snapshots; 0 for no limit")

@@ -148,3 +148,22 @@ func TestV1Parent(t *testing.T) {
 		t.Errorf("missing %v", p.Missing)
 	}
 }
+
+func TestMemoryCeiling(t *testing.T) {
+	for _, version := range []struct{ membership, filesystem, file, none string }{
+		{"0::", "cgroup2 cgroup2 rw", "memory.max", "max"},
+		{"4:memory:", "cgroup cgroup rw,memory", "memory.limit_in_bytes", "9223372036854771712"},
+	} {
+		for want, limits := range map[int64][2]string{0: {version.none, version.none}, 500: {"500", version.none}, 300: {"900", "300"}, 200: {"200", "700"}} {
+			f := tree{t, t.TempDir()}
+			f.put(map[string]string{
+				"proc/cgroup": version.membership + "/pod/own\n", "proc/mountinfo": "30 1 0:26 / $ROOT/mount rw - " + version.filesystem + "\n",
+				"mount/cgroup.procs": "", "mount/pod/cgroup.procs": "", "mount/pod/own/cgroup.procs": "", version.file: "1\n",
+				"mount/pod/" + version.file: limits[0] + "\n", "mount/pod/own/" + version.file: limits[1] + "\n",
+			})
+			if got := memoryCeiling(filepath.Join(f.root, "proc")); got != want {
+				t.Errorf("%s of %v gives %d", version.file, limits, got)
+			}
+		}
+	}
+}
