@@ -233,3 +233,18 @@ func TestAlertsAndTheManualUseMetricsThatExist(t *testing.T) {
 		harness.Contains(t, string(manual), "`"+found[1]+"`")
 	}
 }
+
+func TestTheStorageQuotaStopsSavingUntilThereIsRoom(t *testing.T) {
+	g := harness.Start(t, "--config", writeFile(t, "cellblock.toml", "[tenants.acme]\nstorage = \"10MiB\"\n"))
+	acme, other := newCaller(t, g, "acme"), newCaller(t, g, "other")
+	_, path := acme.session(nil)
+	acme.run(path, "import os; noise = os.urandom(20 << 20)")
+	acme.call("POST", path+"/checkpoints", object{"name": "large"}).Expect(201)
+	for _, refused := range []string{path + "/checkpoints", path + "/hibernate", "/v1/sessions"} {
+		acme.call("POST", refused, nil).Expect(429, "storage quota is 10 MiB")
+	}
+	acme.run(path, "assert len(noise) == 20 << 20")
+	other.session(nil)
+	acme.call("DELETE", path, nil).Expect(204)
+	acme.session(nil)
+}
