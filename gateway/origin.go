@@ -9,6 +9,10 @@ import (
 	"github.com/cellblock/cellblock/gateway/web"
 )
 
+// exposedHeaders are those of any face that a browser would else hide from a page.
+const exposedHeaders = "Accept-Ranges, Allow, Cellblock-Page-Rows, Cellblock-Total-Rows, Content-Disposition, Content-Range, " +
+	"ETag, Location, Mcp-Session-Id, Retry-After, X-Next-Token"
+
 // admitOrigin refuses pages of other origins, WebSockets too, unless they are
 // allowed, and answers CORS preflights. It reports whether to go on.
 func (g *Gateway) admitOrigin(w http.ResponseWriter, r *http.Request) bool {
@@ -20,7 +24,7 @@ func (g *Gateway) admitOrigin(w http.ResponseWriter, r *http.Request) bool {
 		header := w.Header()
 		header.Set("Access-Control-Allow-Origin", origin)
 		header.Set("Access-Control-Allow-Credentials", "true") // Jupyter's browser client always asks for them
-		header.Set("Access-Control-Expose-Headers", "Location, Retry-After")
+		header.Set("Access-Control-Expose-Headers", exposedHeaders)
 		header.Add("Vary", "Origin")
 	}
 	if r.Method != http.MethodOptions {
