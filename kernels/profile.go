@@ -44,7 +44,7 @@ func ShippedProfiles() map[string]Profile {
 // Check says what is wrong with a profile.
 func (p Profile) Check() error {
 	_, err := p.Compile()
-	err = errors.Join(err, p.Limits.Check())
+	err = errors.Join(err, p.Limits.Check(), egress.Limits{Connections: int(p.Connections), PerSecond: p.ConnectionsPerSecond}.Check())
 	if p.Platform != "" && p.Platform != "systrap" && p.Platform != "kvm" {
 		err = errors.Join(err, fmt.Errorf("platform must be systrap or kvm, not %q", p.Platform))
 	}

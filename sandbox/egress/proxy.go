@@ -43,6 +43,17 @@ type Limits struct {
 	PerSecond float64 `json:"per_second,omitempty" toml:"per_second,omitempty"`
 }
 
+// Check says what is wrong with the limits, naming them as a profile does.
+func (l Limits) Check() error {
+	if l.Connections < 1 || l.Connections > link.MaxTunnels {
+		return fmt.Errorf("connections must be from 1 to %d, not %d", link.MaxTunnels, l.Connections)
+	}
+	if !(l.PerSecond > 0 && l.PerSecond <= 1e6) {
+		return fmt.Errorf("connection_rate must be above 0 and at most a million, not %v", l.PerSecond)
+	}
+	return nil
+}
+
 // Config describes one session's proxy. The zero value refuses everything.
 type Config struct {
 	Network     policy.Network
@@ -91,11 +102,8 @@ func New(config Config) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l := config.Limits; l.Connections < 0 || l.Connections > link.MaxTunnels || !(l.PerSecond >= 0 && l.PerSecond <= 1e6) {
-		return nil, fmt.Errorf("the limit on connections must be from 1 to %d, and their rate above 0 and at most a million", link.MaxTunnels)
-	}
 	config.Limits = Limits{cmp.Or(config.Limits.Connections, defaultConnections), cmp.Or(config.Limits.PerSecond, defaultPerSecond)}
-	if err := config.Upstream.Validate(); err != nil {
+	if err := cmp.Or(config.Limits.Check(), config.Upstream.Validate()); err != nil {
 		return nil, err
 	}
 	if config.Resolve == nil {
