@@ -2,11 +2,13 @@ package client_test
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/cellblock/cellblock/client"
@@ -70,6 +72,26 @@ func TestExitCodesOfMistakes(t *testing.T) {
 	stranger := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("<html>")) }))
 	defer stranger.Close()
 	cellblock(t, "ls", "--url", stranger.URL).exits(6, "not a Cellblock gateway's")
+}
+
+func TestNohupKeepsHangUpsIgnored(t *testing.T) {
+	t.Parallel()
+	called, answer := make(chan struct{}, 1), make(chan struct{})
+	slow := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		called <- struct{}{}
+		<-answer
+		_, _ = w.Write([]byte(`{"sessions": []}`))
+	}))
+	defer slow.Close()
+	p := program(t, "nohup", harness.Binary(t), "ls", "-q", "--url", slow.URL).start()
+	harness.Eventually(t, "the command has called", func() bool { return len(called) > 0 })
+	_, mask, _ := strings.Cut(read(t, fmt.Sprintf("/proc/%d/status", p.Process.Pid)), "SigIgn:")
+	close(answer)
+	var ignored uint64
+	if _, err := fmt.Sscanf(mask, "%x", &ignored); err != nil || ignored&(1<<(syscall.SIGHUP-1)) == 0 {
+		t.Errorf("the ignored signals are %x, %v", ignored, err)
+	}
+	p.exits(0)
 }
 
 func TestTheTokenFileGoesOnlyWhereItIsMeant(t *testing.T) {
