@@ -42,7 +42,8 @@ func newCommand() *cobra.Command {
 	flags.Float64Var(&o.Limits.CPUs, "cpus", 0, "fewer CPUs than the profile's")
 	flags.Var(&memory, "memory", "less memory than the profile's")
 	flags.Var(&disk, "disk", "less disk than the profile's")
-	flags.StringSliceVar(&network.Allow, "allow", nil, "only these `hosts` of the profile's may be reached")
+	flags.Var(&list{&network.Allow}, "allow", "`host` of the profile's to keep, leaving out the rest; repeatable, and '' keeps none")
+	flags.Var(&list{&network.Private}, "allow-private", "with --allow, a private `address` or range of the profile's to keep; repeatable")
 	flags.StringVar(&o.Workspace, "workspace", "", "`name` of a shared workspace")
 	flags.StringSliceVar(&o.DataSets, "data-set", nil, "`name` of a data set to mount; repeatable")
 	flags.DurationVar(&o.Lifetime, "lifetime", 0, "time until the session is deleted")
@@ -56,6 +57,8 @@ func newCommand() *cobra.Command {
 		}
 		if o.Limits.MemoryBytes, o.Limits.DiskBytes = int64(memory), int64(disk); flags.Changed("allow") {
 			o.Network = &network
+		} else if flags.Changed("allow-private") {
+			return misuse("--allow-private needs --allow, since a range allows no host by itself")
 		}
 		session, err := c.gateway.Create(c, &o)
 		if err != nil {

@@ -59,7 +59,7 @@ func TestExec(t *testing.T) {
 
 func TestExitCodesOfMistakes(t *testing.T) {
 	t.Parallel()
-	for _, args := range [][]string{{"exce"}, {"ls", "--nope"}, {"vars"}, {"vars", ""}, {"exec", "-s", "", "1"}, {"exec", "--atomic", "1"}, {"cp", "a", "b"}, {"new", "-e", "A"}, {"ls", "--url", "ftp://x"}} {
+	for _, args := range [][]string{{"exce"}, {"ls", "--nope"}, {"vars"}, {"vars", ""}, {"exec", "-s", "", "1"}, {"exec", "--atomic", "1"}, {"cp", "a", "b"}, {"new", "-e", "A"}, {"new", "--allow-private", "10.0.0.0/8"}, {"ls", "--url", "ftp://x"}} {
 		cellblock(t, args...).exits(2, "cellblock: ")
 	}
 	cellblock(t, "vars", "ffffffffff").exits(3, "no session")
@@ -72,6 +72,18 @@ func TestExitCodesOfMistakes(t *testing.T) {
 	stranger := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("<html>")) }))
 	defer stranger.Close()
 	cellblock(t, "ls", "--url", stranger.URL).exits(6, "not a Cellblock gateway's")
+}
+
+func TestNewTakesNetworkRulesAsServeDoes(t *testing.T) {
+	t.Parallel()
+	echo := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var asked client.CreateOptions
+		_ = json.NewDecoder(r.Body).Decode(&asked)
+		_ = json.NewEncoder(w).Encode(client.SessionInfo{ID: fmt.Sprint(asked.Network)})
+	}))
+	defer echo.Close()
+	cellblock(t, "new", "--url", echo.URL, "--allow", "db.example:5432,5433,pypi", "--allow-private", "10.1.0.0/16").prints("&{[db.example:5432,5433 pypi] [10.1.0.0/16]}\n")
+	cellblock(t, "new", "--url", echo.URL, "--allow", "").prints("&{[] []}\n")
 }
 
 func TestNohupKeepsHangUpsIgnored(t *testing.T) {
