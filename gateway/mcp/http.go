@@ -23,9 +23,10 @@ import (
 const (
 	connectionHeader = "Mcp-Session-Id"
 	// Many clients never say goodbye, so a connection ends when it has been quiet for
-	// long, or is the quietest of a tenant who has too many.
+	// long, or is the quietest of a pool or a session that has too many.
 	connectionTimeout = 8 * time.Hour
-	maxConnections    = 512
+	maxInPool         = 512
+	maxForSession     = 16
 	maxRequestBytes   = 16 << 20
 )
 
@@ -44,9 +45,22 @@ type face struct {
 // A remote is a connection over HTTP. It answers only to the credentials that made it.
 type remote struct {
 	*connection
-	tenant   string
-	owner    [sha256.Size]byte
-	lastUsed time.Time // guarded by the face's lock
+	pool
+	onlySession string
+	owner       [sha256.Size]byte
+	lastUsed    time.Time // guarded by the face's lock
+}
+
+// A pool is the connections that may push each other out. That deletes a
+// connection's session, so no token shares a pool with one that may do more.
+type pool struct {
+	tenant         string
+	scope          tenants.Scope
+	isSessionToken bool
+}
+
+func newRemote(caller web.Caller, owner [sha256.Size]byte) *remote {
+	return &remote{pool: pool{caller.Tenant, caller.Scope, caller.OnlySession != ""}, onlySession: caller.OnlySession, owner: owner, lastUsed: time.Now()}
 }
 
 type serverKey struct{}
@@ -108,7 +122,7 @@ func (f *face) connect(w http.ResponseWriter, r *web.Request, presented credenti
 		return err
 	}
 	id := strings.TrimPrefix(f.node+"."+rand.Text(), ".") // other nodes relay by its first part
-	fresh := &remote{tenant: r.Tenant, owner: owner, lastUsed: time.Now()}
+	fresh := newRemote(r.Caller, owner)
 	fresh.connection = newConnection(gateway, options, sdk.ServerOptions{GetSessionID: func() string { return id }, SchemaCache: f.schemas})
 	f.add(id, fresh)
 	defer func() { go f.removeAtEnd(id, fresh) }()
@@ -119,19 +133,27 @@ func (f *face) connect(w http.ResponseWriter, r *web.Request, presented credenti
 func (f *face) add(id string, fresh *remote) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if fresh.isSessionToken {
+		f.makeRoom(maxForSession, func(other *remote) bool { return other.pool == fresh.pool && other.onlySession == fresh.onlySession })
+	}
+	f.makeRoom(maxInPool, func(other *remote) bool { return other.pool == fresh.pool })
+	f.remotes[id] = fresh
+}
+
+// makeRoom ends the quietest of the connections that count, if they are at their limit.
+func (f *face) makeRoom(limit int, counts func(*remote) bool) {
 	count, quietest := 0, ""
 	for id, other := range f.remotes {
-		if other.tenant == fresh.tenant {
+		if counts(other) {
 			if count++; quietest == "" || other.lastUsed.Before(f.remotes[quietest].lastUsed) {
 				quietest = id
 			}
 		}
 	}
-	if count >= maxConnections {
+	if count >= limit {
 		f.remotes[quietest].hangUp()
 		delete(f.remotes, quietest)
 	}
-	f.remotes[id] = fresh
 }
 
 // removeAtEnd waits for a connection's end, which is at once if it was never initialized.
