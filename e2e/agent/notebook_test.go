@@ -80,6 +80,29 @@ func TestTables(t *testing.T) {
 	c.call("GET", "/variables/none", nil).Expect(404)
 }
 
+func TestNoPartOfAQueryIsDropped(t *testing.T) {
+	c := open(t)
+	for route, says := range map[string]string{
+		`POST /v1/notebooks/run?parameters={"sep":";"}`: "percent-encoded",
+		"POST /v1/notebooks/run?private=10.0.0.0/8":     "private needs allow",
+		"POST /v1/notebooks/run?allow_errors":           "true or false",
+		"POST /notebook?allow=":                         `no parameter \"allow\"`,
+		"GET /v1/sessions?labels=x":                     "it takes label",
+		"GET /v1/sessions?label[]=x":                    "it takes label",
+		"GET /v1/sessions?label=100%":                   "percent-encoded",
+		"GET /v1/workspaces?name=x":                     "it takes none",
+		"GET /history?limit=":                           "whole number",
+		"DELETE /files?path=a&path=b":                   "only once",
+	} {
+		method, path, _ := strings.Cut(route, " ")
+		c.call(method, path, `{"nbformat": 4, "cells": []}`).Expect(400, says)
+	}
+	c.call("GET", "/v1/sessions?label=a&label=b&token="+harness.Token, nil).Expect(200, "[]")
+	c.g.Call(t, "POST", "/mcp?profil=strict", nil).Expect(400, "no parameter")
+	c.g.Call(t, "GET", "/api/contents?workspace=a;b", nil).Expect(400, "percent-encoded")
+	c.g.Call(t, "GET", "/api/kernels?1700000000000", nil).Expect(200) // as JupyterLab defeats caches
+}
+
 func TestTheOtherRoutesMatchTheDocument(t *testing.T) {
 	c := open(t)
 	for _, route := range [][3]string{

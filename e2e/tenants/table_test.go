@@ -71,7 +71,8 @@ func table() (rows []row) {
 	// Workspaces
 	add(row{kind: listing, scope: read, status: 200}, "GET /v1/workspaces")
 	add(row{kind: general, scope: manage, status: 400, body: `{"name": ""}`}, "POST /v1/workspaces")
-	add(row{scope: read, status: 404, query: "workspace={name}"}, "GET /v1/workspaces/{name}", "GET /api/contents", "GET /api/contents/{path...}", "GET /files/{path...}")
+	add(row{scope: read, status: 404}, "GET /v1/workspaces/{name}")
+	add(row{scope: read, status: 404, query: "workspace={name}"}, "GET /api/contents", "GET /api/contents/{path...}", "GET /files/{path...}")
 	add(row{scope: execute, status: 404, query: "workspace={name}", body: `{"type": "file", "format": "text", "content": "", "path": "b"}`},
 		"POST /api/contents", "POST /api/contents/{path...}", "PUT /api/contents/{path...}", "PATCH /api/contents/{path...}", "DELETE /api/contents/{path...}")
 	add(row{scope: manage, status: 404}, "DELETE /v1/workspaces/{name}")

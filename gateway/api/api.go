@@ -3,6 +3,8 @@
 package api
 
 import (
+	"slices"
+
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/kernels"
@@ -19,7 +21,7 @@ type face struct {
 func Register(router *web.Router, agents *agent.Service) {
 	f := &face{router: router, kernels: router.Kernels, agents: agents, baseURL: router.BaseURL}
 	router.Handle("POST /v1/sessions", f.createSession)
-	router.Handle("GET /v1/sessions", f.listSessions)
+	router.Handle("GET /v1/sessions", f.listSessions, "label"+web.Repeatable)
 	router.HandleSession("GET /v1/sessions/{id}", getSession)
 	router.HandleSession("PATCH /v1/sessions/{id}", changeSession)
 	router.HandleSession("DELETE /v1/sessions/{id}", deleteSession)
@@ -31,21 +33,21 @@ func Register(router *web.Router, agents *agent.Service) {
 
 	router.Handle("POST /v1/execute", f.executeOnce)
 	router.HandleSession("POST /v1/sessions/{id}/execute", f.execute)
-	router.HandleSession("GET /v1/sessions/{id}/executions/{execution}", f.withExecution(getExecution))
+	router.HandleSession("GET /v1/sessions/{id}/executions/{execution}", f.withExecution(getExecution), "wait", sequelMark)
 	router.HandleSession("GET /v1/sessions/{id}/executions/{execution}/events", f.withExecution(followExecution))
 	router.HandleSession("POST /v1/sessions/{id}/executions/{execution}/cancel", f.withExecution(cancelExecution))
 
-	router.HandleSession("GET /v1/sessions/{id}/history", f.history)
+	router.HandleSession("GET /v1/sessions/{id}/history", f.history, "after", "before", "limit", "order")
 	router.HandleSession("GET /v1/sessions/{id}/history/{number}", f.execution)
 	router.HandleSession("DELETE /v1/sessions/{id}/history/{number}", f.erase)
 	router.HandleSession("GET /v1/sessions/{id}/blobs/{blob}", f.blob)
 	router.HandleSession("GET /v1/sessions/{id}/variables", f.variables)
-	router.HandleSession("GET /v1/sessions/{id}/variables/{name}", f.variable)
-	router.HandleSession("GET /v1/sessions/{id}/context", f.promptContext)
+	router.HandleSession("GET /v1/sessions/{id}/variables/{name}", f.variable, "format", "offset", "limit")
+	router.HandleSession("GET /v1/sessions/{id}/context", f.promptContext, "max_bytes")
 
-	router.Handle("POST /v1/notebooks/run", f.runNotebookOnce)
+	router.Handle("POST /v1/notebooks/run", f.runNotebookOnce, slices.Concat(notebookParameters, freshParameters)...)
 	router.HandleSession("GET /v1/sessions/{id}/notebook", f.exportNotebook)
-	router.HandleSession("POST /v1/sessions/{id}/notebook", f.runNotebook)
+	router.HandleSession("POST /v1/sessions/{id}/notebook", f.runNotebook, notebookParameters...)
 	router.HandleSession("POST /v1/sessions/{id}/replay", f.replay)
 
 	router.HandleSession("POST /v1/sessions/{id}/hibernate", hibernate)

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/url"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -25,13 +24,10 @@ import (
 func registerSandbox(router *web.Router) {
 	handle := func(method, route string, handler sandboxHandler, parameters ...string) {
 		router.HandleSession(method+" /v1/sessions/{id}/"+route, func(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-			call := &sandboxCall{Request: r, router: router, k: k, release: func() {}}
+			call := &sandboxCall{Request: r, router: router, k: k, query: r.URL.Query(), release: func() {}}
 			defer func() { call.release() }()
-			if err := call.readQuery(parameters); err != nil {
-				return err
-			}
 			return sandboxError(handler(w, call))
-		})
+		}, parameters...)
 	}
 	handle("GET", "files", audited("download", downloadFile), "path")
 	handle("PUT", "files", audited("upload", uploadFile), "path", "mode")
@@ -68,19 +64,6 @@ type sandboxCall struct {
 	moved atomic.Int64
 }
 
-// readQuery is strict, since a name with a bare & or % would else be another name.
-func (c *sandboxCall) readQuery(known []string) (err error) {
-	if c.query, err = url.ParseQuery(c.URL.RawQuery); err != nil {
-		return web.Errorf(http.StatusBadRequest, "the query must be percent-encoded: %.200v", err)
-	}
-	for name := range c.query {
-		if name != "token" && !slices.Contains(known, name) {
-			return web.Errorf(http.StatusBadRequest, "this route has no parameter %.80q; it takes %q, percent-encoded", name, known)
-		}
-	}
-	return nil
-}
-
 func (c *sandboxCall) require(holds bool, format string, args ...any) {
 	if !holds && c.fault == nil {
 		c.fault = web.Errorf(http.StatusBadRequest, format, args...)
@@ -93,8 +76,8 @@ func (c *sandboxCall) text(name string) string {
 }
 
 func (c *sandboxCall) flag(name string) bool {
-	value, err := strconv.ParseBool(c.query.Get(name))
-	c.require(err == nil || !c.query.Has(name), "%s must be true or false, not %.40q", name, c.query.Get(name))
+	value, err := web.QuerySwitch(c.Request, name)
+	c.require(err == nil, "%v", err)
 	return value
 }
 

@@ -21,7 +21,7 @@ func (f *face) variable(w http.ResponseWriter, r *web.Request, k *kernels.Kernel
 	if err := cmp.Or(offsetErr, limitErr); err != nil {
 		return err
 	}
-	if r.URL.Query().Get("limit") == "" {
+	if !r.URL.Query().Has("limit") {
 		limit = defaultPageRows
 	}
 	format := strings.ToLower(cmp.Or(r.URL.Query().Get("format"), "json"))

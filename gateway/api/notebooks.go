@@ -15,6 +15,11 @@ import (
 
 const maxNotebookBytes = 64 << 20
 
+var (
+	notebookParameters = []string{"parameters", "timeout", "allow_errors", "stream"}
+	freshParameters    = []string{"image", "profile", "replay", "workspace", "data_set" + web.Repeatable, "allow" + web.Repeatable, "private" + web.Repeatable}
+)
+
 func (f *face) exportNotebook(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 	n, err := f.agents.Export(r.Context(), k)
 	if err != nil {
@@ -40,9 +45,9 @@ func readNotebookRequest(w http.ResponseWriter, r *web.Request) (request noteboo
 	query := r.URL.Query()
 	var allowErr, streamErr, timeoutErr error
 	request.parameters, request.options.By = query.Get("parameters"), r.TokenName
-	request.options.AllowErrors, allowErr = querySwitch(r, "allow_errors")
-	request.isStream, streamErr = querySwitch(r, "stream")
-	if text := query.Get("timeout"); text != "" {
+	request.options.AllowErrors, allowErr = web.QuerySwitch(r, "allow_errors")
+	request.isStream, streamErr = web.QuerySwitch(r, "stream")
+	if text := query.Get("timeout"); query.Has("timeout") {
 		seconds, err := strconv.ParseFloat(text, 64)
 		if err != nil {
 			return request, web.Errorf(http.StatusBadRequest, "timeout must be a number of seconds, not %.40q", text)
@@ -58,15 +63,6 @@ func readNotebookRequest(w http.ResponseWriter, r *web.Request) (request noteboo
 	}
 	request.notebook, err = notebooks.Read(body)
 	return request, asBadRequest(err)
-}
-
-func querySwitch(r *web.Request, name string) (bool, error) {
-	text := cmp.Or(r.URL.Query().Get(name), "false")
-	isOn, err := strconv.ParseBool(text)
-	if err != nil {
-		return false, web.Errorf(http.StatusBadRequest, "%s must be true or false, not %.40q", name, text)
-	}
-	return isOn, nil
 }
 
 func asBadRequest(err error) error {
@@ -92,6 +88,8 @@ func (f *face) runNotebookOnce(w http.ResponseWriter, r *web.Request) error {
 	fresh := freshBody{Image: spec.Name, Profile: query.Get("profile"), Replay: query.Get("replay"), Workspace: query.Get("workspace"), DataSets: query["data_set"]}
 	if query.Has("allow") { // an empty one allows nothing
 		fresh.Network = &policy.Network{Allow: strings.Fields(strings.Join(query["allow"], " ")), Private: query["private"]}
+	} else if query.Has("private") {
+		return web.Errorf(http.StatusBadRequest, "private needs allow, since a range allows no host by itself")
 	}
 	return f.agents.InFreshSession(r.Context(), fresh.options(r), func(k *kernels.Kernel) error {
 		return f.answerWithRun(w, r, k, request)

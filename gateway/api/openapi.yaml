@@ -2,7 +2,9 @@ openapi: 3.0.3
 info:
   title: Cellblock
   version: set when served
-  description: Sandboxed Jupyter kernels for agents.
+  description: >-
+    Sandboxed Jupyter kernels for agents. A query parameter that a route does not list, other than token,
+    is refused with 400. So is a second value of one that is not an array.
 security:
 - {token: []}
 paths:

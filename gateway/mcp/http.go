@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -76,8 +75,9 @@ func Register(router *web.Router, gateway http.Handler) {
 		// The gateway checks hosts and origins itself, and allows for a proxy in front.
 		DisableLocalhostProtection: true,
 	})
-	router.Handle("POST /mcp", f.serve)
-	router.Handle("DELETE /mcp", f.serve)
+	for _, pattern := range []string{"POST /mcp", "DELETE /mcp"} {
+		router.Handle(pattern, f.serve, "session", "image", "profile", "workspace", "keep")
+	}
 	router.Allow(web.Access{Scope: tenants.Read, SessionTokens: true}, "POST /mcp", "DELETE /mcp")
 }
 
@@ -112,9 +112,9 @@ func (f *face) pass(w http.ResponseWriter, r *web.Request, to *remote) {
 func (f *face) connect(w http.ResponseWriter, r *web.Request, presented credentials, owner [sha256.Size]byte) error {
 	query := r.URL.Query()
 	options := Options{Session: cmp.Or(query.Get("session"), r.OnlySession), Image: query.Get("image"), Profile: query.Get("profile"), Workspace: query.Get("workspace")}
-	keep, err := strconv.ParseBool(cmp.Or(query.Get("keep"), "false"))
+	keep, err := web.QuerySwitch(r, "keep")
 	if err != nil {
-		return web.Errorf(http.StatusBadRequest, "keep must be true or false, not %.40q", query.Get("keep"))
+		return err
 	}
 	options.Keep = keep
 	gateway, err := client.New("http://gateway"+f.baseURL, &client.Options{HTTPClient: &http.Client{Transport: inProcess{f.gateway, presented}}})

@@ -96,16 +96,3 @@ func DecodeJSON(body []byte, into any, isStrict bool) error {
 	}
 	return Errorf(http.StatusBadRequest, "the request's body is not the JSON that this route takes: %.200s", strings.TrimPrefix(err.Error(), "json: "))
 }
-
-// QueryNumber reads a whole number from the query, or 0 if it is absent.
-func QueryNumber(r *Request, name string) (uint64, error) {
-	text := r.URL.Query().Get(name)
-	if text == "" {
-		return 0, nil
-	}
-	number, err := strconv.ParseUint(text, 10, 62)
-	if err != nil {
-		return 0, Errorf(http.StatusBadRequest, "%s must be a whole number, zero or more, not %.40q", name, text)
-	}
-	return number, nil
-}

@@ -60,6 +60,7 @@ type Router struct {
 
 	mux      *http.ServeMux
 	patterns []string
+	queries  map[string][]string
 	access   map[string]Access
 	refusals [2]struct {
 		limiter *rate.Limiter
@@ -69,17 +70,20 @@ type Router struct {
 
 // NewRouter makes a router without routes.
 func NewRouter(cfg Config) *Router {
-	router := &Router{Config: cfg, mux: http.NewServeMux(), access: map[string]Access{}}
+	router := &Router{Config: cfg, mux: http.NewServeMux(), queries: map[string][]string{}, access: map[string]Access{}}
 	for i := range router.refusals {
 		router.refusals[i].limiter = rate.NewLimiter(10, 200)
 	}
 	return router
 }
 
-// Handle adds a route, given as a pattern of http.ServeMux with its method. Only
-// the operator can call it until Allow opens it. When the caller's token is
-// revoked or expires, the request's context ends and its connection is cut.
-func (router *Router) Handle(pattern string, handler Handler) {
+// Handle adds a route, given as a pattern of http.ServeMux with its method, and the
+// names that its query may have. Only the operator can call it until Allow opens
+// it. When the caller's token is revoked or expires, the request's context ends and
+// its connection is cut.
+func (router *Router) Handle(pattern string, handler Handler, parameters ...string) {
+	// Inside Wrap, since the node that serves a request may be of a newer release.
+	router.queries[pattern], handler = parameters, checkingQuery(pattern, parameters, handler)
 	if router.Wrap != nil {
 		handler = router.Wrap(pattern, handler)
 	}
@@ -109,14 +113,14 @@ func (router *Router) HandlePublic(pattern string, handler func(http.ResponseWri
 }
 
 // HandleSession adds a route that acts on the session named by {id}.
-func (router *Router) HandleSession(pattern string, handler SessionHandler) {
+func (router *Router) HandleSession(pattern string, handler SessionHandler, parameters ...string) {
 	router.Handle(pattern, func(w http.ResponseWriter, r *Request) error {
 		k, err := router.Session(r, r.PathValue("id"))
 		if err != nil {
 			return err
 		}
 		return handler(w, r, k)
-	})
+	}, parameters...)
 }
 
 // HandleOperator adds a route that only an operator may call.
@@ -152,6 +156,9 @@ func (router *Router) serve(w http.ResponseWriter, r *http.Request, handler func
 
 // Patterns lists the routes, so tests can hold them against the documents.
 func (router *Router) Patterns() []string { return router.patterns }
+
+// Parameters lists the names that a route's query may have, to the same end.
+func (router *Router) Parameters(pattern string) []string { return router.queries[pattern] }
 
 func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if _, pattern := router.mux.Handler(r); pattern != "" {
