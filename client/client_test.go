@@ -7,9 +7,11 @@ import (
 	"log"
 	"math/rand/v2"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -94,6 +96,30 @@ func TestBrokenStreamsResumeWithNothingLostOrRepeated(t *testing.T) {
 	transport.breaks = 5
 	must(must(session.StartCommand(t.Context(), "for i in {0..39}; do echo $i >&$((1 + i % 2)); sleep 0.01; done 2>&1", nil)).Follow(t.Context(), &got, io.Discard))
 	same(t, []any{got.String(), transport.breaks < 5}, []any{want.String(), true})
+}
+
+// mocked gives a session of a gateway that handler stands in for.
+func mocked(t *testing.T, handler http.HandlerFunc) *client.Session {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return must(client.New(server.URL, nil)).Session("mock")
+}
+
+func TestAWaitEndsAtAFinalRefusal(t *testing.T) {
+	t.Parallel()
+	for _, onOutput := range []func(client.Output){nil, func(client.Output) {}} {
+		var calls atomic.Int32
+		_, err := mocked(t, func(w http.ResponseWriter, _ *http.Request) {
+			body := fmt.Sprintf(`{"status": 429, "message": "over quota", "final": %t}`, calls.Add(1) > 1)
+			if onOutput == nil {
+				http.Error(w, body, http.StatusTooManyRequests)
+			} else {
+				fmt.Fprintf(w, "event: error\ndata: %s\n\n", body)
+			}
+		}).Execution("refused").Follow(t.Context(), onOutput)
+		is(t, err, client.ErrBusy)
+		same(t, calls.Load(), int32(2))
+	}
 }
 
 func TestExecutionsInTheBackground(t *testing.T) {

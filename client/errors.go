@@ -40,6 +40,8 @@ var kinds = map[int]error{
 type Error struct {
 	StatusCode int
 	Message    string
+	// isFinal marks the refusal that an execution has ended with, which no waiting changes.
+	isFinal bool
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -57,6 +59,7 @@ func parseError(status int, data []byte) error {
 	var body struct {
 		Status          int
 		Reason, Message string
+		Final           bool
 	}
 	if json.Unmarshal(data, &body) != nil || body.Message == "" {
 		body.Message = fmt.Sprintf("the answer was %d %s, and is not a Cellblock gateway's", status, http.StatusText(status))
@@ -69,7 +72,7 @@ func parseError(status int, data []byte) error {
 			status = code
 		}
 	}
-	return &Error{status, body.Message}
+	return &Error{status, body.Message, body.Final}
 }
 
 // lost explains a failure of the connection.

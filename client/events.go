@@ -76,7 +76,7 @@ func resume(ctx context.Context, attempt func() error) error {
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, longestPause) {
 		began := time.Now()
 		err := attempt()
-		if !errors.Is(err, ErrUnreachable) && !errors.Is(err, ErrBusy) {
+		if !mayPass(err) {
 			return err
 		}
 		if giveUp.IsZero() || (time.Since(began) > longestPause && !isDialFailure(err)) {
@@ -91,6 +91,13 @@ func resume(ctx context.Context, attempt func() error) error {
 			return ctx.Err()
 		}
 	}
+}
+
+func mayPass(err error) bool {
+	if refused, ok := errors.AsType[*Error](err); ok && refused.isFinal {
+		return false
+	}
+	return errors.Is(err, ErrUnreachable) || errors.Is(err, ErrBusy)
 }
 
 func isDialFailure(err error) bool {

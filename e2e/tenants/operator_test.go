@@ -54,8 +54,11 @@ func TestQuotasAndTheAuditLog(t *testing.T) {
 
 	hasty, roomy := newCaller(t, g, "hasty"), newCaller(t, g, "roomy")
 	hasty.call("GET", "/v1/profiles", nil).Expect(200, `"name":"small","default":true`) // from [tenants.default]
+	_, asleep := roomy.session(nil)
+	roomy.call("POST", asleep+"/hibernate", nil).Expect(200)
 	roomy.session(nil)
 	roomy.session(nil)
+	roomy.call("POST", asleep+"/execute", object{"code": "1"}).Expect(429, "memory quota", `"final":true`)
 	for _, refusal := range []harness.Response{
 		acme.call("POST", "/v1/sessions", nil).Expect(429, "quota"),
 		acme.call("POST", path+"/fork", nil).Expect(429, "quota"),

@@ -6,12 +6,14 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
@@ -192,6 +194,10 @@ func (e *Execution) observe(m *wire.Message) {
 
 // finish builds the result. Every waiter calls it, so none waits for another goroutine.
 func (e *Execution) finish(ran kernels.Result, err error) {
+	// After a move or a stop, the session's next gateway may still have a result.
+	if err != nil && !errors.Is(err, kernels.ErrMoved) && e.kernel.Err() == nil {
+		err = web.Final{Cause: err}
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.hasEnded {

@@ -79,8 +79,9 @@ func (s *eventStream) fail(err error) { s.send("error", 0, lateFailure(err)) }
 
 // lateFailure is what would have been the error response, had no status been sent yet.
 func lateFailure(err error) map[string]any {
-	status := web.StatusOf(err)
-	return map[string]any{"status": status, "reason": http.StatusText(status), "message": err.Error()}
+	body := web.DescribeError(err)
+	body["status"] = web.StatusOf(err)
+	return body
 }
 
 func (s *eventStream) write(data []byte) {

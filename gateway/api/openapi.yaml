@@ -938,7 +938,10 @@ components:
       required:
       - reason
       - message
-      properties: {reason: {type: string}, message: {type: string}}
+      properties:
+        reason: {type: string}
+        message: {type: string}
+        final: {type: boolean, description: The execution has ended with this refusal. Only a new one can succeed.}
     Limits:
       type: object
       additionalProperties: false

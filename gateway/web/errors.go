@@ -25,6 +25,22 @@ func Errorf(status int, format string, args ...any) error {
 	return statusError{status: status, text: fmt.Sprintf(format, args...)}
 }
 
+// A Final is an error that is kept as an outcome. Asking for that outcome again gives
+// the same, even if the cause, such as a full node, has passed.
+type Final struct{ Cause error }
+
+func (f Final) Error() string { return f.Cause.Error() }
+func (f Final) Unwrap() error { return f.Cause }
+
+// DescribeError gives an error's body, in Jupyter's form, which JupyterLab shows to its user.
+func DescribeError(err error) map[string]any {
+	body := map[string]any{"reason": http.StatusText(StatusOf(err)), "message": err.Error()}
+	if errors.As(err, &Final{}) {
+		body["final"] = true
+	}
+	return body
+}
+
 // StatusOf is the HTTP status that an error is answered with.
 func StatusOf(err error) int {
 	var explicit statusError
@@ -47,7 +63,7 @@ func StatusOf(err error) int {
 	return http.StatusInternalServerError
 }
 
-// WriteError answers in Jupyter's form, which JupyterLab shows to its user.
+// WriteError answers with an error's status and body.
 func WriteError(w http.ResponseWriter, err error) {
 	status := StatusOf(err)
 	if status == http.StatusServiceUnavailable || status == http.StatusTooManyRequests {
@@ -55,5 +71,5 @@ func WriteError(w http.ResponseWriter, err error) {
 		errors.As(err, &explicit)
 		w.Header().Set("Retry-After", strconv.Itoa(cmp.Or(explicit.retryAfter, 2)))
 	}
-	_ = WriteJSON(w, status, map[string]string{"reason": http.StatusText(status), "message": err.Error()}) // strings always encode
+	_ = WriteJSON(w, status, DescribeError(err)) // it always encodes
 }
