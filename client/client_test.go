@@ -122,6 +122,22 @@ func TestAWaitEndsAtAFinalRefusal(t *testing.T) {
 	}
 }
 
+func TestInputIsSentAgainOnlyIfNoneWasTaken(t *testing.T) {
+	t.Parallel()
+	statuses, bodies := []int{429, 429, 204, 429, 204, 503}, make(chan string, 10)
+	command := mocked(t, func(w http.ResponseWriter, r *http.Request) {
+		bodies <- string(must(io.ReadAll(r.Body))) + r.URL.RawQuery
+		w.WriteHeader(statuses[len(bodies)-1])
+	}).Command("slow")
+	check(command.Feed(t.Context(), strings.NewReader("a")))
+	check(command.CloseStdin(t.Context()))
+	is(t, command.Feed(t.Context(), strings.NewReader("b")), client.ErrBusy)
+	same(t, len(bodies), len(statuses))
+	for _, want := range []string{"a", "a", "a", "eof=true", "eof=true", "b"} {
+		same(t, <-bodies, want)
+	}
+}
+
 func TestExecutionsInTheBackground(t *testing.T) {
 	t.Parallel()
 	ctx, session := t.Context(), create(t, connect(), nil)

@@ -133,13 +133,14 @@ func (c *Command) Follow(ctx context.Context, stdout, stderr io.Writer) (info *C
 	return info, err
 }
 
-// Feed copies input to a command that was started with KeepStdin.
+// Feed copies input to a command that was started with KeepStdin, at the pace that
+// the command reads. [ErrConflict] means that it has ended or closed its input. After
+// any error, the command may have had only a part.
 func (c *Command) Feed(ctx context.Context, input io.Reader) error {
 	for piece := make([]byte, 256<<10); ; {
 		n, err := input.Read(piece)
 		if n > 0 {
-			body := bytes.NewReader(bytes.Clone(piece[:n])) // the transport may hold on to it
-			if err := c.session.client.send(ctx, c.session.post(c.route()+"/input", body)); err != nil {
+			if err := c.sendInput(ctx, bytes.Clone(piece[:n]), false); err != nil { // the transport may hold on to it
 				return err
 			}
 		}
@@ -152,8 +153,12 @@ func (c *Command) Feed(ctx context.Context, input io.Reader) error {
 }
 
 // CloseStdin ends the command's input.
-func (c *Command) CloseStdin(ctx context.Context) error {
-	return c.session.client.send(ctx, c.session.call(http.MethodPost, c.route()+"/input", queryOf("eof", true), nil))
+func (c *Command) CloseStdin(ctx context.Context) error { return c.sendInput(ctx, nil, true) }
+
+func (c *Command) sendInput(ctx context.Context, data []byte, isLast bool) error {
+	return retry(ctx, hadNoEffect, func() error {
+		return c.session.client.send(ctx, c.session.call(http.MethodPost, c.route()+"/input", queryOf("eof", isLast), bytes.NewReader(data)))
+	})
 }
 
 // Signal sends a signal, such as "SIGTERM", to the command's process group.

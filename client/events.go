@@ -70,13 +70,16 @@ func (s *eventStream) read(ctx context.Context, c *Client) error {
 
 // resume repeats an attempt that is safe to repeat, for as long as the gateway is
 // only briefly away.
-func resume(ctx context.Context, attempt func() error) error {
+func resume(ctx context.Context, attempt func() error) error { return retry(ctx, mayPass, attempt) }
+
+// retry repeats an attempt whose error calls for that, until it has failed at once for resumeFor.
+func retry(ctx context.Context, shouldRepeat func(error) bool, attempt func() error) error {
 	const longestPause = time.Second
 	var giveUp time.Time
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, longestPause) {
 		began := time.Now()
 		err := attempt()
-		if !mayPass(err) {
+		if !shouldRepeat(err) {
 			return err
 		}
 		if giveUp.IsZero() || (time.Since(began) > longestPause && !isDialFailure(err)) {
@@ -98,6 +101,12 @@ func mayPass(err error) bool {
 		return false
 	}
 	return errors.Is(err, ErrUnreachable) || errors.Is(err, ErrBusy)
+}
+
+// hadNoEffect tells the failures that may pass, and after which any request is safe to repeat.
+func hadNoEffect(err error) bool {
+	refused, ok := errors.AsType[*Error](err)
+	return (ok && refused.StatusCode == http.StatusTooManyRequests) || isDialFailure(err)
 }
 
 func isDialFailure(err error) bool {

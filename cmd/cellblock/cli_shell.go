@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"math"
 	"os"
@@ -52,10 +53,13 @@ func runInShell(c *call, session *client.Session, script string, o client.Comman
 	if err != nil {
 		return err
 	}
+	following, abandon := context.WithCancelCause(c)
+	defer abandon(nil)
 	if o.KeepStdin {
-		go func() { // a command may end without reading its input
-			_ = command.Feed(c, c.stdin)
-			_ = command.CloseStdin(c)
+		go func() {
+			if err := feed(following, command, c.stdin); err != nil {
+				abandon(fmt.Errorf("the command was stopped, since its input could not all be sent: %w", err))
+			}
 		}()
 	}
 	var keptOut, keptErr strings.Builder
@@ -63,8 +67,11 @@ func runInShell(c *call, session *client.Session, script string, o client.Comman
 	if c.isJSON {
 		stdout, stderr = &keptOut, &keptErr
 	}
-	info, err := command.Follow(c, stdout, stderr)
+	info, err := command.Follow(following, stdout, stderr)
 	if info == nil {
+		if c.Err() == nil {
+			err = cmp.Or(context.Cause(following), err)
+		}
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(c), 10*time.Second)
 		defer cancel()
 		return errors.Join(err, command.Delete(ctx))
@@ -73,6 +80,18 @@ func runInShell(c *call, session *client.Session, script string, o client.Comman
 		err = cmp.Or(c.printJSON(client.CommandResult{CommandInfo: *info, Stdout: keptOut.String(), Stderr: keptErr.String(), Truncated: err != nil}), err)
 	}
 	return cmp.Or(err, exitAs(info))
+}
+
+// feed ends the command's input only if all of it was sent, or a part would pass for the whole.
+func feed(ctx context.Context, command *client.Command, input io.Reader) error {
+	err := command.Feed(ctx, input)
+	if err == nil || errors.Is(err, syscall.EBADF) { // nohup leaves an input that can't be read
+		err = command.CloseStdin(ctx)
+	}
+	if errors.Is(err, client.ErrConflict) { // a command may end without reading its input
+		return nil
+	}
+	return err
 }
 
 func exitAs(info *client.CommandInfo) error {

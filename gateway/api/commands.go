@@ -185,7 +185,11 @@ func commandInput(w http.ResponseWriter, c *sandboxCall) error {
 	if err != nil {
 		return err
 	}
-	return web.NoContent(w, client.Input(c.Context(), c.PathValue("command"), data, isLast))
+	err = client.Input(c.Context(), c.PathValue("command"), data, isLast)
+	if remote.CauseOf(err) == link.CauseBusy { // not 503, which leaves open whether the bytes were taken
+		return web.Errorf(http.StatusTooManyRequests, "%v", err)
+	}
+	return web.NoContent(w, err)
 }
 
 func signalCommand(w http.ResponseWriter, c *sandboxCall) error {

@@ -747,7 +747,7 @@ paths:
     - {$ref: '#/components/parameters/command'}
     post:
       operationId: sendCommandInput
-      summary: Write to a command's standard input
+      summary: Write to a command's standard input; after 429 none of the bytes were taken, so send them again
       parameters:
       - {name: eof, in: query, schema: {type: boolean}}
       requestBody: {content: {application/octet-stream: {schema: {type: string, format: binary}}}}

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
@@ -124,13 +125,16 @@ func (c *Client) Forget(ctx context.Context, id string) error {
 }
 
 // Input queues data for a command, and with isLast then closes its standard input.
+// CauseBusy means that none was queued: once a part is, the rest waits as long as ctx.
 func (c *Client) Input(ctx context.Context, id string, data []byte, isLast bool) error {
-	for {
+	for isBegun := false; ; isBegun = true {
 		n := min(len(data), link.InputBytes)
 		request := link.CommandRequest{Action: link.CommandInput, ID: id, Key: rand.Text(), Data: data[:n], EOF: isLast && n == len(data)}
 		_, err := c.ask(ctx, nil, request)
-		for began := time.Now(); CauseOf(err) == link.CauseBusy && time.Since(began) < inputPatience; {
-			time.Sleep(resumePause)
+		for began := time.Now(); CauseOf(err) == link.CauseBusy && (isBegun || time.Since(began) < inputPatience); {
+			if !wait.Sleep(ctx, resumePause) {
+				return ctx.Err()
+			}
 			_, err = c.ask(ctx, nil, request)
 		}
 		if data = data[n:]; err != nil || len(data) == 0 {
