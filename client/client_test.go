@@ -138,6 +138,23 @@ func TestInputIsSentAgainOnlyIfNoneWasTaken(t *testing.T) {
 	}
 }
 
+func TestATerminalOutlivesRefusedInput(t *testing.T) {
+	t.Parallel()
+	ctx, session := t.Context(), create(t, connect(), nil)
+	terminal := must(session.OpenTerminal(ctx, &client.TerminalOptions{Command: "read; exit 5"}))
+	defer terminal.Close()
+	check(terminal.Resize(0, 0))
+	must(io.WriteString(terminal, "\r"))
+	must(io.ReadAll(terminal))
+	same(t, terminal.Exit().ExitCode, 5)
+
+	terminal = must(session.OpenTerminal(ctx, nil))
+	defer terminal.Close()
+	check(session.Delete(ctx))
+	_, err := io.ReadAll(terminal)
+	is(t, err, client.ErrNotFound)
+}
+
 func TestExecutionsInTheBackground(t *testing.T) {
 	t.Parallel()
 	ctx, session := t.Context(), create(t, connect(), nil)

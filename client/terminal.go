@@ -24,13 +24,17 @@ type TerminalOptions struct {
 }
 
 // A Terminal is a shell on a pty in a session. Read gives its output and then
-// io.EOF, and Write types keys. Only one goroutine may Read at a time.
+// io.EOF, and Write types keys. As on any terminal, keys are lost if far more are
+// typed than the program reads. Only one goroutine may Read at a time.
 type Terminal struct {
 	socket  *websocket.Conn
 	unread  []byte
 	exit    atomic.Pointer[CommandInfo]
 	failure error
 	writing sync.Mutex
+	// refusal is the gateway's error since the last output. It is the reason if the
+	// gateway then closes, and otherwise only about some input.
+	refusal error
 }
 
 // OpenTerminal starts a shell. ctx bounds only the opening. Of the client's
@@ -72,11 +76,13 @@ func (t *Terminal) Read(p []byte) (int, error) {
 
 func (t *Terminal) receive() error {
 	kind, data, err := t.socket.ReadMessage()
-	if err != nil {
+	if t.refusal != nil && websocket.IsCloseError(err, websocket.CloseGoingAway) {
+		return t.refusal
+	} else if err != nil {
 		return fmt.Errorf("%w: %w", ErrUnreachable, err)
 	}
 	if kind == websocket.BinaryMessage {
-		t.unread = data
+		t.unread, t.refusal = data, nil
 		return nil
 	}
 	event, err := decode[struct {
@@ -87,7 +93,7 @@ func (t *Terminal) receive() error {
 	case err != nil:
 		return err
 	case event.Type == "error":
-		return parseError(0, data)
+		t.refusal = parseError(0, data)
 	case event.Type == "exit":
 		t.exit.Store(&event.CommandInfo)
 		return io.EOF

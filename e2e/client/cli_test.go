@@ -194,6 +194,7 @@ func TestCopyAndShell(t *testing.T) {
 	cellblock(t, "shell", id, "head -c 1 >/dev/null").reading(strings.Repeat(binary, 8)).prints("")
 	program(t, "bash", "-c", `"$0" shell "$1" 'wc -c' 0>/dev/null`, harness.Binary(t), id).prints("0\n") // as under nohup
 	program(t, "bash", "-c", `"$0" shell "$1" 'wc -c' </`, harness.Binary(t), id).exits(6, "could not all be sent", "is a directory")
+	program(t, "bash", "-c", `yes | "$0" shell --tty "$1" -- head -1 >/dev/null`, harness.Binary(t), id).exits(0)
 	cellblock(t, "shell", id, "-t", "200ms", "sleep 3600").exits(124)
 	program(t, "python", "terminal.py", harness.Binary(t), "shell", id).exits(0)
 }

@@ -161,7 +161,8 @@ func (t *terminal) readInput(ctx context.Context) {
 	for {
 		kind, data, err := t.socket.ReadMessage()
 		if err == nil {
-			if err := t.use(ctx, func(client *remote.Client) error { return t.pass(ctx, client, kind, data) }); err != nil {
+			err := t.use(ctx, func(client *remote.Client) error { return t.pass(ctx, client, kind, data) })
+			if err != nil && remote.CauseOf(err) != link.CauseConflict { // the command has ended, which its exit event tells
 				t.writeFailure(err)
 			}
 			continue
