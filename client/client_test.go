@@ -155,6 +155,32 @@ func TestATerminalOutlivesRefusedInput(t *testing.T) {
 	is(t, err, client.ErrNotFound)
 }
 
+func TestWaitingForACommandKeepsItsSessionAwake(t *testing.T) {
+	t.Parallel()
+	const script = "printf x; sleep 3600"
+	for _, open := range []func(*client.Session) io.ReadCloser{
+		func(session *client.Session) io.ReadCloser {
+			command := must(session.StartCommand(t.Context(), script, nil))
+			reader, writer := io.Pipe()
+			go func() {
+				_, err := command.Follow(t.Context(), writer, io.Discard)
+				writer.CloseWithError(err)
+			}()
+			return reader
+		},
+		func(session *client.Session) io.ReadCloser {
+			return must(session.OpenTerminal(t.Context(), &client.TerminalOptions{Command: script, KeepAwake: true}))
+		},
+	} {
+		session := create(t, connect(), nil)
+		output := open(session)
+		defer output.Close()
+		must(output.Read(make([]byte, 1)))
+		check(session.Hibernate(t.Context()))
+		harness.Eventually(t, "the session wakes", func() bool { return must(session.Info(t.Context())).State != client.StateHibernated })
+	}
+}
+
 func TestExecutionsInTheBackground(t *testing.T) {
 	t.Parallel()
 	ctx, session := t.Context(), create(t, connect(), nil)

@@ -104,10 +104,11 @@ func (c *Command) Info(ctx context.Context) (*CommandInfo, error) {
 var ErrOutputDropped = errors.New("some of the command's output was dropped")
 
 // Follow copies the command's output, byte for byte and from its start, until the
-// command ends, through any short break in the connection. The end of ctx ends only
-// the copy. With [ErrOutputDropped] it still describes the ended command.
+// command ends, through any short break in the connection. It keeps the session awake.
+// The end of ctx ends only the copy. With [ErrOutputDropped] it still describes the
+// ended command.
 func (c *Command) Follow(ctx context.Context, stdout, stderr io.Writer) (info *CommandInfo, err error) {
-	r := c.session.get(c.route()+"/output", queryOf("encoding", "base64"))
+	r := c.session.get(c.route()+"/output", queryOf("encoding", "base64", "wait", true))
 	var dropped int64
 	writers := map[string]io.Writer{"stdout": stdout, "stderr": stderr, "gap": io.Discard}
 	stream := eventStream{request: r, handle: func(name string, data []byte) error {

@@ -21,6 +21,9 @@ type TerminalOptions struct {
 	Dir        string
 	// Command is a script to run in place of the shell.
 	Command string
+	// KeepAwake holds the session awake until the terminal ends. Without it a quiet
+	// session may hibernate, until the next key.
+	KeepAwake bool
 }
 
 // A Terminal is a shell on a pty in a session. Read gives its output and then
@@ -47,7 +50,8 @@ func (s *Session) OpenTerminal(ctx context.Context, o *TerminalOptions) (*Termin
 			dialer.TLSClientConfig.NextProtos = nil // a WebSocket needs HTTP/1.1
 		}
 	}
-	address := s.client.address(s.get("/terminal", queryOf("rows", options.Rows, "cols", options.Cols, "cwd", options.Dir, "command", options.Command)))
+	query := queryOf("rows", options.Rows, "cols", options.Cols, "cwd", options.Dir, "command", options.Command, "wait", options.KeepAwake)
+	address := s.client.address(s.get("/terminal", query))
 	socket, response, err := dialer.DialContext(ctx, "ws"+strings.TrimPrefix(address, "http"), s.client.authorize(http.Header{}))
 	if response != nil {
 		defer response.Body.Close()

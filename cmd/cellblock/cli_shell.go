@@ -43,7 +43,7 @@ func shellCommand() *cobra.Command {
 		if c.isJSON || o.Timeout != 0 {
 			return misuse("--json and --timeout need a command without a terminal")
 		}
-		return openShell(c, session, client.TerminalOptions{Dir: o.Dir, Command: script})
+		return openShell(c, session, client.TerminalOptions{Dir: o.Dir, Command: script, KeepAwake: script != ""})
 	})
 }
 

@@ -23,7 +23,7 @@ func commandOutput(w http.ResponseWriter, c *sandboxCall) error {
 	if last := c.Header.Get("Last-Event-ID"); last != "" {
 		c.query.Set("offset", last)
 	}
-	offset, follows := c.number("offset", 0, 0, math.MaxInt64), c.flag("wait") || wantsEvents(c.Request)
+	offset, waits := c.number("offset", 0, 0, math.MaxInt64), c.flag("wait")
 	answer := c.commandAnswer(w, wantsEvents(c.Request), c.query.Get("encoding"), c.number("max_output_bytes", defaultCommandOutputBytes, 0, maxCommandOutputBytes))
 	client, err := c.connect()
 	if err != nil {
@@ -35,8 +35,8 @@ func commandOutput(w http.ResponseWriter, c *sandboxCall) error {
 	}
 	c.release()
 	return answer.give(command, offset, func(reading *remote.Reading) (link.Command, error) {
-		reading.Follow = follows
-		return c.k.ReadCommand(c.Context(), reading, !answer.isEvents)
+		reading.Follow = waits || answer.isEvents
+		return c.k.ReadCommand(c.Context(), reading, waits || !answer.isEvents)
 	})
 }
 

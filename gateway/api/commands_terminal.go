@@ -31,12 +31,13 @@ var terminalUpgrader = websocket.Upgrader{
 	},
 }
 
-// A terminal joins a WebSocket to a command. It holds the session awake only
-// while it passes input on.
+// A terminal joins a WebSocket to a command. Unless it waits for the command's end,
+// it holds the session awake only while it passes input on.
 type terminal struct {
 	socket *websocket.Conn
 	k      *kernels.Kernel
 	id     string
+	waits  bool
 	// isOwn marks a command that this socket started, and so hangs up on.
 	isOwn bool
 	// hasEnded marks a close from this side, whose echo is no wish to hang up.
@@ -52,7 +53,7 @@ type terminalEvent struct {
 
 func openTerminal(w http.ResponseWriter, c *sandboxCall) error {
 	size := link.WindowSize{Rows: uint16(c.number("rows", 24, 1, math.MaxUint16)), Cols: uint16(c.number("cols", 80, 1, math.MaxUint16))}
-	offset, isOwn := c.number("offset", 0, 0, math.MaxInt64), !c.query.Has("attach")
+	offset, isOwn, waits := c.number("offset", 0, 0, math.MaxInt64), !c.query.Has("attach"), c.flag("wait")
 	c.require(websocket.IsWebSocketUpgrade(c.Request.Request), "a terminal is a WebSocket")
 	c.require(!isOwn || offset == 0, "offset needs attach")
 	client, err := c.connect()
@@ -81,7 +82,7 @@ func openTerminal(w http.ResponseWriter, c *sandboxCall) error {
 		return nil // the upgrader has answered
 	}
 	c.release()
-	t := &terminal{socket: socket, k: c.k, id: command.ID, isOwn: isOwn}
+	t := &terminal{socket: socket, k: c.k, id: command.ID, waits: waits, isOwn: isOwn}
 	t.serve(c.Context(), command, min(offset, command.Written))
 	return nil
 }
@@ -106,7 +107,7 @@ func (t *terminal) serve(parent context.Context, command link.Command, offset in
 		}
 		return t.write(websocket.BinaryMessage, piece.Data)
 	}}
-	command, err := t.k.ReadCommand(ctx, reading, false)
+	command, err := t.k.ReadCommand(ctx, reading, t.waits)
 	t.hasEnded.Store(!errors.Is(err, websocket.ErrCloseSent))
 	code := websocket.CloseNormalClosure
 	if err == nil {

@@ -46,7 +46,7 @@ func registerSandbox(router *web.Router) {
 	handle("GET", "commands/{command}/output", commandOutput, "offset", "encoding", "max_output_bytes", "wait")
 	handle("POST", "commands/{command}/input", commandInput, "eof")
 	handle("POST", "commands/{command}/signal", signalCommand)
-	handle("GET", "terminal", openTerminal, "rows", "cols", "command", "cwd", "attach", "offset")
+	handle("GET", "terminal", openTerminal, "rows", "cols", "command", "cwd", "attach", "offset", "wait")
 }
 
 type sandboxHandler func(http.ResponseWriter, *sandboxCall) error

@@ -732,7 +732,7 @@ paths:
       - {name: offset, in: query, schema: {type: integer, format: int64}}
       - {name: encoding, in: query, schema: {type: string, enum: [text, base64]}}
       - {name: max_output_bytes, in: query, schema: {type: integer, format: int64}}
-      - {name: wait, in: query, schema: {type: boolean}}
+      - {name: wait, in: query, schema: {type: boolean}, description: Read to the command's end and keep the session awake until then}
       - {name: Last-Event-ID, in: header, schema: {type: integer, format: int64}}
       responses:
         '200':
@@ -775,6 +775,7 @@ paths:
       - {name: cols, in: query, schema: {type: integer, format: int64}}
       - {name: command, in: query, schema: {type: string}}
       - {name: cwd, in: query, schema: {type: string}}
+      - {name: wait, in: query, schema: {type: boolean}, description: Keep the session awake until the command ends}
       - {name: attach, in: query, schema: {type: string}}
       - {name: offset, in: query, schema: {type: integer, format: int64}}
       responses: {'101': {description: Switching Protocols}, default: {$ref: '#/components/responses/Error'}}
