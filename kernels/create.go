@@ -51,6 +51,8 @@ type Options struct {
 	// Workspace names a folder of the tenant's to be WorkDir, in place of a private one.
 	Workspace string
 	DataSets  []string
+	// Repeat, in place of Name, is a session whose image or publication to begin with again.
+	Repeat *session.Record
 	// By names the caller's token, for the audit log.
 	By string
 }
@@ -68,14 +70,15 @@ func (m *Manager) Create(ctx context.Context, o Options) (*Kernel, error) {
 	if o.Dir != WorkDir {
 		record.Dir = o.Dir
 	}
-	if published, release, found := m.holdPublication(o.Tenant, o.Name); found {
-		defer release()
-		return m.createFromPublication(ctx, record, published, o)
-	}
-	image, err := m.findImage(o.Tenant, o.Name)
+	from, err := m.holdOrigin(o)
 	if err != nil {
 		return nil, err
 	}
+	if from.published != nil {
+		defer from.release()
+		return m.createFromPublication(ctx, record, *from.published, o)
+	}
+	image := from.image
 	profile, _, err := m.Profile(o.Tenant, o.Profile)
 	if err != nil {
 		return nil, err

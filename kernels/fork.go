@@ -71,7 +71,7 @@ func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
 // inherit gives record what a copy of the source must share with it.
 func inherit(record session.Record, from source) session.Record {
 	record.KernelName = cmp.Or(record.KernelName, from.record.KernelName)
-	record.Image, record.Limits = from.record.Image, from.record.Limits
+	record.Image, record.FromPublication, record.Limits = from.record.Image, from.record.FromPublication, from.record.Limits
 	record.Profile, record.Isolation, record.Network = from.record.Profile, from.record.Isolation, from.record.Network
 	record.HasComms, record.Erased = from.record.HasComms, from.record.Erased
 	record.Workspace, record.DataSets, record.HistoryBytes = from.record.Workspace, from.record.DataSets, from.record.HistoryBytes

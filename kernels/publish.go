@@ -139,7 +139,7 @@ func (m *Manager) createFromPublication(ctx context.Context, record, published s
 	from := source{record: published, point: *published.Recovery}
 	record.KernelName, record.Parent = published.Publication.Name, published.Parent
 	record = inherit(record, from)
-	record.Workspace = cmp.Or(o.Workspace, record.Workspace)
+	record.FromPublication, record.Workspace = published.ID, cmp.Or(o.Workspace, record.Workspace)
 	if err := cmp.Or(narrowRunning(&record, o.Limits, o.Network), setLifetime(&record, o.Lifetime)); err != nil {
 		return nil, err
 	}

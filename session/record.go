@@ -31,6 +31,10 @@ type Record struct {
 	Parent    *Origin           `json:"parent,omitempty"`
 	KeepAwake bool              `json:"keep_awake,omitempty"`
 
+	// FromPublication is the id of the publication that the session, or the one
+	// that it was forked from, began with.
+	FromPublication string `json:"from_publication,omitempty"`
+
 	// Profile names the policy that the rest of these began as.
 	Profile   string           `json:"profile,omitempty"`
 	Isolation policy.Isolation `json:"isolation,omitzero"`

@@ -63,6 +63,24 @@ func TestRunningNotebooks(t *testing.T) {
 	c.expect(`[5,1,1,"stdout"]`, replay.Same, replay.Different, replay.Skipped, replay.Executions[5].Differences[0].Part)
 }
 
+func TestAReplayBeginsWhereItsSessionDid(t *testing.T) {
+	author := open(t)
+	author.run("n = 1")
+	author.call("POST", "/publish", object{"name": "lesson"}).Expect(201)
+	t.Cleanup(func() { author.call("DELETE", "/v1/publications/lesson", nil) })
+	reader := client{t, author.g, author.g.Session(t, object{"image": "lesson"})}
+	reader.run("n + 1")
+	var forked struct{ Sessions []struct{ ID string } }
+	reader.call("POST", "/fork", nil).Expect(201).Into(&forked)
+	fork := client{t, author.g, author.g.Own(t, forked.Sessions[0].ID)}
+	fork.call("POST", "/replay", nil).Expect(200, `"same":1,"different":0`)
+
+	author.run("n = 2")
+	author.call("POST", "/publish", object{"name": "lesson"}).Expect(201)
+	reader.call("POST", "/replay", nil).Expect(409, "replaced or deleted")
+	fork.call("POST", "/replay", nil).Expect(409, "replaced or deleted")
+}
+
 func TestTables(t *testing.T) {
 	c := open(t)
 	c.run("import pandas as pd; df = pd.DataFrame({'n': range(250), 'x': float('inf')}); word = 'hi'; when = pd.Timestamp(0)")

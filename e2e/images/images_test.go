@@ -184,6 +184,7 @@ func testRemove(t *testing.T, g *harness.Gateway) {
 	harness.Contains(t, image(t, g, "rm", "Brief"), "Kept")
 	g.Call(t, "GET", "/api/kernelspecs/brief", nil).Expect(404)
 	refused(t, g, []string{"inspect", "brief"}, "brief", "not found")
+	g.Call(t, "POST", "/v1/sessions/"+id+"/replay", nil).Expect(200, `"same":1`)
 
 	g.Call(t, "POST", "/v1/sessions/"+id+"/hibernate", nil).Expect(200)
 	harness.Contains(t, image(t, g, "prune"), "Kept")

@@ -111,3 +111,14 @@ func TestAttachStandsInForACellOfAClientThatLeft(t *testing.T) {
 		t.Errorf("the history has %d executions", len(history))
 	}
 }
+
+func TestAReplayNeverGetsAPublicationsWorkspace(t *testing.T) {
+	s := newSpace(t, harness.Shared(t), 0)
+	author, _ := s.session()
+	s.g.Call(t, "POST", "/v1/sessions/"+author+"/publish", object{"name": "shared"}).Expect(http.StatusCreated)
+	t.Cleanup(func() { s.g.Call(t, "DELETE", "/v1/publications/shared", nil) })
+	id := s.g.Session(t, object{"image": "shared"})
+	s.g.Connect(t, id).Run("print('once', file=open('log', 'a'), flush=True)")
+	s.g.Call(t, "POST", "/v1/sessions/"+id+"/replay", nil).Expect(http.StatusConflict, "named workspace")
+	s.contents("GET", "log", nil).Expect(http.StatusOK, `"once\n"`)
+}

@@ -63,13 +63,13 @@ func (s *Service) Replay(ctx context.Context, k *kernels.Kernel, o ReplayOptions
 	record, report := k.View().Record, &Replay{Executions: []Replayed{}}
 	// It gets no shared workspace, whose files a replay would change.
 	options := kernels.Options{
-		Tenant: record.Tenant, By: o.By, Name: record.KernelName, Env: record.Env, Dir: record.Dir, Limits: record.Limits,
+		Tenant: record.Tenant, By: o.By, Repeat: &record, Env: record.Env, Dir: record.Dir, Limits: record.Limits,
 		Profile: record.Profile, Network: &record.Network, DataSets: record.DataSets,
 	}
 	if record.Recording != "" {
 		options.Replay = record.ID
 	}
-	if spec, err := s.kernels.Spec(record.Tenant, record.KernelName); err == nil && spec.Published {
+	if record.FromPublication != "" {
 		options.DataSets = nil // the publication brings its own
 	}
 	return report, s.InFreshSession(ctx, options, func(fresh *kernels.Kernel) error {

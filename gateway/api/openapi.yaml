@@ -374,6 +374,7 @@ paths:
     post:
       operationId: replay
       summary: Replay the history in a fresh session, and compare outputs
+      description: Gives 409 if the session began from a publication that is replaced or deleted, or has a named workspace.
       requestBody:
         content:
           application/json:
