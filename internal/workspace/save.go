@@ -9,19 +9,14 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"time"
 
 	"github.com/cellblock/cellblock/internal/refusal"
 )
 
 const (
 	// A file is written beside its place under this prefix, and then renamed.
-	draftPrefix    = ".~cellblock-"
-	uploadPatience = time.Hour
-	maxUploads     = 256
-	maxLinks       = 8
-	// LastChunk is the number of an upload's final part.
-	LastChunk = -1
+	draftPrefix = ".~cellblock-"
+	maxLinks    = 8
 )
 
 // A WriteMode says what happens to a file that is already there.
@@ -35,13 +30,6 @@ const (
 
 // A draft is a file that does not have its name yet.
 type draft struct{ temporary, target string }
-
-// An upload is a draft that comes in numbered parts.
-type upload struct {
-	draft
-	next    int
-	touched time.Time
-}
 
 // Write saves a file whole or not at all.
 func (f *Files) Write(name string, data []byte, mode WriteMode) error {
@@ -68,68 +56,6 @@ func (f *Files) write(name string, from io.Reader, size int64, mode WriteMode, p
 		_ = f.root.Remove(d.temporary)
 	}
 	return explain(name, err)
-}
-
-// WriteChunk takes part 1, 2, … or LastChunk of a file, which appears only with
-// the last. It describes what has arrived so far.
-func (f *Files) WriteChunk(name string, number int, data []byte) (fs.FileInfo, error) {
-	u := f.takeUpload(name)
-	if number == 1 {
-		if u != nil {
-			_ = f.root.Remove(u.temporary)
-		}
-		d, _, err := f.begin(name, 0o666)
-		if err != nil {
-			return nil, explain(name, err)
-		}
-		u = &upload{draft: d, next: 1}
-	} else if u == nil {
-		return nil, refusal.New(ErrInvalid, "no upload of %.300q is under way; start again with chunk 1", name)
-	}
-	info, err := f.advance(name, u, number, data)
-	if err != nil {
-		_ = f.root.Remove(u.temporary)
-		f.w.meter.due.Store(0)
-	}
-	return info, explain(name, err)
-}
-
-func (f *Files) advance(name string, u *upload, number int, data []byte) (fs.FileInfo, error) {
-	if number != u.next && number != LastChunk {
-		return nil, refusal.New(ErrInvalid, "chunk %d of %.300q came in place of chunk %d; start again with chunk 1", number, name, u.next)
-	}
-	if err := f.w.reserve(int64(len(data))); err != nil {
-		return nil, err
-	}
-	info, err := f.extend(u.draft, bytes.NewReader(data), number == LastChunk)
-	if err != nil {
-		return nil, err
-	}
-	if number == LastChunk {
-		return info, f.finish(u.draft, Replace)
-	}
-	f.w.naming.Lock()
-	defer f.w.naming.Unlock()
-	if len(f.w.uploads) >= maxUploads || f.w.uploads[name] != nil {
-		return nil, refusal.New(fs.ErrExist, "another upload of %.300q is under way, or %d of other files", name, maxUploads)
-	}
-	u.next, u.touched, f.w.uploads[name] = number+1, time.Now(), u
-	return info, nil
-}
-
-// takeUpload hands over a file's upload, and removes any that were abandoned.
-func (f *Files) takeUpload(name string) *upload {
-	f.w.naming.Lock()
-	defer f.w.naming.Unlock()
-	for other, u := range f.w.uploads {
-		if time.Since(u.touched) > uploadPatience {
-			_ = f.root.Remove(u.temporary)
-			delete(f.w.uploads, other)
-		}
-	}
-	u := f.w.uploads[name]
-	delete(f.w.uploads, name)
-	return u
 }
 
 // begin makes an empty draft with the mode and owner of the file that it will

@@ -91,8 +91,7 @@ type Workspace struct {
 	record record
 	meter  meter
 
-	naming  sync.Mutex // makes finding a name free and taking it one step; guards uploads
-	uploads map[string]*upload
+	naming sync.Mutex // makes finding a name free and taking it one step
 }
 
 // Info describes a workspace.
@@ -184,7 +183,7 @@ func (s *Store) add(r record) *Workspace {
 	if w := s.tenants[r.Tenant][r.Name]; w != nil && w.record.Created.Equal(r.Created) {
 		return w
 	}
-	w := &Workspace{store: s, record: r, uploads: map[string]*upload{}}
+	w := &Workspace{store: s, record: r}
 	s.tenants[r.Tenant][r.Name] = w
 	return w
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 )
 
 func must(t *testing.T, errs ...error) {
@@ -96,6 +97,27 @@ func TestUploadsKeepToTheTenantsStorage(t *testing.T) {
 	must(t, f.Write("one", make([]byte, 60_000), Create), f.Write("one", make([]byte, 70_000), Replace))
 	if err := f.Write("two", make([]byte, 60_000), Create); !errors.Is(err, ErrQuota) {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAnyNodeTakesTheNextChunk(t *testing.T) {
+	dir := t.TempDir()
+	nodes := [2]*Files{openDefault(t, openStore(t, dir, Options{IsShared: true}), "a"), openDefault(t, openStore(t, dir, Options{IsShared: true}), "a")}
+	send := func(node int, name string, number int, data string) error {
+		_, err := nodes[node].WriteChunk(name, number, []byte(data))
+		return err
+	}
+	must(t, nodes[0].MakeFolder("d"), send(0, "d/left", 1, "x"))
+	long := time.Now().Add(-2 * uploadPatience)
+	must(t, nodes[0].root.Chtimes(waitingName("d/left")+"2", long, long))
+
+	must(t, send(0, "d/big", 1, "old"), send(1, "d/big", 1, "a"), send(0, "d/big", 2, "b"), send(1, "d/big", 3, "c"), send(0, "d/big", LastChunk, "d"))
+	content, _ := nodes[1].root.ReadFile("d/big")
+	if entries, _ := fs.ReadDir(nodes[1].root.FS(), "d"); string(content) != "abcd" || len(entries) != 1 {
+		t.Errorf("the file has %q, and its folder %v", content, entries)
+	}
+	if err := send(1, "d/left", 2, "y"); !errors.Is(err, ErrInvalid) {
+		t.Errorf("going on with an abandoned upload gave %v", err)
 	}
 }
 
