@@ -84,6 +84,13 @@ func TestQuotasAndTheAuditLog(t *testing.T) {
 	if err := awaitTerminal(); err != nil {
 		t.Fatal(err)
 	}
+	acme.call("PUT", "/api/contents/b.txt", object{"format": "base64", "content": "aGVsbG8h"}).Expect(201)
+	acme.call("GET", "/api/contents/b.txt", nil).Expect(200)
+	acme.call("GET", "/files/b.txt?content=0", nil, "Range", "bytes=1-2").Expect(206)
+	acme.call("POST", "/api/contents", object{"type": "notebook"}).Expect(201)
+	acme.call("POST", "/api/contents", object{"copy_from": "b.txt"}).Expect(201)
+	acme.call("PATCH", "/api/contents/b.txt", object{"path": "c.txt"}).Expect(200)
+	acme.call("DELETE", "/api/contents/c.txt", nil).Expect(204)
 	acme.call("DELETE", path+"/history/1", nil).Expect(204)
 	browser.call("GET", "/v1/sessions?token="+browser.token, nil).Expect(403)
 	wrong := caller{t, g, acme.token + "0"}
@@ -112,6 +119,13 @@ func TestQuotasAndTheAuditLog(t *testing.T) {
 		{`"type":"file"`, byAcme, `"path":"missing"`, `"outcome":"failed"`},
 		{`"type":"file"`, byAcme, `"action":"download_archive"`, fmt.Sprintf(`"bytes":%d`, len(archive))},
 		{`"type":"file"`, byAcme, `"action":"upload_archive"`, `"path":"copy"`},
+		{`"action":"upload","name":"default"`, `"path":"b.txt","bytes":6,`},
+		{`"action":"download","name":"default"`, `"path":"b.txt","bytes":6,`},
+		{`"action":"download","name":"default"`, `"path":"b.txt","bytes":2,`},
+		{`"action":"create","name":"default"`, `"path":"Untitled.ipynb"`},
+		{`"action":"copy","name":"default"`, `"path":"b.txt"`, `"detail":"b-Copy1.txt"`},
+		{`"action":"move","name":"default"`, `"path":"b.txt"`, `"detail":"c.txt"`},
+		{`"action":"remove","name":"default"`, `"path":"c.txt"`},
 		{`"type":"command"`, byAcme, `"action":"start"`, audit.HashCode("PASSWORD=hunter2 true; exit 3")},
 		{`"type":"command"`, byAcme, `"action":"end"`, `"outcome":"exit 3"`},
 		{`"type":"command"`, byAcme, `"action":"terminal"`},

@@ -19,19 +19,7 @@ import (
 
 var archiveTypes = map[link.Format]string{link.Tar: "application/x-tar", link.TarGz: "application/gzip", link.Zip: "application/zip"}
 
-// A countedWriter counts what it sends, for the audit log.
-type countedWriter struct {
-	http.ResponseWriter
-	moved *atomic.Int64
-}
-
-func (w countedWriter) Write(p []byte) (int, error) {
-	n, err := web.WriteNow(w.ResponseWriter, p)
-	w.moved.Add(int64(n))
-	return n, err
-}
-
-// A countedBody is countedWriter for a request's body.
+// A countedBody counts what is read of a request's body, for the audit log.
 type countedBody struct {
 	body  io.Reader
 	moved *atomic.Int64
@@ -91,7 +79,7 @@ func downloadFile(w http.ResponseWriter, c *sandboxCall) error {
 	header.Set("Cache-Control", "no-store")
 	header.Set("ETag", fmt.Sprintf(`"%x-%x"`, file.Modified.UnixNano(), file.Size))
 	// If reading fails, the body is short of its Content-Length, which clients report.
-	http.ServeContent(countedWriter{w, &c.moved}, c.Request.Request, "", file.Modified, file)
+	http.ServeContent(web.CountedWriter(w, &c.moved), c.Request.Request, "", file.Modified, file)
 	return nil
 }
 
@@ -134,7 +122,7 @@ func downloadArchive(w http.ResponseWriter, c *sandboxCall) error {
 	if c.Method == http.MethodHead {
 		return nil
 	}
-	if _, err := content.WriteTo(countedWriter{w, &c.moved}); err != nil {
+	if _, err := content.WriteTo(web.CountedWriter(w, &c.moved)); err != nil {
 		panic(http.ErrAbortHandler) // or the response would end as a whole one does
 	}
 	return nil

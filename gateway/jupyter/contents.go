@@ -15,6 +15,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/cellblock/cellblock/gateway/web"
@@ -46,17 +47,13 @@ type contentsRequest struct {
 	face  *face
 	files *workspace.Files
 	path  string
+	event *audit.Event
 }
 
-// actionOf names a request for the audit log. Listings, which clients poll, get no name.
-func actionOf(r *web.Request, files *workspace.Files, name string) string {
-	if r.Method != http.MethodGet {
-		return map[string]string{http.MethodPut: "upload", http.MethodPost: "create", http.MethodPatch: "move", http.MethodDelete: "delete"}[r.Method]
-	}
-	if info, err := files.Stat(name); err != nil || info.IsDir() || r.URL.Query().Get("content") == "0" {
-		return ""
-	}
-	return "download"
+// attempt says what the audit log is to record at the request's end. Requests that
+// only describe files, which clients poll, don't call it.
+func (c contentsRequest) attempt(action, name, destination string) {
+	c.event.Action, c.event.Path, c.event.Detail = action, name, destination
 }
 
 func (f *face) inWorkspace(handle func(contentsRequest, http.ResponseWriter) error) web.Handler {
@@ -74,9 +71,9 @@ func (f *face) inWorkspace(handle func(contentsRequest, http.ResponseWriter) err
 			return workspaces.WithStatus(err)
 		}
 		defer files.Close()
-		err = workspaces.WithStatus(handle(contentsRequest{r, f, files, name}, w))
-		if action := actionOf(r, files, name); action != "" {
-			event := audit.Event{Type: audit.File, Action: action, Name: cmp.Or(workspaceOf(r), workspace.Default), Path: name, Bytes: max(r.ContentLength, 0)}
+		event := audit.Event{Type: audit.File, Name: cmp.Or(workspaceOf(r), workspace.Default)}
+		err = workspaces.WithStatus(handle(contentsRequest{r, f, files, name, &event}, w))
+		if event.Action != "" {
 			f.router.Record(r, nil, event, err)
 		}
 		return err
@@ -195,6 +192,9 @@ func (c contentsRequest) list(w http.ResponseWriter, model contentsModel) error 
 }
 
 func (c contentsRequest) read(w http.ResponseWriter, wantsContent, wantsHash bool) error {
+	if wantsContent {
+		c.attempt("download", c.path, "")
+	}
 	file, info, err := c.files.Read(c.path)
 	if err != nil {
 		return err
@@ -227,6 +227,7 @@ func (c contentsRequest) read(w http.ResponseWriter, wantsContent, wantsHash boo
 		if err := model.fill(data.Bytes(), c.URL.Query().Get("format")); err != nil {
 			return err
 		}
+		c.event.Bytes = int64(data.Len())
 	}
 	return web.WriteJSON(w, http.StatusOK, model)
 }
@@ -255,6 +256,7 @@ func (model *contentsModel) fill(data []byte, format string) error {
 
 // download always sends an attachment, so nothing is shown in the gateway's origin.
 func (c contentsRequest) download(w http.ResponseWriter) error {
+	c.attempt("download", c.path, "")
 	file, info, err := c.files.Read(c.path)
 	if err != nil {
 		return err
@@ -263,7 +265,9 @@ func (c contentsRequest) download(w http.ResponseWriter) error {
 	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(c.path)}))
 	w.Header().Set("Content-Type", cmp.Or(mime.TypeByExtension(path.Ext(c.path)), "application/octet-stream"))
 	w.Header().Set("Cache-Control", "no-store")
-	http.ServeContent(w, c.Request.Request, "", info.ModTime(), file)
+	var sent atomic.Int64
+	http.ServeContent(web.CountedWriter(w, &sent), c.Request.Request, "", info.ModTime(), file)
+	c.event.Bytes = sent.Load()
 	return nil
 }
 

@@ -32,6 +32,7 @@ type savedFile struct {
 }
 
 func (c contentsRequest) put(w http.ResponseWriter) error {
+	c.attempt("upload", c.path, "")
 	release, err := c.holdMemory(c.ContentLength)
 	if err != nil {
 		return err
@@ -48,6 +49,7 @@ func (c contentsRequest) put(w http.ResponseWriter) error {
 		status = http.StatusOK
 	}
 	if body.Type == "directory" {
+		c.attempt("create", c.path, "")
 		if statErr != nil || !old.IsDir() {
 			if err := c.files.MakeFolder(c.path); err != nil {
 				return err
@@ -68,6 +70,7 @@ func (c contentsRequest) put(w http.ResponseWriter) error {
 	if err != nil {
 		return err
 	}
+	c.event.Bytes = int64(len(data))
 	if body.Chunk != nil {
 		info, err := c.files.WriteChunk(c.path, *body.Chunk, data)
 		if err != nil {
@@ -103,7 +106,18 @@ func (body savedFile) decode() ([]byte, error) {
 	return data, nil
 }
 
+func (c contentsRequest) createFolder(name string) error {
+	c.attempt("create", name, "")
+	return c.files.MakeFolder(name)
+}
+
+func (c contentsRequest) copyFile(from, to string, mode workspace.WriteMode) error {
+	c.attempt("copy", from, to)
+	return c.files.Copy(from, to, mode)
+}
+
 func (c contentsRequest) createEmpty(name string) error {
+	c.attempt("create", name, "")
 	if isNotebook(name) {
 		return c.files.Write(name, []byte(emptyNotebook), workspace.Create)
 	}
@@ -139,7 +153,7 @@ func (c contentsRequest) post(w http.ResponseWriter) error {
 	case body.CopyFrom != "":
 		return c.copy(w, body.CopyFrom)
 	case body.Type == "directory":
-		return c.createNumbered(w, "Untitled Folder", " ", "", c.files.MakeFolder)
+		return c.createNumbered(w, "Untitled Folder", " ", "", c.createFolder)
 	case body.Type == "notebook" || (body.Type == "" && isNotebook(body.Ext)):
 		return c.createNumbered(w, "Untitled", "", ".ipynb", c.createEmpty)
 	}
@@ -160,7 +174,7 @@ func (c contentsRequest) copy(w http.ResponseWriter, source string) error {
 		split = dot + 1
 	}
 	stem := cmp.Or(copySuffix.ReplaceAllString(name[:split], ""), name[:split])
-	return c.createNumbered(w, stem, "-Copy", name[split:], func(to string) error { return c.files.Copy(from, to, workspace.Create) })
+	return c.createNumbered(w, stem, "-Copy", name[split:], func(to string) error { return c.copyFile(from, to, workspace.Create) })
 }
 
 // createNumbered takes the first free name in the request's folder.
@@ -191,6 +205,7 @@ func (c contentsRequest) rename(w http.ResponseWriter) error {
 		return err
 	}
 	if to != c.path {
+		c.attempt("move", c.path, to)
 		if err := c.files.Rename(c.path, to); err != nil {
 			return err
 		}
@@ -203,6 +218,7 @@ func (c contentsRequest) delete(w http.ResponseWriter) error {
 	if file, id, found := c.checkpointRoute(); found && id != "" {
 		return web.NoContent(w, c.deleteCheckpoint(file, id))
 	}
+	c.attempt("remove", c.path, "")
 	if err := c.files.Remove(c.path); err != nil {
 		return err
 	}

@@ -74,7 +74,7 @@ func (c contentsRequest) createCheckpoint(w http.ResponseWriter, file string) er
 	if err := c.clearCheckpoint(file); err != nil {
 		return err
 	}
-	if err := c.files.Copy(file, checkpointOf(file), workspace.Create); err != nil {
+	if err := c.copyFile(file, checkpointOf(file), workspace.Create); err != nil {
 		return err
 	}
 	model, err := c.findCheckpoint(file, checkpointID)
@@ -88,13 +88,14 @@ func (c contentsRequest) restoreCheckpoint(file, id string) error {
 	if _, err := c.findCheckpoint(file, id); err != nil {
 		return err
 	}
-	return c.files.Copy(checkpointOf(file), file, workspace.Replace)
+	return c.copyFile(checkpointOf(file), file, workspace.Replace)
 }
 
 func (c contentsRequest) deleteCheckpoint(file, id string) error {
 	if _, err := c.findCheckpoint(file, id); err != nil {
 		return err
 	}
+	c.attempt("remove", checkpointOf(file), "")
 	return c.files.Remove(checkpointOf(file))
 }
 

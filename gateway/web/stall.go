@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +21,22 @@ func WriteNow(w http.ResponseWriter, p []byte) (int, error) {
 	if err == nil {
 		err = control.Flush()
 	}
+	return n, err
+}
+
+// CountedWriter writes with WriteNow, and adds what it sends to a count.
+func CountedWriter(w http.ResponseWriter, sent *atomic.Int64) http.ResponseWriter {
+	return countedWriter{w, sent}
+}
+
+type countedWriter struct {
+	http.ResponseWriter
+	sent *atomic.Int64
+}
+
+func (w countedWriter) Write(p []byte) (int, error) {
+	n, err := WriteNow(w.ResponseWriter, p)
+	w.sent.Add(int64(n))
 	return n, err
 }
 
