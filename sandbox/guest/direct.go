@@ -97,7 +97,7 @@ func (d *direct) write(alive context.Context, conn net.Conn, output *ring) {
 	for {
 		select {
 		case parts := <-d.requests:
-			output.expect()
+			output.expect(requestLook)
 			if _, err := conn.Write(encodeRecord(parts)); err != nil {
 				return
 			}

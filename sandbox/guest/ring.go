@@ -21,8 +21,12 @@ const (
 	ringBytes = 512 << 10
 )
 
-// lookInterval is the longest that a message waits without the bell.
-const lookInterval = 2 * time.Millisecond
+// How long a message may wait without the bell.
+const (
+	// requestLook lets a short cell end first, so that all it says is passed on at once.
+	requestLook  = 20 * time.Millisecond
+	printingLook = 2 * time.Millisecond
+)
 
 // A ring is shared memory that carries a tuned kernel's output. Writing to it
 // takes no system call, and what is in it outlives a crash. The kernel can write
@@ -69,12 +73,17 @@ func newRing() (*ring, []*os.File, error) {
 
 func (r *ring) word(at int) *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&r.memory[at])) }
 
-// expect promises to look again soon, so the kernel needn't ring until then.
-func (r *ring) expect() {
+// expect promises to look again after a while, so the kernel needn't ring until then.
+func (r *ring) expect(while time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if now := time.Now(); r.memory != nil && !now.Before(r.lookAt) {
-		r.lookAt = now.Add(lookInterval)
+	if r.memory == nil {
+		return
+	}
+	// A look that is due is put off only while nothing waits for it.
+	isEmpty := r.word(writtenAt).Load() == r.word(takenAt).Load()
+	if now := time.Now(); !now.Before(r.lookAt) || isEmpty && now.Add(while).After(r.lookAt) {
+		r.lookAt = now.Add(while)
 		_ = r.bell.SetReadDeadline(r.lookAt)
 		r.word(asleepAt).Store(0)
 	}
@@ -92,7 +101,7 @@ func (r *ring) settle() {
 
 func (r *ring) Read(into []byte) (int, error) {
 	if r.beforeRead() {
-		r.expect()
+		r.expect(printingLook)
 		if r.word(writtenAt).Load()-r.taken < ringBytes/4 {
 			r.wait() // so that prints pile up
 		}

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from .interrupts import Postponement
+from . import interrupts
 
 
 @dataclass
@@ -22,7 +22,6 @@ class Cell:
     finished: list[ast.stmt] = field(default_factory=list)
     # The statements yet to run, in the innermost block of code: magics can nest them.
     upcoming: Iterator[ast.stmt] = field(default_factory=lambda: iter(()))
-    postponement: Postponement = field(default_factory=Postponement)
     ended: bool = False
 
 
@@ -96,7 +95,7 @@ def install(shell: Any) -> None:
         cell = current()
         if cell is None:
             return await run_code(*args, **kwargs)
-        cell.postponement.end()
+        interrupts.begin_statement()
         statement = next(cell.upcoming, None)
         failed = await run_code(*args, **kwargs)
         if statement and not failed:

@@ -1,5 +1,10 @@
-"""Makes an interrupt end the cell, wherever in a request it lands."""
+"""Makes an interrupt end the cell, wherever in a request it lands.
 
+A cell's statements run under Python's own handler. The rest of the time one handler stays in
+place and changes its mode, since setting a handler is a system call, which is dear in gVisor.
+"""
+
+import enum
 import signal
 import threading
 import time
@@ -8,18 +13,33 @@ from types import FrameType
 _PATIENCE_SECONDS = 0.5
 
 
-def _absorb(number: int, frame: FrameType | None) -> None:
-    """Unlike SIG_IGN, this also absorbs a signal that is already pending."""
+class Mode(enum.Enum):
+    IGNORE = enum.auto()  # Between requests, and where an interrupt would cost the reply.
+    RAISE = enum.auto()
+    # Before a cell's first statement, where IPython's hooks would swallow an interrupt. A hook
+    # that hangs is still stopped: by a second interrupt, or once the first is overdue.
+    POSTPONE = enum.auto()
+
+
+_mode = Mode.IGNORE
+_postponed_at: float | None = None
+
+
+def _on_interrupt(number: int, frame: FrameType | None) -> None:
+    global _postponed_at
+    if _mode is Mode.POSTPONE and _postponed_at is None:
+        _postponed_at = time.monotonic()
+    elif _mode is not Mode.IGNORE:
+        raise KeyboardInterrupt
+
+
+def _on_prod(number: int, frame: FrameType | None) -> None:
+    if _postponed_at is not None and time.monotonic() - _postponed_at > _PATIENCE_SECONDS:
+        raise KeyboardInterrupt
 
 
 def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
-
-
-def _on_prod(number: int, frame: FrameType | None) -> None:
-    handler = signal.getsignal(signal.SIGINT)
-    if isinstance(handler, Postponement) and handler.is_overdue():
-        raise KeyboardInterrupt
 
 
 def install() -> None:
@@ -27,39 +47,21 @@ def install() -> None:
     signal.signal(signal.SIGURG, _on_prod)
 
 
-def hold() -> None:
-    """Keep an interrupt from costing the reply. ipykernel undoes this after the request."""
+def set_mode(mode: Mode) -> None:
+    global _mode, _postponed_at
     if _is_main_thread():
-        signal.signal(signal.SIGINT, _absorb)
+        _mode, _postponed_at = mode, None
+        if signal.getsignal(signal.SIGINT) is not _on_interrupt:
+            signal.signal(signal.SIGINT, _on_interrupt)
 
 
-class Postponement:
-    """Keeps an interrupt for the cell's first statement, since IPython's hooks swallow one.
-
-    A hook that hangs is still stopped: by a second interrupt, or once the first is overdue.
-    """
-
-    def __init__(self) -> None:
-        self._since: float | None = None
-        self._is_over = not _is_main_thread()
-        if not self._is_over:
-            signal.signal(signal.SIGINT, self)
-
-    def __call__(self, number: int, frame: FrameType | None) -> None:
-        if self._since is not None or self._is_over:
-            raise KeyboardInterrupt
-        self._since = time.monotonic()
-
-    def is_overdue(self) -> bool:
-        if self._since is None or self._is_over:
-            return False
-        return time.monotonic() - self._since > _PATIENCE_SECONDS
-
-    def end(self) -> None:
-        if self._is_over or not _is_main_thread():
-            return
-        self._is_over = True
-        if signal.getsignal(signal.SIGINT) is self:  # A cell that awaits has ipykernel's handler.
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-        if self._since is not None:
-            signal.raise_signal(signal.SIGINT)
+def begin_statement() -> None:
+    """Before a cell's first statement, hand over to Python, with any postponed interrupt."""
+    global _mode, _postponed_at
+    if _mode is not Mode.POSTPONE or not _is_main_thread():
+        return
+    if signal.getsignal(signal.SIGINT) is _on_interrupt:  # A cell that awaits has ipykernel's.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    is_due, _mode, _postponed_at = _postponed_at is not None, Mode.RAISE, None
+    if is_due:
+        signal.raise_signal(signal.SIGINT)

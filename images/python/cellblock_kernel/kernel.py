@@ -39,10 +39,18 @@ class Kernel(IPythonKernel):
         if self.channel is not None:
             self._dispatcher = tuning.Dispatcher(self, self.channel)
         if tuning.is_wanted():
+            tuning.remember_cell_folder()
             with contextlib.suppress(AttributeError, OSError):  # Not glibc.
                 self.allocator = Allocator()
 
+    def pre_handler_hook(self) -> None:
+        interrupts.set_mode(interrupts.Mode.RAISE)
+
+    def post_handler_hook(self) -> None:
+        interrupts.set_mode(interrupts.Mode.IGNORE)
+
     async def execute_request(self, stream: Any, ident: Any, parent: Any) -> None:
+        interrupts.set_mode(interrupts.Mode.POSTPONE)
         working = self.allocator.working if self.allocator else contextlib.nullcontext
         with cells.running(parent), working():
             await super().execute_request(stream, ident, parent)
@@ -56,7 +64,7 @@ class Kernel(IPythonKernel):
                     effects.begin()
             return await super().do_execute(*args, **kwargs)
         finally:
-            interrupts.hold()
+            interrupts.set_mode(interrupts.Mode.IGNORE)
 
     def finish_metadata(self, parent: Any, metadata: Any, reply_content: Any) -> Any:
         metadata = super().finish_metadata(parent, metadata, reply_content)

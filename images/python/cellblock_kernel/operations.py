@@ -15,7 +15,7 @@ def handle(kernel: Any, stream: Any, ident: Any, request: dict[str, Any]) -> Non
     except BaseException as error:  # The host waits for a reply, also after an interrupt.
         evalue = masking.label(str(error), 1000)
         reply = {"status": "error", "ename": type(error).__name__, "evalue": evalue}
-    interrupts.hold()
+    interrupts.set_mode(interrupts.Mode.IGNORE)
     kernel.session.send(stream, "cellblock_reply", reply, request, ident=ident, buffers=buffers)
 
 
@@ -30,7 +30,7 @@ def _perform(kernel: Any, content: dict[str, Any], buffers: list[bytes]) -> dict
 
     operation = argument("op", "")
     if operation in ("renew", "activate", "variables"):
-        interrupts.hold()  # These are brief, and must not be left half done.
+        interrupts.set_mode(interrupts.Mode.IGNORE)  # These are brief, and must not be left half done.
     match operation:
         case "preload":
             missing = warmup.preload(kernel.shell, argument("modules", []))

@@ -1,10 +1,12 @@
 """Puts a kernel on the direct connection, if the guest offers it and ipykernel is a known one."""
 
 import asyncio
+import functools
 import inspect
 import json
 import os
 import sys
+import tempfile
 from typing import Any
 
 import ipykernel
@@ -124,6 +126,14 @@ class Dispatcher:
 
         kernel._abort_queues = abort_queues
         kernel.control_handlers["create_subshell_request"] = create_subshell
+
+
+def remember_cell_folder() -> None:
+    """Spare each cell the system call for the process id, which is in its file's name."""
+    compiler: Any = sys.modules.get("ipykernel.compiler")
+    if (find := getattr(compiler, "get_tmp_directory", None)) is not None:
+        beneath = functools.lru_cache(1)(lambda temporary: find())
+        compiler.get_tmp_directory = lambda: beneath(tempfile.gettempdir())
 
 
 def hide_from_debugger() -> None:
