@@ -98,6 +98,40 @@ get_ipython().events.register("pre_run_cell", hook)`)
 	socket.Expect("'ran' in dir()", "False")
 }
 
+func TestACellThatAwaitsCanBeInterrupted(t *testing.T) {
+	g, id, socket := harness.Open(t)
+	socket.Run("import asyncio, time\ndef begun(): print('begun', flush=True)\nasync def announce(): begun()")
+	for code, failure := range map[string]string{
+		"await asyncio.gather(asyncio.sleep(1000), announce())":        "CancelledError",
+		"await asyncio.sleep(0)\nif True: begun(); time.sleep(1000)":   "KeyboardInterrupt",
+		"async def spin():\n begun()\n while True: pass\nawait spin()": "KeyboardInterrupt",
+	} {
+		cell := socket.Execute(code)
+		socket.UntilType("stream")
+		g.Call(t, "POST", "/api/kernels/"+id+"/interrupt", nil).Expect(204)
+		harness.Contains(t, socket.Await(cell).Error, failure)
+		socket.Expect("callable(begun)", "True")
+	}
+}
+
+func TestACellThatHasHandledARequestCanStillBeInterrupted(t *testing.T) {
+	g, id, socket := harness.Open(t)
+	cell := socket.Execute(`import asyncio, comm
+kernel, got = get_ipython().kernel, []
+comm.create_comm(target_name="t", comm_id="c").on_msg(got.append)
+while not got:
+    await asyncio.sleep(0.01); await kernel.do_one_iteration()
+asyncio.get_running_loop().call_later(0.1, lambda: print("handled", flush=True))
+await asyncio.sleep(1000)`)
+	socket.UntilType("comm_open")
+	socket.Send(harness.Request("shell", "comm_msg", object{"comm_id": "c", "data": object{}}))
+	socket.UntilType("stream")
+	g.Call(t, "POST", "/api/kernels/"+id+"/interrupt", nil).Expect(204)
+	if reply := socket.Until(func(m harness.Message) bool { return m.Type() == "execute_reply" && m.Parent["msg_id"] == cell }); reply.Content["status"] != "error" {
+		t.Fatalf("the reply is %v", reply.Content)
+	}
+}
+
 func TestAKernelThatSkipsItsReplyDoesNotHangTheCell(t *testing.T) {
 	_, _, socket := harness.Open(t)
 	socket.Run(`handlers = get_ipython().kernel.shell_handlers

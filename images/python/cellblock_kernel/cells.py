@@ -91,13 +91,13 @@ def install(shell: Any) -> None:
             cell.upcoming = outer
 
     @functools.wraps(run_code)
-    async def run_statement(*args: Any, **kwargs: Any) -> Any:
+    async def run_statement(code_obj: Any, *args: Any, **kwargs: Any) -> Any:
         cell = current()
         if cell is None:
-            return await run_code(*args, **kwargs)
-        interrupts.begin_statement()
+            return await run_code(code_obj, *args, **kwargs)
+        interrupts.begin_statement(code_obj)
         statement = next(cell.upcoming, None)
-        failed = await run_code(*args, **kwargs)
+        failed = await run_code(code_obj, *args, **kwargs)
         if statement and not failed:
             cell.finished.append(statement)
         return failed

@@ -4,11 +4,15 @@ A cell's statements run under Python's own handler. The rest of the time one han
 place and changes its mode, since setting a handler is a system call, which is dear in gVisor.
 """
 
+import asyncio
 import enum
 import signal
 import threading
 import time
+import traceback
+from collections.abc import Callable
 from types import FrameType
+from typing import Any
 
 _PATIENCE_SECONDS = 0.5
 
@@ -23,6 +27,9 @@ class Mode(enum.Enum):
 
 _mode = Mode.IGNORE
 _postponed_at: float | None = None
+_statement: object = None  # The code that the main shell began last.
+# What each request under way found. A cell can handle others, as when it waits for a widget.
+_outer: list[tuple[Mode, Any]] = []
 
 
 def _on_interrupt(number: int, frame: FrameType | None) -> None:
@@ -43,25 +50,56 @@ def _is_main_thread() -> bool:
 
 
 def install() -> None:
-    """Handle the SIGURGs that the guest sends after a SIGINT, so that they end a sleep."""
+    """Also handle the SIGURGs that the guest sends after a SIGINT, so that they end a sleep."""
+    set_mode(Mode.IGNORE)
     signal.signal(signal.SIGURG, _on_prod)
 
 
-def set_mode(mode: Mode) -> None:
+def set_mode(mode: Mode, handler: Any = _on_interrupt) -> None:
     global _mode, _postponed_at
     if _is_main_thread():
         _mode, _postponed_at = mode, None
-        if signal.getsignal(signal.SIGINT) is not _on_interrupt:
-            signal.signal(signal.SIGINT, _on_interrupt)
+        if signal.getsignal(signal.SIGINT) is not handler:
+            signal.signal(signal.SIGINT, handler)
 
 
-def begin_statement() -> None:
-    """Before a cell's first statement, hand over to Python, with any postponed interrupt."""
-    global _mode, _postponed_at
-    if _mode is not Mode.POSTPONE or not _is_main_thread():
+def begin_request() -> None:
+    if _is_main_thread():
+        _outer.append((_mode, signal.getsignal(signal.SIGINT)))
+        set_mode(Mode.RAISE)
+
+
+def end_request() -> None:
+    if _is_main_thread():
+        set_mode(*_outer.pop())
+
+
+def _mended(cancel: Any) -> Callable[[int, FrameType | None], None]:
+    """ipykernel's handler for a cell that awaits neither wakes the loop nor stops busy code."""
+    loop = asyncio.get_running_loop()
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if any(caller.f_code is _statement for caller, _ in traceback.walk_stack(frame)):
+            raise KeyboardInterrupt
+        cancel(number, frame)
+        loop.call_soon_threadsafe(lambda: None)
+
+    return handle
+
+
+def begin_statement(code: object) -> None:
+    """Before a cell's first statement, hand over the signal, with any postponed interrupt."""
+    global _mode, _postponed_at, _statement
+    if not _is_main_thread():
         return
-    if signal.getsignal(signal.SIGINT) is _on_interrupt:  # A cell that awaits has ipykernel's.
+    _statement = code
+    if _mode is not Mode.POSTPONE:
+        return
+    handler = signal.getsignal(signal.SIGINT)
+    if handler is _on_interrupt:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    elif getattr(handler, "__name__", "") == "handle_sigint":
+        signal.signal(signal.SIGINT, _mended(handler))
     is_due, _mode, _postponed_at = _postponed_at is not None, Mode.RAISE, None
     if is_due:
-        signal.raise_signal(signal.SIGINT)
+        raise KeyboardInterrupt

@@ -44,10 +44,10 @@ class Kernel(IPythonKernel):
                 self.allocator = Allocator()
 
     def pre_handler_hook(self) -> None:
-        interrupts.set_mode(interrupts.Mode.RAISE)
+        interrupts.begin_request()
 
     def post_handler_hook(self) -> None:
-        interrupts.set_mode(interrupts.Mode.IGNORE)
+        interrupts.end_request()
 
     async def execute_request(self, stream: Any, ident: Any, parent: Any) -> None:
         interrupts.set_mode(interrupts.Mode.POSTPONE)

@@ -30,7 +30,8 @@ def _perform(kernel: Any, content: dict[str, Any], buffers: list[bytes]) -> dict
 
     operation = argument("op", "")
     if operation in ("renew", "activate", "variables"):
-        interrupts.set_mode(interrupts.Mode.IGNORE)  # These are brief, and must not be left half done.
+        # These are brief, and must not be left half done.
+        interrupts.set_mode(interrupts.Mode.IGNORE)
     match operation:
         case "preload":
             missing = warmup.preload(kernel.shell, argument("modules", []))

@@ -70,13 +70,10 @@ def interrupt_before_next_cell(kernel, times):
     )
 
 
-@pytest.mark.parametrize(
-    ("code", "ename"),
-    [("ran = 1", "KeyboardInterrupt"), ("await asyncio.sleep(1000); ran = 1", "CancelledError")],
-)
-def test_an_interrupt_before_the_first_statement_ends_the_cell(kernel, code, ename):
+@pytest.mark.parametrize("code", ["ran = 1", "ran = 1; await asyncio.sleep(1000)"])
+def test_an_interrupt_before_the_first_statement_ends_the_cell(kernel, code):
     interrupt_before_next_cell(kernel, times=1)
-    assert kernel.run(code, status="error").content["ename"] == ename
+    assert kernel.run(code, status="error").content["ename"] == "KeyboardInterrupt"
     assert kernel.value("['ran' in globals(), survived]") == [False, 1]
     assert kernel.value("signal.getsignal(signal.SIGINT) is signal.default_int_handler")
 
