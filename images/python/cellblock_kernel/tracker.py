@@ -24,6 +24,7 @@ class Budgets:
     """Seconds, for each report."""
 
     describe: float = 0.05  # For what the cell changed or mentioned.
+    always: int = 4  # Variables, however late it is: on a busy machine the time may be others'.
     catch_up: float = 0.005  # For what earlier reports only outlined.
     sweep: float = 0.0003  # For variables that the cell did not mention...
     sweep_after_change: float = 0.003  # ...if it changed an object that they may share.
@@ -114,7 +115,7 @@ class Tracker:
         return name in self._constants or name in self._fingerprints or name in self._outlined
 
     def _report(self, changed: set[str], deadline: float) -> dict[str, Any]:
-        described, removed = [], []
+        described, removed, spare = [], [], self._budgets.always
         for name in sorted(changed):
             was_reported = self._is_reported(name)
             for table in (self._constants, self._fingerprints, self._outlined):
@@ -123,7 +124,7 @@ class Tracker:
             if value is _MISSING or value is self._hidden.get(name, _MISSING):
                 if was_reported:
                     removed.append(masking.encodable(name))
-            elif is_small_constant(value) or perf_counter() < deadline:
+            elif is_small_constant(value) or (spare := spare - 1) >= 0 or perf_counter() < deadline:
                 described.append(self._describe(name, value))
             else:
                 self._outlined[name] = None

@@ -220,8 +220,14 @@ def test_another_object_at_the_same_address():
     assert session.run("unrelated = 0") == {"x", "unrelated"}
 
 
+def test_the_first_few_names_are_described_however_late_it_is():
+    session = Session(Budgets(describe=0, catch_up=0, always=2))
+    session.run("a = 1; b, c, d = [2], [3], [4]")
+    assert [session.table[name]["preview"] for name in "abcd"] == ["1", "[2]", "[3]", "…"]
+
+
 def test_past_the_budget_names_are_outlined_and_completed_later():
-    session = Session(Budgets(describe=0, catch_up=600))
+    session = Session(Budgets(describe=0, always=0, catch_up=600))
     assert len(session.run("globals().update({f'v{i}': [i] for i in range(10_000)})")) == 10_000
     assert (session.table["v7"]["type"], session.table["v7"]["preview"]) == ("list", "…")
     assert len(session.run("del v8")) == 9_999
