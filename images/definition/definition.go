@@ -115,6 +115,8 @@ func (d Definition) validateContent() error {
 	for _, file := range d.Files {
 		if !path.IsAbs(file.To) || path.Clean(file.To) == "/" {
 			problems = append(problems, fmt.Errorf("files: %q must be an absolute path in the image", file.To))
+		} else if info, err := fs.Stat(d.Source, file.From); err == nil && !info.IsDir() && strings.HasSuffix(file.To, "/") {
+			problems = append(problems, fmt.Errorf("files: %q names a folder; to copy the file into it, give %q", file.To, path.Join(file.To, path.Base(file.From))))
 		}
 	}
 	if k := d.Kernelspec; k != nil {

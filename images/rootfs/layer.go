@@ -143,7 +143,8 @@ func (t *Tree) add(additions []addition) error {
 }
 
 // Copy adds the file or folder at from in source as to. All of it becomes root's, and readable
-// by everyone. Links beneath a folder stay links.
+// by everyone. Links beneath a folder stay links. It never replaces a folder, or a link to one:
+// a folder is merged with it, and a file is refused.
 func (t *Tree) Copy(ctx context.Context, source fs.FS, from, to string) error {
 	return fs.WalkDir(source, from, func(name string, entry fs.DirEntry, err error) error {
 		if err = errors.Join(err, context.Cause(ctx)); err != nil {
@@ -170,7 +171,14 @@ func (t *Tree) Copy(ctx context.Context, source fs.FS, from, to string) error {
 		if err != nil {
 			return err
 		}
-		return t.put(path.Join(to, strings.TrimPrefix(name, from)), n)
+		place := path.Join(to, strings.TrimPrefix(name, from))
+		if old, err := t.resolve(place, false); err == nil && old.isFolder() && !n.isLink() {
+			if n.isFolder() {
+				return nil
+			}
+			return fmt.Errorf("%s is a folder in the image; to copy the file into it, give %s", place, path.Join(place, path.Base(name)))
+		}
+		return t.put(place, n)
 	})
 }
 

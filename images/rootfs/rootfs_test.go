@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/fstest"
 	"time"
 )
 
@@ -160,5 +161,18 @@ func TestPackedTreeReadsTheSameToErofsUtils(t *testing.T) {
 	}
 	if !slices.Equal(list(os.DirFS(out), false), list(tree, false)) {
 		t.Error("fsck.erofs extracted other files")
+	}
+}
+
+func TestACopyNeverReplacesAFolder(t *testing.T) {
+	tree := newTree(t, t.TempDir())
+	must(0, tree.ApplyLayer(t.Context(), layer("usr/bin/sh=shell", "bin->usr/bin")))
+	source := fstest.MapFS{"scripts/tool": {Data: []byte("mine")}}
+	must(0, tree.Copy(t.Context(), source, "scripts", "/bin"))
+	if err := tree.Copy(t.Context(), source, "scripts/tool", "/usr"); err == nil || !strings.Contains(err.Error(), "/usr/tool") {
+		t.Errorf("a file over a folder gave %v", err)
+	}
+	if got, want := list(tree, false), []string{"bin->usr/bin", "usr/", "usr/bin/", "usr/bin/sh=shell", "usr/bin/tool=mine"}; !slices.Equal(got, want) {
+		t.Errorf("the tree is %v", got)
 	}
 }
