@@ -118,6 +118,22 @@ def test_output_missed_while_closed_comes_back(remote, gateway):
     remote.close_all()
 
 
+def test_only_what_a_page_never_got_counts_as_missed(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "jupyter")
+    from cellblock_jupyter.missed import missed, parse_time
+
+    def at(minute):
+        return f"2026-01-02T03:{minute:02}:00Z"
+
+    spans = [(0, 1), (2, 10), (10, 11), (20, 21), (21, 22), (25, 40), (26, 27)]
+    executions = [
+        {"number": number, "status": "ok", "started": at(start), "finished": at(end)}
+        for number, (start, end) in enumerate(spans, 1)
+    ]
+    found = missed(executions, saved=parse_time(at(30)), first_missed=2)
+    assert [execution["number"] for execution in found] == [2, 3, 6]
+
+
 def test_stopping_the_server_puts_its_kernels_to_sleep(gateway, tmp_path):
     with start_lab(tmp_path, gateway, "default") as address:
 

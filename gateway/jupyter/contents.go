@@ -7,6 +7,7 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
+	"fmt"
 	"io"
 	"io/fs"
 	"mime"
@@ -265,6 +266,7 @@ func (c contentsRequest) download(w http.ResponseWriter) error {
 	w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": path.Base(c.path)}))
 	w.Header().Set("Content-Type", cmp.Or(mime.TypeByExtension(path.Ext(c.path)), "application/octet-stream"))
 	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("ETag", fmt.Sprintf(`"%x-%x"`, info.ModTime().UnixNano(), info.Size()))
 	var sent atomic.Int64
 	http.ServeContent(web.CountedWriter(w, &sent), c.Request.Request, "", info.ModTime(), file)
 	c.event.Bytes = sent.Load()

@@ -155,9 +155,14 @@ class DownloadHandler(JupyterHandler):
     @authorized
     async def get(self, path: str) -> None:
         size = await self._describe(path)
+        versions = set()
         for start in range(0, size, DOWNLOAD_STEP_BYTES):
             headers = {"Range": f"bytes={start}-{min(start + DOWNLOAD_STEP_BYTES, size) - 1}"}
-            self.write((await fetch(make_request(_route(path, "/files"), headers=headers))).body)
+            step = await fetch(make_request(_route(path, "/files"), headers=headers))
+            versions.add(step.headers.get("ETag"))
+            if len(versions) > 1:  # The body falls short, so the browser reports a failure.
+                raise HTTPError(409, "%s changed while it was being downloaded", path)
+            self.write(step.body)
             await self.flush()
 
     async def _describe(self, path: str) -> int:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import nbformat
@@ -13,6 +13,9 @@ from .gateway import Model, call
 # notebook was opened. The page gets no output of that one, nor of those queued behind it.
 MARK = "cellblock_missed"
 MAX_EXECUTIONS = 2000
+PAGE = 20
+# A cell that starts this soon after another's end was waiting for it.
+QUEUE_GAP = timedelta(seconds=5)
 STILL_RUNNING = (
     "[Cellblock] This cell was still running when the notebook was opened. Run %attach in a"
     " new cell to follow it, or to answer its input().\n"
@@ -40,11 +43,8 @@ async def restore_missed_outputs(notebook: Any, path: str, saved: datetime) -> N
     first_missed = mark.get(session) if isinstance(mark, dict) else None
     history = f"/v1/sessions/{session}/history"
     cells = [cell for cell in notebook.cells if cell.get("cell_type") == "code"]
-    async for execution in _newest_first(history):
-        is_running = execution["status"] == "running"
-        is_marked = isinstance(first_missed, int) and execution["number"] >= first_missed
-        if not (is_running or is_marked or parse_time(execution["finished"]) > saved):
-            break
+    recent = await _recent(history, saved, first_missed if isinstance(first_missed, int) else None)
+    for execution in reversed(missed(recent, saved, first_missed)):
         if not execution.get("cell") or execution.get("undone") or execution.get("erased"):
             continue
         if execution.get("blob"):  # its code is cut short
@@ -56,17 +56,47 @@ async def restore_missed_outputs(notebook: Any, path: str, saved: datetime) -> N
         outputs = execution["outputs"] or []
         if execution.get("more_outputs") or any("blob" in output for output in outputs):
             outputs = (await call("GET", f"{history}/{execution['number']}"))["outputs"]
-        if is_running:
+        if execution["status"] == "running":
             outputs.append({"output_type": "stream", "name": "stderr", "text": STILL_RUNNING})
             notebook.metadata[MARK] = {session: execution["number"]}
         cell.outputs = [_in_nbformat(o) for o in outputs if o["output_type"] in FIELDS]
         cell.execution_count = execution["execution_count"]
 
 
+def _is_unsaved(execution: Model, saved: datetime) -> bool:
+    return bool(execution["status"] == "running" or parse_time(execution["finished"]) > saved)
+
+
+def missed(executions: list[Model], saved: datetime, first_missed: object) -> list[Model]:
+    """Those, oldest first, that ended after the save, or that the marked one had behind it."""
+    found, queue_moved = [], None
+    for execution in executions:
+        was_queued = execution["number"] == first_missed or (
+            queue_moved is not None and parse_time(execution["started"]) - queue_moved < QUEUE_GAP
+        )
+        if was_queued and execution["status"] != "running":
+            queue_moved = parse_time(execution["finished"])
+        if was_queued or _is_unsaved(execution, saved):
+            found.append(execution)
+    return found
+
+
+async def _recent(history: str, saved: datetime, first_missed: int | None) -> list[Model]:
+    """The end of a history, oldest first. A long cell may end after some that follow it."""
+    recent, older = [], 0
+    async for execution in _newest_first(history):
+        recent.append(execution)
+        is_marked = first_missed is not None and execution["number"] >= first_missed
+        older = 0 if is_marked or _is_unsaved(execution, saved) else older + 1
+        if older == PAGE:
+            break
+    return recent[::-1]
+
+
 async def _newest_first(history: str) -> AsyncIterator[Model]:
     before, count = 0, 0
     while count < MAX_EXECUTIONS:
-        page = await call("GET", history, query=f"order=desc&limit=20&before={before}")
+        page = await call("GET", history, query=f"order=desc&limit={PAGE}&before={before}")
         for execution in page["executions"]:
             before, count = execution["number"], count + 1
             yield execution
