@@ -22,6 +22,7 @@ import (
 const (
 	terminalPingInterval = 30 * time.Second
 	terminalCloseWait    = 2 * time.Second
+	keysPatience         = 15 * time.Second
 )
 
 var terminalUpgrader = websocket.Upgrader{
@@ -186,9 +187,20 @@ func (t *terminal) use(ctx context.Context, act func(*remote.Client) error) erro
 	return act(client)
 }
 
+// press bounds the wait for a program that doesn't read, since a close goes unnoticed meanwhile.
+func (t *terminal) press(ctx context.Context, client *remote.Client, keys []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, keysPatience)
+	defer cancel()
+	err := client.Input(ctx, t.id, keys, false)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return web.Errorf(http.StatusTooManyRequests, "the command is not reading, so the rest of these keys was dropped")
+	}
+	return err
+}
+
 func (t *terminal) pass(ctx context.Context, client *remote.Client, kind int, data []byte) error {
 	if kind == websocket.BinaryMessage {
-		return client.Input(ctx, t.id, data, false)
+		return t.press(ctx, client, data)
 	}
 	var message struct {
 		Type string `json:"type"`
@@ -197,7 +209,7 @@ func (t *terminal) pass(ctx context.Context, client *remote.Client, kind int, da
 	}
 	switch err := json.Unmarshal(data, &message); {
 	case err == nil && message.Type == "input":
-		return client.Input(ctx, t.id, []byte(message.Text), false)
+		return t.press(ctx, client, []byte(message.Text))
 	case err == nil && message.Type == "resize" && message.Rows > 0 && message.Cols > 0:
 		return client.Resize(ctx, t.id, message.WindowSize)
 	}
