@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/images"
-	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
@@ -69,18 +68,20 @@ func hasEnded(box *sandbox.Sandbox) bool {
 type recovery struct {
 	fate Fate
 	text string
+	// variables are the checkpoint's, if there is no room to restore it now.
+	variables []session.Variable
 }
 
 func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox, how renewal) (*machine, recovery, error) {
 	var trouble string
 	if point := record.Recovery; point != nil {
 		got, err := m.bootCheckpoint(ctx, image, record, *point, how)
-		for isPassing(err) && ctx.Err() == nil {
-			wait.Sleep(ctx, time.Second)
-			got, err = m.bootCheckpoint(ctx, image, record, *point, how)
-		}
-		if err == nil {
-			return got, recovery{FateRecovered, m.describeReturn(ctx, record, *point)}, nil
+		if err == nil || isPassing(err) {
+			outcome := recovery{fate: FateRecovered, text: m.describeReturn(ctx, record, *point)}
+			if err != nil {
+				outcome.variables, _ = m.snapshotVariables(point.Snapshot) // else waking fills the table
+			}
+			return got, outcome, err
 		}
 		trouble = fmt.Sprintf("Its last checkpoint could not be restored: %v. ", err)
 	}
@@ -89,7 +90,7 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 	if old == nil || hasEnded(old) || (got != nil && got.filesLost != nil) {
 		files = "Its variables and files are gone."
 	}
-	return got, recovery{FateLost, trouble + "The kernel was restarted. " + files}, err
+	return got, recovery{fate: FateLost, text: trouble + "The kernel was restarted. " + files}, err
 }
 
 func (m *Manager) describeReturn(ctx context.Context, record session.Record, point session.Checkpoint) string {

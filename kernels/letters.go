@@ -20,7 +20,7 @@ func (k *Kernel) closeForStop() (box *sandbox.Sandbox) {
 	k.mu.Lock()
 	if k.phase != closed {
 		for _, mailbox := range k.mailboxes {
-			if mailbox.canReturn() && !mailbox.isAttached() && !k.m.inCluster() {
+			if mailbox.canReturn() && !mailbox.isConnected() && !k.m.inCluster() {
 				if letters, _ := mailbox.takeAll(); len(letters) > 0 {
 					bags.Letters[mailbox.key] = letters
 				}

@@ -197,11 +197,11 @@ func (k *Kernel) returnFromLoss(l *loss) {
 	k.m.counters.deaths.Add(1)
 	point, fate := k.record.Recovery, FateLost
 	k.record.Notice, k.record.LinkEpoch, k.record.LinkReceived = l.text, "", 0
-	k.replaceVariables(l.variables)
 	if point != nil {
-		k.returnTo(*point)
-		k.record.Sandbox, k.record.Asleep, k.variables, fate = "", point, nil, FateRecovered
+		k.sleepAt(*point, l.variables)
+		fate = FateRecovered
 	} else {
+		k.replaceVariables(nil)
 		k.record.Run++
 	}
 	for _, key := range k.record.Clients {
@@ -289,7 +289,7 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 			k.record.Run++
 			if got.filesLost != nil && last != nil && !errors.Is(got.filesLost, snapshot.ErrDamaged) {
 				k.addCheckpoint(*last, rescueName)
-				got.filesLost = fmt.Errorf("%w\n%%rollback %s returns to the last snapshot that has them.", got.filesLost, rescueName)
+				got.filesLost = fmt.Errorf("%w\nThe last snapshot that has them is kept; to return to it, run %%rollback %s", got.filesLost, rescueName)
 			}
 			k.install(got)
 			k.announce("idle")
@@ -344,6 +344,14 @@ func (k *Kernel) returnTo(point session.Checkpoint) {
 	k.idleness.unsaved = false
 }
 
+// sleepAt is returnTo without a sandbox: the record is that of a sleeping session.
+func (k *Kernel) sleepAt(point session.Checkpoint, variables []session.Variable) {
+	k.replaceVariables(variables)
+	k.returnTo(point)
+	k.record.Sandbox, k.record.Asleep, k.variables = "", &point, nil
+	k.record.LinkEpoch, k.record.LinkReceived = "", 0
+}
+
 // recoverFrom replaces a kernel that died, and only then tells the running cell,
 // since the answer says what became of the state.
 func (k *Kernel) recoverFrom(d death) {
@@ -371,7 +379,7 @@ func (k *Kernel) recoverFrom(d death) {
 		got, outcome, err = k.m.bootAfterCrash(ctx, k.image, record, old, how)
 		return got, err
 	}, func(got *machine, err error) {
-		if err != nil {
+		if err != nil && outcome.fate != FateRecovered {
 			k.die(fmt.Errorf("%s It was not restarted: %w", d.text, err))
 			return
 		}
@@ -388,9 +396,17 @@ func (k *Kernel) recoverFrom(d death) {
 			k.announce("restarting")
 			k.announce("idle")
 		}
-		if outcome.fate == FateRecovered {
+		switch {
+		case err != nil: // there is no room for the checkpoint now, and waking tries again
+			k.forgetSandbox()
+			k.sleepAt(*record.Recovery, outcome.variables)
+			k.become(asleep)
+			k.commit()
+			k.discard(old)
+			return
+		case outcome.fate == FateRecovered:
 			k.returnTo(*record.Recovery)
-		} else {
+		default:
 			k.record.Recovery = nil
 			k.record.Run++
 		}

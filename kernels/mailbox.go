@@ -180,6 +180,13 @@ func (b *mailbox) takeAll() (letters [][][]byte, isExpected bool) {
 	return letters, time.Now().Before(b.expected)
 }
 
+// isConnected, unlike isAttached, is false for a client that is only expected.
+func (b *mailbox) isConnected() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.client != nil
+}
+
 func (b *mailbox) isAttached() bool {
 	attached, _ := b.presence()
 	return attached

@@ -46,7 +46,6 @@ func (s *Sandbox) setPaused(ctx context.Context, isPaused bool) error {
 		return err
 	}
 	defer control.Close()
-	defer context.AfterFunc(ctx, func() { _ = control.Close() })()
 	method := "containerManager.Resume"
 	if isPaused {
 		method, err = "containerManager.Pause", os.WriteFile(mark, nil, 0o600)
@@ -60,7 +59,9 @@ func (s *Sandbox) setPaused(ctx context.Context, isPaused bool) error {
 		Success bool
 		Err     string
 	}
+	// The call must follow the mark whatever ctx says, and is too short to block.
 	if _, err = fmt.Fprintf(control, `{"method":%q,"arg":null}`, method); err == nil {
+		defer context.AfterFunc(ctx, func() { _ = control.Close() })()
 		err = json.NewDecoder(io.LimitReader(control, detailBytes)).Decode(&reply)
 	}
 	if err == nil && !reply.Success {

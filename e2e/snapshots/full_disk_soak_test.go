@@ -96,6 +96,12 @@ func TestAFullHostDiskCostsNoState(t *testing.T) {
 		t.Errorf("a delete left %d of %d snapshots", count(), before)
 	}
 	empty()
-	g.Connect(t, sleeping).Expect(look, "(42, 'kept')")
+	socket = g.Connect(t, sleeping)
+	socket.Expect(look, "(42, 'kept')")
+
+	empty = fill(t, disk)
+	harness.Contains(t, socket.Try("import os; x = 0; os._exit(1)").Error, "back at its last checkpoint")
+	empty()
+	socket.Expect(look, "(42, 'kept')")
 	g.Call(t, "POST", "/v1/sessions/"+live+"/hibernate", nil).Expect(200)
 }

@@ -119,8 +119,10 @@ func TestWhatAnAbsentClientMissedOutlivesAStop(t *testing.T) {
 	})
 	g.Call(t, "POST", "/api/kernels/"+id+"/interrupt", nil).Expect(204)
 	harness.Eventually(t, "the cell ends", func() bool { return g.History(t, id)[0].Status == session.StatusOK })
-	g.Stop(t)
-	g.Run(t)
+	for range 2 {
+		g.Stop(t)
+		g.Run(t)
+	}
 	if answer := g.Dial(t, id, "session_id=lab").Await(cell); answer.Stdout != "ended\n" || answer.Reply["status"] != "ok" || len(g.Entries("letters")) > 0 {
 		t.Fatalf("the client got %q and %v, and %v is left", answer.Stdout, answer.Reply, g.Entries("letters"))
 	}
