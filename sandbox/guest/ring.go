@@ -82,7 +82,7 @@ func (r *ring) expect(while time.Duration) {
 	}
 	// A look that is due is put off only while nothing waits for it.
 	isEmpty := r.word(writtenAt).Load() == r.word(takenAt).Load()
-	if now := time.Now(); !now.Before(r.lookAt) || isEmpty && now.Add(while).After(r.lookAt) {
+	if now := time.Now(); !now.Before(r.lookAt) || isEmpty || now.Add(while).Before(r.lookAt) {
 		r.lookAt = now.Add(while)
 		_ = r.bell.SetReadDeadline(r.lookAt)
 		r.word(asleepAt).Store(0)
