@@ -116,7 +116,7 @@ def test_history_variables_and_the_tree_are_live(console, based, tmp_path):
     fork_id = console.session_id()
     assert based.session(fork_id)["parent"]["checkpoint"] == loaded["id"]
     console.shows(".tree li:has(> .checkpoint) [aria-current]", fork_id[:8])
-    assert console.texts(".cell > .number") == ["1"]
+    wait_for(lambda: console.texts(".cell > .number") == ["1"], "the fork's history")
     based.call("PATCH", f"/v1/sessions/{fork_id}", {"labels": {"name": "forecast"}})
     console.click("Hibernate")
     console.shows(".state", "hibernated")

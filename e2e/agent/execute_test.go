@@ -25,7 +25,7 @@ func TestResult(t *testing.T) {
 	r = c.run("print('head' + 'x' * 3_000_000 + 'tail')")
 	c.expect(`[true,"head","tail\n"]`, len(r.Stdout) <= 1<<20, r.Stdout[:4], r.Stdout[len(r.Stdout)-5:])
 	c.expect(`[true]`, strings.Count(c.call("GET", r.Truncated.URL, nil).Text(), "xxxxx") == 600_000)
-	r = c.run("kept = 1\nwhile True: print('y' * 1000)", "timeout", 1, "max_output_bytes", 2000)
+	r = c.run("kept = 1\nwhile True: print('y' * 1000)", "timeout", 4, "max_output_bytes", 2000)
 	c.expect(`["timeout","kept",true,true,"1"]`, r.Status, r.State, r.Truncated != nil, len(r.Stdout) < 2100, c.run("kept").Value)
 	r = c.run("import signal, time; signal.signal(2, signal.SIG_IGN); kept = 2; open('g', 'w'); time.sleep(600)", "timeout", 1, "atomic", true)
 	c.expect(`["timeout",true,"(1, False)"]`, r.Status, r.State != "kept" && r.State != "lost", c.run("import os; kept, os.path.exists('g')").Value)

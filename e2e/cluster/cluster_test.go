@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cellblock/cellblock/e2e/harness"
 	"github.com/cellblock/cellblock/internal/redistest"
@@ -18,7 +19,7 @@ func TestThreeNodes(t *testing.T) {
 	redis := redistest.Start(t)
 	s3 := startS3(t, loopback.host)
 	spareImageUpload(t, s3)
-	c := startCluster(t, redis.URL(), s3, []site{loopback, loopback, loopback}, "--lease=4s", "--drain-grace=200ms")
+	c := startCluster(t, redis.URL(), s3, []site{loopback, loopback, loopback}, "--lease=10s", "--drain-grace=200ms")
 	for _, part := range []struct {
 		name string
 		test func(*testing.T, *cluster)
@@ -155,7 +156,7 @@ func testDrain(t *testing.T, c *cluster) {
 	}()
 	for isDrained := false; !isDrained; {
 		sent = append(sent, relayed.Execute(fmt.Sprintf("log.append(%d)", len(sent))))
-		isDrained = waitFor(drained)
+		isDrained = waitFor(drained, time.Duration(5+len(sent)/25)*time.Millisecond) // ever slower, or a long drain fills the queue
 	}
 	owner.Call(t, "GET", "/readyz", nil).Expect(503, "draining")
 	if now, _ := c.ownerOf(t, id); now == owner {

@@ -54,7 +54,7 @@ type counter struct {
 func (c *counter) anyNode() *harness.Gateway { return c.c.nodes[c.random.IntN(len(c.c.nodes))] }
 
 func (c *counter) run(stop <-chan struct{}) {
-	for mark := 0; !waitFor(stop); mark++ {
+	for mark := 0; !waitFor(stop, 5*time.Millisecond); mark++ {
 		ask := c.askOverHTTP
 		if c.usesSocket {
 			ask = c.askOverSocket
@@ -102,7 +102,7 @@ func (c *counter) askOverHTTP(code string, stop <-chan struct{}) (result, compla
 		case err == nil && response.Status != 503:
 			c.t.Errorf("session %s: status %d: %s", c.id, response.Status, response.Body)
 			return "", "", errors.New("refused")
-		case waitFor(stop):
+		case waitFor(stop, 5*time.Millisecond):
 			return "", "", errors.New("stopped")
 		default:
 			time.Sleep(300 * time.Millisecond)

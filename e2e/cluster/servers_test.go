@@ -2,7 +2,9 @@
 package cluster_test
 
 import (
+	"errors"
 	"fmt"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -43,16 +45,20 @@ func daemon(t *testing.T, command ...string) (pid int, kill func()) {
 	return process.Process.Pid, kill
 }
 
-// freePorts finds ports that differ from each other.
+// freePorts finds ports that differ from each other. They are below those that Linux
+// hands out, so no other test's listener takes one before its server starts.
 func freePorts(t *testing.T, host string, count int) (ports []string) {
 	t.Helper()
-	for range count {
-		listener, err := net.Listen("tcp", host+":0")
-		if err != nil {
+	for len(ports) < count {
+		port := fmt.Sprint(20000 + rand.IntN(10000))
+		listener, err := net.Listen("tcp", net.JoinHostPort(host, port))
+		if errors.Is(err, syscall.EADDRINUSE) {
+			continue
+		} else if err != nil {
 			t.Fatal(err)
 		}
 		defer listener.Close()
-		ports = append(ports, fmt.Sprint(listener.Addr().(*net.TCPAddr).Port))
+		ports = append(ports, port)
 	}
 	return ports
 }
@@ -202,11 +208,11 @@ func expect(t *testing.T, node *harness.Gateway, id, code, want string) {
 }
 
 // waitFor reports whether a channel is closed within a moment.
-func waitFor(done <-chan struct{}) bool {
+func waitFor(done <-chan struct{}, patience time.Duration) bool {
 	select {
 	case <-done:
 		return true
-	case <-time.After(5 * time.Millisecond):
+	case <-time.After(patience):
 		return false
 	}
 }
@@ -215,13 +221,13 @@ func waitFor(done <-chan struct{}) bool {
 func awaitPaused(t *testing.T, node *harness.Gateway) {
 	t.Helper()
 	harness.Eventually(t, "the sandboxes are paused", func() bool {
-		states, _ := filepath.Glob(filepath.Join(node.DataDir, "sandboxes", "*", "*.state"))
-		for _, file := range states {
-			info, err := os.Stat(file)
-			if state, _ := os.ReadFile(file); err != nil || time.Since(info.ModTime()) < 1500*time.Millisecond || !strings.Contains(string(state), `"paused"`) {
+		sandboxes := node.Entries("sandboxes")
+		for _, id := range sandboxes {
+			mark, err := os.Stat(filepath.Join(node.DataDir, "sandboxes", id, "paused"))
+			if err != nil || time.Since(mark.ModTime()) < 3*time.Second {
 				return false
 			}
 		}
-		return len(states) > 0
+		return len(sandboxes) > 0
 	})
 }

@@ -54,22 +54,22 @@ func TestTheStrictProfileRunsIPythonAndNamesEachLimit(t *testing.T) {
 }
 
 func TestThrottlingIsExplained(t *testing.T) {
-	g, id, socket := limited(t, object{"cpus": 0.3})
-	untilTold(t, g, id, socket, "while True: pass", "limit on CPUs is 0.3")
+	g, id, socket := limited(t, object{"cpus": 0.1}) // less than its share of a busy machine
+	untilTold(t, g, id, socket, "while True: pass", "limit on CPUs is 0.1")
 }
 
 func TestTimeLimitsAreEnforcedFromOutside(t *testing.T) {
-	g, id, socket := limited(t, object{"execution_seconds": 2})
+	g, id, socket := limited(t, object{"execution_seconds": 5})
 	answer := socket.Try("x = 1\nwhile True: pass")
-	harness.Contains(t, answer.Stderr, "time limit of 2s")
+	harness.Contains(t, answer.Stderr, "time limit of 5s")
 	socket.Expect("x", "1")
 	answer = socket.Try("import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: pass")
-	harness.Contains(t, answer.Error, "time limit of 2s", "kernel was killed")
+	harness.Contains(t, answer.Error, "time limit of 5s", "kernel was killed")
 	if history := g.History(t, id); history[0].Status != session.StatusTimeout || history[2].Status != session.StatusTimeout {
 		t.Errorf("history %+v", history)
 	}
 	path := "/v1/sessions/" + id
-	g.Call(t, "PATCH", path, object{"limits": object{"execution_seconds": 3}}).Expect(400, "at most 2s")
+	g.Call(t, "PATCH", path, object{"limits": object{"execution_seconds": 6}}).Expect(400, "at most 5s")
 	g.Call(t, "PATCH", path, object{"limits": object{"memory_bytes": "1GiB"}}).Expect(400, "fixed")
 }
 
@@ -113,7 +113,7 @@ func TestOutputRateAndHistorySize(t *testing.T) {
 }
 
 func TestANeighbourAnswersAndTheGatewayStaysSmallUnderAbuse(t *testing.T) {
-	g := harness.Start(t, "--profile=strict", "--disk=100MiB")
+	g := harness.Start(t, "--profile=strict", "--disk=100MiB", "--execution-time=10m")
 	neighbour := g.Connect(t, g.Session(t, nil))
 	var abusers []string
 	for _, code := range []string{

@@ -17,7 +17,9 @@ func TestOnlyAnIdleSessionSleepsAndOnlyRealUseWakesIt(t *testing.T) {
 	training, awake, waiting := g.Session(t, nil), g.Session(t, object{"keep_awake": true}), g.Session(t, nil)
 	trainer := g.Connect(t, training)
 	trainer.Run("import threading\ndone = False\ndef train():\n    while not done: pass\nthreading.Thread(target=train).start()")
-	g.Connect(t, waiting).Execute("import time; time.sleep(1000)")
+	sleeper := g.Connect(t, waiting)
+	sleeper.Execute("import time; print(flush=True); time.sleep(1000)")
+	sleeper.UntilType("stream")
 	others := g.Entries("sandboxes")
 
 	id := g.Session(t, nil)
