@@ -6,11 +6,11 @@ place and changes its mode, since setting a handler is a system call, which is d
 
 import asyncio
 import enum
+import math
 import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -74,17 +74,23 @@ def end_request() -> None:
         set_mode(*_outer.pop())
 
 
-def _mended(cancel: Any) -> Callable[[int, FrameType | None], None]:
+def mend_cancelling() -> None:
     """ipykernel's handler for a cell that awaits neither wakes the loop nor stops busy code."""
+    cancel: Any = signal.getsignal(signal.SIGINT)
     loop = asyncio.get_running_loop()
 
     def handle(number: int, frame: FrameType | None) -> None:
-        if any(caller.f_code is _statement for caller, _ in traceback.walk_stack(frame)):
+        global _postponed_at
+        # Raised anywhere but in the cell's own code, it would end the loop, and so the kernel.
+        if _mode is Mode.POSTPONE:
+            _postponed_at = math.inf  # Never overdue.
+        elif any(caller.f_code is _statement for caller, _ in traceback.walk_stack(frame)):
             raise KeyboardInterrupt
-        cancel(number, frame)
-        loop.call_soon_threadsafe(lambda: None)
+        else:
+            cancel(number, frame)
+            loop.call_soon_threadsafe(lambda: None)
 
-    return handle
+    signal.signal(signal.SIGINT, handle)
 
 
 def begin_statement(code: object) -> None:
@@ -95,11 +101,8 @@ def begin_statement(code: object) -> None:
     _statement = code
     if _mode is not Mode.POSTPONE:
         return
-    handler = signal.getsignal(signal.SIGINT)
-    if handler is _on_interrupt:
+    if signal.getsignal(signal.SIGINT) is _on_interrupt:  # A cell that awaits has another.
         signal.signal(signal.SIGINT, signal.default_int_handler)
-    elif getattr(handler, "__name__", "") == "handle_sigint":
-        signal.signal(signal.SIGINT, _mended(handler))
     is_due, _mode, _postponed_at = _postponed_at is not None, Mode.RAISE, None
     if is_due:
         raise KeyboardInterrupt

@@ -5,6 +5,7 @@
 
 import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
@@ -48,6 +49,12 @@ class Kernel(IPythonKernel):
 
     def post_handler_hook(self) -> None:
         interrupts.end_request()
+
+    @contextlib.contextmanager
+    def _cancel_on_sigint(self, future: Any) -> Iterator[None]:
+        with super()._cancel_on_sigint(future):
+            interrupts.mend_cancelling()
+            yield
 
     async def execute_request(self, stream: Any, ident: Any, parent: Any) -> None:
         interrupts.set_mode(interrupts.Mode.POSTPONE)
