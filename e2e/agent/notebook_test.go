@@ -75,6 +75,11 @@ func TestAReplayBeginsWhereItsSessionDid(t *testing.T) {
 	fork := client{t, author.g, author.g.Own(t, forked.Sessions[0].ID)}
 	fork.call("POST", "/replay", nil).Expect(200, `"same":1,"different":0`)
 
+	restarted := client{t, author.g, author.g.Session(t, object{"image": "lesson"})}
+	restarted.call("POST", "/restart", nil).Expect(200)
+	restarted.run("'n' in dir()")
+	restarted.call("POST", "/replay", nil).Expect(200, `"same":1,"different":0`)
+
 	author.run("n = 2")
 	author.call("POST", "/publish", object{"name": "lesson"}).Expect(201)
 	reader.call("POST", "/replay", nil).Expect(409, "replaced or deleted")

@@ -109,7 +109,7 @@ func whyNotReplayed(e session.Execution) string {
 
 // rerun returns each copy's number, by its original's.
 func (s *Service) rerun(ctx context.Context, record session.Record, fresh *kernels.Kernel, entries []Replayed, total int, o ReplayOptions) (map[uint64]uint64, error) {
-	copies, lastRun := map[uint64]uint64{}, 0
+	copies, lastRun := map[uint64]uint64{}, fresh.View().Run
 	for _, entry := range entries {
 		if entry.Reason != "" {
 			continue
@@ -118,7 +118,7 @@ func (s *Service) rerun(ctx context.Context, record session.Record, fresh *kerne
 		if err != nil {
 			return nil, err
 		}
-		if len(copies) > 0 && e.Run != lastRun {
+		if e.Run != lastRun {
 			if err := fresh.Restart(ctx); err != nil {
 				return nil, err
 			}
