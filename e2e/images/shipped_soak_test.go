@@ -16,7 +16,8 @@ func TestShippedKernels(t *testing.T) {
 		image, locked, set, show, wait string
 		tracks                         bool
 	}{
-		{"bash", "bash_kernel", "x=41", "echo $((x + 1))", "echo waiting; sleep 600", false},
+		// The waiting program speaks itself, since Bash can lose a Ctrl-C that comes as it starts one.
+		{"bash", "bash_kernel", "x=41", "echo $((x + 1))", `perl -le 'print "waiting"; sleep 600'`, false},
 		{"javascript", "deno", "const x = 41", "console.log(String(x + 1))", "console.log('waiting'); while (true) {}", false},
 		{"r", "r-irkernel", "x <- 41", "cat(x + 1)", "cat('waiting')\nSys.sleep(600)", true},
 		{"python-conda", "polars", "import polars, pyarrow; x = polars.from_arrow(pyarrow.table({'a': [40, 1]}))['a'].sum()",
