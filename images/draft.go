@@ -14,6 +14,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/wait"
 )
 
 // A draft is an image on its way into a store. Nobody sees it before publish, and it holds
@@ -161,10 +163,8 @@ func lockFile(ctx context.Context, path string, onWait func()) (*os.File, error)
 		if first {
 			onWait()
 		}
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, lockPollInterval) {
 			return nil, errors.Join(context.Cause(ctx), file.Close())
-		case <-time.After(lockPollInterval):
 		}
 	}
 }

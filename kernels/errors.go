@@ -37,7 +37,3 @@ func isPassing(err error) bool {
 	return slices.ContainsFunc([]error{ErrBusy, ErrQuota, ErrStorage, syscall.EMFILE, syscall.ENFILE, syscall.ENOMEM},
 		func(kind error) bool { return errors.Is(err, kind) })
 }
-
-func isDiskFull(err error) bool {
-	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
-}

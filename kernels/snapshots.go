@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/refusal"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
@@ -135,7 +136,7 @@ func (m *Manager) restoreFor(ctx context.Context, record session.Record, id stri
 	if err == nil {
 		box, err = m.restore(ctx, id, folders)
 	}
-	if isDiskFull(err) {
+	if refusal.IsDiskFull(err) {
 		err = Refuse(ErrStorage, "the gateway's disk has no room to restore the snapshot, which is kept: %v", err)
 	}
 	return box, err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
@@ -79,10 +80,8 @@ func (e *Execution) readStored(ctx context.Context) (*Result, error) {
 
 func (e *Execution) awaitStored(ctx context.Context) (*Result, error) {
 	for slices.ContainsFunc(e.kernel.View().Running, func(p session.Pending) bool { return p.Number == e.stored }) {
-		select {
-		case <-ctx.Done():
+		if !wait.Sleep(ctx, pollInterval) {
 			return nil, ctx.Err()
-		case <-time.After(pollInterval):
 		}
 		if err := e.kernel.Err(); err != nil {
 			return nil, err

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
 )
@@ -135,9 +136,7 @@ func (f *face) follow(r *web.Request, key string) (leg, error) {
 		if web.StatusOf(err) != http.StatusServiceUnavailable || time.Now().After(deadline) {
 			return next, err
 		}
-		select {
-		case <-time.After(200 * time.Millisecond):
-		case <-r.Context().Done():
+		if !wait.Sleep(r.Context(), 200*time.Millisecond) {
 			return nil, err
 		}
 	}

@@ -5,6 +5,7 @@ package refusal
 import (
 	"errors"
 	"fmt"
+	"syscall"
 )
 
 type refusal struct {
@@ -18,6 +19,11 @@ func (r refusal) Unwrap() error { return r.kind }
 // New makes an error that errors.Is matches with kind, but whose text leaves kind's out.
 func New(kind error, format string, args ...any) error {
 	return refusal{kind, fmt.Sprintf(format, args...)}
+}
+
+// IsDiskFull reports whether a write failed for lack of space, or of quota.
+func IsDiskFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
 // Is reports whether err comes from New, and so is already worded for users.

@@ -45,7 +45,7 @@ func explain(name string, err error) error {
 		return err
 	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR):
 		return refusal.New(fs.ErrNotExist, "there is no file or folder %.300q", name)
-	case errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT):
+	case refusal.IsDiskFull(err):
 		return refusal.New(ErrQuota, "the gateway's disk has no room for %.300q", name)
 	case errors.As(err, &number):
 		kind := error(number)

@@ -87,10 +87,7 @@ func (s *Store) pacer(ctx context.Context) func() {
 		if worked < workSlice || s.hurry.Load() > 0 || s.backlog.Load() > maxBacklog {
 			return
 		}
-		select {
-		case <-time.After(min(worked, 10*workSlice)):
-		case <-ctx.Done():
-		}
+		wait.Sleep(ctx, min(worked, 10*workSlice))
 		start = time.Now()
 	}
 }

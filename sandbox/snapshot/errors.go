@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"syscall"
+
+	"github.com/cellblock/cellblock/internal/refusal"
 )
 
 // Errors to match with errors.Is.
@@ -38,8 +40,7 @@ func readError(name string, err error) error {
 // writeError explains a full disk. Call it before removing partial, the folder
 // that was being written.
 func (s *Store) writeError(partial string, err error) error {
-	full := errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
-	if !full || errors.Is(err, ErrDiskFull) {
+	if !refusal.IsDiskFull(err) || errors.Is(err, ErrDiskFull) {
 		return err
 	}
 	figures := fmt.Sprintf("%s written, %s in other snapshots", formatBytes(treeSize(partial)), formatBytes(s.Usage()))
