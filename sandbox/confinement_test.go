@@ -19,6 +19,7 @@ func expectGuestOutOfReach(t *testing.T, s *Sandbox) {
 	const guestCapabilities = "229" // CHOWN, DAC_READ_SEARCH, KILL, SETGID and SETUID
 	expectAll(t, s, [][2]string{
 		{`{int(field("/proc/1/status", "Cap" + k), 16) for k in ("Prm", "Bnd")}, field("/proc/1/status", "Uid")`, "({" + guestCapabilities + "}, '0')"},
+		{`{field(p, "CapEff") for p in glob.glob("/proc/1/task/*/status")} == {field("/proc/1/status", "CapPrm")}`, "True"},
 		{`[int(field("/proc/self/status", "Cap" + k), 16) for k in ("Inh", "Prm", "Eff")]`, "[0, 0, 0]"},
 		{`{outcome(os.kill, int(task), n) for n in (2, 9, 15, 19) for task in os.listdir("/proc/1/task")}`, "{'EPERM'}"},
 		{`{attempt(libc.ptrace, request, 1, 0, 0) for request in (16, 0x4206)}`, "{'EPERM'}"},

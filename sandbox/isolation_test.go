@@ -13,7 +13,7 @@ import (
 )
 
 const probes = `
-import ctypes, errno, multiprocessing, os, platform, resource, socket, subprocess, threading
+import ctypes, errno, glob, multiprocessing, os, platform, resource, socket, subprocess, threading
 libc = ctypes.CDLL(None, use_errno=True)
 def outcome(f, *args):
     try:
@@ -71,6 +71,7 @@ func TestIsolation(t *testing.T) {
 		{"shared memory", `oct(os.stat("/dev/shm").st_mode)`, "0o41777"},
 		{"the guest", `outcome(os.kill, 1, 0)`, "EPERM"},
 		{"the link", `outcome(os.listdir, "/.cellblock/link")`, "EACCES"},
+		{"own sockets, as the debugger needs", `{outcome(dial, p) for p in glob.glob("/run/cellblock/*/socket-*")}`, "{'ok'}"},
 		{"kernel files", `open("/.cellblock/guest/python/package/version.txt").read()`, "one"},
 		{"read-only kernel files", `outcome(fill, "/.cellblock/guest/python/new", 1) in ("EROFS", "EACCES")`, "True"},
 		{"system files", `outcome(fill, "/usr/bin/new", 1)`, "EACCES"},

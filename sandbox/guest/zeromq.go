@@ -16,8 +16,10 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/go-zeromq/zmq4"
@@ -133,15 +135,26 @@ func (c connectionFile) dialWhenReady(alive context.Context, port int) (net.Conn
 				return conn, nil
 			}
 		}
-		// Dialling takes write permission, which the guest has only as the owner.
-		if info, err := os.Lstat(path); err == nil && info.Mode().Type() == os.ModeSocket && os.Lchown(path, 0, 0) == nil {
-			if conn, err := net.Dial("unix", path); err == nil {
+		if _, err := os.Lstat(path); err == nil {
+			if conn, err := dialAsUser(path); err == nil {
 				return conn, nil
 			}
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
 	return nil, alive.Err()
+}
+
+// dialAsUser borrows the user's right to write to a socket. The socket must stay
+// the user's, since a kernel's debugger dials the kernel too.
+func dialAsUser(path string) (net.Conn, error) {
+	runtime.LockOSThread() // credentials are a thread's
+	defer runtime.UnlockOSThread()
+	if _, _, errno := syscall.RawSyscall(syscall.SYS_SETRESUID, 0, userID, 0); errno != 0 {
+		return nil, errno
+	}
+	defer func() { _, _, _ = syscall.RawSyscall(syscall.SYS_SETRESUID, 0, 0, 0) }() // a return to the real uid can't fail
+	return net.Dial("unix", path)
 }
 
 // close lets the readers take what a dead kernel left, for at most wait.
