@@ -102,22 +102,22 @@ func (m *Manager) Publications(tenant string) []session.Record {
 func (m *Manager) Unpublish(tenant, name string) error {
 	m.refreshPublications(tenant)
 	m.mu.Lock()
-	found := m.unpublishLocked(publicationKey{tenant, slug(name)})
+	record, found := m.unpublishLocked(publicationKey{tenant, slug(name)})
 	m.mu.Unlock()
 	if !found {
 		return Refuse(ErrNotFound, "there is no publication named %.130q", name)
 	}
-	m.collector.collect()
+	m.collector.collect(snapshotsOf(record)...)
 	return cmp.Or(m.cfg.Book.Flush(), m.confirm(m.ctx))
 }
 
-func (m *Manager) unpublishLocked(key publicationKey) bool {
+func (m *Manager) unpublishLocked(key publicationKey) (session.Record, bool) {
 	record, found := m.publications[key]
 	if found {
 		delete(m.publications, key)
 		m.cfg.Book.Append(session.Change{Record: record, Delete: true})
 	}
-	return found
+	return record, found
 }
 
 func (m *Manager) holdPublication(tenant, name string) (record session.Record, release func(), found bool) {

@@ -105,3 +105,25 @@ func TestAFullHostDiskCostsNoState(t *testing.T) {
 	socket.Expect(look, "(42, 'kept')")
 	g.Call(t, "POST", "/v1/sessions/"+live+"/hibernate", nil).Expect(200)
 }
+
+func TestDeletingAPublicationFreesAFullDisk(t *testing.T) {
+	g := harness.New(t)
+	disk := onSmallDisk(t, g)
+	g.Run(t)
+	author, writer := g.Session(t, nil), g.Session(t, nil)
+	g.Connect(t, author).Run("x = 1")
+	g.Call(t, "POST", "/v1/sessions/"+author+"/publish", object{"name": "unwanted"}).Expect(201)
+	g.Call(t, "DELETE", "/v1/sessions/"+author, nil).Expect(204)
+	packs := func() int { found, _ := filepath.Glob(disk + "/snapshots/*/packed"); return len(found) }
+	harness.Eventually(t, "the snapshot is packed, and only the template is whole", func() bool {
+		whole, _ := filepath.Glob(disk + "/snapshots/*/plain")
+		return packs() == 1 && len(whole) == 1
+	})
+
+	defer fill(t, disk)()
+	g.Connect(t, writer).Run("y = '" + strings.Repeat("y", 8192) + "'") // so that the journal can't be synced
+	g.Call(t, "DELETE", "/v1/publications/unwanted", nil).Expect(204)
+	if packs() != 0 {
+		t.Error("the publication's snapshot is still there")
+	}
+}
