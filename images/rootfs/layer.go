@@ -143,8 +143,8 @@ func (t *Tree) add(additions []addition) error {
 }
 
 // Copy adds the file or folder at from in source as to. All of it becomes root's, and readable
-// by everyone. Links beneath a folder stay links. It never replaces a folder, or a link to one:
-// a folder is merged with it, and a file is refused.
+// by everyone. Links beneath a folder stay links. Where there is a folder, or a link to one, a
+// folder is merged with it and a file is refused. A link replaces anything but a folder itself.
 func (t *Tree) Copy(ctx context.Context, source fs.FS, from, to string) error {
 	return fs.WalkDir(source, from, func(name string, entry fs.DirEntry, err error) error {
 		if err = errors.Join(err, context.Cause(ctx)); err != nil {
@@ -172,6 +172,9 @@ func (t *Tree) Copy(ctx context.Context, source fs.FS, from, to string) error {
 			return err
 		}
 		place := path.Join(to, strings.TrimPrefix(name, from))
+		if old, err := t.entry(place); err == nil && old.isFolder() && n.isLink() {
+			return fmt.Errorf("%s is a folder in the image, and the link %s would replace it", place, name)
+		}
 		if old, err := t.resolve(place, false); err == nil && old.isFolder() && !n.isLink() {
 			if n.isFolder() {
 				return nil

@@ -172,6 +172,10 @@ func TestACopyNeverReplacesAFolder(t *testing.T) {
 	if err := tree.Copy(t.Context(), source, "scripts/tool", "/usr"); err == nil || !strings.Contains(err.Error(), "/usr/tool") {
 		t.Errorf("a file over a folder gave %v", err)
 	}
+	source["links/bin"] = &fstest.MapFile{Mode: fs.ModeSymlink, Data: []byte("elsewhere")}
+	if err := tree.Copy(t.Context(), source, "links", "/usr"); err == nil || !strings.Contains(err.Error(), "/usr/bin is a folder") {
+		t.Errorf("a link over a folder gave %v", err)
+	}
 	if got, want := list(tree, false), []string{"bin->usr/bin", "usr/", "usr/bin/", "usr/bin/sh=shell", "usr/bin/tool=mine"}; !slices.Equal(got, want) {
 		t.Errorf("the tree is %v", got)
 	}
