@@ -72,6 +72,23 @@ def test_the_file_browser_shows_the_gateways_workspace(remote, gateway):
     remote.close_all()
 
 
+def test_a_download_fails_if_its_file_changes_midway(remote, gateway):
+    agent = gateway.call("POST", "/v1/sessions", {"workspace": "remote"})["id"]
+
+    def write(letter):
+        code = f"open('changing.bin', 'wb').write(b'{letter}' * (64 << 20))"
+        gateway.call("POST", f"/v1/sessions/{agent}/execute", {"code": code})
+
+    write("a")
+    address = remote.address.replace("/lab?", "/files/changing.bin?")
+    with requests.get(address, stream=True, timeout=PATIENCE) as download:
+        write("b")  # The sockets hold far less than the file, so most of it is yet to be read.
+        assert download.status_code == 200
+        with pytest.raises(requests.exceptions.ChunkedEncodingError):
+            list(download.iter_content(1 << 20))
+    gateway.call("DELETE", f"/v1/sessions/{agent}")
+
+
 def test_an_agents_session_opens_from_the_picker_and_outlives_the_visit(remote, gateway):
     agent = gateway.call("POST", "/v1/sessions")["id"]
     gateway.call("POST", f"/v1/sessions/{agent}/execute", {"code": "finding = 6 * 7"})

@@ -160,7 +160,9 @@ class DownloadHandler(JupyterHandler):
             headers = {"Range": f"bytes={start}-{min(start + DOWNLOAD_STEP_BYTES, size) - 1}"}
             step = await fetch(make_request(_route(path, "/files"), headers=headers))
             versions.add(step.headers.get("ETag"))
-            if len(versions) > 1:  # The body falls short, so the browser reports a failure.
+            is_resized = not step.headers.get("Content-Range", "").endswith(f"/{size}")
+            # The body then falls short, so the browser reports a failure.
+            if is_resized or len(versions) > 1:
                 raise HTTPError(409, "%s changed while it was being downloaded", path)
             self.write(step.body)
             await self.flush()
