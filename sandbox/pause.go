@@ -11,6 +11,8 @@ import (
 	"runtime"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/cellblock/cellblock/sandbox/link"
 )
 
 // Pause stops all of the sandbox's threads where they are. Resume and Adopt let them go on.
@@ -71,12 +73,12 @@ func (s *Sandbox) setPaused(ctx context.Context, isPaused bool) error {
 }
 
 func (s *Sandbox) dialControl(ctx context.Context) (net.Conn, error) {
-	folder, err := os.Open(s.dir) // its path may be too long for a socket's
+	folder, err := os.Open(s.dir)
 	if err != nil {
 		return nil, err
 	}
 	defer folder.Close()
-	return new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/runsc-%s.sock", folder.Fd(), s.record.Container))
+	return new(net.Dialer).DialContext(ctx, "unix", link.SocketPath(folder, "runsc-"+s.record.Container+".sock"))
 }
 
 // PauseAll pauses the sandboxes of a data dir that no Host has open.

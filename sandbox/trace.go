@@ -13,6 +13,8 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/proto"
 	points "gvisor.dev/gvisor/pkg/sentry/seccheck/points/points_go_proto"
+
+	"github.com/cellblock/cellblock/sandbox/link"
 )
 
 const (
@@ -83,12 +85,12 @@ func (s *Sandbox) listenForTraces() error {
 	if err != nil {
 		return err
 	}
-	folder, err := os.Open(s.dir) // its path may be too long for a socket
+	folder, err := os.Open(s.dir)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = folder.Close() }()
-	listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), traceSocket)})
+	listener, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: link.SocketPath(folder, traceSocket)})
 	if err != nil {
 		return err
 	}

@@ -33,6 +33,12 @@ type Listener struct {
 	changed  chan struct{} // closed and replaced when current is
 }
 
+// SocketPath names a socket in an open folder, whose own path may be longer than
+// the 107 bytes that a socket's can hold.
+func SocketPath(folder *os.File, name string) string {
+	return fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), name)
+}
+
 // Listen makes the socket in dir, replacing an old one.
 func Listen(dir string) (*Listener, error) {
 	folder, err := os.Open(dir)
@@ -43,9 +49,7 @@ func Listen(dir string) (*Listener, error) {
 	if err := os.Remove(filepath.Join(dir, SocketName)); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("remove the old link: %w", err)
 	}
-	// A socket's path holds 107 bytes, so go through the folder's descriptor.
-	path := fmt.Sprintf("/proc/self/fd/%d/%s", folder.Fd(), SocketName)
-	socket, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	socket, err := net.ListenUnix("unix", &net.UnixAddr{Name: SocketPath(folder, SocketName)})
 	if err != nil {
 		return nil, fmt.Errorf("listen in %s: %w", dir, err)
 	}
