@@ -34,7 +34,7 @@ class Stream(OutStream):
         self._queued: deque[tuple[dict[str, Any], str]] = deque()  # Texts, with their parents.
         self._characters = 0
         self._last_write = 0.0
-        self._timer_set = False
+        self._timer_due = 0.0  # Unlike a flag, it can't stick after a stall or an interrupt.
         self._undecoded = b""
         self._descriptor: select.poll | None = None  # Polled under the channel's lock.
         super().__init__(*args, **kwargs)
@@ -53,16 +53,16 @@ class Stream(OutStream):
         self._characters += len(string)
         if self._characters > _PIECE_CHARACTERS or len(self._queued) > _QUEUED_WRITES:
             self.flush()
-        elif not self._timer_set:
+        elif monotonic() >= self._timer_due:
             self._set_timer()
         return len(string)
 
     def _set_timer(self) -> None:
+        self._timer_due = monotonic() + self.flush_interval
         self.pub_thread.schedule(lambda: self._io_loop.call_later(self.flush_interval, self._ring))
-        self._timer_set = True
 
     def _ring(self) -> None:
-        self._timer_set = False
+        self._timer_due = 0.0
         self.flush()
         self._channel.send()  # The rest of a write that was interrupted.
 
@@ -117,5 +117,5 @@ class Stream(OutStream):
             self.take_descriptor_output()
             if self._characters > _PIECE_CHARACTERS:
                 self.flush()
-            elif self._queued and not self._timer_set:
+            elif self._queued and monotonic() >= self._timer_due:
                 self._set_timer()

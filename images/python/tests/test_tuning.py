@@ -116,6 +116,25 @@ def test_input_control_and_interrupt_in_one_cell(kernel):
     assert kernel.finish(request).content["ename"] == "KeyboardInterrupt"
 
 
+def test_a_timer_that_rings_before_its_setter_goes_on_is_set_again(kernel):
+    request = kernel.start("""
+import sys, time
+thread = sys.stdout.pub_thread
+def schedule_and_stall(work):
+    del thread.schedule
+    thread.schedule(work)
+    time.sleep(0.5)
+time.sleep(0.3)
+thread.schedule = schedule_and_stall
+sys.stdout.write("first")
+sys.stdout.write("second")
+while True: time.sleep(0.01)""")
+    while "second" not in kernel.next_output(request)["content"].get("text", ""):
+        pass
+    kernel.manager.interrupt_kernel()
+    assert kernel.finish(request).content["ename"] == "KeyboardInterrupt"
+
+
 def test_an_error_aborts_what_waits_behind_it(kernel):
     failing = kernel.start("import time; time.sleep(1); 1 / 0", stop_on_error=True)
     waiting = kernel.start("1")
