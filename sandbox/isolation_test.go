@@ -72,6 +72,7 @@ func TestIsolation(t *testing.T) {
 		{"the guest", `outcome(os.kill, 1, 0)`, "EPERM"},
 		{"the link", `outcome(os.listdir, "/.cellblock/link")`, "EACCES"},
 		{"own sockets, as the debugger needs", `{outcome(dial, p) for p in glob.glob("/run/cellblock/*/socket-*")}`, "{'ok'}"},
+		{"own standard error", `subprocess.call("echo > /dev/stderr", shell=True, stderr=__import__("sys").stderr)`, "0"},
 		{"kernel files", `open("/.cellblock/guest/python/package/version.txt").read()`, "one"},
 		{"read-only kernel files", `outcome(fill, "/.cellblock/guest/python/new", 1) in ("EROFS", "EACCES")`, "True"},
 		{"system files", `outcome(fill, "/usr/bin/new", 1)`, "EACCES"},

@@ -61,6 +61,7 @@ func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, er
 	if err != nil {
 		return nil, err
 	}
+	_ = stderr.Chown(userID, userID) // or /dev/stderr could not be opened
 	pid, ended, err := reaper.startAsUser(spec, argv, [3]*os.File{nil, nil, stderr})
 	_ = stderr.Close()
 	if err != nil {

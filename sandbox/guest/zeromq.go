@@ -45,8 +45,9 @@ type connectionFile struct {
 	direct            *direct
 }
 
-// tcpPortBase is below the ephemeral ports, and away from those that servers favour.
-const tcpPortBase = 29170
+// tcpPortBase is below gVisor's ephemeral ports, which begin at 16000, and away
+// from those that servers favour.
+const tcpPortBase = 12170
 
 func writeConnectionFile(tcp bool) (connectionFile, error) {
 	dir := filepath.Join(runDir, rand.Text()[:8])
