@@ -100,7 +100,7 @@ func (m *Manager) describeReturn(ctx context.Context, record session.Record, poi
 
 // cellsSince lists the cells whose effects a return to point takes back.
 func (m *Manager) cellsSince(ctx context.Context, record session.Record, point session.Checkpoint) string {
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second) // a store that is known to be down fails sooner
 	defer cancel()
 	var cells []string
 	for query := (session.Query{After: point.Timeline.Last, Limit: maxListedCells + 1, Descending: true}); len(cells) <= maxListedCells; {
