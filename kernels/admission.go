@@ -90,8 +90,17 @@ func (m *Manager) admit(ctx context.Context, k *Kernel, record session.Record) e
 			return Refuse(ErrBusy, "this node's memory is full, and no session is idle enough to make room")
 		}
 	}
+	k.admitted.Store(true)
 	m.liveMemory.Add(newcomerBytes)
 	return nil
+}
+
+// unmeasuredBytes is what a session counts for while its sandbox can't be measured.
+func (k *Kernel) unmeasuredBytes() int64 {
+	if k.admitted.Load() {
+		return newcomerBytes
+	}
+	return 0
 }
 
 // checkStorage refuses to store more for a tenant that is at its quota. It takes

@@ -123,6 +123,8 @@ func (m *Manager) watchIdleness() {
 func (m *Manager) sampleAll() (seen []sighting) {
 	var memory int64
 	for _, k := range m.all() {
+		guess := k.unmeasuredBytes()
+		memory += guess
 		var box *sandbox.Sandbox
 		var why expiry
 		var isExpired bool
@@ -137,7 +139,7 @@ func (m *Manager) sampleAll() (seen []sighting) {
 			continue
 		}
 		if usage, err := box.Usage(); err == nil {
-			memory += usage.MemoryBytes
+			memory += usage.MemoryBytes - guess
 			connections, bytes := k.outlet.Traffic()
 			_ = k.step(func() {
 				if k.box == box && k.phase == live {

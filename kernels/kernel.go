@@ -24,11 +24,12 @@ import (
 // lock, unless they take a context or say otherwise. Slow work runs as a task
 // and hands its result back through step.
 type Kernel struct {
-	m      *Manager
-	id     string
-	tenant string
-	image  images.Image
-	listed atomic.Bool // creation has finished, and deletion has not begun
+	m        *Manager
+	id       string
+	tenant   string
+	image    images.Image
+	listed   atomic.Bool // creation has finished, and deletion has not begun
+	admitted atomic.Bool // the node has made room for its sandbox
 	// isAdopted marks a session that has run under another gateway, or was parked.
 	isAdopted bool
 	isPinned  atomic.Bool
