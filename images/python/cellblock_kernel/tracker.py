@@ -86,8 +86,8 @@ class Tracker:
         get = self._namespace.get
         # Setting `os.environ[...]` or `pd.options...` is no change to the variable `os` or `pd`.
         altered = {name for name in altered if not inert.is_a(get(name), ModuleType)}
-        for name in (mentioned & self._fingerprints.keys()) - rebound - altered:
-            if perf_counter() > deadline:
+        for place, name in enumerate((mentioned & self._fingerprints.keys()) - rebound - altered):
+            if place >= self._budgets.always and perf_counter() > deadline:
                 self._postponed.add(name)
             elif self._differs(name):
                 altered.add(name)

@@ -226,6 +226,12 @@ def test_the_first_few_names_are_described_however_late_it_is():
     assert [session.table[name]["preview"] for name in "abcd"] == ["1", "[2]", "[3]", "…"]
 
 
+def test_the_first_few_changes_in_place_are_found_however_late_it_is():
+    session = Session(Budgets(describe=0, catch_up=0, sweep=0, sweep_after_change=0, always=2))
+    session.run("a, b = [], []")
+    assert session.run("a.append(1); b.append(2)") == {"a", "b"}
+
+
 def test_past_the_budget_names_are_outlined_and_completed_later():
     session = Session(Budgets(describe=0, always=0, catch_up=600))
     assert len(session.run("globals().update({f'v{i}': [i] for i in range(10_000)})")) == 10_000
