@@ -122,7 +122,7 @@ def test_history_variables_and_the_tree_are_live(console, based, tmp_path):
     console.shows(".state", "hibernated")
 
     post(based, session_id, "checkpoints", name="plotted")
-    console.find(".tree a").click()
+    console.evaluate("document.querySelector('.tree a').click()")  # in one step: the tree redraws
     console.shows(".tree", "plotted")
     wait_for(lambda: "MiB" in console.texts(".meter")[0], "the memory")
     wait_for(lambda: "–" not in console.texts(".meter")[1], "the CPU's load")

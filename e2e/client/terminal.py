@@ -23,8 +23,10 @@ def is_raw():
 
 while not is_raw():
     time.sleep(0.02)
+RESIZED = b'until [ "$(stty size)" = "41 133" ]; do sleep 0.05; done'
+os.write(screen, b"echo ready$((1+1)); %s; echo size$((1+1))\r" % RESIZED)
+expect(b"ready2")  # bash undoes a resize that comes as it draws a prompt
 termios.tcsetwinsize(screen, (41, 133))
-os.write(screen, b'until [ "$(stty size)" = "41 133" ]; do sleep 0.05; done; echo size$((1+1))\r')
 expect(b"size2")
 os.write(screen, b"sh -c 'echo began$((1+1)); exec sleep 3600'\r")
 expect(b"began2")

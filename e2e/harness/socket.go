@@ -193,6 +193,25 @@ func (s *Socket) UntilType(msgType string) Message {
 	return s.Until(func(m Message) bool { return m.Type() == msgType })
 }
 
+// Type answers an input_request.
+func (s *Socket) Type(prompt Message, text string) {
+	reply := Request("stdin", "input_reply", Object{"value": text})
+	reply.Parent = prompt.Header
+	s.Send(reply)
+}
+
+// Queue sends cells so that all are waiting before the first runs, and returns their ids.
+func (s *Socket) Queue(cells ...string) (ids []string) {
+	s.t.Helper()
+	s.Execute("input();")
+	prompt := s.UntilType("input_request")
+	for _, code := range cells {
+		ids = append(ids, s.Execute(code))
+	}
+	s.Type(prompt, "")
+	return ids
+}
+
 // An Answer is all that a request caused, in order.
 type Answer struct {
 	Messages       []Message

@@ -202,7 +202,8 @@ func TestADeathEndsTheCellWithItsCause(t *testing.T) {
 		"hog = [b'x' * (50 << 20) for _ in range(99)]": "out of memory (the limit is 400 MiB)",
 	} {
 		kernelSession := socket.Run("x = 1").Messages[0].Header["session"]
-		cell, queued := socket.Execute("import time; time.sleep(0.2)\n"+code), socket.Execute("x = 2")
+		ids := socket.Queue(code, "x = 2")
+		cell, queued := ids[0], ids[1]
 		answer := socket.Await(cell)
 		harness.Contains(t, answer.Error, cause, "restarted")
 		if last := answer.Messages[len(answer.Messages)-1]; answer.Reply["status"] != "error" || last.Header["session"] != kernelSession {

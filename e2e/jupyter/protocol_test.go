@@ -36,9 +36,7 @@ func TestBothFramingsCarryEveryChannel(t *testing.T) {
 
 			cell := socket.Execute("input('Name? ')")
 			prompt := socket.UntilType("input_request")
-			reply := harness.Request("stdin", "input_reply", object{"value": "Ada"})
-			reply.Parent = prompt.Header
-			socket.Send(reply)
+			socket.Type(prompt, "Ada")
 			if got := socket.Await(cell).Result; got != "'Ada'" || prompt.Channel != "stdin" {
 				t.Fatalf("input gave %s after %v", got, prompt)
 			}

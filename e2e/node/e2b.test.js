@@ -166,8 +166,11 @@ test('a background command takes input, outlives its connection, and can be kill
 test('a terminal takes keys and a new size', async () => {
   let screen = ''
   const terminal = await box.pty.create({ cols: 80, rows: 24, onData: (data) => { screen += Buffer.from(data) } })
+  // Bash undoes a resize that comes as it draws a prompt.
+  await box.pty.sendInput(terminal.pid, Buffer.from('echo ready$((1+1)); read; stty size; exit\n'))
+  while (!screen.includes('ready2')) await sleep(20)
   await box.pty.resize(terminal.pid, { cols: 101, rows: 33 })
-  await box.pty.sendInput(terminal.pid, Buffer.from('stty size; exit\n'))
+  await box.pty.sendInput(terminal.pid, Buffer.from('\n'))
   await terminal.wait()
   assert.match(screen, /33 101\r\n/)
 })

@@ -142,8 +142,8 @@ func TestACrashReturnsToTheLastAutomaticCheckpoint(t *testing.T) {
 		return saved["execution"] == 1.0
 	})
 	for code, cause := range map[string]string{"import ctypes; ctypes.string_at(0)": "SIGSEGV", "hog = [b'x' * (50 << 20) for _ in range(99)]": "out of memory"} {
-		socket.Execute("work = 'lost'\nopen('f', 'w').close()") // back to back, so that no checkpoint comes between
-		harness.Contains(t, socket.Try(code).Error, cause, "back at its last checkpoint", "]: work = 'lost' …", code)
+		ids := socket.Queue("work = 'lost'\nopen('f', 'w').close()", code) // so that no checkpoint comes between
+		harness.Contains(t, socket.Await(ids[1]).Error, cause, "back at its last checkpoint", "]: work = 'lost' …", code)
 		socket.Expect("work, open('f').read()", "('a day', 'saved')")
 		if got := g.Variables(t, id)["work"].Preview; got != "'a day'" {
 			t.Errorf("the stored variable is %s", got)

@@ -61,9 +61,23 @@ func checkCells(t *testing.T, s *harness.Socket) {
 		t.Fatalf("read the cells: %v", err)
 	}
 	for _, cell := range cells {
-		answer := s.Run(cell.Code)
-		check(t, cell.Name+": stdout", answer.Stdout, cell.Stdout)
-		check(t, cell.Name+": stderr", answer.Stderr, cell.Stderr)
+		id, early := s.Execute(cell.Code), map[any]string{}
+		if strings.HasSuffix(cell.Code, "input();") { // it waits for another thread to pass its text on
+			var prompt harness.Message
+			s.Until(func(m harness.Message) bool {
+				if m.Type() == "input_request" {
+					prompt = m
+				} else if m.Type() == "stream" && m.Parent["msg_id"] == id {
+					early[m.Content["name"]] += m.Content["text"].(string)
+				}
+				return prompt.Header != nil && len(early) > 0
+			})
+			s.Type(prompt, "")
+		}
+		answer := s.Await(id)
+		check(t, cell.Name+": error", answer.Error, "")
+		check(t, cell.Name+": stdout", early["stdout"]+answer.Stdout, cell.Stdout)
+		check(t, cell.Name+": stderr", early["stderr"]+answer.Stderr, cell.Stderr)
 	}
 }
 

@@ -80,8 +80,9 @@ class Kernel:
                 return message
 
     def await_print(self, request):
-        while self.next_output(request)["msg_type"] != "stream":
+        while (message := self.next_output(request))["msg_type"] != "stream":
             pass
+        return message
 
     def finish(self, request):
         reply = self.client.get_shell_msg(timeout=TIMEOUT)

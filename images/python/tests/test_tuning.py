@@ -101,8 +101,16 @@ def control(kernel, msg_type, content):
 def test_cells(kernel):
     for cell in CELLS:
         seen = {"stdout": "", "stderr": ""}
-        for message in kernel.run(cell["code"]).outputs:
+        request = kernel.start(cell["code"])
+        outputs = []
+        if cell["code"].endswith("input();"):  # It waits for another thread to pass its text on.
+            kernel.client.get_stdin_msg(timeout=TIMEOUT)
+            outputs.append(kernel.await_print(request))
+            kernel.client.input("")
+        result = kernel.finish(request)
+        for message in outputs + result.outputs:
             seen[message["content"]["name"]] += message["content"]["text"]
+        assert result.content["status"] == "ok"
         assert cell | seen == cell
 
 
@@ -136,8 +144,10 @@ while True: time.sleep(0.01)""")
 
 
 def test_an_error_aborts_what_waits_behind_it(kernel):
-    failing = kernel.start("import time; time.sleep(1); 1 / 0", stop_on_error=True)
+    failing = kernel.start("import time; input(); time.sleep(0.5); 1 / 0", stop_on_error=True)
     waiting = kernel.start("1")
+    kernel.client.get_stdin_msg(timeout=TIMEOUT)
+    kernel.client.input("")
     statuses = [kernel.finish(request).content["status"] for request in (failing, waiting)]
     assert statuses == ["error", "aborted"]
     assert kernel.value("6 * 7") == 42
