@@ -179,7 +179,7 @@ func (f *Files) Remove(name string) error {
 	if _, err := f.root.Lstat(name); err != nil {
 		return explain(name, err)
 	}
-	defer f.w.meter.due.Store(0) // so that the room can be used at once
+	defer f.w.noteRemoval()
 	return explain(name, f.root.RemoveAll(name))
 }
 

@@ -73,7 +73,7 @@ func (f *Files) advance(d draft, number int, data []byte) (fs.FileInfo, error) {
 
 func (f *Files) abandon(d draft) {
 	_ = f.root.Remove(d.temporary)
-	f.w.meter.due.Store(0) // so that the room can be used at once
+	f.w.noteRemoval()
 }
 
 // takeUpload hands over a file's upload with the number that is due, or 0 if there

@@ -81,6 +81,13 @@ func (w *Workspace) measureSoon() {
 	}
 }
 
+// noteRemoval lets the room be used at once. A walk under way may have counted what is gone.
+func (w *Workspace) noteRemoval() {
+	w.meter.walking.Lock()
+	defer w.meter.walking.Unlock()
+	w.meter.due.Store(0)
+}
+
 // measure walks the workspace, if that is due.
 func (w *Workspace) measure() {
 	w.meter.walking.Lock()
