@@ -140,13 +140,13 @@ func (o *outbound) carry(conn *net.TCPConn, target link.Target) {
 	defer conn.Close()
 	stream, answer, err := o.ask(target)
 	if err != nil {
-		explain(conn, err.Error())
+		explain(conn, target, err.Error())
 		return
 	}
 	defer link.Abort(stream)
 	if answer.Error != "" {
 		link.Abort(stream)
-		explain(conn, answer.Error)
+		explain(conn, target, answer.Error)
 		return
 	}
 	_ = link.Splice(conn, link.NewTunnel(stream), func() {
@@ -156,8 +156,12 @@ func (o *outbound) carry(conn *net.TCPConn, target link.Target) {
 }
 
 // explain gives the reason to a client that speaks HTTP, and resets any other.
-func explain(conn *net.TCPConn, reason string) {
-	_ = conn.SetDeadline(time.Now().Add(refusalPatience))
+func explain(conn *net.TCPConn, target link.Target, reason string) {
+	patience := refusalPatience
+	if target.Port == 80 { // elsewhere the client may be waiting for a greeting
+		patience *= 5
+	}
+	_ = conn.SetDeadline(time.Now().Add(patience))
 	start := make([]byte, 16)
 	n, _ := conn.Read(start)
 	if !httpRequestStart.Match(start[:n]) {
