@@ -15,6 +15,8 @@ import (
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
+var errLateReply = errors.New("the Sentry has the call, and has not yet answered")
+
 // Pause stops all of the sandbox's threads where they are. Resume and Adopt let them go on.
 func (s *Sandbox) Pause(ctx context.Context) error {
 	if err := s.setPaused(ctx, true); err != nil {
@@ -64,7 +66,9 @@ func (s *Sandbox) setPaused(ctx context.Context, isPaused bool) error {
 	// The call must follow the mark whatever ctx says, and is too short to block.
 	if _, err = fmt.Fprintf(control, `{"method":%q,"arg":null}`, method); err == nil {
 		defer context.AfterFunc(ctx, func() { _ = control.Close() })()
-		err = json.NewDecoder(io.LimitReader(control, detailBytes)).Decode(&reply)
+		if err = json.NewDecoder(io.LimitReader(control, detailBytes)).Decode(&reply); err != nil && ctx.Err() != nil {
+			err = errLateReply
+		}
 	}
 	if err == nil && !reply.Success {
 		err = errors.New(clip(reply.Err))

@@ -43,8 +43,8 @@ func findProcess(pid int, container string) (*process, error) {
 	if p == nil {
 		return nil, err
 	}
-	// The command line is empty for a moment during exec and exit.
-	for range 50 {
+	// The command line is empty during exec and exit, and for good if a kernel thread has the pid.
+	for range 1000 {
 		arguments, err := os.ReadFile(procPath(pid, "cmdline"))
 		if p.ended() {
 			p.reap()

@@ -210,5 +210,8 @@ func (h *Host) adopt(id string) (_ *Sandbox, err error) {
 	if s.tracer != nil && !s.sentry.ended() {
 		s.resumeTraces()
 	}
-	return s, s.Resume()
+	if err := s.Resume(); !errors.Is(err, errLateReply) {
+		return s, err
+	}
+	return s, nil // it resumes once it has written its checkpoint
 }
