@@ -148,7 +148,7 @@ func TestRemoveAfterGatewayWasKilled(t *testing.T) {
 	}
 	for stage, reached := range map[string]func() bool{
 		"recorded": exists("config.json"),
-		"launched": exists(launchedFile),
+		"launched": func() bool { return readHead(filepath.Join(dir, launchedFile), 32) != "" },
 		"booting":  exists(panicLog),
 		"running":  exists(readyFile),
 	} {

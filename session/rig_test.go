@@ -44,7 +44,11 @@ func onBothStores(t *testing.T, test func(*rig)) {
 func (r *rig) open() {
 	var store session.Store
 	if r.redis != nil {
-		store = must(redisstore.Open(r.Context(), r.redis.URL()))
+		r.eventually("Redis answers", func() bool {
+			opened, err := redisstore.Open(r.Context(), r.redis.URL())
+			store = opened
+			return err == nil
+		})
 	} else {
 		store = must(embedded.Open(r.path("store.db")))
 	}

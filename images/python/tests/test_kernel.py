@@ -1,5 +1,8 @@
 """A real kernel, driven as the host drives it."""
 
+import os
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -218,6 +221,9 @@ def test_a_template_behaves_as_a_stock_kernel(start_kernel):
         results = [kernel.run(cell) for cell in cells]
         return [(r.content["execution_count"], r.text, r.bundles) for r in results]
 
+    # A slow first search for fonts would print a warning.
+    fonts = [sys.executable, "-c", "import matplotlib.font_manager"]
+    subprocess.run(fonts, env={"HOME": stock.home, "PATH": os.environ["PATH"]}, check=True)
     expected = observe(stock)
     assert "image/png" in expected[3][2][0]
     assert observe(ours) == expected
