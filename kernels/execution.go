@@ -337,11 +337,15 @@ func (k *Kernel) failRequests(end ending) {
 	for _, e := range slices.Clone(k.running) {
 		k.failCell(e, end)
 	}
+	k.rejectAsked(end.name, end.text)
+	clear(k.busy)
+}
+
+func (k *Kernel) rejectAsked(name, text string) {
 	for _, r := range k.asked {
-		k.reject(r, end.name, end.text)
+		k.reject(r, name, text)
 	}
 	k.asked = nil
-	clear(k.busy)
 }
 
 // failUndelivered ends the cells that a crashed gateway had journalled and not sent.

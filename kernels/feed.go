@@ -52,6 +52,10 @@ func (k *Kernel) connect(got *machine) {
 	ctx, cancel := context.WithCancel(k.ctx)
 	f, pipe, limits := &feed{cancel: cancel, ended: make(chan struct{})}, k.pipe, k.record.Limits
 	k.feed = f
+	if k.owesSignal && isSameKernel && len(k.running) > 0 {
+		k.signal()
+	}
+	k.owesSignal = false
 	k.tasks.Go(func() {
 		defer cancel()
 		err := whileAlive(ctx, got.box, 1<<62, func(alive context.Context) error {

@@ -155,6 +155,7 @@ func (k *Kernel) begun(e *execution) {
 func (k *Kernel) signal() {
 	switch box := k.box; {
 	case k.feed == nil:
+		k.owesSignal = true
 	case k.image.Kernel.InterruptMode == "message":
 		k.sendToKernel(link.KindMessage, ownRequest(wire.Control, "interrupt_request", ""))
 	case k.signalling < 4:

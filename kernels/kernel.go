@@ -74,7 +74,9 @@ type Kernel struct {
 	held        []heldRequest
 	asked       []request // sent, and owed a reply
 	busy        map[string]bool
-	signalling  int // interrupts on their way, which must not hit the next cell
+	signalling  int  // interrupts on their way, which must not hit the next cell
+	owesSignal  bool // an interrupt came before the feed did
+	isTurnHeld  bool // by an Ask
 
 	// What is remembered.
 	record         session.Record

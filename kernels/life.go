@@ -257,6 +257,13 @@ func (k *Kernel) wake() {
 		})
 }
 
+// giveUpKernel tells the next gateway, should this one stop, to finish replacing
+// the kernel. It could not tell a new kernel in the same sandbox from the old.
+func (k *Kernel) giveUpKernel() {
+	k.record.LinkEpoch = ""
+	k.commit()
+}
+
 // restart gives the session a clean kernel.
 func (k *Kernel) restart(keepFiles bool, done func(error)) {
 	k.stopFeed()
@@ -266,7 +273,7 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 	release := k.holdWhileBooting(last)
 	if k.phase == live { // else there is no kernel whose end could pass for a crash
 		k.record.Recovery = nil
-		k.commit()
+		k.giveUpKernel()
 	}
 	k.log(audit.Event{Type: audit.Session, Action: "restart"})
 	record, old := k.record, k.box
@@ -371,6 +378,7 @@ func (k *Kernel) recoverFrom(d death) {
 	if !isAtomic && (d.isDeliberate || k.crashes > maxCrashesFromCheckpoint) {
 		k.record.Recovery = nil
 	}
+	k.giveUpKernel()
 	record, old, crashes, how := k.record, k.box, k.crashes, renewal{Session: k.kernelSession}
 	var outcome recovery
 	k.boot(func(ctx context.Context) (got *machine, err error) {
@@ -429,6 +437,9 @@ func (k *Kernel) save(done func(session.Checkpoint, error)) {
 		err := draft.write(k.ctx)
 		_ = k.step(func() {
 			k.become(live)
+			if err == nil && k.death != nil {
+				err = errDiedInSave
+			}
 			k.idleness.saved(began, err)
 			if err == nil {
 				k.record.Recovery = &draft.point
@@ -499,6 +510,9 @@ func (k *Kernel) fallAsleep(point session.Checkpoint) {
 	k.record.Sandbox, k.record.Asleep = "", &point
 	if len(k.running) == 0 {
 		k.record.Recovery = &point
+	}
+	if !k.stopping && !k.isLeaving { // a move takes them along
+		k.rejectAsked("KernelUnavailable", "The session went to sleep before it answered; ask again.")
 	}
 	k.commit()
 }

@@ -21,7 +21,10 @@ const (
 	answerTimeout = time.Minute
 )
 
-var errBootTimeout = fmt.Errorf("the kernel was not ready within %s", bootTimeout)
+var (
+	errBootTimeout  = fmt.Errorf("the kernel was not ready within %s", bootTimeout)
+	errHalfReplaced = errors.New("it had died or was restarting when the gateway stopped")
+)
 
 // A machine is a sandbox with a kernel that answers.
 type machine struct {
@@ -109,6 +112,7 @@ func (m *Manager) restartInPlace(ctx context.Context, box *sandbox.Sandbox, spec
 	var hasFiles bool
 	if err := whileAlive(ctx, box, 2*answerTimeout, func(ctx context.Context) (err error) {
 		if hasFiles, err = box.Link().HasFiles(ctx); hasFiles {
+			m.flush() // see giveUpKernel
 			err = box.Link().StartKernel(ctx, spec)
 		}
 		return err
@@ -163,7 +167,11 @@ func (m *Manager) bootAdopted(ctx context.Context, box *sandbox.Sandbox, record 
 	if box == nil {
 		return nil, link.ErrClosed
 	}
-	got, err := m.attach(ctx, box, cursorOf(record))
+	if record.LinkEpoch == "" {
+		return nil, errHalfReplaced
+	}
+	// It is silent until it has written any checkpoint that the last gateway asked for.
+	got, err := attachWithin(ctx, bootTimeout, box, cursorOf(record))
 	if err != nil {
 		return nil, err
 	}
@@ -216,8 +224,12 @@ func (m *Manager) waitToStart(ctx context.Context) (done func(), err error) {
 }
 
 func (m *Manager) attach(ctx context.Context, box *sandbox.Sandbox, at link.Cursor) (*machine, error) {
+	return attachWithin(ctx, answerTimeout, box, at)
+}
+
+func attachWithin(ctx context.Context, timeout time.Duration, box *sandbox.Sandbox, at link.Cursor) (*machine, error) {
 	got := &machine{box: box, cursor: at}
-	if err := whileAlive(ctx, box, answerTimeout, func(ctx context.Context) (err error) {
+	if err := whileAlive(ctx, box, timeout, func(ctx context.Context) (err error) {
 		got.attachment, err = box.Link().Attach(ctx, at)
 		return err
 	}); err != nil {

@@ -71,7 +71,7 @@ func (k *Kernel) canStart(j *job) bool {
 		return false
 	case j.isUrgent:
 		return true
-	case k.stopping || k.signalling > 0 || (k.isLeaving && j.cell != nil):
+	case k.stopping || k.signalling > 0 || k.isTurnHeld || (k.isLeaving && j.cell != nil):
 		return false
 	case j.cell != nil && !j.cell.isAtomic:
 		return k.mainCell() == nil

@@ -200,17 +200,25 @@ func (k *Kernel) Sandbox(ctx context.Context) (box *sandbox.Sandbox, release fun
 	return k.use(ctx, job{needsKernel: true, isUrgent: true})
 }
 
+// use gives the sandbox in j's turn. Unless j is urgent, the queue waits for the release.
 func (k *Kernel) use(ctx context.Context, j job) (*sandbox.Sandbox, func(), error) {
 	got := make(chan *sandbox.Sandbox, 1)
 	_ = k.step(func() { k.idleness.holds++ })
+	holdsTurn := false
 	release := sync.OnceFunc(func() {
 		_ = k.step(func() {
+			if holdsTurn {
+				k.isTurnHeld = false
+			}
 			k.idleness.holds--
 			k.idleness.unsaved = true
 			k.touch()
 		})
 	})
 	if err := k.exclusively(ctx, j, func(done func(error)) {
+		if !j.isUrgent {
+			holdsTurn, k.isTurnHeld = true, true
+		}
 		if got <- k.box; k.box == nil {
 			done(errStopping)
 		} else {

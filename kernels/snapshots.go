@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/refusal"
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
@@ -20,6 +21,9 @@ const (
 	tidyTimeout         = 2 * time.Second
 	saveTimeout         = linkPatience - time.Minute
 )
+
+// errDiedInSave keeps a dead kernel's snapshot from replacing the point of recovery.
+var errDiedInSave = Refuse(ErrConflict, "the snapshot was not saved, since the kernel died")
 
 // snapshotMeta is stored with each snapshot. The attachment beside it is the
 // variable table, as a JSON array.
@@ -60,9 +64,9 @@ func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 				return err
 			}
 			if canTidy {
-				tidying, cancel := context.WithTimeout(ctx, tidyTimeout)
-				_, _ = askExtension(tidying, box, "tidy", struct{}{}) // the snapshot works without it
-				cancel()
+				if err := tidy(ctx, box); err != nil {
+					return err
+				}
 			}
 			if isLast {
 				if err := box.Pause(ctx); err != nil {
@@ -74,6 +78,19 @@ func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 			return k.m.writeSnapshot(ctx, box, id, base, meta, variables)
 		},
 	}
+}
+
+// tidy fails only for a kernel that is gone. A snapshot works without a slow or refused one.
+func tidy(ctx context.Context, box *sandbox.Sandbox) error {
+	ctx, cancel := context.WithTimeout(ctx, tidyTimeout)
+	defer cancel()
+	for range 5 { // the link may be dialling again
+		_, err := askExtension(ctx, box, "tidy", struct{}{})
+		if refused := (*ExtensionError)(nil); err == nil || errors.As(err, &refused) || !wait.Sleep(ctx, 100*time.Millisecond) {
+			return nil
+		}
+	}
+	return errDiedInSave
 }
 
 func (m *Manager) writeSnapshot(ctx context.Context, box *sandbox.Sandbox, id, base string, meta snapshotMeta, variables []session.Variable) error {

@@ -67,6 +67,7 @@ type Record struct {
 	Dead    string      `json:"dead,omitempty"`
 
 	// LinkEpoch and LinkReceived say which of the guest's messages are recorded.
+	// Without an epoch, there is no kernel to go on with in mid-conversation.
 	LinkEpoch    string `json:"link_epoch,omitempty"`
 	LinkReceived uint64 `json:"link_received,omitempty"`
 	// Running and Waiting let a restarted gateway answer every request.

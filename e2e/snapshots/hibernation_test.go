@@ -48,6 +48,26 @@ func TestOnlyAnIdleSessionSleepsAndOnlyRealUseWakesIt(t *testing.T) {
 	awaitSleep(t, g, awake)
 }
 
+func TestARequestThatSleepOvertakesIsAnswered(t *testing.T) {
+	g, id, socket := harness.Open(t)
+	request := socket.Send(harness.Request("shell", "unanswered_request", object{}))
+	socket.Run("1")
+	g.Call(t, "POST", "/v1/sessions/"+id+"/hibernate", nil).Expect(200)
+	harness.Contains(t, socket.Await(request).Error, "went to sleep")
+}
+
+func TestADeadKernelsSnapshotDoesNotReplaceTheLastGoodOne(t *testing.T) {
+	g, id, socket := harness.Open(t)
+	socket.Run("work = 'a day'")
+	g.Call(t, "POST", "/v1/sessions/"+id+"/checkpoints", nil).Expect(201)
+	for _, save := range []string{"/checkpoints", "/hibernate"} {
+		socket.Run("import os; os.chdir = lambda path: os._exit(1)") // the kernel calls it just before a snapshot
+		g.Call(t, "POST", "/v1/sessions/"+id+save, nil).Expect(409, "the kernel died")
+		socket.Until(func(m harness.Message) bool { return m.Content["execution_state"] == "restarting" })
+		socket.Expect("work", "'a day'")
+	}
+}
+
 func TestMemoryPressurePutsTheLeastRecentlyUsedToSleep(t *testing.T) {
 	g := harness.Start(t, "--live-memory=650MiB")
 	older, newer := g.Session(t, nil), g.Session(t, nil)
@@ -73,9 +93,8 @@ func TestAStopHibernatesEverythingAndARebootLosesNothing(t *testing.T) {
 	}
 	g.Args = append(g.Args, "--on-stop=keep", "--pool-memory=0")
 	g.Run(t)
-	harness.Eventually(t, "the busy session goes on", func() bool { return g.State(t, busy) == "busy" })
 	socket = g.Dial(t, busy, "session_id=lab")
-	g.Call(t, "POST", "/api/kernels/"+busy+"/interrupt", nil).Expect(204)
+	g.Call(t, "POST", "/api/kernels/"+busy+"/interrupt", nil).Expect(204) // as a rule, while it wakes by itself
 	socket.Await(cell)
 	if e := g.History(t, busy)[0]; e.Status != session.StatusOK || e.Outputs[0].Text != "begun\nended\n" {
 		t.Errorf("the cell that slept: %+v", e)

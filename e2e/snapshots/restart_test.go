@@ -1,9 +1,12 @@
 package snapshots_test
 
 import (
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/session"
 )
 
 func TestARestartKeepsFiles(t *testing.T) {
@@ -31,6 +34,24 @@ func TestARestartKeepsFiles(t *testing.T) {
 		socket.Run("%rollback before-restart")
 		socket.Expect(look, "(True, 'kept')")
 	})
+}
+
+func TestTheNextGatewayFinishesARestart(t *testing.T) {
+	g := harness.Start(t, "--auto-checkpoint-after=1h")
+	id := g.Session(t, nil)
+	socket := g.Dial(t, id, "session_id=lab")
+	socket.Run(`import os, site
+open('report.txt', 'w').write('kept')
+open(site.getusersitepackages() + '/usercustomize.py', 'w').write('import os, time; os.remove(__file__); time.sleep(3)')`)
+	socket.Execute("os._exit(1)")
+	harness.Eventually(t, "the death is seen", func() bool { return strings.Contains(g.Log(), "a kernel died") })
+	time.Sleep(time.Second) // into the slow start; any other moment must work too
+	g.Kill()
+	g.Run(t)
+	g.Connect(t, id).Expect("open('report.txt').read()", "'kept'")
+	if e := g.History(t, id)[1]; e.Status != session.StatusError {
+		t.Errorf("the cell that died is %s", e.Status)
+	}
 }
 
 func TestARestartKeepsTheFilesOfAFullDisk(t *testing.T) {
