@@ -36,7 +36,9 @@ python_tests() {
 scripts/prepare.sh test
 cp --remove-destination bin/cellblock .tools/bin/cellblock # the tests keep a template beside it
 left_out=("${raced[@]}")
-if ! have micromamba && ! have weed; then
+if [[ ${1-} == --soak ]]; then
+	left_out+=(./e2e/cluster) # it runs last
+elif ! have micromamba && ! have weed; then
 	say "Leaving out e2e/cluster, whose S3 server needs micromamba, or SeaweedFS's weed, on PATH"
 	left_out+=(./e2e/cluster)
 fi
@@ -49,5 +51,10 @@ in_background pytest python_tests
 check "Go tests" "${in_env[@]}" "${go_test[@]}" "${others[@]}"
 check "Go tests of a gateway with the race detector" scripts/with-env.sh "$racing_gateway" "${go_test[@]}" "${raced[@]}"
 check "Python tests" await_background
-[[ ${1-} != --soak ]] || check "The deployment files" scripts/check-deploy.sh
+if [[ ${1-} == --soak ]]; then
+	# Under the race detector, packing the snapshots of a node's 20 sessions outlasts the wait for a drain.
+	check "The cluster's short test with the race detector" "${in_env[@]}" "${go_test[@]}" -tags= ./e2e/cluster
+	check "The cluster's soaks" scripts/with-env.sh .tools/bin/cellblock "${go_test[@]}" ./e2e/cluster
+	check "The deployment files" scripts/check-deploy.sh
+fi
 finish_checks
