@@ -52,7 +52,7 @@ check "Go tests" "${in_env[@]}" "${go_test[@]}" "${others[@]}"
 check "Go tests of a gateway with the race detector" scripts/with-env.sh "$racing_gateway" "${go_test[@]}" "${raced[@]}"
 check "Python tests" await_background
 if [[ ${1-} == --soak ]]; then
-	# Under the race detector, packing the snapshots of a node's 20 sessions outlasts the wait for a drain.
+	# Under the race detector, draining a node's 20 sessions outlasts the tests' wait.
 	check "The cluster's short test with the race detector" "${in_env[@]}" "${go_test[@]}" -tags= ./e2e/cluster
 	check "The cluster's soaks" scripts/with-env.sh .tools/bin/cellblock "${go_test[@]}" ./e2e/cluster
 	check "The deployment files" scripts/check-deploy.sh
