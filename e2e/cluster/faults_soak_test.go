@@ -66,21 +66,31 @@ func (c *crowd) awaitProgress() {
 	}
 }
 
-// through makes a fault, and checks that the sessions of the node that it costs,
-// if any, each report one loss, and the others none. mend follows once all count again.
-func (c *crowd) through(name string, costs *harness.Gateway, fault func() (mend func())) {
+// sessionsOn gives the ids of a node's sessions, and none for nil.
+func (c *crowd) sessionsOn(node *harness.Gateway) map[string]bool {
 	c.t.Helper()
 	var listed struct{ Sessions []struct{ ID, Node string } }
-	c.nodes[0].Call(c.t, "GET", "/v1/sessions", nil).Expect(200).Into(&listed)
-	want, doomed := map[string]int64{}, 0
-	for _, s := range listed.Sessions {
-		if costs != nil && s.Node == nodesSeenBy(c.t, costs)[0].Name {
-			want[s.ID], doomed = 1, doomed+1
+	if c.nodes[0].Call(c.t, "GET", "/v1/sessions", nil).Expect(200).Into(&listed); len(listed.Sessions) != len(c.counters) {
+		c.t.Fatalf("%d of %d sessions are listed", len(listed.Sessions), len(c.counters))
+	}
+	ids := map[string]bool{}
+	if node != nil {
+		name := nodesSeenBy(c.t, node)[0].Name
+		for _, s := range listed.Sessions {
+			if s.Node == name {
+				ids[s.ID] = true
+			}
 		}
 	}
-	if len(listed.Sessions) != len(c.counters) || (costs != nil && doomed == 0) {
-		c.t.Fatalf("%s: %d sessions are listed, and %d are on the node", name, len(listed.Sessions), doomed)
-	}
+	return ids
+}
+
+// through makes a fault, and checks that each session taken from the node that it costs,
+// if any, reports one loss, and the others none. mend follows once all count again.
+// A node that comes back keeps the sessions that no one has claimed yet, and they lose nothing.
+func (c *crowd) through(name string, costs *harness.Gateway, fault func() (mend func())) {
+	c.t.Helper()
+	had := c.sessionsOn(costs)
 	told, setbacks := map[string]int64{}, map[string]int64{}
 	for _, counter := range c.counters {
 		told[counter.id], setbacks[counter.id] = counter.losses.Load(), counter.setbacks()
@@ -100,19 +110,27 @@ func (c *crowd) through(name string, costs *harness.Gateway, fault func() (mend 
 		}
 		return sandboxes == len(c.counters)
 	})
+	kept := c.sessionsOn(costs)
+	if costs != nil && len(kept) >= len(had) {
+		c.t.Fatalf("%s: the node had %d sessions, and none was taken over", name, len(had))
+	}
 	var steps int64
 	for _, counter := range c.counters {
-		id := counter.id
-		// A notebook hears of one loss twice if a cell of its own comes between.
-		if got := counter.losses.Load() - told[id]; min(got, 1) != want[id] {
-			c.t.Errorf("%s: session %s was told of %d losses, want %d", name, id, got, want[id])
+		id, want := counter.id, int64(0)
+		if had[id] && !kept[id] {
+			want = 1
 		}
-		if got := counter.setbacks() - setbacks[id]; got > want[id] {
+		// A notebook hears of one loss twice if a cell of its own comes between.
+		if got := counter.losses.Load() - told[id]; min(got, 1) != want {
+			c.t.Errorf("%s: session %s was told of %d losses, want %d", name, id, got, want)
+		}
+		if got := counter.setbacks() - setbacks[id]; got > want {
 			c.t.Errorf("%s: the pulse of session %s jumped %d times, so it ran in two places", name, id, got)
 		}
 		steps += counter.steps.Load()
 	}
-	c.t.Logf("%s took %.1fs; all counted two more by %.1fs; %d sessions went back; %d executions so far", name, faulted.Seconds(), counting.Seconds(), doomed, steps)
+	c.t.Logf("%s took %.1fs; all counted two more by %.1fs; %d sessions went back, and their node kept %d; %d executions so far",
+		name, faulted.Seconds(), counting.Seconds(), len(had)-len(kept), len(kept), steps)
 }
 
 func (c *crowd) restart(node *harness.Gateway) func() {
