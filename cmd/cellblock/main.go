@@ -12,7 +12,9 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/internal/version"
 )
 
@@ -39,7 +41,21 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(serveCommand(), labCommand(), doctorCommand(), imageCommand(), tokenCommand(), auditCommand(), versionCommand())
 	root.AddCommand(watchdogCommand())
 	addClientCommands(root)
+	hideZeroDefaults(root)
 	return root
+}
+
+// hideZeroDefaults does for sizes and times what pflag does for its own types. Their
+// zero means that the flag is not given, and "default 0 B" would read as a limit.
+func hideZeroDefaults(cmd *cobra.Command) {
+	cmd.LocalFlags().VisitAll(func(flag *pflag.Flag) {
+		if flag.DefValue == policy.Size(0).String() || flag.DefValue == policy.Seconds(0).String() {
+			flag.DefValue = "0"
+		}
+	})
+	for _, sub := range cmd.Commands() {
+		hideZeroDefaults(sub)
+	}
 }
 
 func versionCommand() *cobra.Command {

@@ -98,7 +98,7 @@ func (s *settings) bind(flags *pflag.FlagSet) {
 
 	flags.StringVar(&s.AuditLog, "audit-log", "", "`file`, syslog or syslog+tcp://HOST:PORT for the audit log")
 
-	flags.StringVar(&s.Profile, "profile", "default", "`name` of the default profile, which the next nine flags change")
+	flags.StringVar(&s.Profile, "profile", "default", "`name` of the default profile, whose own values stand unless the next nine flags change them")
 	flags.Float64Var(&s.CPUs, "cpus", 0, "CPUs of a session")
 	size(&s.MemoryBytes, "memory", 0, "memory of a session")
 	size(&s.DiskBytes, "disk", 0, "private disk of a session")
