@@ -100,6 +100,12 @@ func TestUploadsKeepToTheTenantsStorage(t *testing.T) {
 	}
 }
 
+func TestARemovedFilesRoomIsFreeAtOnce(t *testing.T) {
+	f := openDefault(t, openStore(t, t.TempDir(), Options{QuotaBytes: 100_000}), "a")
+	data := make([]byte, 60_000)
+	must(t, f.Write("one", data, Create), f.Remove("one"), f.Write("two", data, Create))
+}
+
 func TestAnyNodeTakesTheNextChunk(t *testing.T) {
 	dir := t.TempDir()
 	nodes := [2]*Files{openDefault(t, openStore(t, dir, Options{IsShared: true}), "a"), openDefault(t, openStore(t, dir, Options{IsShared: true}), "a")}
