@@ -9,11 +9,16 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cellblock/cellblock/sandbox/link"
 )
+
+// leastReplyWait holds even for a cancelled call. The Sentry serves connections side
+// by side, so a resume could overtake a pause that it has not yet begun.
+const leastReplyWait = 2 * time.Second
 
 var errLateReply = errors.New("the Sentry has the call, and has not yet answered")
 
@@ -65,7 +70,8 @@ func (s *Sandbox) setPaused(ctx context.Context, isPaused bool) error {
 	}
 	// The call must follow the mark whatever ctx says, and is too short to block.
 	if _, err = fmt.Fprintf(control, `{"method":%q,"arg":null}`, method); err == nil {
-		defer context.AfterFunc(ctx, func() { _ = control.Close() })()
+		soonest := time.Now().Add(leastReplyWait)
+		defer context.AfterFunc(ctx, func() { _ = control.SetReadDeadline(soonest) })()
 		if err = json.NewDecoder(io.LimitReader(control, detailBytes)).Decode(&reply); err != nil && ctx.Err() != nil {
 			err = errLateReply
 		}
