@@ -3,6 +3,7 @@ package files
 import (
 	"encoding/json"
 	"fmt"
+	"net/url"
 	"strings"
 	"testing"
 	"time"
@@ -85,6 +86,18 @@ func TestTerminal(t *testing.T) {
 	must(t, term.socket.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")))
 	harness.Eventually(t, "closing hangs up", func() bool { return !b.read("commands/" + term.id).Running })
 	b.call("GET", "terminal", nil).Expect(400, "WebSocket")
+}
+
+func TestAPasteThatNoOneReadsIsDroppedAndTheTerminalStillHangsUp(t *testing.T) {
+	b := newBox(t, nil)
+	term := b.terminal("command=" + url.QueryEscape("stty raw -echo; echo ready; exec sleep 600"))
+	term.expect("ready")
+	for range 3 { // the third partly fits in the guest's 2 MiB
+		term.press(strings.Repeat("x", 900_000))
+	}
+	must(t, term.socket.WriteMessage(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")))
+	term.expect("the rest of these keys was dropped")
+	harness.Eventually(t, "closing hangs up", func() bool { return !b.read("commands/" + term.id).Running })
 }
 
 func TestIdleTerminalLetsTheSessionSleep(t *testing.T) {
