@@ -78,8 +78,7 @@ def output(bench: Bench) -> Iterator[Row]:
             round_trip(kernel)
         for measure, code, wanted, least in cases:
             turns = (partial(turn, kernel, code, wanted) for kernel in (boxed, plain))
-            rounds = 1 if "flush" in code else bench.size(3, 1)  # flushing is slow, and steady
-            ours, theirs = map(median, interleave(rounds, *turns))
+            ours, theirs = map(median, interleave(bench.size(3, 1), *turns))
             yield speedup(measure, ours, JUPYTER, theirs, least)
 
 
