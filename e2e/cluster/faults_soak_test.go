@@ -87,8 +87,8 @@ func (c *crowd) sessionsOn(node *harness.Gateway) map[string]bool {
 
 // through makes a fault, and checks that each session taken from the node that it costs,
 // if any, reports one loss, and the others none. mend follows once all count again.
-// A node that comes back keeps the sessions that no one has claimed yet, and they lose nothing.
-func (c *crowd) through(name string, costs *harness.Gateway, fault func() (mend func())) {
+// It gives how many sessions that node kept, by coming back before anyone had claimed them.
+func (c *crowd) through(name string, costs *harness.Gateway, fault func() (mend func())) int {
 	c.t.Helper()
 	had := c.sessionsOn(costs)
 	told, setbacks := map[string]int64{}, map[string]int64{}
@@ -131,6 +131,7 @@ func (c *crowd) through(name string, costs *harness.Gateway, fault func() (mend 
 	}
 	c.t.Logf("%s took %.1fs; all counted two more by %.1fs; %d sessions went back, and their node kept %d; %d executions so far",
 		name, faulted.Seconds(), counting.Seconds(), len(had)-len(kept), len(kept), steps)
+	return len(kept)
 }
 
 func (c *crowd) restart(node *harness.Gateway) func() {
@@ -150,16 +151,19 @@ func TestSessionsCountThroughFaults(t *testing.T) {
 		c.nodes[0].Call(t, "POST", "/v1/node/drain", nil).Expect(204)
 		return c.restart(c.nodes[0])
 	})
-	c.through("kill -9", c.nodes[1], func() func() {
+	kept := c.through("kill -9", c.nodes[1], func() func() {
 		c.nodes[1].Kill()
 		return func() { c.nodes[1].Run(t) }
 	})
-	c.through("a partition", c.nodes[2], func() func() {
+	kept += c.through("a partition", c.nodes[2], func() func() {
 		heal := isolate(t, c.sites[2])
 		time.Sleep(3 * lease)
 		heal()
 		return func() {}
 	})
+	if kept > 0 {
+		t.Errorf("%d sessions were never taken from a node that was lost", kept)
+	}
 	c.through("a quick restart of Redis", nil, func() func() {
 		restartRedis(func() {})
 		return func() {}
