@@ -44,8 +44,10 @@ clean: ## Remove what was built; keeps the tools and the image cache
 help: ## List these targets
 	@awk -F ':.*## ' 'NF == 2 && /^[a-z]/ { printf "make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
+# A snapshot keeps the Sentry that took it, so a commit that leaves its code alone must not stamp it.
 gvisor:
 	@scripts/build-gvisor.sh
+	$(GO_BUILD) -buildvcs=false -o libexec/cellblock/gvisor-bin/gvisor_sentry ./cmd/cellblock-sentry
 
 guest:
 	$(GO_BUILD) -o libexec/cellblock/cellblock-guest ./cmd/cellblock-guest

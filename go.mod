@@ -84,7 +84,4 @@ require (
 	gotest.tools/v3 v3.5.2 // indirect
 )
 
-tool (
-	gvisor.dev/gvisor/runsc
-	gvisor.dev/gvisor/runsc/cmd/sentry
-)
+tool gvisor.dev/gvisor/runsc

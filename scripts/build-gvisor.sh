@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the gVisor that go.mod pins into libexec/cellblock, unless that version is there.
+# Builds runsc and its helpers, from the gVisor that go.mod pins, into libexec/cellblock, unless that version is there.
 source "$(dirname "$0")/lib.sh"
 
 module=gvisor.dev/gvisor
@@ -16,7 +16,7 @@ declare -A c_helpers=(
 
 is_current() {
 	is_stamped $stamp "$version" && [[ -x $out/runsc ]] || return 1
-	for name in gvisor_sentry "${!c_helpers[@]}"; do
+	for name in "${!c_helpers[@]}"; do
 		[[ -x $out/gvisor-bin/$name ]] || return 1
 	done
 }
@@ -30,8 +30,7 @@ rm -rf $work
 mkdir -p $work/gvisor-bin $out/gvisor-bin
 trap 'rm -rf $work' EXIT
 
-CGO_ENABLED=0 go build -o $work/ $module/runsc $module/runsc/cmd/sentry
-mv $work/sentry $work/gvisor-bin/gvisor_sentry
+CGO_ENABLED=0 go build -o $work/ $module/runsc
 
 scripts/system-packages.sh compiler
 source_dir=$(go list -m -f '{{.Dir}}' $module)

@@ -9,7 +9,7 @@ declare -A programs=(
 	[cellblock]=./cmd/cellblock
 	[cellblock-guest]=./cmd/cellblock-guest
 	[runsc]=gvisor.dev/gvisor/runsc
-	[gvisor_sentry]=gvisor.dev/gvisor/runsc/cmd/sentry
+	[gvisor_sentry]=./cmd/cellblock-sentry
 )
 
 # linked PACKAGE prints a line for each package that it links: its module, that one's folder and its own.

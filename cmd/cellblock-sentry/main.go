@@ -1,0 +1,12 @@
+// Command cellblock-sentry is gVisor's Sentry with Cellblock's additions. It is
+// installed as gvisor-bin/gvisor_sentry, where runsc looks for it.
+package main
+
+import (
+	"gvisor.dev/gvisor/runsc/cli/sentrycli"
+	"gvisor.dev/gvisor/runsc/gvisorbinaries"
+)
+
+func main() {
+	sentrycli.Main(&gvisorbinaries.GvisorSentry)
+}
