@@ -43,6 +43,10 @@ type execution struct {
 	briefReply    json.RawMessage // what the record keeps of reply
 	actions       []action
 	stopping
+
+	// Set once it has ended.
+	recorded        session.Execution
+	hasFailedAction bool
 }
 
 type endedExecution struct {
@@ -239,7 +243,7 @@ func (k *Kernel) finishIfComplete(e *execution) {
 		k.abortAfter(e)
 	}
 	if jobs := k.followUps(e, status); len(jobs) > 0 {
-		answer := func() { k.answerOnceStored(e) }
+		answer := func() { k.answerAfterFollowUps(e) }
 		k.cutIn(append(jobs, &job{start: answer, refuse: func(error) { answer() }, isUrgent: true})...)
 	} else {
 		k.answerOnceStored(e)
@@ -287,10 +291,10 @@ func (k *Kernel) recordEnd(e *execution) session.Status {
 	if failure := outcome.Error; failure != nil && !k.admitToHistory(len(e.reply.Content)) {
 		outcome.Error = &session.Failure{Name: truncate(failure.Name, briefCodeBytes), Value: truncate(failure.Value, briefCodeBytes)}
 	}
-	recorded := k.recorder.Finish(e.number, outcome)
-	k.logEnd(e, recorded)
+	e.recorded = k.recorder.Finish(e.number, outcome)
+	k.logEnd(e, e.recorded)
 	if e.run != nil {
-		e.run.result.Execution = recorded
+		e.run.result.Execution = e.recorded
 	}
 	k.record.AwaitsPassword = k.record.AwaitsPassword && len(k.running) > 0
 	if len(k.running) == 0 {

@@ -2,13 +2,15 @@ package kernels
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/session"
 )
 
-const maxActions = 8
+// maxActions is the kernel-side extension's limit too.
+const maxActions = 16
 
 // An action is what a magic asks the host to do once its cell has ended. It comes
 // from the sandbox, so it can name nothing outside its own session.
@@ -34,7 +36,7 @@ func (k *Kernel) followUps(e *execution, status session.Status) []*job {
 	for _, a := range e.actions {
 		report := func(text string, err error) {
 			if err != nil {
-				k.say(e, "stderr", fmt.Sprintf("%%%.20s: %v", a.Action, err))
+				k.failAction(e, fmt.Sprintf("%%%.20s: %v", a.Action, err))
 			} else {
 				k.say(e, "stdout", text)
 			}
@@ -45,6 +47,9 @@ func (k *Kernel) followUps(e *execution, status session.Status) []*job {
 }
 
 func (k *Kernel) act(e *execution, a action, report func(string, error)) {
+	if e.hasFailedAction {
+		return
+	}
 	switch a.Action {
 	case "checkpoint":
 		k.checkpoint(a.Name, func(point session.Checkpoint, err error) {
@@ -67,6 +72,35 @@ func (k *Kernel) act(e *execution, a action, report func(string, error)) {
 	default:
 		report("", Refuse(ErrInvalid, "this gateway has no such action"))
 	}
+}
+
+// failAction turns an ended execution into a failed one, so that the code which
+// counts on its checkpoint or rollback doesn't run.
+func (k *Kernel) failAction(e *execution, text string) {
+	if e.hasFailedAction {
+		return
+	}
+	e.hasFailedAction = true
+	content := errorContent(ending{name: "CheckpointError", text: text})
+	failure := k.invent(wire.IOPub, "error", e.message, content)
+	k.publish(e, failure)
+	content["status"], content["execution_count"] = "error", e.recorded.ExecutionCount
+	e.reply = k.invent(wire.Shell, "execute_reply", e.message, content)
+	if !slices.Contains(k.record.Erased, e.number) {
+		e.recorded = k.recorder.Fail(e.recorded, *failureOf(failure.Content))
+	}
+	if e.run != nil {
+		e.run.result.Execution = e.recorded
+	}
+	k.commit()
+}
+
+// answerAfterFollowUps is the last of an execution's follow-ups.
+func (k *Kernel) answerAfterFollowUps(e *execution) {
+	if e.hasFailedAction && e.stopOnError {
+		k.abortAfter(e)
+	}
+	k.answerOnceStored(e)
 }
 
 func (k *Kernel) listCheckpoints() string {

@@ -112,6 +112,16 @@ func (r *Recorder) Finish(number uint64, o Outcome) Execution {
 	return e
 }
 
+// Fail marks as failed an execution that Finish has just returned, and returns it.
+func (r *Recorder) Fail(e Execution, failure Failure) Execution {
+	e.Status, e.Error = StatusError, new(r.secrets.failure(failure).clipped(failureBytes))
+	if t := r.tracks[e.Number]; t != nil {
+		t.head, t.headChanged = &e, true
+		r.touch(t, e.size())
+	}
+	return e
+}
+
 func (r *Recorder) retire(t *track) {
 	t.ended, r.recent = true, append(r.recent, t)
 	if len(r.recent) > recentExecutions {

@@ -2,6 +2,7 @@ package snapshots_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/cellblock/cellblock/e2e/harness"
@@ -93,10 +94,10 @@ func TestRollbackBringsBackAFileAndAColumn(t *testing.T) {
 func TestMagicsActOnceTheirCellHasEnded(t *testing.T) {
 	g, id, socket := harness.Open(t)
 	harness.Contains(t, socket.Run("%checkpoints").Stdout, "No checkpoints")
-	before := socket.Run("%checkpoint first try\nx = 1")
+	before := socket.Run("x = 1\n%checkpoint first try")
 	harness.Contains(t, before.Stdout, "Saved checkpoint 'first try'")
 	socket.Run("x = 2")
-	harness.Contains(t, socket.Run("%rollback other").Stderr, "no checkpoint", "'first try'")
+	harness.Contains(t, socket.Try("%rollback other").Error, "no checkpoint", "'first try'")
 	rollback, next := socket.Execute("%rollback"), socket.Execute("x")
 	harness.Contains(t, socket.Await(rollback).Stdout, "Rolled back to checkpoint 'first try'")
 	after := socket.Await(next)
@@ -104,9 +105,27 @@ func TestMagicsActOnceTheirCellHasEnded(t *testing.T) {
 		t.Errorf("after the rollback: %+v", after)
 	}
 	harness.Contains(t, socket.Run("%checkpoints").Stdout, "first try")
-	harness.Contains(t, g.Connect(t, g.Session(t, nil)).Run("%rollback first try").Stderr, "no checkpoints")
+	harness.Contains(t, g.Connect(t, g.Session(t, nil)).Try("%rollback first try").Error, "no checkpoints")
 	if marks := undone(g.History(t, id)); marks != "..xxx.." {
 		t.Errorf("undone: %s", marks)
+	}
+}
+
+func TestNoCodeRunsBelowAMagicThatHasNotActed(t *testing.T) {
+	g, id, socket := harness.Open(t)
+	socket.Run("rows = [1, 2]\ndef save():\n    %checkpoint safe")
+	for _, code := range []string{"%checkpoint safe\nrows.clear()", "save(); rows.clear()", "%rollback\nrows.clear()"} {
+		harness.Contains(t, socket.Try(code).Error, "last line of a cell")
+	}
+	ids := socket.Queue("%rollback missing\n%checkpoint next", "rows.clear()")
+	failed, next := socket.Await(ids[0]), socket.Await(ids[1])
+	if history := g.History(t, id); failed.Reply["status"] != "error" || next.Reply["status"] != "aborted" || history[len(history)-2].Status != session.StatusError {
+		t.Errorf("after a failed magic: %v, then %v, and the history %+v", failed.Reply, next.Reply, history)
+	}
+	socket.Expect("rows", "[1, 2]")
+	g.Call(t, "POST", "/v1/sessions/"+id+"/execute", object{"code": "%rollback"}).Expect(200, `"status":"error"`, `"name":"CheckpointError"`, "no checkpoints")
+	if listed := socket.Run(strings.Repeat("%checkpoints\n", 16)).Stdout; strings.Count(listed, "No checkpoints") != 16 {
+		t.Errorf("16 magics gave %s", listed)
 	}
 }
 

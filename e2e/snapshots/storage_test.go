@@ -71,7 +71,7 @@ func TestAFullQuotaLeavesTheSessionRunning(t *testing.T) {
 		g.Call(t, "POST", "/v1/sessions/"+id+"/"+action, nil).Expect(507, "quota", "runs on")
 		socket.Expect("len(ballast) >> 20", "150")
 	}
-	harness.Contains(t, socket.Run("%checkpoint").Stderr, "quota")
+	harness.Contains(t, socket.Try("%checkpoint").Error, "quota")
 	if left := g.Entries("snapshots"); len(left) != 1 {
 		t.Fatalf("snapshots %v", left)
 	}

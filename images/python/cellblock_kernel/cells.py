@@ -4,12 +4,12 @@ import ast
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import interrupts
+from . import interrupts, placement
 
 
 @dataclass
@@ -22,6 +22,11 @@ class Cell:
     finished: list[ast.stmt] = field(default_factory=list)
     # The statements yet to run, in the innermost block of code: magics can nest them.
     upcoming: Iterator[ast.stmt] = field(default_factory=lambda: iter(()))
+    # How many blocks of code are under way, and the outermost one's running statement.
+    depth: int = 0
+    statement: object = None
+    # The lines where %checkpoint and %rollback may be called.
+    final_lines: Container[int] = ()
     ended: bool = False
 
 
@@ -84,11 +89,21 @@ def install(shell: Any) -> None:
         cell = current()
         if cell is None:
             return await run_ast_nodes(nodelist, *args, **kwargs)
+        if not cell.depth and ("checkpoint" in cell.code or "rollback" in cell.code):
+            try:
+                cell.final_lines = placement.final_lines(nodelist)
+            except placement.MisplacedMagic as error:
+                if result := kwargs.get("result"):
+                    result.error_before_exec = error
+                shell.showtraceback()
+                return True
         outer, cell.upcoming = cell.upcoming, iter(nodelist)
+        cell.depth += 1
         try:
             return await run_ast_nodes(nodelist, *args, **kwargs)
         finally:
             cell.upcoming = outer
+            cell.depth -= 1
 
     @functools.wraps(run_code)
     async def run_statement(code_obj: Any, *args: Any, **kwargs: Any) -> Any:
@@ -96,6 +111,8 @@ def install(shell: Any) -> None:
         if cell is None:
             return await run_code(code_obj, *args, **kwargs)
         interrupts.begin_statement(code_obj)
+        if cell.depth == 1:
+            cell.statement = code_obj
         statement = next(cell.upcoming, None)
         failed = await run_code(code_obj, *args, **kwargs)
         if statement and not failed:

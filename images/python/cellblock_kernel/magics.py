@@ -1,14 +1,16 @@
 """%checkpoint, %checkpoints and %rollback. They note a wish; the host acts after the cell."""
 
+import inspect
+import traceback
 from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import no_var_expand
 
-from . import cells
+from . import cells, placement
 
 MAX_NAME = 200
-MAX_ACTIONS = 16
+MAX_ACTIONS = 16  # The host's limit too.
 
 
 def parse_name(line: str) -> str:
@@ -25,17 +27,27 @@ def parse_name(line: str) -> str:
     return name
 
 
+def _is_final(cell: cells.Cell) -> bool:
+    """Whether the cell's own code called the magic, from a line after which nothing runs."""
+    return any(
+        frame.f_code is cell.statement and line in cell.final_lines
+        for frame, line in traceback.walk_stack(inspect.currentframe())
+    )
+
+
 def _note(action: str, name: str) -> None:
     cell = cells.current()
     if cell is None:
         raise UsageError(f"%{action} works in a cell, not in a callback or a thread")
+    if action != "checkpoints" and not _is_final(cell):
+        raise placement.MisplacedMagic(action, "It did nothing here.")
     if len(cell.actions) >= MAX_ACTIONS:
         raise UsageError(f"a cell may use the checkpoint magics at most {MAX_ACTIONS} times")
     cell.actions.append({"action": action, "name": name})
 
 
 def checkpoint(line: str) -> None:
-    """Save this session, memory and files, once the cell has ended.
+    """Save this session, memory and files. It must be the last line of its cell.
 
     Usage: %checkpoint [name]
     """
@@ -50,7 +62,7 @@ def checkpoints(line: str) -> None:
 
 
 def rollback(line: str) -> None:
-    """Return to the named checkpoint, or the latest, once the cell has ended.
+    """Return to the named checkpoint, or the latest. It must be the last line of its cell.
 
     Usage: %rollback [name]
     """

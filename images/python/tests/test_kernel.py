@@ -91,7 +91,7 @@ def test_a_subshell_reports_beside_a_running_cell(kernel):
     kernel.client.control_channel.send(kernel.client.session.msg("create_subshell_request", {}))
     subshell = kernel.client.get_control_msg(timeout=120)["content"]["subshell_id"]
     kernel.run("import threading; go = threading.Event()")
-    main = kernel.start("%checkpoint main\nprint(flush=True); go.wait(); late = 1")
+    main = kernel.start("print(flush=True); go.wait(); late = 1\n%checkpoint main")
     kernel.await_print(main)
     beside = kernel.run("x = 1", subshell=subshell)
     assert "x" in beside.set
@@ -132,6 +132,46 @@ def test_checkpoint_magics(kernel):
     for bad in ('%checkpoint "open', "%checkpoints x", "%rollback " + "x" * 201):
         result = kernel.run(bad, status="error")
         assert (result.content["ename"], result.report) == ("UsageError", {})
+
+
+@pytest.mark.parametrize(
+    ("code", "ran"),
+    [
+        ("ran += 'a'\n%checkpoint\nran += 'b'", ""),
+        ("%rollback\nran += 'a'", ""),
+        ("for c in 'ab':\n    ran += c\n    %checkpoint", ""),
+        ("with open('/dev/null'):\n    %checkpoint", ""),
+        ("try:\n    %checkpoint\nfinally:\n    ran += 'a'", ""),
+        ("try:\n    %checkpoint\nexcept Exception:\n    pass\nelse:\n    ran += 'a'", ""),
+        ("if True:\n    %checkpoint\nran += 'a'", ""),
+        ("get_ipython().run_line_magic('checkpoint', ''); ran += 'a'", ""),
+        ("def f():\n    %checkpoint\n    ran.append('b')\nran += 'a'\nf()\n%checkpoint", "a"),
+        ("m = 'rollback'; ran += 'a'\nget_ipython().run_line_magic(m, '')\nran += 'b'", "a"),
+        ("%%time\nran += 'a'\n%checkpoint\nran += 'b'", "a"),
+    ],
+)
+def test_a_magic_with_code_after_it_is_refused(kernel, code, ran):
+    kernel.run("ran = []")
+    result = kernel.run(code, status="error")
+    assert result.content["ename"] == "MisplacedMagic"
+    assert [m["msg_type"] for m in result.outputs].count("error") == 1
+    assert "actions" not in result.report
+    assert kernel.value("''.join(ran)") == ran
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "x = 1\n%checkpoint a\n# a comment\n%checkpoints",
+        "checkpoint a",
+        "import asyncio; await asyncio.sleep(0)\n%checkpoint a",
+        "if False:\n    %rollback\nelse:\n    %checkpoint a",
+        "try:\n    1 / 0\nexcept ZeroDivisionError:\n    %checkpoint a",
+        "get_ipython().run_line_magic(\n    'checkpoint',\n    'a',\n)",
+    ],
+)
+def test_a_magic_that_ends_its_cell_is_noted(kernel, code):
+    assert kernel.run(code).report["actions"][0] == {"action": "checkpoint", "name": "a"}
 
 
 def test_descriptions_come_only_when_asked_for(kernel):
