@@ -15,6 +15,8 @@ type Checkpoint struct {
 	// Execution is the number of the last execution before it.
 	Execution uint64 `json:"execution"`
 	Bytes     int64  `json:"bytes"`
+	// FormerName is the name that a later checkpoint took. This one goes when its room is needed.
+	FormerName string `json:"former_name,omitempty"`
 }
 
 // Checkpoint saves the session once what is queued has run. The name may be empty.

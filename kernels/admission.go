@@ -107,21 +107,26 @@ func (k *Kernel) unmeasuredBytes() int64 {
 // every session's lock in turn.
 func (m *Manager) checkStorage(tenant string) error {
 	if most := m.quota(tenant).StorageBytes; most > 0 {
-		if used := m.StorageBytes(tenant); used >= most {
+		if used := m.StorageBytes(tenant); used >= most && !m.makeRoomFor(tenant, used-most+1) {
 			return m.overQuota(tenant, "tenant_storage", "the tenant's storage quota is %v, and its snapshots, histories and workspaces take %d MiB; delete some", policy.Size(most), used>>20)
 		}
 	}
 	return nil
 }
 
-// StorageBytes is what counts against a tenant's storage quota.
-func (m *Manager) StorageBytes(tenant string) (used int64) {
+// recordsOf lists a tenant's publications and sessions, on every node.
+func (m *Manager) recordsOf(tenant string) []session.Record {
 	records := m.Publications(tenant)
 	for _, view := range m.List(tenant) {
 		records = append(records, view.Record)
 	}
+	return records
+}
+
+// StorageBytes is what counts against a tenant's storage quota.
+func (m *Manager) StorageBytes(tenant string) (used int64) {
 	counted := map[string]bool{}
-	for _, record := range records {
+	for _, record := range m.recordsOf(tenant) {
 		used += record.HistoryBytes
 		for _, id := range snapshotsOf(record) {
 			if !counted[id] {

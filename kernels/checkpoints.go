@@ -19,7 +19,7 @@ const (
 )
 
 // Checkpoint saves the session's state once what is queued has run. A name that
-// is in use moves to the new checkpoint.
+// is in use moves to the new checkpoint, and the earlier one stays without it.
 func (k *Kernel) Checkpoint(ctx context.Context, name string) (session.Checkpoint, error) {
 	taken := make(chan session.Checkpoint, 1)
 	if err := k.exclusively(ctx, job{}, func(done func(error)) {
@@ -36,7 +36,7 @@ func (k *Kernel) Checkpoint(ctx context.Context, name string) (session.Checkpoin
 func (k *Kernel) checkpoint(name string, done func(session.Checkpoint, error)) {
 	name = strings.TrimSpace(name)
 	err := checkName(name)
-	if len(k.record.Checkpoints) >= maxCheckpoints && !slices.ContainsFunc(k.record.Checkpoints, isNamed(name)) {
+	if !hasRoomFor(k.record.Checkpoints, name) {
 		err = Refuse(ErrConflict, "the session is at its limit of %d checkpoints; delete one first", maxCheckpoints)
 	}
 	if err != nil {
@@ -60,8 +60,8 @@ func isNamed(name string) func(session.Checkpoint) bool {
 }
 
 func (k *Kernel) addCheckpoint(point session.Checkpoint, name string) session.Checkpoint {
-	point.ID, point.Name = newID(), name
-	k.record.Checkpoints = append(slices.DeleteFunc(slices.Clone(k.record.Checkpoints), isNamed(name)), point)
+	point.ID, point.Name, point.FormerName = newID(), name, ""
+	k.record.Checkpoints = withCheckpoint(k.record.Checkpoints, point)
 	return point
 }
 

@@ -52,8 +52,15 @@ func (k *Kernel) act(e *execution, a action, report func(string, error)) {
 	}
 	switch a.Action {
 	case "checkpoint":
+		before := k.record.Checkpoints
 		k.checkpoint(a.Name, func(point session.Checkpoint, err error) {
-			report(fmt.Sprintf("Saved checkpoint %s.", label(point)), err)
+			text := fmt.Sprintf("Saved checkpoint %s.", label(point))
+			if at := slices.IndexFunc(before, isNamed(point.Name)); at >= 0 {
+				if earlier, err := k.findCheckpoint(before[at].ID); err == nil {
+					text += " The earlier one of that name is kept as " + earlier.ID + "."
+				}
+			}
+			report(text, err)
 		})
 	case "checkpoints":
 		report(k.listCheckpoints(), nil)
@@ -115,7 +122,10 @@ func (k *Kernel) listCheckpoints() string {
 }
 
 func label(point session.Checkpoint) string {
-	if point.Name == "" {
+	switch {
+	case isDisplaced(point):
+		return point.ID + " (was '" + point.FormerName + "')"
+	case point.Name == "":
 		return point.ID
 	}
 	return "'" + point.Name + "'"

@@ -72,6 +72,7 @@ func Open(ctx context.Context, cfg Config) (*Manager, error) {
 		m.Close(ctx, false)
 		return nil, fmt.Errorf("take over earlier sessions: %w", err)
 	}
+	cfg.Snapshots.OnShortage(m.makeRoomInQuota)
 	m.collector.collect()
 	m.keepRuntimes()
 	m.sweepRecordings()

@@ -104,7 +104,11 @@ func (m *Manager) writeSnapshot(ctx context.Context, box *sandbox.Sandbox, id, b
 	if err := errors.Join(metaErr, tableErr); err != nil {
 		return err
 	}
-	_, err := m.cfg.Snapshots.Save(ctx, draft, func(dir string) error { return box.Checkpoint(ctx, dir) })
+	write := func(dir string) error { return box.Checkpoint(ctx, dir) }
+	_, err := m.cfg.Snapshots.Save(ctx, draft, write)
+	for room := int64(firstDiskRoom); errors.Is(err, snapshot.ErrDiskFull) && m.makeRoomOnDisk(room); room *= 2 {
+		_, err = m.cfg.Snapshots.Save(ctx, draft, write)
+	}
 	if err == nil {
 		return nil
 	}

@@ -131,6 +131,8 @@ type Checkpoint struct {
 	Created  time.Time `json:"created"`
 	Timeline Timeline  `json:"timeline"`
 	Run      int       `json:"run,omitempty"`
+	// FormerName is the name that a later checkpoint took from this one.
+	FormerName string `json:"former_name,omitempty"`
 }
 
 // A Publication names a checkpoint that new sessions can start from.

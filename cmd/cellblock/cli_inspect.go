@@ -98,7 +98,11 @@ func listCheckpoints(c *call, session *client.Session) error {
 	}
 	var rows [][]string
 	for _, point := range points {
-		rows = append(rows, []string{point.ID, point.Name, fmt.Sprint(point.Execution), render.Bytes(point.Bytes), localTime(point.Created)})
+		name := point.Name
+		if point.FormerName != "" {
+			name = "(was " + point.FormerName + ")"
+		}
+		rows = append(rows, []string{point.ID, name, fmt.Sprint(point.Execution), render.Bytes(point.Bytes), localTime(point.Created)})
 	}
 	return c.printList(points, []string{"ID", "NAME", "AFTER CELL", "SIZE", "CREATED"}, rows)
 }

@@ -15,6 +15,8 @@ type checkpointModel struct {
 	Created   time.Time `json:"created"`
 	Execution uint64    `json:"execution"`
 	Bytes     int64     `json:"bytes"`
+	// FormerName is the name that a later checkpoint took from this one.
+	FormerName string `json:"former_name,omitempty"`
 }
 
 type publicationModel struct {
@@ -26,7 +28,7 @@ type publicationModel struct {
 }
 
 func (f *face) describeCheckpoint(record session.Record, point session.Checkpoint) checkpointModel {
-	return checkpointModel{point.ID, point.Name, point.Created, point.Timeline.Last, f.kernels.BytesOf(record, point.Snapshot)}
+	return checkpointModel{point.ID, point.Name, point.Created, point.Timeline.Last, f.kernels.BytesOf(record, point.Snapshot), point.FormerName}
 }
 
 func (f *face) describePublication(record session.Record) publicationModel {

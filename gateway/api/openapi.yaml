@@ -1456,6 +1456,7 @@ components:
         created: {type: string, format: date-time}
         execution: {type: integer, format: int64}
         bytes: {type: integer, format: int64}
+        former_name: {type: string, description: 'The name that a later checkpoint took. This one goes when its room is needed.'}
     Publication:
       type: object
       additionalProperties: false

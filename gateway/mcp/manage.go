@@ -122,7 +122,11 @@ func describeSession(ctx context.Context, session *client.Session) (*reply, erro
 	answer := new(reply).say(summarise(*info)).say(describeRules(info.Limits, info.Network))
 	points, err := session.Checkpoints(ctx)
 	for _, point := range points {
-		answer.say(fmt.Sprintf("Checkpoint %s, after execution %d", cmp.Or(point.Name, point.ID), point.Execution))
+		name := cmp.Or(point.Name, point.ID)
+		if point.FormerName != "" {
+			name += " (was " + point.FormerName + ")"
+		}
+		answer.say(fmt.Sprintf("Checkpoint %s, after execution %d", name, point.Execution))
 	}
 	return answer, err
 }

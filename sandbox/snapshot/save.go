@@ -84,6 +84,7 @@ func (s *Store) claim(d Draft) (*draft, error) {
 	if len(d.Meta) > maxMetaBytes || len(d.Meta) > 0 && !json.Valid(d.Meta) {
 		return nil, fmt.Errorf("its metadata must be JSON of at most %s", formatBytes(maxMetaBytes))
 	}
+	s.askForRoom(1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
@@ -126,6 +127,7 @@ func (s *Store) stage(ctx context.Context, staging string, m *manifest, attachme
 		return err
 	}
 	// Spare the disk a flush of what cannot be kept.
+	s.askForRoom(m.storedBytes())
 	s.mu.Lock()
 	err = s.checkRoomLocked(m.storedBytes())
 	s.mu.Unlock()
@@ -176,6 +178,18 @@ func listFiles(dir string) ([]file, error) {
 	return files, nil
 }
 
+// OnShortage sets what is called, with the bytes that are lacking, before the
+// quota refuses a snapshot. It may remove others.
+func (s *Store) OnShortage(makeRoom func(bytes int64)) { s.onShortage.Store(&makeRoom) }
+
+func (s *Store) askForRoom(size int64) {
+	if makeRoom, quota := s.onShortage.Load(), s.options.QuotaBytes; makeRoom != nil && quota > 0 {
+		if lacking := s.Usage() + size - quota; lacking > 0 {
+			(*makeRoom)(lacking)
+		}
+	}
+}
+
 func (s *Store) checkRoomLocked(size int64) error {
 	if used, quota := s.usageLocked(), s.options.QuotaBytes; quota > 0 && used+size > quota {
 		return fmt.Errorf("%w: it needs %s, and %s of %s are in use", ErrQuota, formatBytes(size), formatBytes(used), formatBytes(quota))
@@ -185,6 +199,7 @@ func (s *Store) checkRoomLocked(size int64) error {
 
 // publish gives the staging folder its name, or leaves it where it is.
 func (s *Store) publish(staging string, m *manifest, claim *draft) error {
+	s.askForRoom(m.storedBytes())
 	s.mu.Lock()
 	err := s.checkRoomLocked(m.storedBytes())
 	if err == nil {

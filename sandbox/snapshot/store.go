@@ -59,6 +59,8 @@ type Store struct {
 	hurry   atomic.Int32   // calls of Pack in progress
 	backlog atomic.Int32   // snapshots due for packing
 
+	onShortage atomic.Pointer[func(bytes int64)]
+
 	mu      sync.Mutex
 	entries map[string]*entry
 	drafts  map[string]*draft

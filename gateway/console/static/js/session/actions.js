@@ -4,7 +4,7 @@ import { ask } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
 import { clip, sessionName, shortID } from "../lib/format.js";
 
-export const checkpointName = (checkpoint) => clip(checkpoint.name || shortID(checkpoint.id), 120);
+export const checkpointName = ({ id, name, former_name: was }) => clip(name || (was ? `${shortID(id)} (was ${was})` : shortID(id)), 120);
 
 /** What the user can do to a session. Whatever loses state asks first. */
 export function sessionActions(api, roster, refresh) {

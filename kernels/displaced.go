@@ -1,0 +1,116 @@
+package kernels
+
+import (
+	"slices"
+
+	"github.com/cellblock/cellblock/session"
+)
+
+// A checkpoint whose name is taken again is displaced: it stays, unnamed, until
+// something else needs its room.
+
+// firstDiskRoom is freed when a disk is full, which doesn't say how much it lacks.
+const firstDiskRoom = 64 << 20
+
+func isDisplaced(point session.Checkpoint) bool { return point.FormerName != "" }
+
+// hasRoomFor reports whether a checkpoint of a name would be within the limit.
+func hasRoomFor(points []session.Checkpoint, name string) bool {
+	return slices.ContainsFunc(points, isNamed(name)) || len(slices.DeleteFunc(slices.Clone(points), isDisplaced)) < maxCheckpoints
+}
+
+// withCheckpoint returns a new list that ends in point, which takes its name from
+// any other. Past the limit, the oldest displaced ones go.
+func withCheckpoint(points []session.Checkpoint, point session.Checkpoint) []session.Checkpoint {
+	points = slices.Clone(points)
+	if at := slices.IndexFunc(points, isNamed(point.Name)); at >= 0 {
+		points[at].Name, points[at].FormerName = "", point.Name
+	}
+	excess := len(points) + 1 - maxCheckpoints
+	return append(slices.DeleteFunc(points, func(old session.Checkpoint) bool {
+		if excess <= 0 || !isDisplaced(old) {
+			return false
+		}
+		excess--
+		return true
+	}), point)
+}
+
+// spareSnapshots picks, oldest first, snapshots that only displaced checkpoints
+// keep, until they take wanted bytes or there are no more.
+func spareSnapshots(records []session.Record, wanted int64, bytesOf func(session.Record, string) int64) (ids []string, bytes int64) {
+	var displaced []session.Checkpoint
+	sizes, needed := map[string]int64{}, map[string]bool{}
+	for _, record := range records {
+		for _, point := range record.Checkpoints {
+			if isDisplaced(point) {
+				displaced, sizes[point.Snapshot] = append(displaced, point), bytesOf(record, point.Snapshot)
+			}
+		}
+		record.Checkpoints = slices.DeleteFunc(slices.Clone(record.Checkpoints), isDisplaced)
+		for _, id := range snapshotsOf(record) {
+			needed[id] = true
+		}
+	}
+	slices.SortStableFunc(displaced, func(a, b session.Checkpoint) int { return a.Created.Compare(b.Created) })
+	for _, point := range displaced {
+		if id := point.Snapshot; bytes < wanted && !needed[id] && sizes[id] > 0 {
+			ids, bytes, needed[id] = append(ids, id), bytes+sizes[id], true
+		}
+	}
+	return ids, bytes
+}
+
+// makeRoomFor frees bytes of a tenant's storage, or else nothing. What is spare on
+// another node counts as freed: it goes when that node next stores something.
+// Like the rest of this file's methods, it takes every session's lock in turn.
+func (m *Manager) makeRoomFor(tenant string, wanted int64) bool {
+	ids, bytes := spareSnapshots(m.recordsOf(tenant), wanted, m.BytesOf)
+	if bytes >= wanted {
+		m.dropDisplaced(ids)
+	}
+	return bytes >= wanted
+}
+
+// makeRoomInQuota frees bytes of this node's snapshot quota, or else nothing.
+func (m *Manager) makeRoomInQuota(wanted int64) {
+	if ids, bytes := m.spareHere(wanted); bytes >= wanted {
+		m.dropDisplaced(ids)
+	}
+}
+
+// makeRoomOnDisk frees up to wanted bytes, and reports whether it freed any.
+func (m *Manager) makeRoomOnDisk(wanted int64) bool {
+	ids, _ := m.spareHere(wanted)
+	return m.dropDisplaced(ids)
+}
+
+func (m *Manager) spareHere(wanted int64) (ids []string, bytes int64) {
+	records := m.allPublications()
+	for _, k := range m.all() {
+		records = append(records, k.View().Record)
+	}
+	return spareSnapshots(records, wanted, func(_ session.Record, id string) int64 {
+		info, _ := m.cfg.Snapshots.Get(id)
+		return info.Bytes
+	})
+}
+
+func (m *Manager) dropDisplaced(snapshots []string) (hasDropped bool) {
+	goes := func(point session.Checkpoint) bool {
+		return isDisplaced(point) && slices.Contains(snapshots, point.Snapshot)
+	}
+	for _, k := range m.all() {
+		_ = k.step(func() { // a closed session has none to drop
+			if slices.ContainsFunc(k.record.Checkpoints, goes) {
+				k.record.Checkpoints, hasDropped = slices.DeleteFunc(slices.Clone(k.record.Checkpoints), goes), true
+				k.commit()
+				m.cfg.Log.Info("displaced checkpoints were deleted to make room", "session", k.id)
+			}
+		})
+	}
+	if hasDropped {
+		m.collector.collect(snapshots...)
+	}
+	return hasDropped
+}
