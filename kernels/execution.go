@@ -192,7 +192,11 @@ func (k *Kernel) observe(e *execution, m *wire.Message) {
 			k.record.Notice = ""
 			k.warn(e.message.ID, notice)
 		}
+		if !e.isSilent {
+			k.tellOfLocks()
+		}
 	case "error":
+		k.tellOfLocks()
 		e.failure = failureOf(m.Content)
 	}
 }

@@ -147,6 +147,7 @@ func (m *Manager) sampleAll() (seen []sighting) {
 					k.idleness.sample(usage, time.Now())
 					k.idleness.sampleNetwork(connections, bytes, time.Now())
 					k.meterWorkspace()
+					k.tellOfLocks()
 					seen = append(seen, sighting{k, k.record.LastActivity})
 				}
 			})

@@ -146,7 +146,7 @@ func (k *Kernel) explain(m *wire.Message) {
 	}
 	for _, symptom := range symptoms {
 		for _, sign := range symptom.signs {
-			if bytes.Contains(text, []byte(sign)) {
+			if bytes.Contains(text, []byte(sign)) && (symptom.name != "processes" || !isAboutALock(m)) {
 				if value := symptom.value(k.record.Limits); value != policy.Size(0) && value != int64(0) {
 					k.hit(symptom.name, value, symptom.text)
 				}

@@ -36,6 +36,8 @@ var (
 	staleFile   = regexp.MustCompile(`dentry\(` + quoted + `\)\.prepareSaveDead: invalidated`)
 )
 
+var sqliteCompanion = regexp.MustCompile(`-(journal|wal|shm)$`)
+
 // A placeholder stands in, during a restore, for something that the snapshot
 // has open and that the host has since removed.
 type placeholder struct {
@@ -102,6 +104,12 @@ func (p *placeholder) make() (err error) {
 	return p.root.Lchown(p.path, int(stat.Uid), int(stat.Gid))
 }
 
+// isSQLites marks a file that another connection may make, or begin to use, at any moment.
+// Removing it would lose that one's commits, while an empty one does no harm, so it stays.
+func (p *placeholder) isSQLites() bool {
+	return p.Destination == workspace && !p.isDir && p.aside == "" && sqliteCompanion.MatchString(p.path)
+}
+
 func (p *placeholder) isThere() bool {
 	if p.made == nil {
 		return false
@@ -150,7 +158,14 @@ func (h *Host) restoreWithPlaceholders(folders []Folder, restore func() (*Sandbo
 			return nil, err
 		}
 		made = append(made, p)
-		if failure := p.make(); failure != nil {
+		failure := p.make()
+		if p.isSQLites() {
+			p.made = nil
+			if errors.Is(failure, fs.ErrExist) {
+				continue
+			}
+		}
+		if failure != nil {
 			return nil, fmt.Errorf("the session had %q open in %s, and nothing can stand in for it: %w", p.path, p.Destination, errors.Join(failure, err))
 		}
 	}

@@ -31,6 +31,7 @@ type Sandbox struct {
 	warnings      *output // the Sentry's
 	sentry, gofer *process
 	tracer        *tracer // nil without Options.Trace
+	locks         lockNotices
 
 	done  chan struct{}
 	died  sync.Once

@@ -135,7 +135,7 @@ func (s *Sandbox) listen() (err error) {
 	if s.output, err = followOutput(s.path(outputFIFO), anyLine); err != nil {
 		return err
 	}
-	if s.warnings, err = followOutput(s.path(sentryFIFO), sentryWarning); err != nil {
+	if s.warnings, err = followOutput(s.path(sentryFIFO), s.locks.keep); err != nil {
 		return err
 	}
 	if s.record.Spec.Options.Trace {

@@ -5,8 +5,11 @@ package main
 import (
 	"gvisor.dev/gvisor/runsc/cli/sentrycli"
 	"gvisor.dev/gvisor/runsc/gvisorbinaries"
+
+	"github.com/cellblock/cellblock/sandbox/sentry/locks"
 )
 
 func main() {
+	locks.Install()
 	sentrycli.Main(&gvisorbinaries.GvisorSentry)
 }

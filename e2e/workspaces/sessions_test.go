@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/cellblock/cellblock/e2e/harness"
@@ -64,6 +65,9 @@ func TestDataSetsAreReadOnlyAndChosenByName(t *testing.T) {
 	socket := g.Connect(t, g.Own(t, start(" sales,").Expect(http.StatusCreated).Object()["id"].(string)))
 	socket.Expect("open('/data/sales/rows.csv').read()", "'1,2'")
 	harness.Contains(t, socket.Try("open('/data/sales/new', 'w')").Error, "Read-only")
+	socket.Run("import fcntl; held = open('/data/sales/rows.csv'); fcntl.flock(held, fcntl.LOCK_EX)")
+	rows, err := os.Open(filepath.Join(folder, "rows.csv"))
+	must(t, err, syscall.Flock(int(rows.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), rows.Close()) // no tenant can keep another out
 }
 
 func TestAPathIsTiedWithinItsWorkspace(t *testing.T) {

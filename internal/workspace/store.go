@@ -110,6 +110,11 @@ func Open(dir string, options Options) (*Store, error) {
 	if err := os.MkdirAll(filepath.Join(dir, trashFolder), 0o700); err != nil {
 		return nil, err
 	}
+	if options.IsShared && !options.IsOff {
+		if err := checkLocks(dir); err != nil {
+			return nil, err
+		}
+	}
 	paths, err := fs.Glob(os.DirFS(dir), "*/*/"+recordFile)
 	if err != nil {
 		return nil, err
