@@ -21,6 +21,7 @@ import (
 	"github.com/cellblock/cellblock/gateway/relay"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/gateway/workspaces"
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/internal/workspace"
 	"github.com/cellblock/cellblock/kernels"
@@ -40,6 +41,8 @@ type Config struct {
 	BaseURL     string
 	// AllowOrigins are the web origins, or "*", whose pages may call the gateway.
 	AllowOrigins []string
+	// Budget bounds the transfers of all faces.
+	Budget *budget.Budget
 }
 
 // A Gateway is the handler of every route.
@@ -60,7 +63,7 @@ func New(cfg Config) *Gateway {
 	metrics := newMetrics(g)
 	g.router = web.NewRouter(web.Config{
 		Kernels: cfg.Kernels, Cluster: cfg.Cluster, Log: cfg.Log, Audit: cfg.Kernels.Audit(), BaseURL: cfg.BaseURL, Tokens: cfg.Tokens,
-		Throttle: tenants.NewThrottle(cfg.RequestRate), Authenticate: g.authenticate, Observe: metrics.observe,
+		Throttle: tenants.NewThrottle(cfg.RequestRate), Authenticate: g.authenticate, Observe: metrics.observe, Budget: cfg.Budget,
 	})
 	allowRoutes(g.router)
 	relay.Install(g.router)

@@ -74,6 +74,7 @@ func (m *metrics) collect(out chan<- prometheus.Metric) {
 	gauge("warm_kernels", "Kernels that wait in the pool.", int64(stats.WarmKernels))
 	gauge("session_memory_bytes", "Memory in use by the sessions that are awake.", stats.MemoryBytes)
 	gauge("snapshot_bytes", "Disk in use by snapshots.", stats.SnapshotBytes)
+	gauge("transfer_bytes", "Bytes that large transfers hold.", m.g.cfg.Budget.Held())
 	gauge("store_up", "1 if the store answered the last probe.", bit[m.g.health.downSince.Load() == nil])
 	gauge("token_file_readable", "1 if the file of tokens was read at the last try.", bit[m.g.cfg.Tokens.Failure() == nil])
 	counter("executions_total", "Executions started.", stats.Executions)

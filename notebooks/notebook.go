@@ -3,12 +3,17 @@
 package notebooks
 
 import (
-	"bytes"
+	"cmp"
 	"encoding/json"
+	"encoding/json/jsontext"
+	jsonv2 "encoding/json/v2"
 	"fmt"
+	"iter"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/cellblock/cellblock/internal/rawjson"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -22,77 +27,116 @@ const (
 // ownTypes starts the MIME types that Cellblock adds for agents, which no notebook holds.
 const ownTypes = "application/vnd.cellblock."
 
+const cellOverhead = 128
+
 var (
+	// writing sorts names, as Jupyter does, and leaves HTML as it is.
+	writing  = jsonv2.JoinOptions(json.DefaultOptionsV1(), jsontext.EscapeForHTML(false))
 	validID  = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
 	jsonType = regexp.MustCompile(`^application/(.*\+)?json$`)
 )
 
-// A Notebook encodes as JSON in format 4.5.
+// A Notebook encodes as JSON in format 4.5. Metadata and attachments, here and in its
+// cells, are JSON objects or nil. They stay as text, which takes no more than its size.
 type Notebook struct {
-	Metadata map[string]any
+	Metadata json.RawMessage
 	Cells    []Cell
 }
 
 // A Cell is one cell. An ID that is missing, invalid or taken is replaced on writing.
 type Cell struct {
 	ID, Type, Source string
-	Metadata         map[string]any
-	Attachments      map[string]any
+	Metadata         json.RawMessage
+	Attachments      json.RawMessage
 	ExecutionCount   *int
 	Outputs          []session.Output
 }
 
+// Tagged is the metadata of a cell with one tag.
+func Tagged(tag string) json.RawMessage { return encode(map[string][]string{"tags": {tag}}) }
+
 // HasTag reports whether the cell has a tag, in any letter case.
 func (c Cell) HasTag(tag string) bool {
-	tags, _ := c.Metadata["tags"].([]any)
-	for _, other := range tags {
-		if text, _ := other.(string); strings.EqualFold(strings.TrimSpace(text), tag) {
+	for other := range rawjson.Items(rawjson.Field(c.Metadata, "tags")) {
+		if strings.EqualFold(rawjson.Text(other), tag) {
 			return true
 		}
 	}
 	return false
 }
 
+// Size is about the memory that the notebook takes, without its outputs.
+func (n *Notebook) Size() int {
+	size := len(n.Metadata)
+	for _, cell := range n.Cells {
+		size += cellOverhead + len(cell.ID) + len(cell.Source) + len(cell.Metadata) + len(cell.Attachments)
+	}
+	return size
+}
+
 // Kernel is the name and language of the kernel that the notebook asks for. Either may be empty.
 func (n *Notebook) Kernel() (name, language string) {
-	spec, _ := n.Metadata["kernelspec"].(map[string]any)
-	name, _ = spec["name"].(string)
-	if language, _ = spec["language"].(string); language == "" {
-		info, _ := n.Metadata["language_info"].(map[string]any)
-		language, _ = info["name"].(string)
+	text := func(object json.RawMessage, name string) string {
+		return strings.TrimSpace(rawjson.Text(rawjson.Field(object, name)))
 	}
-	return strings.TrimSpace(name), strings.TrimSpace(language)
+	found := rawjson.Fields(n.Metadata, "kernelspec", "language_info")
+	return text(found[0], "name"), cmp.Or(text(found[0], "language"), text(found[1], "name"))
 }
 
 // SetKernel records the kernel that ran the notebook.
 func (n *Notebook) SetKernel(name, displayName, language string) {
-	n.Metadata = orEmpty(n.Metadata)
-	n.Metadata["kernelspec"] = map[string]any{"name": name, "display_name": displayName, "language": language}
-	n.Metadata["language_info"] = map[string]any{"name": language}
+	n.Metadata = rawjson.Set(n.Metadata, "kernelspec", encode(map[string]string{"name": name, "display_name": displayName, "language": language}))
+	n.Metadata = rawjson.Set(n.Metadata, "language_info", encode(map[string]string{"name": language}))
 }
 
-// MarshalJSON gives a notebook that nbformat validates, whatever a kernel put in its outputs.
-func (n *Notebook) MarshalJSON() ([]byte, error) {
+// File gives the content of an .ipynb file, laid out as Jupyter does it.
+func (n *Notebook) File() (rawjson.Indented, error) {
+	data, err := jsonv2.Marshal(n, writing)
+	if err != nil {
+		return rawjson.Indented{}, err
+	}
+	return rawjson.Indent(data, " ")
+}
+
+// MarshalJSONTo writes a notebook that nbformat validates, whatever a kernel put in its outputs.
+func (n *Notebook) MarshalJSONTo(encoder *jsontext.Encoder) error {
 	cells := make([]map[string]any, len(n.Cells))
 	for i, id := range n.cellIDs() {
 		cell := n.Cells[i]
 		cells[i] = map[string]any{"id": id, "cell_type": cell.Type, "metadata": orEmpty(cell.Metadata), "source": lines(cell.Source)}
 		if cell.Type == Code {
-			outputs := make([]map[string]any, len(cell.Outputs))
-			for j, output := range cell.Outputs {
-				outputs[j] = formatOutput(output)
-			}
-			cells[i]["execution_count"], cells[i]["outputs"] = count(cell.ExecutionCount), outputs
-		} else if len(cell.Attachments) > 0 {
+			cells[i]["execution_count"], cells[i]["outputs"] = count(cell.ExecutionCount), outputs(cell.Outputs)
+		} else if len(cell.Attachments) > len("{}") {
 			cells[i]["attachments"] = cell.Attachments
 		}
 	}
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", " ")
-	err := encoder.Encode(map[string]any{"nbformat": 4, "nbformat_minor": 5, "metadata": orEmpty(n.Metadata), "cells": cells})
-	return out.Bytes(), err
+	return jsonv2.MarshalEncode(encoder, map[string]any{"nbformat": 4, "nbformat_minor": 5, "metadata": orEmpty(n.Metadata), "cells": cells})
+}
+
+// lines and outputs encode as lists, an item at a time.
+type (
+	lines   string
+	outputs []session.Output
+)
+
+func (text lines) MarshalJSONTo(encoder *jsontext.Encoder) error {
+	return writeList(encoder, strings.Lines(string(text)), func(line string) error { return encoder.WriteToken(jsontext.String(line)) })
+}
+
+func (all outputs) MarshalJSONTo(encoder *jsontext.Encoder) error {
+	return writeList(encoder, slices.Values(all), func(o session.Output) error { return jsonv2.MarshalEncode(encoder, formatOutput(o)) })
+}
+
+func writeList[T any](encoder *jsontext.Encoder, items iter.Seq[T], write func(T) error) error {
+	if err := encoder.WriteToken(jsontext.BeginArray); err != nil {
+		return err
+	}
+	for item := range items {
+		if err := write(item); err != nil {
+			return err
+		}
+	}
+	return encoder.WriteToken(jsontext.EndArray)
 }
 
 func (n *Notebook) cellIDs() []string {
@@ -140,14 +184,14 @@ func formatOutput(o session.Output) map[string]any {
 	return output
 }
 
-func isText(raw json.RawMessage) bool {
-	if bytes.HasPrefix(raw, []byte(`"`)) {
-		return true
+// isText reports whether a value is a string or a list of them.
+func isText(value json.RawMessage) bool {
+	for item := range rawjson.Items(value) {
+		if item.Kind() != '"' {
+			return false
+		}
 	}
-	var value any
-	_ = json.Unmarshal(raw, &value) // else it stays nil
-	_, isText := joinLines(value, 4)
-	return isText && value != nil
+	return value.Kind() == '"' || value.Kind() == '['
 }
 
 func count(n *int) *int {
@@ -157,17 +201,14 @@ func count(n *int) *int {
 	return n
 }
 
-func lines(text string) []string {
-	all := []string{}
-	for line := range strings.Lines(text) {
-		all = append(all, line)
-	}
-	return all
-}
-
-func orEmpty(object map[string]any) map[string]any {
+func orEmpty(object json.RawMessage) json.RawMessage {
 	if object == nil {
-		return map[string]any{}
+		return json.RawMessage("{}")
 	}
 	return object
+}
+
+func encode(value any) json.RawMessage {
+	data, _ := jsonv2.Marshal(value, writing) // its callers give only strings
+	return data
 }

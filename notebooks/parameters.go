@@ -80,7 +80,7 @@ func (n *Notebook) Inject(parameters []byte, language string) error {
 	}
 	n.Cells = slices.DeleteFunc(n.Cells, func(c Cell) bool { return c.HasTag(injectedTag) })
 	at := 1 + slices.IndexFunc(n.Cells, func(c Cell) bool { return c.HasTag(parametersTag) })
-	n.Cells = slices.Insert(n.Cells, at, Cell{ID: injectedTag, Type: Code, Source: source, Metadata: map[string]any{"tags": []any{injectedTag}}})
+	n.Cells = slices.Insert(n.Cells, at, Cell{ID: injectedTag, Type: Code, Source: source, Metadata: Tagged(injectedTag)})
 	return nil
 }
 

@@ -7,117 +7,140 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/cellblock/cellblock/internal/rawjson"
 )
 
-// MaxCells bounds the cells of a notebook that is read.
-const MaxCells = 10_000
+const (
+	// MaxCells bounds the cells of a notebook that is read.
+	MaxCells = 10_000
+	maxTags  = 1000 // of one cell
+)
 
 // A savedCell is a cell of format 3 or 4.
 type savedCell struct {
-	ID          any    `json:"id"`
-	Type        string `json:"cell_type"`
-	Source      any    `json:"source"`
-	Metadata    any    `json:"metadata"`
-	Attachments any    `json:"attachments"`
-	Input       any    `json:"input"`
-	Level       int    `json:"level"`
-}
-
-type savedNotebook struct {
-	Format     json.Number  `json:"nbformat"`
-	Metadata   any          `json:"metadata"`
-	Cells      *[]savedCell `json:"cells"`
-	Worksheets *[]struct {
-		Cells []savedCell `json:"cells"`
-	} `json:"worksheets"`
+	ID          json.RawMessage `json:"id"`
+	Type        string          `json:"cell_type"`
+	Source      json.RawMessage `json:"source"`
+	Metadata    json.RawMessage `json:"metadata"`
+	Attachments json.RawMessage `json:"attachments"`
+	Input       json.RawMessage `json:"input"`
+	Level       int             `json:"level"`
 }
 
 // Read takes a notebook of format 3 or 4, in UTF-8 or, after a byte order mark,
-// UTF-16. It is for running, so saved outputs and counts are dropped.
+// UTF-16. It is for running, so saved outputs and counts are dropped. The notebook
+// keeps no part of data alive.
 func Read(data []byte) (*Notebook, error) {
-	saved, err := decode(data)
+	data, err := validJSON(data)
 	if err != nil {
 		return nil, err
 	}
-	var cells []savedCell
-	format, _ := saved.Format.Float64() // 0 if it is absent
-	switch {
-	case saved.Format == "":
-		return nil, errors.New("this JSON is no notebook: it has no nbformat")
-	case format != 3 && format != 4:
-		return nil, fmt.Errorf("the notebook has format %.20s, and only formats 3 and 4 can be read", saved.Format)
-	case format == 4 && saved.Cells != nil:
-		cells = *saved.Cells
-	case format == 3 && saved.Worksheets != nil:
-		for _, sheet := range *saved.Worksheets {
-			cells = append(cells, sheet.Cells...)
-		}
-	default:
-		return nil, fmt.Errorf("the notebook has no list of cells where format %v has it", format)
+	found := rawjson.Fields(data, "nbformat", "metadata", "cells", "worksheets")
+	format, err := formatOf(found[0])
+	if err != nil {
+		return nil, err
 	}
-	if len(cells) > MaxCells {
-		return nil, fmt.Errorf("the notebook has %d cells; the limit is %d", len(cells), MaxCells)
-	}
-	n := &Notebook{Metadata: object(saved.Metadata)}
+	n, list := &Notebook{Metadata: object(found[1]).Clone()}, found[2]
 	if format == 3 {
-		delete(n.Metadata, "name")
-		delete(n.Metadata, "signature")
+		n.Metadata, list = rawjson.Set(rawjson.Set(n.Metadata, "name", nil), "signature", nil), found[3]
 	}
+	cells, err := cellsOf(list, format)
+	if err != nil {
+		return nil, err
+	}
+	n.Cells = make([]Cell, len(cells))
 	for i, saved := range cells {
-		cell, err := saved.convert(int(format))
-		if err != nil {
+		if n.Cells[i], err = readCell(saved, format); err != nil {
 			return nil, fmt.Errorf("cell %d of the notebook %w", i+1, err)
 		}
-		n.Cells = append(n.Cells, cell)
 	}
 	return n, nil
 }
 
-func decode(data []byte) (saved savedNotebook, err error) {
+func formatOf(saved json.RawMessage) (int, error) {
+	if saved == nil || saved.Kind() == 'n' {
+		return 0, errors.New("this JSON is no notebook: it has no nbformat")
+	}
+	var number json.Number
+	_ = json.Unmarshal(saved, &number) // it stays empty, which is no format
+	if format, _ := number.Float64(); format == 3 || format == 4 {
+		return int(format), nil
+	}
+	return 0, fmt.Errorf("the notebook has format %.20s, and only formats 3 and 4 can be read", []byte(saved))
+}
+
+// cellsOf takes the list of cells, or in format 3 that of worksheets.
+func cellsOf(list json.RawMessage, format int) (cells []json.RawMessage, err error) {
+	if list.Kind() != '[' {
+		return nil, fmt.Errorf("the notebook has no list of cells where format %d has it", format)
+	}
+	count := 0
+	add := func(cell json.RawMessage) {
+		if count++; count <= MaxCells {
+			cells = append(cells, cell)
+		}
+	}
+	for item := range rawjson.Items(list) {
+		if format == 4 {
+			add(item)
+			continue
+		}
+		inSheet := rawjson.Field(item, "cells")
+		if item.Kind() != '{' || (inSheet != nil && inSheet.Kind() != '[' && inSheet.Kind() != 'n') {
+			return nil, errors.New("a worksheet of the notebook has no list of cells")
+		}
+		for cell := range rawjson.Items(inSheet) {
+			add(cell)
+		}
+	}
+	if count > MaxCells {
+		return nil, fmt.Errorf("the notebook has %d cells; the limit is %d", count, MaxCells)
+	}
+	return cells, nil
+}
+
+// validJSON gives a file's JSON object in UTF-8, or says what the file is instead.
+func validJSON(data []byte) (_ []byte, err error) {
 	if bytes.HasPrefix(data, []byte{0xFF, 0xFE}) || bytes.HasPrefix(data, []byte{0xFE, 0xFF}) {
 		if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-			return saved, fmt.Errorf("the notebook's UTF-16 is damaged: %w", err)
+			return nil, fmt.Errorf("the notebook's UTF-16 is damaged: %w", err)
 		}
 	}
 	data = bytes.TrimRight(bytes.TrimLeft(data, "\uFEFF"), "\x1a") // Ctrl-Z ends some files from DOS tools
 	lineAt := func(offset int) int { return 1 + bytes.Count(data[:min(offset, len(data))], []byte("\n")) }
 	switch start := bytes.TrimSpace(data); {
 	case len(start) == 0:
-		return saved, errors.New("the notebook is empty")
+		return nil, errors.New("the notebook is empty")
 	case bytes.HasPrefix(start, []byte("version https://git-lfs")):
-		return saved, errors.New("this is a Git LFS pointer, not the notebook itself")
+		return nil, errors.New("this is a Git LFS pointer, not the notebook itself")
 	case bytes.Contains(data, []byte("\n<<<<<<< ")):
-		return saved, fmt.Errorf("the notebook has an unresolved merge conflict at line %d", lineAt(bytes.Index(data, []byte("\n<<<<<<< "))+1))
+		return nil, fmt.Errorf("the notebook has an unresolved merge conflict at line %d", lineAt(bytes.Index(data, []byte("\n<<<<<<< "))+1))
 	case bytes.IndexByte(start[:min(len(start), 2)], 0) >= 0:
-		return saved, errors.New("the notebook seems to be UTF-16 without a byte order mark; save it as UTF-8")
+		return nil, errors.New("the notebook seems to be UTF-16 without a byte order mark; save it as UTF-8")
 	case start[0] != '{':
-		return saved, fmt.Errorf("a notebook is a JSON object, and this begins with %.30q", start[:min(len(start), 120)])
+		return nil, fmt.Errorf("a notebook is a JSON object, and this begins with %.30q", start[:min(len(start), 120)])
 	case !utf8.Valid(data):
-		return saved, fmt.Errorf("the notebook is not UTF-8 at line %d; save it as UTF-8", lineAt(firstInvalid(data)))
+		return nil, fmt.Errorf("the notebook is not UTF-8 at line %d; save it as UTF-8", lineAt(firstInvalid(data)))
 	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	decoder.UseNumber()
-	var syntax *json.SyntaxError
-	var wrongType *json.UnmarshalTypeError
-	switch err = decoder.Decode(&saved); {
-	case errors.As(err, &syntax):
-		return saved, fmt.Errorf("the notebook is not valid JSON at line %d: %w", lineAt(int(syntax.Offset)), err)
-	case errors.As(err, &wrongType):
-		return saved, fmt.Errorf("the notebook's field %.80q can't be this %.40s", cmp.Or(wrongType.Field, "nbformat"), wrongType.Value) // a json.Number's error names no field
+	switch offset, err := rawjson.Check(data, math.MaxInt); {
+	case errors.Is(err, rawjson.ErrTooDeep):
+		return nil, fmt.Errorf("the notebook %w at line %d", err, lineAt(offset))
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		return saved, errors.New("the notebook is cut short: its JSON doesn't end")
+		return nil, errors.New("the notebook is cut short: its JSON doesn't end")
 	case err != nil:
-		return saved, fmt.Errorf("the notebook can't be read: %.200s", err.Error())
-	case len(bytes.TrimSpace(data[decoder.InputOffset():])) > 0:
-		return saved, fmt.Errorf("the notebook has more after its JSON ends, at line %d", lineAt(int(decoder.InputOffset())))
+		return nil, fmt.Errorf("the notebook is not valid JSON at line %d: %.200s", lineAt(offset), err.Error())
+	case len(bytes.TrimSpace(data[offset:])) > 0:
+		return nil, fmt.Errorf("the notebook has more after its JSON ends, at line %d", lineAt(offset))
 	}
-	return saved, nil
+	return data, nil
 }
 
 func firstInvalid(data []byte) (at int) {
@@ -133,10 +156,16 @@ func firstInvalid(data []byte) (at int) {
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
-func (s savedCell) convert(format int) (Cell, error) {
-	cell := Cell{Type: strings.ToLower(strings.TrimSpace(s.Type)), Metadata: object(s.Metadata), Attachments: object(s.Attachments)}
-	cell.ID, _ = s.ID.(string)
-	if s.Source == nil {
+func readCell(saved json.RawMessage, format int) (Cell, error) {
+	if saved.Kind() != '{' {
+		return Cell{}, errors.New("is not a JSON object")
+	}
+	var s savedCell
+	if wrongType, isWrong := errors.AsType[*json.UnmarshalTypeError](json.Unmarshal(saved, &s)); isWrong {
+		return Cell{}, fmt.Errorf("can't have this %.40s as its %.80s", wrongType.Value, wrongType.Field)
+	}
+	cell := Cell{ID: rawjson.Text(s.ID), Type: strings.ToLower(strings.TrimSpace(s.Type)), Metadata: object(s.Metadata), Attachments: object(s.Attachments)}
+	if s.Source == nil || s.Source.Kind() == 'n' {
 		s.Source = s.Input
 	}
 	source, isText := joinLines(s.Source, format)
@@ -154,54 +183,61 @@ func (s savedCell) convert(format int) (Cell, error) {
 	default:
 		return cell, fmt.Errorf("has the cell_type %.40q, not code, markdown or raw", cmp.Or(s.Type, "(none)"))
 	}
-	if tags, found := cell.Metadata["tags"]; found {
-		cell.Metadata["tags"] = cleanTags(tags)
+	if saved := rawjson.Field(cell.Metadata, "tags"); saved != nil {
+		tags, err := cleanTags(saved)
+		if err != nil {
+			return cell, err
+		}
+		cell.Metadata = rawjson.Set(cell.Metadata, "tags", encode(tags))
 	}
 	return cell, nil
 }
 
 // cleanTags gives tags as the format demands them: distinct strings without commas.
-func cleanTags(saved any) []any {
-	list, isList := saved.([]any)
-	if !isList {
-		list = []any{saved}
+func cleanTags(saved json.RawMessage) ([]string, error) {
+	items := rawjson.Items(saved)
+	if saved.Kind() != '[' {
+		items = slices.Values([]json.RawMessage{saved})
 	}
-	tags, seen := []any{}, map[string]bool{"": true}
-	for _, item := range list {
-		text, _ := item.(string)
-		for tag := range strings.SplitSeq(text, ",") {
+	tags, seen := []string{}, map[string]bool{"": true}
+	for item := range items {
+		for tag := range strings.SplitSeq(rawjson.Text(item), ",") {
 			if tag = strings.TrimSpace(tag); !seen[tag] {
 				tags, seen[tag] = append(tags, tag), true
 			}
+			if len(tags) > maxTags {
+				return nil, fmt.Errorf("has over %d tags", maxTags)
+			}
 		}
 	}
-	return tags
+	return tags, nil
 }
 
 // joinLines reads text that is saved as a string or as a list of lines.
-func joinLines(value any, format int) (text string, isText bool) {
-	switch value := value.(type) {
-	case nil:
+func joinLines(value json.RawMessage, format int) (text string, ok bool) {
+	if value == nil || value.Kind() == 'n' {
 		return "", true
-	case string:
-		return value, true
-	case []any:
-		parts := make([]string, len(value))
-		for i, item := range value {
-			if parts[i], isText = item.(string); !isText {
-				return "", false
-			}
-		}
-		// Early files of format 3 have lines without their ends.
-		if format == 3 && !slices.ContainsFunc(parts, func(line string) bool { return strings.ContainsAny(line, "\r\n") }) {
-			return strings.Join(parts, "\n"), true
-		}
-		return strings.Join(parts, ""), true
+	} else if !isText(value) {
+		return "", false
 	}
-	return "", false
+	joined := rawjson.AppendText(make([]byte, 0, len(value)), value)
+	for line := range rawjson.Items(value) {
+		joined = rawjson.AppendText(joined, line)
+	}
+	// Early files of format 3 have lines without their ends.
+	if format == 3 && value.Kind() == '[' && !bytes.ContainsAny(joined, "\r\n") {
+		joined = joined[:0]
+		for line := range rawjson.Items(value) {
+			joined = append(rawjson.AppendText(joined, line), '\n')
+		}
+		joined = bytes.TrimSuffix(joined, []byte("\n"))
+	}
+	return string(joined), true
 }
 
-func object(value any) map[string]any {
-	members, _ := value.(map[string]any)
-	return orEmpty(members)
+func object(value json.RawMessage) json.RawMessage {
+	if value.Kind() != '{' {
+		return nil
+	}
+	return value
 }

@@ -1,6 +1,8 @@
 package notebooks
 
 import (
+	"bytes"
+	"encoding/json"
 	"math/rand/v2"
 	"strings"
 	"testing"
@@ -28,9 +30,12 @@ func TestRefusalsNameTheCause(t *testing.T) {
 	for saved, cause := range map[string]string{
 		"": "empty", "<html>": "begins with", "{}": "no nbformat", `{"nbformat": 5}`: "format 5", `{"nbformat": 4}`: "no list of cells",
 		clean[:40]: "cut short", clean + "}": "more after", "{\n<<<<<<< HEAD": "merge conflict at line 2",
-		strings.ReplaceAll(clean, "é", "\xe9"):     "not UTF-8 at line 2",
-		strings.ReplaceAll(clean, `"é"`, "5"):      "cell 1",
-		strings.ReplaceAll(clean, `"code"`, `"x"`): `cell_type "x"`,
+		strings.ReplaceAll(clean, "é", "\xe9"):                                                       "not UTF-8 at line 2",
+		strings.ReplaceAll(clean, `"é"`, "5"):                                                        "cell 1",
+		strings.ReplaceAll(clean, `"code"`, `"x"`):                                                   `cell_type "x"`,
+		strings.ReplaceAll(clean, `"code"`, `[]`):                                                    "array as its cell_type",
+		strings.ReplaceAll(clean, `"parameters"`, strings.Repeat("[", 600)+strings.Repeat("]", 600)): "more than 500 deep at line 2",
+		`{"nbformat": 4, "cells": [` + strings.Repeat("{},", MaxCells) + `{}]}`:                      "10001 cells",
 	} {
 		if _, err := Read([]byte(saved)); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%q gave %v, want %q", saved, err, cause)
@@ -48,13 +53,26 @@ func TestWhatIsReadSurvivesWriting(t *testing.T) {
 			continue
 		}
 		accepted++
-		written, _ := n.MarshalJSON()
+		file, _ := n.File()
+		written := file.Bytes()
 		if again, err := Read(written); err != nil || again.Cells[0].Source != n.Cells[0].Source {
 			t.Fatalf("%q was written as %q: %v", damaged, written, err)
 		}
 	}
 	if accepted < 100 {
 		t.Fatalf("only %d were read", accepted)
+	}
+}
+
+func TestAFileIsLaidOutAsJupyterDoesIt(t *testing.T) {
+	n, _ := Read([]byte(`{"nbformat": 4, "metadata": {"a": 1.0, "z": "<é>"}, "cells": [{"cell_type": "raw", "metadata": {"tags": "x, y"}, "source": "1\n2"}]}`))
+	n.SetKernel("k", "K", "l")
+	file, err := n.File()
+	var want bytes.Buffer
+	_ = json.Indent(&want, []byte(`{"cells":[{"cell_type":"raw","id":"cell-1","metadata":{"tags":["x","y"]},"source":["1\n","2"]}],"metadata":{"a":1.0,`+
+		`"kernelspec":{"display_name":"K","language":"l","name":"k"},"language_info":{"name":"l"},"z":"<é>"},"nbformat":4,"nbformat_minor":5}`+"\n"), "", " ")
+	if err != nil || string(file.Bytes()) != want.String() {
+		t.Fatalf("got %s, %v", file.Bytes(), err)
 	}
 }
 

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -52,7 +53,10 @@ func inflate[T any](ctx context.Context, b *Book, sessionID string, ref *BlobRef
 		return err
 	}
 	var whole T
-	err = json.NewDecoder(content).Decode(&whole)
+	data := bytes.NewBuffer(make([]byte, 0, ref.Size+bytes.MinRead)) // a growing buffer would take several times as much
+	if _, err = data.ReadFrom(content); err == nil {
+		err = json.Unmarshal(data.Bytes(), &whole)
+	}
 	*value = whole
 	return errors.Join(err, content.Close())
 }

@@ -113,12 +113,27 @@ func (b *Book) History(ctx context.Context, r Record, q Query) (Page, error) {
 
 // Execution returns one execution whole, with its blobs read back in.
 func (b *Book) Execution(ctx context.Context, r Record, number uint64) (Execution, error) {
+	return b.ExecutionWithin(ctx, r, number, admitAll)
+}
+
+func admitAll(int64) error { return nil }
+
+// ExecutionWithin is Execution for a caller who bounds memory: admit is asked about
+// each page and each blob, and its error ends the reading.
+func (b *Book) ExecutionWithin(ctx context.Context, r Record, number uint64, admit func(bytes int64) error) (Execution, error) {
 	if err := b.Settle(ctx); err != nil {
 		return Execution{}, err
 	}
 	var whole part
 	err := whileBlobsChange(func() (err error) {
-		if whole, err = b.whole(ctx, r.ID, number); err != nil {
+		if whole, err = b.whole(ctx, r.ID, number, admit); err != nil {
+			return err
+		}
+		size := whole.Head.Blob.size()
+		for _, output := range whole.Slots {
+			size += output.Blob.size()
+		}
+		if err := admit(size); err != nil {
 			return err
 		}
 		for slot, output := range whole.Slots {
@@ -191,17 +206,20 @@ func (b *Book) window(ctx context.Context, id string, w Window) ([]part, error) 
 }
 
 // whole reads an execution with all of its slots, a page's worth at a time.
-func (b *Book) whole(ctx context.Context, id string, number uint64) (part, error) {
+func (b *Book) whole(ctx context.Context, id string, number uint64, admit func(int64) error) (part, error) {
 	slots := map[int]Output{}
 	for next := 0; ; {
-		parts, err := b.window(ctx, id, Window{First: number, Count: 1, FirstSlot: next, Bytes: pageBytes})
+		p, err := b.slotsFrom(ctx, id, number, next, pageBytes)
 		if err != nil {
 			return part{}, err
 		}
-		if len(parts) == 0 {
-			return part{}, fmt.Errorf("execution %d: %w", number, ErrNotFound)
+		size := p.Head.size()
+		for _, output := range p.Slots {
+			size += output.size()
 		}
-		p := parts[0]
+		if err := admit(int64(size)); err != nil {
+			return part{}, err
+		}
 		maps.Copy(slots, p.Slots)
 		if next = p.next; !p.partial() {
 			maps.DeleteFunc(slots, func(slot int, _ Output) bool { return slot >= p.Length }) // cleared meanwhile
@@ -209,4 +227,23 @@ func (b *Book) whole(ctx context.Context, id string, number uint64) (part, error
 			return p, nil
 		}
 	}
+}
+
+// slotsFrom reads an execution's head, and about bytes of its slots.
+func (b *Book) slotsFrom(ctx context.Context, id string, number uint64, first, bytes int) (part, error) {
+	parts, err := b.window(ctx, id, Window{First: number, Count: 1, FirstSlot: first, Bytes: bytes})
+	if err != nil {
+		return part{}, err
+	}
+	if len(parts) == 0 {
+		return part{}, fmt.Errorf("execution %d: %w", number, ErrNotFound)
+	}
+	return parts[0], nil
+}
+
+func (ref *BlobRef) size() int64 {
+	if ref == nil {
+		return 0
+	}
+	return ref.Size
 }

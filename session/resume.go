@@ -16,7 +16,7 @@ func (b *Book) ResumeRecorder(ctx context.Context, r Record, open []uint64, l Re
 	}
 	recorder := NewRecorder(l)
 	for _, number := range open {
-		p, err := b.whole(ctx, r.ID, number)
+		p, err := b.whole(ctx, r.ID, number, admitAll)
 		if errors.Is(err, ErrNotFound) {
 			recorder.Begin(Execution{Number: number, Started: r.LastActivity})
 			continue

@@ -1,12 +1,14 @@
 package session_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -132,7 +134,15 @@ func (w *writer) run(code string, messages ...*wire.Message) uint64 {
 }
 
 func (w *writer) read(number uint64) session.Execution {
-	return must(w.rig.Execution(w.rig.Context(), w.record, number))
+	whole := must(w.rig.Execution(w.rig.Context(), w.record, number))
+	// Every test that reads an execution also checks its streamed form.
+	var text bytes.Buffer
+	var streamed session.Execution
+	w.rig.check(w.rig.WriteExecution(w.rig.Context(), w.record, number, &text))
+	if w.rig.check(json.Unmarshal(text.Bytes(), &streamed)); !reflect.DeepEqual(streamed, whole) {
+		w.rig.Fatalf("execution %d was streamed as %.2000s", number, &text)
+	}
+	return whole
 }
 
 func (w *writer) page(q session.Query) session.Page {

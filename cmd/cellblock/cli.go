@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -17,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/internal/rawjson"
 	"github.com/cellblock/cellblock/internal/render"
 )
 
@@ -231,13 +233,16 @@ func sessionFlag(command *cobra.Command, usage string) *string {
 
 // printJSON also escapes the control characters that JSON allows bare.
 func (c *call) printJSON(value any) error {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
+	var compact bytes.Buffer
+	encoder := json.NewEncoder(&compact)
 	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	_, err := io.WriteString(c.stdout, render.Inert(strings.ReplaceAll(text.String(), "\x7f", `\u007f`), "\n"))
+	text, err := rawjson.Indent(compact.Bytes(), "  ")
+	if err != nil {
+		return err
+	}
+	_, err = io.WriteString(c.stdout, render.Inert(strings.ReplaceAll(string(text.Bytes()), "\x7f", `\u007f`), "\n"))
 	return err
 }

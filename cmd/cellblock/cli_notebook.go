@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/internal/rawjson"
 )
 
 func runCommand() *cobra.Command {
@@ -113,15 +114,16 @@ func (c *call) reportRun(run *client.NotebookRun, target string) error {
 
 // saveNotebook indents as Jupyter does, so that version control sees few changes.
 func (c *call) saveNotebook(target string, notebook []byte) error {
-	var text bytes.Buffer
-	if err := json.Indent(&text, bytes.TrimSpace(notebook), "", " "); err != nil {
+	file, err := rawjson.Indent(notebook, " ")
+	if err != nil {
 		return err
 	}
-	if text.WriteByte('\n'); target == "-" {
+	text := bytes.NewReader(file.Bytes())
+	if target == "-" {
 		_, err := text.WriteTo(forScreen(c.stdout))
 		return err
 	}
-	if err := saveFile(target, &text, 0o666); err != nil {
+	if err := saveFile(target, text, 0o666); err != nil {
 		return err
 	}
 	c.tell("Wrote %s", target)

@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/cellblock/cellblock/gateway"
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/internal/workspace"
 )
@@ -109,6 +110,7 @@ func serveWhile(ctx context.Context, s *settings, stderr io.Writer, use func(con
 	handler := gateway.New(gateway.Config{
 		Kernels: n.kernels, Cluster: n.cluster, Workspaces: n.workspaces, Log: log, Tokens: tokens,
 		IsOpen: s.Token == "", RequestRate: s.requestRate, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin,
+		Budget: budget.New(int64(s.TransferMemory), s.StallTimeout.Duration()),
 	})
 	if err := n.cluster.Join(ctx, handler); err != nil {
 		n.kernels.Close(ctx, false)

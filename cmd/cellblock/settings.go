@@ -57,6 +57,9 @@ type settings struct {
 	HistoryOutput policy.Size `toml:"history_output"`
 	MaxSessions   int         `toml:"max_sessions"`
 
+	TransferMemory policy.Size    `toml:"transfer_memory"`
+	StallTimeout   policy.Seconds `toml:"stall_timeout"`
+
 	PoolSize            int            `toml:"pool_size"`
 	PoolMemory          policy.Size    `toml:"pool_memory"`
 	HibernateAfter      policy.Seconds `toml:"hibernate_after"`
@@ -112,6 +115,8 @@ func (s *settings) bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&s.UpstreamResolves, "upstream-resolves", false, "let the upstream proxy resolve names, and keep them from private addresses")
 	size(&s.HistoryOutput, "history-output", 128<<20, "how much of one execution's output is recorded")
 	flags.IntVar(&s.MaxSessions, "max-sessions", 10_000, "most sessions, sleeping ones included")
+	size(&s.TransferMemory, "transfer-memory", 512<<20, "bytes of large requests, messages and answers that the gateway holds at once")
+	period(&s.StallTimeout, "stall-timeout", time.Minute, "time without progress after which a transfer is cut off")
 
 	flags.IntVar(&s.PoolSize, "pool-size", 2, "warm kernels of the default image to keep even without demand")
 	size(&s.PoolMemory, "pool-memory", 1<<30, "memory for warm kernels; 0 for no pool")
@@ -143,6 +148,10 @@ func (s *settings) check() error {
 		return errors.New("tls-cert and tls-key go together")
 	case s.OnStop != "hibernate" && s.OnStop != "keep" && s.OnStop != "drain":
 		return fmt.Errorf("on-stop must be hibernate, keep or drain, not %q", s.OnStop)
+	case s.TransferMemory < 16<<20:
+		return errors.New("transfer-memory must be at least 16MiB")
+	case s.StallTimeout < 1:
+		return errors.New("stall-timeout must be at least a second")
 	case s.PoolSize < 0 || s.MaxSessions < 0:
 		return errors.New("pool-size and max-sessions can't be negative")
 	}

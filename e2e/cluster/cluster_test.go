@@ -55,6 +55,15 @@ func testRelaying(t *testing.T, c *cluster) {
 	expect(t, others[1], id, "x * 7", "42")
 	others[1].Call(t, "GET", path+"/history/1", nil).Expect(200, strings.Repeat(".", 100_000))
 
+	if got := socket.Run("'y' * 2_000_000 #" + strings.Repeat("#", 200_000)).Result; len(got) != 2_000_002 {
+		t.Errorf("a large output was relayed as %d bytes", len(got))
+	}
+	huge := harness.Request("shell", "comm_msg", object{})
+	huge.Buffers = [][]byte{make([]byte, 64<<20)}
+	socket.Send(huge)
+	harness.Contains(t, socket.UntilType("error").Content["evalue"].(string), "limit of 64 MiB")
+	others[1].Call(t, "POST", path+"/execute", huge.Buffers[0]).Expect(413, "over the limit")
+
 	large := strings.Repeat("0123456789", 100_000)
 	others[0].Call(t, "PUT", path+"/files?path=a%20b%25", large).Expect(200)
 	others[1].Call(t, "GET", path+"/files?path=a%20b%25", nil).Expect(200, large)

@@ -8,6 +8,9 @@ import (
 	"github.com/cellblock/cellblock/session"
 )
 
+// batchBytes bounds the events that a reader decodes, and holds, at once.
+const batchBytes = 256 << 10
+
 // An Event is one output message of an execution, as it came.
 type Event struct {
 	// Number counts the execution's events from 1.
@@ -55,7 +58,7 @@ func (e *Execution) Events(ctx context.Context, after uint64) ([]Event, error) {
 		e.mu.Lock()
 		log := &e.events
 		after = max(after, log.dropped)
-		messages := slices.Clone(log.messages[min(after-log.dropped, uint64(len(log.messages))):])
+		messages := firstBatch(log.messages[min(after-log.dropped, uint64(len(log.messages))):])
 		if len(messages) > 0 || e.hasEnded {
 			e.mu.Unlock()
 			events := make([]Event, len(messages))
@@ -75,6 +78,14 @@ func (e *Execution) Events(ctx context.Context, after uint64) ([]Event, error) {
 			return nil, ctx.Err()
 		}
 	}
+}
+
+func firstBatch(messages []*wire.Message) []*wire.Message {
+	count := 0
+	for size := 0; count < len(messages) && size < batchBytes; count++ {
+		size += messages[count].Size()
+	}
+	return slices.Clone(messages[:count])
 }
 
 func readEvent(m *wire.Message, number uint64) Event {

@@ -98,14 +98,15 @@ func (s *Service) RunNotebook(ctx context.Context, k *kernels.Kernel, n *noteboo
 	}
 	run.DurationMS = float64(time.Since(began).Microseconds()) / 1000
 	// Outputs are read last, because a cell can update an earlier one's displays.
-	record, room := k.View().Record, maxNotebookBytes
+	record, room, reading := k.View().Record, maxNotebookBytes, s.newReading(ctx, true)
 	for at, number := range numbers {
-		stored, err := s.kernels.Book().Execution(ctx, record, number)
+		stored, err := reading.read(ctx, record, number)
 		if err != nil {
 			return nil, err
 		}
 		cell := &n.Cells[runnable[at]]
 		cell.ExecutionCount, cell.Outputs = stored.ExecutionCount, fit(stored.Outputs, &room)
+		reading.keep(sizeOf(cell.Outputs))
 	}
 	s.nameKernel(n, k.View())
 	return run, nil
@@ -172,23 +173,23 @@ func hasRun(e session.Execution) bool {
 }
 
 // whole completes an execution from a page of the history.
-func (s *Service) whole(ctx context.Context, record session.Record, e session.Execution) (session.Execution, error) {
+func (r *reading) whole(ctx context.Context, record session.Record, e session.Execution) (session.Execution, error) {
 	if e.Blob == nil && !e.MoreOutputs && !slices.ContainsFunc(e.Outputs, func(o session.Output) bool { return o.Blob != nil }) {
-		return e, nil
+		return e, r.take(int64(len(e.Code) + sizeOf(e.Outputs)))
 	}
-	return s.kernels.Book().Execution(ctx, record, e.Number)
+	return r.read(ctx, record, e.Number)
 }
 
 // Export gives a session's history as a notebook, without waking it.
 func (s *Service) Export(ctx context.Context, k *kernels.Kernel) (*notebooks.Notebook, error) {
 	view, n, room, codeBytes := k.View(), &notebooks.Notebook{}, maxNotebookBytes, 0
 	s.nameKernel(n, view)
-	lastRun := -1
+	lastRun, reading := -1, s.newReading(ctx, false)
 	return n, s.eachExecution(ctx, view.Record, 0, func(e session.Execution) (err error) {
 		if e.Silent || e.Erased {
 			return nil
 		}
-		if e, err = s.whole(ctx, view.Record, e); err != nil {
+		if e, err = reading.whole(ctx, view.Record, e); err != nil {
 			return err
 		}
 		if codeBytes += len(e.Code) + MinOutputBytes/2; codeBytes > maxNotebookBytes {
@@ -199,11 +200,12 @@ func (s *Service) Export(ctx context.Context, k *kernels.Kernel) (*notebooks.Not
 		}
 		lastRun = e.Run
 		cell := notebooks.Cell{ID: e.ID, Type: notebooks.Code, Source: e.Code, ExecutionCount: e.ExecutionCount, Outputs: fit(e.Outputs, &room)}
+		reading.keep(len(cell.Source) + sizeOf(cell.Outputs))
 		switch e.Status { // so that the notebook runs to its end again
 		case session.StatusError:
-			cell.Metadata = map[string]any{"tags": []any{"raises-exception"}}
+			cell.Metadata = notebooks.Tagged("raises-exception")
 		case session.StatusTimeout, session.StatusCancelled:
-			cell.Metadata = map[string]any{"tags": []any{"skip-execution"}}
+			cell.Metadata = notebooks.Tagged("skip-execution")
 		}
 		n.Cells = append(n.Cells, cell)
 		return nil

@@ -109,15 +109,17 @@ func whyNotReplayed(e session.Execution) string {
 
 // rerun returns each copy's number, by its original's.
 func (s *Service) rerun(ctx context.Context, record session.Record, fresh *kernels.Kernel, entries []Replayed, total int, o ReplayOptions) (map[uint64]uint64, error) {
-	copies, lastRun := map[uint64]uint64{}, fresh.View().Run
+	copies, lastRun, reading := map[uint64]uint64{}, fresh.View().Run, s.newReading(ctx, true)
 	for _, entry := range entries {
 		if entry.Reason != "" {
 			continue
 		}
-		e, err := s.kernels.Book().Execution(ctx, record, entry.Number)
+		e, err := reading.read(ctx, record, entry.Number)
 		if err != nil {
 			return nil, err
 		}
+		e.Outputs = nil // the cell may run for long
+		reading.keep(0)
 		if e.Run != lastRun {
 			if err := fresh.Restart(ctx); err != nil {
 				return nil, err
@@ -134,17 +136,18 @@ func (s *Service) rerun(ctx context.Context, record session.Record, fresh *kerne
 }
 
 func (s *Service) compareAll(ctx context.Context, record, fresh session.Record, copies map[uint64]uint64, report *Replay) error {
+	reading := s.newReading(ctx, true)
 	for i := range report.Executions {
 		entry := &report.Executions[i]
 		if entry.Reason != "" {
 			report.Skipped++
 			continue
 		}
-		original, err := s.kernels.Book().Execution(ctx, record, entry.Number)
+		original, err := reading.read(ctx, record, entry.Number)
 		if err != nil {
 			return err
 		}
-		again, err := s.kernels.Book().Execution(ctx, fresh, copies[entry.Number])
+		again, err := reading.read(ctx, fresh, copies[entry.Number])
 		if err != nil {
 			return err
 		}
@@ -158,6 +161,7 @@ func (s *Service) compareAll(ctx context.Context, record, fresh session.Record, 
 			entry.Outcome = "different"
 			report.Different++
 		}
+		reading.keep(0)
 	}
 	return nil
 }

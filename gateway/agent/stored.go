@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
@@ -63,8 +64,46 @@ func (s *Service) seed(ctx context.Context, l *ledger) error {
 	return nil
 }
 
+// A reading is executions that are in memory whole, and counted in the request's budget.
+type reading struct {
+	book *session.Book
+	hold *budget.Hold
+	// isOwed marks a reading for work that is done, which waits for room but is never refused.
+	isOwed, isOverdrawn bool
+	taken               int64
+}
+
+func (s *Service) newReading(ctx context.Context, isOwed bool) *reading {
+	return &reading{book: s.kernels.Book(), hold: budget.Of(ctx), isOwed: isOwed}
+}
+
+func (r *reading) read(ctx context.Context, record session.Record, number uint64) (session.Execution, error) {
+	return r.book.ExecutionWithin(ctx, record, number, r.take)
+}
+
+func (r *reading) take(bytes int64) error {
+	if r.isOverdrawn {
+		return nil
+	}
+	err := r.hold.Take(bytes)
+	if err == nil {
+		r.taken += bytes
+	} else if r.isOverdrawn = r.isOwed; r.isOwed {
+		return nil
+	}
+	return err
+}
+
+// keep gives back all but some bytes, which stay counted until the request ends.
+func (r *reading) keep(bytes int) {
+	r.hold.Give(r.taken - int64(bytes))
+	r.taken = 0
+}
+
 func (e *Execution) readStored(ctx context.Context) (*Result, error) {
-	stored, err := e.service.kernels.Book().Execution(ctx, e.kernel.View().Record, e.stored)
+	reading := e.service.newReading(ctx, false)
+	defer reading.keep(0)
+	stored, err := reading.read(ctx, e.kernel.View().Record, e.stored)
 	if err != nil {
 		return nil, err
 	}

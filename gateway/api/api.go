@@ -33,7 +33,7 @@ func Register(router *web.Router, agents *agent.Service) {
 
 	router.Handle("POST /v1/execute", f.executeOnce)
 	router.HandleSession("POST /v1/sessions/{id}/execute", f.execute)
-	router.HandleSession("GET /v1/sessions/{id}/executions/{execution}", f.withExecution(getExecution), "wait", sequelMark)
+	router.HandleSession("GET /v1/sessions/{id}/executions/{execution}", f.withExecution(getExecution), "wait", web.SequelMark)
 	router.HandleSession("GET /v1/sessions/{id}/executions/{execution}/events", f.withExecution(followExecution))
 	router.HandleSession("POST /v1/sessions/{id}/executions/{execution}/cancel", f.withExecution(cancelExecution))
 

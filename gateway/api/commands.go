@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/remote"
 )
@@ -175,6 +176,11 @@ func forgetCommand(w http.ResponseWriter, c *sandboxCall) error {
 
 func commandInput(w http.ResponseWriter, c *sandboxCall) error {
 	isLast := c.flag("eof")
+	// An unknown length, being negative, counts as the most.
+	if err := budget.Of(c.Context()).Take(int64(min(uint64(c.ContentLength), maxCommandInputBytes))); err != nil {
+		web.LeaveBody(w)
+		return err
+	}
 	data, err := io.ReadAll(io.LimitReader(c.rawBody(w), maxCommandInputBytes+1))
 	if err != nil {
 		return err

@@ -14,6 +14,7 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/remote"
@@ -39,6 +40,8 @@ type terminal struct {
 	k      *kernels.Kernel
 	id     string
 	waits  bool
+	budget *budget.Budget
+	tenant string
 	// isOwn marks a command that this socket started, and so hangs up on.
 	isOwn bool
 	// hasEnded marks a close from this side, whose echo is no wish to hang up.
@@ -83,7 +86,7 @@ func openTerminal(w http.ResponseWriter, c *sandboxCall) error {
 		return nil // the upgrader has answered
 	}
 	c.release()
-	t := &terminal{socket: socket, k: c.k, id: command.ID, waits: waits, isOwn: isOwn}
+	t := &terminal{socket: socket, k: c.k, id: command.ID, waits: waits, isOwn: isOwn, budget: c.router.Budget, tenant: c.Tenant}
 	t.serve(c.Context(), command, min(offset, command.Written))
 	return nil
 }
@@ -126,7 +129,7 @@ func (t *terminal) serve(parent context.Context, command link.Command, offset in
 func (t *terminal) write(kind int, data []byte) error {
 	t.writing.Lock()
 	defer t.writing.Unlock()
-	_ = t.socket.SetWriteDeadline(time.Now().Add(web.StallTimeout))
+	_ = t.socket.SetWriteDeadline(time.Now().Add(t.budget.Stall()))
 	return t.socket.WriteMessage(kind, data)
 }
 
@@ -149,7 +152,7 @@ func (t *terminal) ping(ctx context.Context) {
 	for ticks := time.Tick(terminalPingInterval); ; {
 		select {
 		case <-ticks:
-			_ = t.socket.WriteControl(websocket.PingMessage, nil, time.Now().Add(web.StallTimeout))
+			_ = t.socket.WriteControl(websocket.PingMessage, nil, time.Now().Add(t.budget.Stall()))
 		case <-ctx.Done():
 			return
 		}
@@ -161,13 +164,19 @@ func (t *terminal) ping(ctx context.Context) {
 func (t *terminal) readInput(ctx context.Context) {
 	t.socket.SetReadLimit(maxCommandInputBytes)
 	for {
-		kind, data, err := t.socket.ReadMessage()
+		m, err := web.ReadMessage(ctx, t.socket, t.budget, t.tenant, maxCommandInputBytes)
 		if err == nil {
-			err := t.use(ctx, func(client *remote.Client) error { return t.pass(ctx, client, kind, data) })
-			if err != nil && remote.CauseOf(err) != link.CauseConflict { // the command has ended, which its exit event tells
+			err := t.use(ctx, func(client *remote.Client) error { return t.pass(ctx, client, m.Kind, m.Data) })
+			if m.Release(); err != nil && remote.CauseOf(err) != link.CauseConflict { // the command has ended, which its exit event tells
 				t.writeFailure(err)
 			}
 			continue
+		}
+		if errors.Is(err, budget.ErrFull) {
+			t.writeFailure(err)
+			continue
+		} else if errors.Is(err, budget.ErrStalled) {
+			t.writeFailure(err)
 		}
 		if websocket.IsCloseError(err, websocket.CloseNormalClosure, websocket.CloseGoingAway, websocket.CloseNoStatusReceived) && t.isOwn && !t.hasEnded.Load() {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commandGrace)

@@ -1,8 +1,6 @@
 package api
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -13,11 +11,8 @@ import (
 	"github.com/cellblock/cellblock/gateway/web"
 )
 
-const (
-	// heartbeatInterval keeps proxies from closing a quiet stream.
-	heartbeatInterval = 15 * time.Second
-	eventWriteTimeout = time.Minute
-)
+// heartbeatInterval keeps proxies from closing a quiet stream.
+const heartbeatInterval = 15 * time.Second
 
 // An eventStream is a response of server-sent events. After a failed write it
 // sends nothing more.
@@ -61,18 +56,16 @@ func openEventStream(w http.ResponseWriter) *eventStream {
 
 // send writes an event, with an id unless that is 0.
 func (s *eventStream) send(name string, id uint64, data any) {
-	var event bytes.Buffer
+	var opening []byte
 	if id != 0 {
-		fmt.Fprintf(&event, "id: %d\n", id)
+		opening = fmt.Appendf(opening, "id: %d\n", id)
 	}
-	fmt.Fprintf(&event, "event: %s\ndata: ", name)
-	encoder := json.NewEncoder(&event)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(data); err != nil {
+	if err := web.EncodeJSON(data, func(line []byte) error {
+		s.write(fmt.Appendf(opening, "event: %s\ndata: ", name), line, []byte("\n"))
+		return nil
+	}); err != nil {
 		s.fail(err)
-		return
 	}
-	s.write(append(event.Bytes(), '\n'))
 }
 
 func (s *eventStream) fail(err error) { s.send("error", 0, lateFailure(err)) }
@@ -84,12 +77,13 @@ func lateFailure(err error) map[string]any {
 	return body
 }
 
-func (s *eventStream) write(data []byte) {
+func (s *eventStream) write(pieces ...[]byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.err == nil {
-		_ = s.control.SetWriteDeadline(time.Now().Add(eventWriteTimeout))
-		_, s.err = s.w.Write(data)
+	for _, piece := range pieces {
+		if s.err == nil {
+			_, s.err = s.w.Write(piece)
+		}
 	}
 }
 
@@ -109,5 +103,4 @@ func (s *eventStream) close() {
 	defer s.mu.Unlock()
 	s.heartbeat.Stop()
 	s.err = http.ErrAbortHandler
-	_ = s.control.SetWriteDeadline(time.Time{})
 }

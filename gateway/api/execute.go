@@ -16,8 +16,6 @@ const (
 	maxExecuteBytes = 16 << 20
 	// cancelWait is how long a cancel waits for the end, which a kill may delay.
 	cancelWait = 30 * time.Second
-	// sequelMark is in the query by which the gateway follows an execution that has moved.
-	sequelMark = "sequel"
 )
 
 type codeBody struct {
@@ -85,7 +83,7 @@ func (f *face) execute(w http.ResponseWriter, r *web.Request, k *kernels.Kernel)
 	}
 	result, err := e.Wait(r.Context())
 	if errors.Is(err, kernels.ErrMoved) {
-		return web.Sequel(fmt.Sprintf("/v1/sessions/%s/executions/%s?wait=%d&%s", k.ID(), e.ID(), maxSeconds, sequelMark))
+		return web.Sequel(fmt.Sprintf("/v1/sessions/%s/executions/%s?wait=%d&%s", k.ID(), e.ID(), maxSeconds, web.SequelMark))
 	}
 	return writeResult(w, http.StatusOK)(result, err)
 }
@@ -144,7 +142,7 @@ func withoutURL(result agent.Result) agent.Result {
 func (f *face) withExecution(handler func(http.ResponseWriter, *web.Request, *agent.Execution) error) web.SessionHandler {
 	return func(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 		e, err := f.agents.Find(r.Context(), k, r.PathValue("execution"))
-		if errors.Is(err, kernels.ErrNotFound) && r.URL.Query().Has(sequelMark) {
+		if errors.Is(err, kernels.ErrNotFound) && r.URL.Query().Has(web.SequelMark) {
 			return web.Errorf(http.StatusServiceUnavailable, "the session's node was lost before this execution was recorded, and its effects on the session with it")
 		}
 		if err != nil {

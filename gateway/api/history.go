@@ -50,11 +50,9 @@ func (f *face) execution(w http.ResponseWriter, r *web.Request, k *kernels.Kerne
 	if err != nil {
 		return err
 	}
-	execution, err := f.kernels.Book().Execution(r.Context(), k.View().Record, number)
-	if err != nil {
-		return err
-	}
-	return web.WriteJSON(w, http.StatusOK, execution)
+	return web.Stream(w, r, "application/json", func(out io.Writer) error {
+		return f.kernels.Book().WriteExecution(r.Context(), k.View().Record, number, out)
+	})
 }
 
 func (f *face) blob(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
@@ -63,11 +61,10 @@ func (f *face) blob(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) er
 		return err
 	}
 	defer blob.Close()
-	w.Header().Set("Content-Type", "application/json")
-	if _, err := io.Copy(w, blob); err != nil {
-		panic(http.ErrAbortHandler) // so that a part can't pass for the whole
-	}
-	return nil
+	return web.Stream(w, r, "application/json", func(out io.Writer) error {
+		_, err := io.Copy(out, blob)
+		return err
+	})
 }
 
 func (f *face) variables(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {

@@ -34,7 +34,7 @@ func (f *face) variable(w http.ResponseWriter, r *web.Request, k *kernels.Kernel
 	}
 	w.Header().Set("Cellblock-Total-Rows", strconv.FormatInt(page.Rows, 10))
 	w.Header().Set("Cellblock-Page-Rows", strconv.FormatInt(page.Count, 10))
-	return writeBytes(w, tableTypes[format], page.Data)
+	return web.WriteBytes(w, http.StatusOK, tableTypes[format], page.Data)
 }
 
 func (f *face) promptContext(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
@@ -46,12 +46,5 @@ func (f *face) promptContext(w http.ResponseWriter, r *web.Request, k *kernels.K
 	if err != nil {
 		return err
 	}
-	return writeBytes(w, "text/plain; charset=utf-8", []byte(text))
-}
-
-func writeBytes(w http.ResponseWriter, contentType string, body []byte) error {
-	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
-	_, _ = w.Write(body) // a client that has left can't be told
-	return nil
+	return web.WriteBytes(w, http.StatusOK, "text/plain; charset=utf-8", []byte(text))
 }

@@ -2,12 +2,14 @@ package api
 
 import (
 	"cmp"
+	"io"
 	"net/http"
 	"strconv"
 	"strings"
 
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/notebooks"
@@ -25,12 +27,19 @@ func (f *face) exportNotebook(w http.ResponseWriter, r *web.Request, k *kernels.
 	if err != nil {
 		return err
 	}
-	data, err := n.MarshalJSON()
+	file, err := n.File()
 	if err != nil {
 		return err
 	}
 	w.Header().Set("Content-Disposition", `attachment; filename="`+k.ID()+`.ipynb"`)
-	return writeBytes(w, "application/x-ipynb+json", data)
+	err = web.Stream(w, r, "application/x-ipynb+json", func(out io.Writer) error {
+		_, err := file.WriteTo(out)
+		return err
+	})
+	if err != nil {
+		w.Header().Del("Content-Disposition")
+	}
+	return err
 }
 
 // A notebookRequest has the notebook as its body, so its options are in the query.
@@ -61,8 +70,12 @@ func readNotebookRequest(w http.ResponseWriter, r *web.Request) (request noteboo
 	if err != nil {
 		return request, err
 	}
-	request.notebook, err = notebooks.Read(body)
-	return request, asBadRequest(err)
+	if request.notebook, err = notebooks.Read(body); err != nil {
+		return request, asBadRequest(err)
+	}
+	// A run can be long, and doesn't keep the saved outputs.
+	budget.Of(r.Context()).Give(int64(len(body) - request.notebook.Size()))
+	return request, nil
 }
 
 func asBadRequest(err error) error {

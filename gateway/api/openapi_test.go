@@ -41,7 +41,7 @@ func TestTheDocumentHasExactlyTheRoutes(t *testing.T) {
 		for method, operation := range item.Operations() {
 			route := method + " " + path
 			documented = append(documented, route)
-			taken := slices.DeleteFunc(slices.Sorted(slices.Values(router.Parameters(route))), func(name string) bool { return name == sequelMark })
+			taken := slices.DeleteFunc(slices.Sorted(slices.Values(router.Parameters(route))), func(name string) bool { return name == web.SequelMark })
 			if listed := queryOf(operation); !slices.Equal(taken, listed) {
 				t.Errorf("%s takes %q, and openapi.yaml lists %q", route, taken, listed)
 			}

@@ -11,10 +11,14 @@ import (
 	"unicode/utf8"
 
 	"github.com/cellblock/cellblock/gateway/agent"
+	"github.com/cellblock/cellblock/internal/rawjson"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
+
+// maxTableEntries bounds the rows and columns of a table that a kernel gives.
+const maxTableEntries = 2 * agent.MaxPageRows
 
 var fieldOfType = map[string]string{
 	"text/plain": "text", "text/html": "html", "text/markdown": "markdown", "text/latex": "latex",
@@ -84,17 +88,23 @@ type table struct {
 	Kind      string                  `json:"kind"`
 	Shape     []int64                 `json:"shape"`
 	Columns   []struct{ Name string } `json:"columns"`
-	Rows      [][]json.RawMessage     `json:"rows"`
+	Rows      json.RawMessage         `json:"rows"`
 	Truncated struct{ Rows, Columns, Cells bool }
 }
 
-func (t table) isWhole() bool { return !t.Truncated.Rows && !t.Truncated.Columns && !t.Truncated.Cells }
+func (t *table) read(data []byte) bool {
+	return !rawjson.IsWide(data, maxTableEntries) && json.Unmarshal(data, t) == nil
+}
+
+func (t *table) isWhole() bool {
+	return !t.Truncated.Rows && !t.Truncated.Columns && !t.Truncated.Cells
+}
 
 // wholeFrame gives a dataframe by columns, or nil if not all of it can be had:
 // a caller would take a part for the whole.
-func wholeFrame(ctx context.Context, k *kernels.Kernel, output session.Output) map[string][]json.RawMessage {
+func wholeFrame(ctx context.Context, k *kernels.Kernel, output session.Output) map[string]json.RawMessage {
 	var shown table
-	if json.Unmarshal(output.Data[kernels.TableType], &shown) != nil || shown.Kind != "dataframe" || len(shown.Shape) == 0 {
+	if !shown.read(output.Data[kernels.TableType]) || shown.Kind != "dataframe" || len(shown.Shape) == 0 {
 		return nil
 	}
 	if shown.isWhole() {
@@ -106,23 +116,30 @@ func wholeFrame(ctx context.Context, k *kernels.Kernel, output session.Output) m
 	// An output has only the first rows, but IPython keeps the value of cell N as _N.
 	var kept table
 	reply, err := k.Ask(ctx, "table", agent.PageQuery{Name: fmt.Sprintf("_%d", *output.ExecutionCount), Limit: agent.MaxPageRows, Format: "json"})
-	if err != nil || json.Unmarshal(wire.Field(reply.Content, "table"), &kept) != nil || !kept.isWhole() || !slices.Equal(kept.Shape, shown.Shape) {
+	if err != nil || !kept.read(wire.Field(reply.Content, "table")) || !kept.isWhole() || !slices.Equal(kept.Shape, shown.Shape) {
 		return nil
 	}
 	return kept.byColumns()
 }
 
-func (t table) byColumns() map[string][]json.RawMessage {
-	if slices.ContainsFunc(t.Rows, func(row []json.RawMessage) bool { return len(row) != len(t.Columns) }) {
-		return nil
-	}
-	columns := map[string][]json.RawMessage{}
-	for i, column := range t.Columns {
-		cells := make([]json.RawMessage, len(t.Rows))
-		for j, row := range t.Rows {
-			cells[j] = row[i]
+// byColumns builds each list as text, since a slice of cells can take twenty times as much.
+func (t *table) byColumns() map[string]json.RawMessage {
+	lists := make([][]byte, len(t.Columns))
+	for row := range rawjson.Items(t.Rows) {
+		width := 0
+		for cell := range rawjson.Items(row) {
+			if width < len(lists) {
+				lists[width] = append(append(lists[width], ','), cell...)
+			}
+			width++
 		}
-		columns[column.Name] = cells
+		if width != len(lists) {
+			return nil
+		}
+	}
+	columns := map[string]json.RawMessage{}
+	for i, column := range t.Columns {
+		columns[column.Name] = slices.Concat([]byte("["), lists[i][min(1, len(lists[i])):], []byte("]"))
 	}
 	if len(columns) < len(t.Columns) { // two have one name
 		return nil

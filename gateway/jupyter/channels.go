@@ -5,8 +5,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
+	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
@@ -28,6 +30,8 @@ const (
 	maxDiscardBytes = 1 << 30
 	// maxCloseText is what fits a control frame, after the code.
 	maxCloseText = 123
+	// A message up to joinedBytes is sent as one frame, and may wait for ever to be read.
+	joinedBytes = 1 << 20
 )
 
 var upgrader = websocket.Upgrader{
@@ -46,14 +50,12 @@ type channel struct {
 	socket *websocket.Conn
 	cork   *corkedConn
 	peer   *peer
-	frames chan frame // closed when the client has left
+	budget *budget.Budget
+	tenant string
+	frames chan web.Message // closed when the client has left
 	// unsent are frames that a leg took, and its session never saw.
-	unsent []frame
-}
-
-type frame struct {
-	kind int
-	data []byte
+	unsent []web.Message
+	joined []byte // the writer's own
 }
 
 // A leg joins a channel to its session on one node.
@@ -85,7 +87,10 @@ func (f *face) serveChannels(w http.ResponseWriter, r *web.Request) error {
 		current.close()
 		return nil //nolint:nilerr // the upgrader has answered
 	}
-	c := &channel{socket: socket, cork: corking.conn, peer: newPeer(r.Request, socket.Subprotocol()), frames: make(chan frame)}
+	c := &channel{
+		socket: socket, cork: corking.conn, peer: newPeer(r.Request, socket.Subprotocol()),
+		budget: f.router.Budget, tenant: r.Tenant, frames: make(chan web.Message),
+	}
 	if isRelayed {
 		socket.SetCloseHandler(func(int, string) error { return nil }) // bounce may have frames to send first
 	}
@@ -146,24 +151,44 @@ func (c *channel) read(ctx context.Context) {
 	defer close(c.frames)
 	c.socket.SetReadLimit(maxDiscardBytes)
 	for {
-		kind, reader, err := c.socket.NextReader()
-		if err != nil {
+		m, err := web.ReadMessage(ctx, c.socket, c.budget, c.tenant, wire.MaxMessageBytes)
+		switch {
+		case errors.Is(err, budget.ErrTooLarge):
+			m = refused{"MessageTooLarge", fmt.Sprintf("the message is over the limit of %d MiB", wire.MaxMessageBytes>>20), m.Data}.frame()
+		case errors.Is(err, budget.ErrFull):
+			m = refused{"GatewayBusy", err.Error(), m.Data}.frame()
+		case errors.Is(err, budget.ErrStalled):
+			c.sendClose(websocket.ClosePolicyViolation, err.Error())
 			return
-		}
-		var data bytes.Buffer
-		if _, err := data.ReadFrom(io.LimitReader(reader, wire.MaxMessageBytes+1)); err != nil {
+		case err != nil:
 			return
 		}
 		select {
-		case c.frames <- frame{kind, data.Bytes()}:
+		case c.frames <- m:
 		case <-ctx.Done():
 			return
 		}
 	}
 }
 
+// write sends a frame. A large one is not copied, so slow clients share its memory.
+func (c *channel) write(ctx context.Context, kind int, pieces [][]byte) error {
+	size := 0
+	for _, piece := range pieces {
+		size += len(piece)
+	}
+	if size > joinedBytes {
+		return web.WriteMessage(c.socket, c.budget.Open(ctx, c.tenant), kind, pieces)
+	}
+	c.joined = slices.Grow(c.joined[:0], size)
+	for _, piece := range pieces {
+		c.joined = append(c.joined, piece...)
+	}
+	return c.socket.WriteMessage(kind, c.joined)
+}
+
 // next gives the client's next frame, unless it has left or stop is closed.
-func (c *channel) next(stop <-chan struct{}) (f frame, ok bool) {
+func (c *channel) next(stop <-chan struct{}) (f web.Message, ok bool) {
 	if len(c.unsent) > 0 {
 		f, c.unsent = c.unsent[0], c.unsent[1:]
 		return f, true
@@ -207,11 +232,15 @@ func (c *channel) end(why error) {
 	case web.StatusOf(why) == http.StatusServiceUnavailable:
 		code = websocket.CloseServiceRestart
 	}
-	deadline := time.Now().Add(closeGrace)
 	defer time.AfterFunc(closeGrace, func() { _ = c.socket.Close() }).Stop()
-	_ = c.cork.release()
-	text = string(bytes.ToValidUTF8([]byte(text[:min(len(text), maxCloseText)]), nil))
-	_ = c.socket.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(code, text), deadline)
+	c.sendClose(code, text)
 	for range c.frames {
 	}
+}
+
+func (c *channel) sendClose(code int, text string) {
+	defer time.AfterFunc(closeGrace, func() { _ = c.socket.Close() }).Stop()
+	text = string(bytes.ToValidUTF8([]byte(text[:min(len(text), maxCloseText)]), nil))
+	_ = c.socket.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(code, text), time.Now().Add(closeGrace))
+	_ = c.cork.release()
 }

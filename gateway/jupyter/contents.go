@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
-	"encoding/base64"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
@@ -17,11 +15,11 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"unicode/utf8"
 
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/gateway/workspaces"
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/internal/workspace"
 )
@@ -32,9 +30,7 @@ const (
 	// chunks, and come down from /files/.
 	maxContentBytes = 128 << 20
 	maxPathBytes    = 4096
-	// A tenant can have this many files in memory at once, of those over smallBytes.
-	largeTransfers = 2
-	smallBytes     = 2 << 20
+	hashStepBytes   = 2 << 20
 )
 
 // workspaceOf is the workspace that a request names, if any.
@@ -87,22 +83,6 @@ func cleanPath(given string) (string, error) {
 		return "", web.Errorf(http.StatusBadRequest, "%.300q is not a path within the workspace", given)
 	}
 	return name, nil
-}
-
-// holdMemory waits for the tenant's turn to have a large file in memory. A
-// negative size is an unknown one.
-func (c contentsRequest) holdMemory(size int64) (release func(), err error) {
-	if size >= 0 && size <= smallBytes {
-		return func() {}, nil
-	}
-	entry, _ := c.face.transfers.LoadOrStore(c.Tenant, make(chan struct{}, largeTransfers))
-	turns := entry.(chan struct{})
-	select {
-	case turns <- struct{}{}:
-		return func() { <-turns }, nil
-	case <-c.Context().Done():
-		return nil, c.Context().Err()
-	}
 }
 
 type contentsModel struct {
@@ -207,52 +187,30 @@ func (c contentsRequest) read(w http.ResponseWriter, wantsContent, wantsHash boo
 		if info.Size() > maxContentBytes {
 			return web.Errorf(http.StatusRequestEntityTooLarge, "%.300q is over the %d MiB that can be opened; download it instead", c.path, maxContentBytes>>20)
 		}
-		release, err := c.holdMemory(info.Size())
-		if err != nil {
+		if err := budget.Of(c.Context()).Take(info.Size()); err != nil {
 			return err
 		}
-		defer release()
 		data.Grow(int(info.Size()))
 		into = io.MultiWriter(hash, data)
 	}
 	// In steps, so that hashing a huge file ends when its client leaves.
-	for left := info.Size(); left > 0; left -= smallBytes {
-		if _, err := io.Copy(into, io.LimitReader(file, min(left, smallBytes))); err != nil || c.Context().Err() != nil {
+	for left := info.Size(); left > 0; left -= hashStepBytes {
+		if _, err := io.Copy(into, io.LimitReader(file, min(left, hashStepBytes))); err != nil || c.Context().Err() != nil {
 			return cmp.Or(c.Context().Err(), web.Errorf(http.StatusInternalServerError, "%.300q could not be read", c.path))
 		}
 	}
 	if wantsHash {
 		model.Hash, model.HashAlgorithm = new(hex.EncodeToString(hash.Sum(nil))), new("sha256")
 	}
-	if wantsContent {
-		if err := model.fill(data.Bytes(), c.URL.Query().Get("format")); err != nil {
-			return err
-		}
-		c.event.Bytes = int64(data.Len())
+	if !wantsContent {
+		return web.WriteJSON(w, http.StatusOK, model)
 	}
-	return web.WriteJSON(w, http.StatusOK, model)
-}
-
-func (model *contentsModel) fill(data []byte, format string) error {
-	switch {
-	case model.Type == "notebook":
-		data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
-		if len(data) == 0 {
-			data = []byte(emptyNotebook)
-		}
-		if data[0] != '{' || !json.Valid(data) || !utf8.Valid(data) {
-			return web.Errorf(http.StatusBadRequest, "%.300q is not a notebook, since it is not a JSON object in UTF-8", model.Path)
-		}
-		model.Format, model.Content = new("json"), json.RawMessage(data)
-	case format != "base64" && utf8.Valid(data):
-		model.Format, model.Content, model.Mimetype = new("text"), string(data), cmp.Or(model.Mimetype, new("text/plain"))
-	case format == "text":
-		return web.Errorf(http.StatusBadRequest, "%.300q is not UTF-8 encoded", model.Path)
-	default:
-		model.Format, model.Content = new("base64"), base64.StdEncoding.EncodeToString(data)
-		model.Mimetype = cmp.Or(model.Mimetype, new("application/octet-stream"))
+	content, err := model.fit(data.Bytes(), c.URL.Query().Get("format"))
+	if err != nil {
+		return err
 	}
-	return nil
+	c.event.Bytes = int64(data.Len())
+	return web.Stream(w, c.Request, "application/json", func(out io.Writer) error { return model.write(out, content) })
 }
 
 // download always sends an attachment, so nothing is shown in the gateway's origin.

@@ -1,10 +1,7 @@
 package jupyter
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"net/http"
@@ -24,23 +21,10 @@ const (
 
 var copySuffix = regexp.MustCompile(`-Copy\d*$`)
 
-type savedFile struct {
-	Type    string          `json:"type"`
-	Format  string          `json:"format"`
-	Content json.RawMessage `json:"content"`
-	Chunk   *int            `json:"chunk"`
-}
-
 func (c contentsRequest) put(w http.ResponseWriter) error {
 	c.attempt("upload", c.path, "")
-	release, err := c.holdMemory(c.ContentLength)
+	body, err := readSavedFile(w, c.Request)
 	if err != nil {
-		return err
-	}
-	defer release()
-	raw, err := web.ReadBody(w, c.Request, maxContentBytes*4/3+smallBytes)
-	var body savedFile
-	if err := cmp.Or(err, web.DecodeJSON(raw, &body, false)); err != nil {
 		return err
 	}
 	status := http.StatusCreated
@@ -66,7 +50,7 @@ func (c contentsRequest) put(w http.ResponseWriter) error {
 		}
 		return c.answer(w, status, c.path)
 	}
-	data, err := body.decode()
+	data, err := body.decode(c.Context())
 	if err != nil {
 		return err
 	}
@@ -82,28 +66,6 @@ func (c contentsRequest) put(w http.ResponseWriter) error {
 		return err
 	}
 	return c.answer(w, status, c.path)
-}
-
-func (body savedFile) decode() ([]byte, error) {
-	if body.Format == "json" || (body.Type == "notebook" && body.Format == "") {
-		var indented bytes.Buffer
-		if (body.Type == "notebook" && body.Content[0] != '{') || json.Indent(&indented, body.Content, "", " ") != nil {
-			return nil, web.Errorf(http.StatusBadRequest, "a notebook's content must be a JSON object")
-		}
-		return append(indented.Bytes(), '\n'), nil
-	}
-	var text string
-	if (body.Format != "text" && body.Format != "base64") || json.Unmarshal(body.Content, &text) != nil {
-		return nil, web.Errorf(http.StatusBadRequest, "a file's content must be a string, and its format text or base64")
-	}
-	if body.Format == "text" {
-		return []byte(text), nil
-	}
-	data, err := base64.StdEncoding.DecodeString(text)
-	if err != nil {
-		return nil, web.Errorf(http.StatusBadRequest, "the content is not base64: %v", err)
-	}
-	return data, nil
 }
 
 func (c contentsRequest) createFolder(name string) error {

@@ -5,7 +5,6 @@ package jupyter
 import (
 	"context"
 	"net/http"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -27,7 +26,6 @@ type face struct {
 	opening singleflight.Group // so that one notebook never gets two kernels
 
 	workspaces *workspace.Store
-	transfers  sync.Map // by tenant; see holdMemory
 }
 
 // Register adds the face's routes. WebSockets to other nodes end with open.

@@ -3,7 +3,6 @@ package jupyter
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -29,6 +28,7 @@ func (l localLeg) serve(ctx context.Context, c *channel) error {
 			c.unsent = slices.Insert(c.unsent, 0, f)
 			break
 		}
+		f.Release()
 	}
 	// A client that never reads must not hold the writer for ever.
 	grace := closeGrace
@@ -46,11 +46,11 @@ func (l localLeg) serve(ctx context.Context, c *channel) error {
 	return nil
 }
 
-func (l localLeg) send(from *peer, f frame) error {
-	if len(f.data) > wire.MaxMessageBytes {
-		return l.client.Reject(wire.Identify(f.data), "MessageTooLarge", fmt.Sprintf("the message is over the limit of %d MiB", wire.MaxMessageBytes>>20))
+func (l localLeg) send(from *peer, f web.Message) error {
+	if r, isRefused := readRefused(f.Data); isRefused {
+		return l.client.Reject(wire.Identify(r.start), r.name, r.text)
 	}
-	m, err := from.decode(f.data)
+	m, err := from.decode(f.Data)
 	if err != nil {
 		return l.client.Reject(m, "InvalidMessage", err.Error())
 	}
@@ -58,6 +58,7 @@ func (l localLeg) send(from *peer, f frame) error {
 }
 
 func (l localLeg) write(ctx context.Context, c *channel) error {
+	write := func(kind int, pieces [][]byte) error { return c.write(ctx, kind, pieces) }
 	for {
 		m, more, err := l.client.Next(ctx)
 		if errors.Is(err, context.Canceled) {
@@ -67,7 +68,7 @@ func (l localLeg) write(ctx context.Context, c *channel) error {
 			return err
 		}
 		c.cork.hold()
-		if err = c.peer.encode(m, c.socket.WriteMessage); err == nil && !more {
+		if err = c.peer.encode(m, write); err == nil && !more {
 			err = c.cork.release()
 		}
 		if err != nil {

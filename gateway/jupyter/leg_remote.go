@@ -71,6 +71,11 @@ func (f *face) dialLeg(r *web.Request, owner *cluster.Peer, key string) (leg, er
 
 func (l remoteLeg) close() { _ = l.socket.Close() }
 
+func (l remoteLeg) send(f web.Message) error {
+	defer f.Release()
+	return l.socket.WriteMessage(f.Kind, f.Data)
+}
+
 func (l remoteLeg) serve(ctx context.Context, c *channel) error {
 	ctx, cancel := l.owner.While(ctx)
 	defer cancel()
@@ -78,7 +83,7 @@ func (l remoteLeg) serve(ctx context.Context, c *channel) error {
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
-		for f, ok := c.next(sending.Done()); ok && l.socket.WriteMessage(f.kind, f.data) == nil; f, ok = c.next(sending.Done()) {
+		for f, ok := c.next(sending.Done()); ok && l.send(f) == nil; f, ok = c.next(sending.Done()) {
 		}
 		_ = l.socket.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, ""), time.Time{})
 	}()
@@ -101,7 +106,7 @@ func (l remoteLeg) serve(ctx context.Context, c *channel) error {
 		}
 		return nil
 	})
-	var returned []frame
+	var returned []web.Message
 	var err error
 	for err == nil {
 		var kind int
@@ -109,7 +114,7 @@ func (l remoteLeg) serve(ctx context.Context, c *channel) error {
 		if kind, reader, err = l.socket.NextReader(); err == nil && hasMoved {
 			var data []byte
 			data, err = io.ReadAll(reader)
-			returned = append(returned, frame{kind, data})
+			returned = append(returned, web.Message{Kind: kind, Data: data})
 		} else if err == nil {
 			err = passOn(c.socket, kind, reader)
 		}
@@ -146,7 +151,8 @@ func (c *channel) bounce(ctx context.Context) {
 	defer time.AfterFunc(web.PauseWait, func() { _ = c.socket.Close() }).Stop()
 	err := c.socket.WriteControl(websocket.PingMessage, []byte(movedPing), time.Time{})
 	for f, ok := c.next(ctx.Done()); ok && err == nil; f, ok = c.next(ctx.Done()) {
-		err = c.socket.WriteMessage(f.kind, f.data)
+		err = c.socket.WriteMessage(f.Kind, f.Data)
+		f.Release()
 	}
 	_ = c.socket.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, ""), time.Now().Add(closeGrace))
 }

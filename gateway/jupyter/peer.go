@@ -16,7 +16,6 @@ const (
 	relayLimit = 10<<20 - 1024
 	// binaryHeader announces a Tornado client that does read binary frames.
 	binaryHeader = "X-Cellblock-Binary"
-	scratchBytes = 1 << 20
 )
 
 // A peer is the framing of one client, and what that client would choke on.
@@ -30,7 +29,7 @@ type peer struct {
 	readsBinary      atomic.Bool
 
 	// The writer's own.
-	scratch     []byte
+	pieces      [][]byte
 	warnedAbout string
 }
 
@@ -55,22 +54,20 @@ func (p *peer) decode(frame []byte) (*wire.Message, error) {
 }
 
 // encode writes a message, or what must stand in for it.
-func (p *peer) encode(m *wire.Message, write func(kind int, frame []byte) error) error {
+func (p *peer) encode(m *wire.Message, write func(kind int, pieces [][]byte) error) error {
 	for _, fitted := range p.fit(m) {
-		frame, isBinary := p.scratch[:0], true
+		isBinary := true
 		if p.isV1 {
-			frame = wire.EncodeV1(frame, fitted)
+			p.pieces = wire.FrameV1(p.pieces[:0], fitted)
 		} else {
-			frame, isBinary = wire.EncodeDefault(frame, fitted)
-		}
-		if cap(frame) <= scratchBytes {
-			p.scratch = frame
+			p.pieces, isBinary = wire.FrameDefault(p.pieces[:0], fitted)
 		}
 		kind := websocket.TextMessage
 		if isBinary {
 			kind = websocket.BinaryMessage
 		}
-		if err := write(kind, frame); err != nil {
+		err := write(kind, p.pieces)
+		if clear(p.pieces); err != nil { // or they would keep the message alive
 			return err
 		}
 	}

@@ -39,7 +39,11 @@ type readArguments struct {
 func writeFile(ctx context.Context, session *client.Session, a writeArguments) (*reply, error) {
 	content, err := []byte(a.Content), error(nil)
 	if a.Base64 {
-		if content, err = base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.Join(strings.Fields(a.Content), ""), "=")); err != nil {
+		text := content[:0]
+		for word := range strings.FieldsSeq(a.Content) {
+			text = append(text, word...)
+		}
+		if content, err = base64.RawStdEncoding.AppendDecode(nil, bytes.TrimRight(text, "=")); err != nil {
 			return nil, fmt.Errorf("the content is not Base64: %w", err)
 		}
 	}

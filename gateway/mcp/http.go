@@ -1,11 +1,13 @@
 package mcp
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -27,6 +29,8 @@ const (
 	maxInPool         = 512
 	maxForSession     = 16
 	maxRequestBytes   = 16 << 20
+	// maxGreetingBytes bounds a first request, which is kept for as long as its connection.
+	maxGreetingBytes = 256 << 10
 )
 
 type face struct {
@@ -101,8 +105,18 @@ func (f *face) serve(w http.ResponseWriter, r *web.Request) error {
 		known.hangUp() // removeAtEnd does the rest
 		return web.NoContent(w, nil)
 	}
+	if err := admitBody(w, r, maxRequestBytes); err != nil {
+		return err
+	}
 	f.pass(w, r, known)
 	return nil
+}
+
+// admitBody reads ahead of the SDK, which has no deadline, and decodes all into maps.
+func admitBody(w http.ResponseWriter, r *web.Request, limit int64) error {
+	body, err := web.ReadBody(w, r, limit)
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	return cmp.Or(err, web.CheckJSON(body))
 }
 
 func (f *face) pass(w http.ResponseWriter, r *web.Request, to *remote) {
@@ -114,6 +128,9 @@ func (f *face) connect(w http.ResponseWriter, r *web.Request, presented credenti
 	options := Options{Session: cmp.Or(query.Get("session"), r.OnlySession), Image: query.Get("image"), Profile: query.Get("profile"), Workspace: query.Get("workspace")}
 	keep, err := web.QuerySwitch(r, "keep")
 	if err != nil {
+		return err
+	}
+	if err := admitBody(w, r, maxGreetingBytes); err != nil {
 		return err
 	}
 	options.Keep = keep

@@ -61,6 +61,9 @@ func (p *proxy) serveThere(peer *cluster.Peer) (err error) {
 				sequel = response.Header.Get(sequelHeader)
 				return errMisdirected
 			}
+			if response.StatusCode >= http.StatusBadRequest && p.kept == nil && r.ContentLength != 0 && !p.isBegun.Load() {
+				web.LeaveBody(p.w)
+			}
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },

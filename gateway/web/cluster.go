@@ -41,6 +41,9 @@ func HasAnswered(w http.ResponseWriter) bool {
 	return answer.status != 0
 }
 
+// SequelMark is in the query of a Sequel.
+const SequelMark = "sequel"
+
 // A Sequel is the error of a handler whose session has moved in mid-request. It is
 // the path and query of a GET that gives the rest of the answer.
 type Sequel string

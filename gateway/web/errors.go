@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
@@ -55,8 +56,10 @@ func StatusOf(err error) int {
 		return http.StatusConflict
 	case errors.Is(err, kernels.ErrBusy), errors.Is(err, session.ErrUnavailable):
 		return http.StatusServiceUnavailable
-	case errors.Is(err, kernels.ErrQuota):
+	case errors.Is(err, kernels.ErrQuota), errors.Is(err, budget.ErrFull):
 		return http.StatusTooManyRequests
+	case errors.Is(err, budget.ErrStalled):
+		return http.StatusRequestTimeout
 	case errors.Is(err, kernels.ErrStorage):
 		return http.StatusInsufficientStorage
 	}

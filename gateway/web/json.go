@@ -4,32 +4,29 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
-	"strconv"
 	"strings"
-	"time"
+
+	"github.com/cellblock/cellblock/internal/rawjson"
 )
 
 const (
 	maxBodyBytes = 1 << 20
-	bodyTimeout  = time.Minute
+	// maxValues bounds what a body becomes as maps and slices.
+	maxValues = 100_000
 )
 
-// WriteJSON answers with a value. It fails only if the value doesn't encode, and
-// has then written nothing.
+// WriteJSON answers with a value. It fails if the value doesn't encode, or as WriteBytes
+// does, and has then written nothing.
 func WriteJSON(w http.ResponseWriter, status int, value any) error {
-	var body bytes.Buffer
-	encoder := json.NewEncoder(&body)
+	return EncodeJSON(value, func(body []byte) error { return WriteBytes(w, status, "application/json", body) })
+}
+
+// EncodeJSON lends a value's JSON, with a final newline, to use. That spares a copy.
+func EncodeJSON(value any, use func([]byte) error) error {
+	encoder := json.NewEncoder(writerFunc(use)) // it writes a value in one piece
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return err
-	}
-	w.Header().Set("Content-Type", "application/json")
-	w.Header().Set("Content-Length", strconv.Itoa(body.Len()))
-	w.WriteHeader(status)
-	_, _ = w.Write(body.Bytes()) // a client that has left can't be told
-	return nil
+	return encoder.Encode(value)
 }
 
 // NoContent answers 204, unless err is set.
@@ -38,20 +35,6 @@ func NoContent(w http.ResponseWriter, err error) error {
 		w.WriteHeader(http.StatusNoContent)
 	}
 	return err
-}
-
-// ReadBody reads a whole body of at most limit bytes, less any byte order mark.
-func ReadBody(w http.ResponseWriter, r *Request, limit int64) ([]byte, error) {
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(bodyTimeout))
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
-	_ = control.SetReadDeadline(time.Time{})
-	if tooLarge := (*http.MaxBytesError)(nil); errors.As(err, &tooLarge) {
-		return nil, Errorf(http.StatusRequestEntityTooLarge, "the request's body is over the limit of %d bytes", limit)
-	} else if err != nil {
-		return nil, Errorf(http.StatusBadRequest, "the request's body could not be read: %v", err)
-	}
-	return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
 }
 
 // ReadJSON decodes a small body, whatever its Content-Type, and refuses fields
@@ -73,22 +56,46 @@ func ReadLenientJSON(w http.ResponseWriter, r *Request, into any) error {
 	return DecodeJSON(body, into, false)
 }
 
+// CheckJSON refuses a body that would take far more memory than its size once decoded.
+// Other faults are left to the decoder.
+func CheckJSON(body []byte) error {
+	if len(body) <= rawjson.MaxDepth {
+		return nil
+	}
+	switch _, err := rawjson.Check(body, maxValues); {
+	case errors.Is(err, rawjson.ErrTooDeep):
+		return Errorf(http.StatusBadRequest, "the request's body %v", err)
+	case errors.Is(err, rawjson.ErrTooMany):
+		return Errorf(http.StatusRequestEntityTooLarge, "the request's body has over %d JSON names and values", maxValues)
+	}
+	return nil
+}
+
 // DecodeJSON decodes a body, with errors in the caller's terms.
 func DecodeJSON(body []byte, into any, isStrict bool) error {
 	if len(bytes.TrimSpace(body)) == 0 {
 		return nil
+	}
+	if err := CheckJSON(body); err != nil {
+		return err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	if isStrict {
 		decoder.DisallowUnknownFields()
 	}
 	err := decoder.Decode(into)
+	if err != nil {
+		return ExplainJSON(err)
+	} else if len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
+		return Errorf(http.StatusBadRequest, "the request's body has more after its JSON value, at byte %d", decoder.InputOffset())
+	}
+	return nil
+}
+
+// ExplainJSON puts a decoder's failure in the caller's terms.
+func ExplainJSON(err error) error {
 	var wrongType *json.UnmarshalTypeError
 	switch {
-	case err == nil && len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0:
-		return Errorf(http.StatusBadRequest, "the request's body has more after its JSON value, at byte %d", decoder.InputOffset())
-	case err == nil:
-		return nil
 	case errors.As(err, &wrongType) && wrongType.Field == "":
 		return Errorf(http.StatusBadRequest, "the request's body must be a JSON object, not %.40s", wrongType.Value)
 	case errors.As(err, &wrongType):

@@ -7,12 +7,19 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/budget"
 )
 
-// A response notes its status, and can be cut off from another goroutine, so
-// that no handler has to watch its token.
+// A response notes its status, gives each write a deadline, and can be cut off from
+// another goroutine. So no handler has to watch its client's pace, or its token.
 type response struct {
 	http.ResponseWriter
+	request *http.Request
+	stall   time.Duration
+	// hold is nil on a route that needs no token.
+	hold          *budget.Hold
+	hasUnreadBody bool
 
 	mu         sync.Mutex
 	status     int
@@ -43,7 +50,30 @@ func (w *response) Write(p []byte) (int, error) {
 	if !w.begin(http.StatusOK) {
 		return 0, net.ErrClosed
 	}
+	if len(p) > budget.FreeBytes && w.hold != nil {
+		return w.hold.Write(w.ResponseWriter, w.SetWriteDeadline, p)
+	}
+	_ = w.SetWriteDeadline(time.Now().Add(w.stall))
 	return w.ResponseWriter.Write(p)
+}
+
+// SetWriteDeadline never undoes a cut.
+func (w *response) SetWriteDeadline(deadline time.Time) error {
+	return w.unlessCut(http.NewResponseController(w.ResponseWriter).SetWriteDeadline, deadline)
+}
+
+// SetReadDeadline never undoes a cut.
+func (w *response) SetReadDeadline(deadline time.Time) error {
+	return w.unlessCut(http.NewResponseController(w.ResponseWriter).SetReadDeadline, deadline)
+}
+
+func (w *response) unlessCut(set budget.Deadline, deadline time.Time) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.isCut {
+		return net.ErrClosed
+	}
+	return set(deadline)
 }
 
 func (w *response) Flush() { _ = w.FlushError() }
@@ -52,6 +82,7 @@ func (w *response) FlushError() error {
 	if !w.begin(http.StatusOK) {
 		return net.ErrClosed
 	}
+	_ = w.SetWriteDeadline(time.Now().Add(w.stall))
 	return http.NewResponseController(w.ResponseWriter).Flush()
 }
 
@@ -91,6 +122,8 @@ func (w *response) cut() {
 func (w *response) finish() (status int, wasCut bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.isFinished = true
+	if w.isFinished = true; !w.isCut && w.hijacked == nil { // for what the server still has to send
+		_ = http.NewResponseController(w.ResponseWriter).SetWriteDeadline(time.Now().Add(w.stall))
+	}
 	return w.status, w.isCut
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/kernels"
 )
@@ -46,6 +47,7 @@ type Config struct {
 	BaseURL  string
 	Tokens   *tenants.Registry
 	Throttle *tenants.Throttle
+	Budget   *budget.Budget
 	// Authenticate may return a caller with its error, for the audit log to name.
 	Authenticate func(*http.Request) (Caller, error)
 	// Observe hears of each request as it ends. The pattern is empty if no route matched.
@@ -94,6 +96,8 @@ func (router *Router) Handle(pattern string, handler Handler, parameters ...stri
 		}
 		ctx, cancel := context.WithCancelCause(tenants.WithTokenName(r.Context(), caller.TokenName))
 		defer cancel(nil)
+		ctx, w.hold = router.Budget.With(ctx, caller.Tenant)
+		defer w.hold.Release() // at once, since the client's next request may need the room
 		defer caller.OnEnd(func(why error) {
 			cancel(Errorf(http.StatusUnauthorized, "%v", why))
 			w.cut()
@@ -135,7 +139,7 @@ func (router *Router) add(pattern string, handler func(*response, *http.Request)
 }
 
 func (router *Router) serve(w http.ResponseWriter, r *http.Request, handler func(*response, *http.Request) error) {
-	began, answer := time.Now(), &response{ResponseWriter: w}
+	began, answer := time.Now(), &response{ResponseWriter: w, request: r, stall: router.Budget.Stall()}
 	err := handler(answer, r)
 	status, wasCut := answer.finish()
 	isAbandoned := errors.Is(err, context.Canceled)
@@ -152,6 +156,9 @@ func (router *Router) serve(w http.ResponseWriter, r *http.Request, handler func
 		WriteError(w, err)
 	}
 	router.Observe(r.Pattern, cmp.Or(status, http.StatusOK), time.Since(began))
+	if answer.hasUnreadBody && !wasCut {
+		discardBody(w, r, answer.stall)
+	}
 }
 
 // Patterns lists the routes, so tests can hold them against the documents.

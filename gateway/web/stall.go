@@ -8,18 +8,11 @@ import (
 	"time"
 )
 
-// StallTimeout ends a transfer whose client has stopped, as it holds its session awake.
-const StallTimeout = time.Minute
-
-// WriteNow sends a part of a response at once. It bounds this write, and not the
-// whole response.
+// WriteNow sends a part of a response at once.
 func WriteNow(w http.ResponseWriter, p []byte) (int, error) {
-	control := http.NewResponseController(w)
-	_ = control.SetWriteDeadline(time.Now().Add(StallTimeout))
-	defer func() { _ = control.SetWriteDeadline(time.Time{}) }()
 	n, err := w.Write(p)
 	if err == nil {
-		err = control.Flush()
+		err = http.NewResponseController(w).Flush()
 	}
 	return n, err
 }
@@ -42,19 +35,19 @@ func (w countedWriter) Write(p []byte) (int, error) {
 
 // TimedBody bounds each read of a request's body, and not the whole upload.
 func TimedBody(w http.ResponseWriter, body io.Reader) io.Reader {
-	return timedBody{body, http.NewResponseController(w)}
+	return timedBody{body, w.(*response)}
 }
 
 type timedBody struct {
-	body    io.Reader
-	control *http.ResponseController
+	body io.Reader
+	w    *response
 }
 
 func (b timedBody) Read(p []byte) (int, error) {
-	_ = b.control.SetReadDeadline(time.Now().Add(StallTimeout))
+	_ = b.w.SetReadDeadline(time.Now().Add(b.w.stall))
 	n, err := b.body.Read(p)
 	if errors.Is(err, io.EOF) {
-		_ = b.control.SetReadDeadline(time.Time{})
+		_ = b.w.SetReadDeadline(time.Time{})
 	}
 	return n, err
 }

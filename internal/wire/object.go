@@ -5,7 +5,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"unicode/utf8"
+
+	"github.com/cellblock/cellblock/internal/rawjson"
 )
+
+// maxEntries bounds the two outer levels of a part, which become maps and slices.
+const maxEntries = 250_000
 
 // cleanObject returns raw as a JSON object in valid UTF-8. An absent or null
 // value becomes {}, as does a faulty one, which also gives an error.
@@ -17,8 +22,12 @@ func cleanObject(name string, raw []byte) (json.RawMessage, error) {
 	if !utf8.Valid(raw) {
 		raw = bytes.ToValidUTF8(raw, []byte(string(utf8.RuneError)))
 	}
-	if _, _, isStream := cutStream(raw); !isStream && (raw[0] != '{' || !json.Valid(raw)) {
-		return emptyObject, fmt.Errorf("the %s is not a JSON object", name)
+	switch _, _, isStream := cutStream(raw); {
+	case isStream:
+	case raw[0] != '{' || !json.Valid(raw):
+		return emptyObject, fmt.Errorf("the %s is not a JSON object, or is nested over 10,000 deep", name)
+	case rawjson.IsWide(raw, maxEntries):
+		return emptyObject, fmt.Errorf("the %s has over %d entries in its two outer levels", name, maxEntries)
 	}
 	return raw, nil
 }

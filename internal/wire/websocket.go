@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"encoding/json/jsontext"
 	"errors"
 	"fmt"
 )
@@ -11,51 +12,50 @@ import (
 // ProtocolV1 is the WebSocket subprotocol whose frames are all binary.
 const ProtocolV1 = "v1.kernel.websocket.jupyter.org"
 
-// EncodeDefault writes the default framing: JSON text, or a binary frame if the
-// message has buffers. It appends to out, and reports whether the frame is binary.
-func EncodeDefault(out []byte, m *Message) (frame []byte, isBinary bool) {
+// FrameDefault appends to pieces those that join to the default framing: JSON text, or
+// a binary frame if the message has buffers. They share the message's memory.
+func FrameDefault(pieces [][]byte, m *Message) (frame [][]byte, isBinary bool) {
 	if len(m.Buffers) == 0 {
-		return appendJSON(out, m), false
+		return appendJSON(pieces, m), false
 	}
-	parts := append([][]byte{appendJSON(nil, m)}, m.Buffers...)
-	out = binary.BigEndian.AppendUint32(out, uint32(len(parts)))
-	offset := 4 * (len(parts) + 1)
-	for _, part := range parts {
-		out = binary.BigEndian.AppendUint32(out, uint32(offset))
-		offset += len(part)
+	text, offset := appendJSON(nil, m), 4*(len(m.Buffers)+2)
+	table := binary.BigEndian.AppendUint32(nil, uint32(len(m.Buffers)+1))
+	table = binary.BigEndian.AppendUint32(table, uint32(offset))
+	for _, piece := range text {
+		offset += len(piece)
 	}
-	return appendAll(out, parts), true
+	for _, buffer := range m.Buffers {
+		table = binary.BigEndian.AppendUint32(table, uint32(offset))
+		offset += len(buffer)
+	}
+	return append(append(append(pieces, table), text...), m.Buffers...), true
 }
 
-// EncodeV1 appends the message to out in the framing of ProtocolV1.
-func EncodeV1(out []byte, m *Message) []byte {
+// FrameV1 is FrameDefault for the framing of ProtocolV1.
+func FrameV1(pieces [][]byte, m *Message) [][]byte {
 	parts := m.Parts()
-	out = binary.LittleEndian.AppendUint64(out, uint64(len(parts)+1))
 	offset := 8 * (len(parts) + 2)
+	table := binary.LittleEndian.AppendUint64(make([]byte, 0, offset), uint64(len(parts)+1))
 	for _, part := range parts {
-		out = binary.LittleEndian.AppendUint64(out, uint64(offset))
+		table = binary.LittleEndian.AppendUint64(table, uint64(offset))
 		offset += len(part)
 	}
-	out = binary.LittleEndian.AppendUint64(out, uint64(offset))
-	return appendAll(out, parts)
+	return append(append(pieces, binary.LittleEndian.AppendUint64(table, uint64(offset))), parts...)
 }
 
-func appendAll(out []byte, parts [][]byte) []byte {
-	for _, part := range parts {
-		out = append(out, part...)
+// joints are the text around a message's parts in JSON.
+var joints = bytes.Fields([]byte(`{"header": ,"msg_id": ,"msg_type": ,"parent_header": ,"metadata": ,"content": ,"buffers":[],"channel":" "}`))
+
+func appendJSON(pieces [][]byte, m *Message) [][]byte {
+	for i, part := range [...][]byte{m.Header, quote(m.ID), quote(m.Type), m.Parent, m.Metadata, m.Content, []byte(m.Channel)} {
+		pieces = append(pieces, joints[i], part)
 	}
-	return out
+	return append(pieces, joints[len(joints)-1])
 }
 
-func appendJSON(out []byte, m *Message) []byte {
-	out = append(append(out, `{"header":`...), m.Header...)
-	out = append(append(out, `,"msg_id":`...), mustMarshal(m.ID)...)
-	out = append(append(out, `,"msg_type":`...), mustMarshal(m.Type)...)
-	out = append(append(out, `,"parent_header":`...), m.Parent...)
-	out = append(append(out, `,"metadata":`...), m.Metadata...)
-	out = append(append(out, `,"content":`...), m.Content...)
-	out = append(append(out, `,"buffers":[],"channel":"`...), m.Channel...)
-	return append(out, `"}`...)
+func quote(text string) []byte {
+	quoted, _ := jsontext.AppendQuote(make([]byte, 0, len(text)+2), text) // what is not Unicode becomes U+FFFD
+	return quoted
 }
 
 // DecodeDefault reads a client's frame in the default framing. It goes by the

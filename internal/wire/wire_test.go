@@ -24,16 +24,18 @@ func randomMessage(random *rand.Rand) *Message {
 }
 
 func encodeDefault(m *Message) []byte {
-	frame, _ := EncodeDefault(nil, m)
-	return frame
+	pieces, _ := FrameDefault(nil, m)
+	return bytes.Join(pieces, nil)
 }
+
+func encodeV1(m *Message) []byte { return bytes.Join(FrameV1(nil, m), nil) }
 
 func TestFramingsRoundTrip(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	for range 500 {
 		m := randomMessage(random)
 		fromDefault, defaultErr := DecodeDefault(encodeDefault(m))
-		fromV1, v1Err := DecodeV1(EncodeV1(nil, m))
+		fromV1, v1Err := DecodeV1(encodeV1(m))
 		if defaultErr != nil || v1Err != nil {
 			t.Fatal(defaultErr, v1Err)
 		}
@@ -51,7 +53,7 @@ func FuzzFrames(f *testing.F) {
 	random := rand.New(rand.NewPCG(2, 2))
 	for range 200 {
 		m := randomMessage(random)
-		for _, frame := range [][]byte{encodeDefault(m), EncodeV1(nil, m)} {
+		for _, frame := range [][]byte{encodeDefault(m), encodeV1(m)} {
 			frame[random.IntN(len(frame))] = byte(random.Uint32())
 			f.Add(frame[:len(frame)-random.IntN(2)*random.IntN(len(frame))])
 		}
@@ -63,7 +65,7 @@ func FuzzFrames(f *testing.F) {
 			if m == nil {
 				continue
 			}
-			if text := appendJSON(nil, m); !json.Valid(text) || !utf8.Valid(text) || m.Type == "" || m.Channel == IOPub {
+			if text := bytes.Join(appendJSON(nil, m), nil); !json.Valid(text) || !utf8.Valid(text) || m.Type == "" || m.Channel == IOPub {
 				t.Fatalf("%q became %q", frame, text)
 			}
 		}
@@ -121,7 +123,7 @@ func TestTimeAlwaysHasSixDigits(t *testing.T) {
 func TestASmallPartKeepsNoLargeFrameAlive(t *testing.T) {
 	m := New(Shell, "x_request", "s", nil, struct{}{})
 	m.Buffers = [][]byte{{1}, make([]byte, 1<<20), nil}
-	frame := EncodeV1(nil, m)
+	frame := encodeV1(m)
 	got, err := DecodeV1(frame)
 	if clear(frame); err != nil || !slices.EqualFunc(got.Parts(), m.Parts(), bytes.Equal) {
 		t.Fatalf("a part changed with its frame: %.60q, %v", got.Parts(), err)

@@ -185,6 +185,10 @@ func (k *kernel) receive(parts [][]byte, size int64) {
 	if m == nil || k.takePrivate(m) {
 		return
 	}
+	if err != nil && isIOPub && size <= wire.MaxMessageBytes {
+		k.forward(parts, true) // the host tells the cell what is wrong with it
+		return
+	}
 	if size <= maxKernelMessageBytes && err == nil {
 		if pieces := wire.SplitStream(m); len(pieces) > 1 || size <= wire.MaxMessageBytes {
 			for _, piece := range pieces {
