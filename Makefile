@@ -13,7 +13,7 @@ build: gvisor guest gateway ## Build bin/cellblock, and gVisor and the guest in 
 run: ## Install what is missing, build, and start a gateway on loopback (RUN_ARGS)
 	@scripts/system-packages.sh compiler image
 	@$(MAKE) --no-print-directory --silent build
-	@scripts/serve.sh $(RUN_ARGS)
+	@bin/cellblock serve $(RUN_ARGS)
 
 install: build ## Build, and install in PREFIX (/usr/local), beneath DESTDIR if that is set
 	@scripts/install.sh

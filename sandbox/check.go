@@ -22,8 +22,11 @@ type Shortfall struct {
 	Fatal     bool
 }
 
-// Check lists what sandboxes would lack here. It changes nothing.
-func Check(libexec string) []Shortfall { return checkMachine(libexec, cgroup.Find()) }
+// Check lists what sandboxes would lack here. It asks systemd for a scope where
+// a gateway would, and changes nothing that outlasts the process.
+func Check(libexec string) []Shortfall {
+	return checkMachine(libexec, cgroup.Find(fmt.Sprint("cellblock-check-", os.Getpid())))
+}
 
 func checkMachine(libexec string, cgroups *cgroup.Parent) []Shortfall {
 	return slices.Concat(checkBinaries(libexec), checkKernel(), checkCgroups(cgroups.Missing, os.Geteuid() == 0))
@@ -90,10 +93,6 @@ func userNamespaceFix(sysctlDir string) string {
 }
 
 func checkCgroups(missing map[string]error, root bool) []Shortfall {
-	fix := "Start Cellblock in a cgroup of its own: `systemd-run --user --scope -p Delegate=yes cellblock serve`; on cgroup v1, run it as root."
-	if root {
-		fix = "Start Cellblock in a cgroup of its own: `systemd-run --scope -p Delegate=yes cellblock serve`; in a container, make /sys/fs/cgroup writable."
-	}
 	var shortfalls []Shortfall
 	for _, limit := range []struct {
 		controller, name string
@@ -101,10 +100,20 @@ func checkCgroups(missing map[string]error, root bool) []Shortfall {
 	}{{cgroup.CPU, "CPU", root}, {cgroup.Memory, "memory", root}, {cgroup.Processes, "host process", false}} {
 		if why := missing[limit.controller]; why != nil {
 			shortfalls = append(shortfalls, Shortfall{
-				What: fmt.Sprintf("Sandboxes can't have a %s limit: %v", limit.name, why), Fix: fix, Fatal: limit.fatal})
+				What: fmt.Sprintf("Sandboxes can't have a %s limit: %v", limit.name, why), Fix: cgroupFix(why, root), Fatal: limit.fatal})
 		}
 	}
 	return shortfalls
+}
+
+func cgroupFix(why error, root bool) string {
+	switch {
+	case root:
+		return "Start Cellblock alone in a cgroup that it can write to; in a container, make /sys/fs/cgroup writable."
+	case errors.Is(why, cgroup.ErrNoScope):
+		return "Log in as this user, or run `sudo loginctl enable-linger $USER`, so that the user's own systemd runs."
+	}
+	return "Run Cellblock as root, or have this controller delegated to the user; systemd does so on cgroup v2, for CPU since version 252."
 }
 
 // CheckDataDir lists what is wrong with the file system that holds, or would

@@ -1,7 +1,7 @@
 package sandbox
 
 import (
-	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,8 +20,8 @@ func TestMissingBinariesAreFatal(t *testing.T) {
 
 func TestMissingLimitsAreFatalOnlyForRoot(t *testing.T) {
 	for _, root := range []bool{true, false} {
-		got := checkCgroups(map[string]error{cgroup.Memory: errors.New("the reason")}, root)
-		if len(got) != 1 || got[0].Fatal != root || !strings.Contains(got[0].What, "the reason") || strings.Contains(got[0].Fix, "--user") == root {
+		got := checkCgroups(map[string]error{cgroup.Memory: fmt.Errorf("the reason: %w", cgroup.ErrNoScope)}, root)
+		if len(got) != 1 || got[0].Fatal != root || !strings.Contains(got[0].What, "the reason") || strings.Contains(got[0].Fix, "enable-linger") == root {
 			t.Errorf("root %v: %+v", root, got)
 		}
 	}

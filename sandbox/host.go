@@ -4,6 +4,7 @@
 package sandbox
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -57,13 +58,14 @@ type Host struct {
 }
 
 // Open prepares the data dir, and copies gVisor and the guest into it so that
-// snapshots still restore after an upgrade. It fails on a fatal Shortfall.
+// snapshots still restore after an upgrade. It fails on a fatal Shortfall. It may move the
+// process to another cgroup, so call it before starting other processes.
 func Open(c Config) (*Host, error) {
 	dataDir, err := filepath.Abs(c.DataDir)
 	if err != nil {
 		return nil, err
 	}
-	h := &Host{dataDir: dataDir, cgroups: cgroup.Find(), log: c.Log, watched: map[string]*Sandbox{}}
+	h := &Host{dataDir: dataDir, log: c.Log, watched: map[string]*Sandbox{}}
 	if h.log == nil {
 		h.log = slog.New(slog.DiscardHandler)
 	}
@@ -72,7 +74,7 @@ func Open(c Config) (*Host, error) {
 			return nil, fmt.Errorf("prepare the data dir: %w", err)
 		}
 	}
-	h.cgroups.Claim()
+	h.cgroups = cgroup.Claim(fmt.Sprintf("cellblock-%.6x", sha256.Sum256([]byte(dataDir))))
 	h.disk, h.noDisk = cgroup.DiskOf(dataDir)
 	h.shortfalls = slices.Concat(checkMachine(c.Libexec, h.cgroups), CheckDataDir(dataDir))
 	var fatal []error

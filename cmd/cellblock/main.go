@@ -16,6 +16,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/internal/version"
+	"github.com/cellblock/cellblock/sandbox/cgroup"
 )
 
 func main() {
@@ -25,6 +26,8 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	ctx, cancel := context.WithCancel(ctx)
+	go func() { <-cgroup.UnitStopping(); cancel() }()
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
 		os.Exit(reportExit(os.Stderr, err))
 	}

@@ -71,19 +71,19 @@ func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress
 		return err
 	}
 
-	if n.bucket != nil {
-		watchdog, err := startWatchdog(s.DataDir)
-		if err != nil {
-			return fmt.Errorf("start the watchdog: %w", err)
-		}
-		n.parts = append(n.parts, watchdog)
-	}
 	libexec, err := libexecDir()
 	if err != nil {
 		return err
 	}
 	if cfg.Host, err = sandbox.Open(sandbox.Config{DataDir: s.DataDir, Libexec: libexec, KernelFiles: images.KernelFiles, Log: log}); err != nil {
 		return fmt.Errorf("%w (`cellblock doctor` checks this machine)", err)
+	}
+	if n.bucket != nil { // only now, since the host has settled which cgroup this process is in
+		watchdog, err := startWatchdog(s.DataDir)
+		if err != nil {
+			return fmt.Errorf("start the watchdog: %w", err)
+		}
+		n.parts = append(n.parts, watchdog)
 	}
 	n.parts = append(n.parts, cfg.Host)
 	if !reportShortfalls(progress, cfg.Host.Shortfalls()) {

@@ -74,7 +74,7 @@ func TestUnifiedParent(t *testing.T) {
 			}
 			p := find(filepath.Join(f.root, "proc"), self)
 			f.expect(map[string]string{control: "", leaf: ""})
-			p.Claim()
+			p.claim()
 			f.expect(map[string]string{control: c.enabled, leaf: c.lastMoved})
 			if missing := slices.Sorted(maps.Keys(p.Missing)); !slices.Equal(missing, c.missing) {
 				t.Errorf("missing %v, want %v", p.Missing, c.missing)

@@ -38,11 +38,12 @@ type Parent struct {
 	unified bool
 	dirs    map[string]string // by usable controller
 	movers  []int             // v2: processes that must move to the leaf first
+	own     string            // v2: the caller's cgroup
+	// mayLeave is false on v1, and where the cgroup is meant for the caller: the leaf, or a container's root.
+	mayLeave bool
 }
 
-// Find works out which controllers the caller can use. It changes nothing.
-func Find() *Parent { return find("/proc/self", os.Getpid()) }
-
+// find works out which controllers a process can use. It changes nothing.
 func find(procDir string, self int) *Parent {
 	p := &Parent{Missing: map[string]error{}, dirs: map[string]string{}}
 	own, err := ownCgroups(procDir)
@@ -76,7 +77,8 @@ func find(procDir string, self int) *Parent {
 }
 
 func (p *Parent) findUnified(own place, self int) {
-	p.unified = true
+	p.unified, p.own = true, own.dir
+	p.mayLeave = !own.top && filepath.Base(own.dir) != gatewayLeaf
 	if filepath.Base(own.dir) == gatewayLeaf && !own.top {
 		own = place{dir: filepath.Dir(own.dir)}
 	}
@@ -113,8 +115,8 @@ func (p *Parent) findUnified(own place, self int) {
 	}
 }
 
-// Claim makes the parent ready for groups. What it can't get is added to Missing.
-func (p *Parent) Claim() {
+// claim makes the parent ready for groups. What it can't get is added to Missing.
+func (p *Parent) claim() {
 	dir, usable := p.dirs[CPUTime]
 	if !p.unified || !usable {
 		return

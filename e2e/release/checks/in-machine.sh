@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What systemd.sh runs at each boot of its virtual machine.
 set -Eeuo pipefail
-trap 'echo "failed at line $LINENO"; journalctl --no-pager -n 40 -b -u "cellblock*"; cat /run/bundle/log' ERR
+trap 'echo "failed at line $LINENO"; journalctl --no-pager -n 40 -b -u "cellblock*"; tail /var/tmp/*.log; systemd-cgls --no-pager; cat /run/bundle/log' ERR
 export CELLBLOCK_DATA_DIR=/var/lib/cellblock
 group=/sys/fs/cgroup/system.slice/cellblock-sandboxes.service
 
@@ -95,6 +95,79 @@ second_boot() {
 	[[ -d $CELLBLOCK_DATA_DIR/snapshots && ! -e /usr/libexec/cellblock ]]
 }
 
-[[ -f /root/session ]] && boot=second || boot=first
-${boot}_boot
-echo "The $boot boot passed"
+# from_shell USER ARGUMENT... runs cellblock in the cgroup of a shell: a login session's, or for root a plain service's.
+from_shell() {
+	local login=()
+	[[ $1 == root ]] || login=(--uid="$1" -p PAMName=login)
+	systemd-run --quiet --collect "${login[@]}" -E CELLBLOCK_DATA_DIR -E AWS_ACCESS_KEY_ID=id -E AWS_SECRET_ACCESS_KEY=key \
+		sh -c "cellblock ${*:2} >>/var/tmp/$1.log 2>&1; echo ended >>/var/tmp/$1.log"
+}
+cgroup_of() { echo "/sys/fs/cgroup$(cut -d: -f3 "/proc/$(pgrep -f "$1")/cgroup")"; }
+
+by_hand() {
+	local user=$1 serve=(serve --pool-memory=0 --auto-checkpoint-after=0) scope
+	export CELLBLOCK_DATA_DIR=/var/tmp/$user
+	mkdir "$CELLBLOCK_DATA_DIR"
+	cp -al /var/lib/cellblock/images "$CELLBLOCK_DATA_DIR"
+	chown -R "$user:" "$CELLBLOCK_DATA_DIR"
+
+	echo "As $user, doctor finds every limit"
+	from_shell "$user" doctor
+	await grep -q ended "/var/tmp/$user.log"
+	[[ $(<"/var/tmp/$user.log") == *'can run sessions'* ]]
+
+	echo "A gateway that a shell starts limits its sessions"
+	from_shell "$user" "${serve[@]}"
+	await cellblock ls
+	scope=$(dirname "$(cgroup_of '^cellblock serve')")
+	[[ $scope == */cellblock-*.scope ]]
+	session=$(cellblock new --keep-awake --memory 1GiB)
+	cellblock exec -s "$session" 'n = 0'
+	[[ $(cat "$scope"/cellblock-*-*/memory.max) == $((1 << 30)) && $(cat "$scope"/cellblock-*-*/cpu.max) != max* ]]
+
+	echo "After a crash the next one joins the sandbox in its scope"
+	kill -KILL "$(pgrep -f '^cellblock serve')"
+	await sh -c '! pgrep -f "^/bin/sh .*cellblock-stand-in$"'
+	from_shell "$user" "${serve[@]}"
+	await cellblock ls
+	[[ $(cgroup_of '^cellblock serve') == "$scope/cellblock-gateway" ]]
+	count_is 1
+
+	echo "Stopping the shell's unit hibernates the session, and the scope ends"
+	systemctl stop "$(basename "$(cgroup_of '^/bin/sh .*cellblock-stand-in$')")"
+	[[ -z $(ls "$CELLBLOCK_DATA_DIR/sandboxes") && $(<"/var/tmp/$user.log") != *"can't have a"* ]]
+	await test ! -d "$scope"
+}
+
+# node_has_watchdog starts a node if none runs, as the first may find the bucket not yet ready.
+node_has_watchdog() {
+	pgrep -f 'cellblock serve' ||
+		from_shell root serve --redis redis://127.0.0.1 --s3 "'s3://check?endpoint=http://127.0.0.1:8333'" --cluster-listen 127.0.0.1:8891
+	pgrep -f '^cellblock watchdog'
+}
+
+as_a_node() {
+	echo "A cluster's node gets a scope, with its watchdog in it"
+	export CELLBLOCK_DATA_DIR=/var/tmp/node
+	systemd-run --quiet redis-server --save ''
+	systemd-run --quiet -E AWS_ACCESS_KEY_ID=id -E AWS_SECRET_ACCESS_KEY=key weed server -s3 -ip=127.0.0.1 -dir=/var/tmp -s3.port.iceberg=0 -master.telemetry=false \
+		-volume.max=64 -volume.minFreeSpace=1GiB
+	await bash -c 'redis-cli ping && : </dev/tcp/127.0.0.1/8333'
+	await node_has_watchdog
+	local leaf
+	leaf=$(cgroup_of '^cellblock watchdog')
+	[[ $leaf == */cellblock-*.scope/cellblock-gateway && $(<"$leaf/../cgroup.subtree_control") == cpu*memory* ]]
+	kill -KILL "$(pgrep -f '^cellblock serve')"
+}
+
+third_boot() {
+	dpkg --install /root/cellblock.deb >/dev/null
+	systemctl disable --now cellblock
+	useradd --create-home alice
+	by_hand alice
+	by_hand root
+	as_a_node
+}
+
+"${BOOT}_boot"
+echo "The $BOOT boot passed"
