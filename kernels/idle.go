@@ -183,6 +183,7 @@ func (k *Kernel) saveIfIdle(slots chan struct{}, wantsMemory bool) bool {
 		case err := <-ended:
 			if err != nil {
 				cfg.Log.Warn("an idle session was not saved", "session", k.id, "error", err)
+				k.tellIfUnsavable(err)
 			}
 		case <-k.ctx.Done():
 		}

@@ -129,6 +129,7 @@ func (k *Kernel) install(got *machine) {
 	if got.filesLost != nil {
 		k.tell(fmt.Sprintf("The kernel could not restart with its files, so they are gone: %v", got.filesLost))
 	}
+	k.tellOfChanges(got.changes)
 	if got.hasOldFiles {
 		k.saveKeptFiles()
 	}

@@ -38,6 +38,8 @@ type machine struct {
 	hasOldFiles bool
 	// filesLost is why a restart that should have kept the files did not.
 	filesLost error
+	// changes are of the host files that a restored kernel had in use.
+	changes []sandbox.FileChange
 }
 
 type bootFunc func(context.Context) (*machine, error)
@@ -151,12 +153,15 @@ func (m *Manager) bootSnapshot(ctx context.Context, record session.Record, id st
 }
 
 func (m *Manager) bootRestored(ctx context.Context, box *sandbox.Sandbox, id string, at link.Cursor, prepare func(*sandbox.Sandbox) error) (*machine, error) {
+	info, _ := m.cfg.Snapshots.Get(id) // it was just restored
+	changes := box.FileChanges(info.Created)
 	return m.finishing(box, func() (*machine, error) {
 		if err := prepare(box); err != nil {
 			return nil, err
 		}
 		got, err := m.attach(ctx, box, at)
 		if err == nil {
+			got.changes = changes
 			got.variables, err = m.snapshotVariables(id)
 		}
 		return got, err

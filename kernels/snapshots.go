@@ -117,7 +117,7 @@ func (m *Manager) writeSnapshot(ctx context.Context, box *sandbox.Sandbox, id, b
 		return Refuse(ErrStorage, "the snapshot was not saved, and the session runs on: %v", err)
 	}
 	if errors.Is(err, sandbox.ErrStaleFile) {
-		return Refuse(ErrConflict, "the snapshot was not saved, and the session runs on: %v", err)
+		return Refuse(errors.Join(ErrConflict, sandbox.ErrStaleFile), "the snapshot was not saved, and the session runs on: %v", err)
 	}
 	return fmt.Errorf("the snapshot was not saved: %w", err)
 }

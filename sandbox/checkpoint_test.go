@@ -116,8 +116,7 @@ func TestDelegatedLimits(t *testing.T) {
 
 // delegate makes cgroups beneath the test's own, gives them to a user, and returns their folders.
 func delegate(t *testing.T, uid int) []string {
-	parent := cgroup.Find()
-	parent.Claim()
+	parent := cgroup.Claim("cellblock-test")
 	group := parent.Group("cellblock-test-" + rand.Text())
 	t.Cleanup(func() {
 		for _, dir := range group.Folders() {

@@ -6,12 +6,16 @@ import (
 	"io/fs"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
 
 // newFolder makes a private folder. A name that ends in a slash is a folder, and a file holds its name.
@@ -140,16 +144,20 @@ os.chdir("a/cwd")`, "0")
 		}
 	})
 
-	t.Run("replaced while held and looked at", func(t *testing.T) {
-		work := newFolder(t, os.Geteuid(), os.Getegid(), "old", "new")
+	t.Run("in a copy of the folder, and with two names", func(t *testing.T) {
+		work := newFolder(t, os.Geteuid(), os.Getegid(), "sub/", "sub/kept", "grown", "first")
 		s := restore(t, template, Folder{work, "/workspace"})
-		evaluate(t, s, `held = open("old")`, "0")
-		check(t, os.Rename(filepath.Join(work, "new"), filepath.Join(work, "old")))
-		expect(t, s, `open("old").read()`, "new")
-		if err := s.Checkpoint(testContext(t), t.TempDir()); !errors.Is(err, ErrStaleFile) || !strings.Contains(err.Error(), "old") {
-			t.Errorf("the checkpoint gave %v", err)
+		evaluate(t, s, `held = [open(name, "r+b", 0) for name in ("sub/kept", "grown", "first")]
+os.link("first", "second"); os.remove("first"); held.append(open("second", "rb", 0))`, "0")
+		image := checkpointOf(t, s)
+		check(t, s.Destroy())
+		copied := filepath.Join(t.TempDir(), "copy")
+		check(t, errors.Join(exec.Command("cp", "-a", work, copied).Run(), os.WriteFile(copied+"/grown", []byte("more than it was"), 0)))
+		s = restore(t, image, Folder{copied, "/workspace"})
+		if got := s.FileChanges(time.Time{}); !slices.Equal(got, []FileChange{{"/workspace/grown", abi.FileLost}}) {
+			t.Errorf("the changes are %v", got)
 		}
-		evaluate(t, s, "held.close()", "0")
+		expect(t, s, `(held[0].read(), outcome(held[1].read), held[2].write(b"F"), open("second").read())`, "(b'sub/kept', 'EBADF', 1, 'First')")
 		checkpointOf(t, s)
 	})
 

@@ -16,7 +16,11 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
+
+// This file serves only sessions that the first release started, whose Sentry lacks sentry/held.
 
 const (
 	maxPlaceholders = 256
@@ -142,6 +146,9 @@ func (h *Host) restoreWithPlaceholders(folders []Folder, restore func() (*Sandbo
 		slices.Reverse(made) // a folder's contents before it
 		if s != nil {
 			s.forget(made)
+			for _, p := range made {
+				s.changes.add(FileChange{p.Destination + "/" + p.path, map[bool]abi.Change{false: abi.FileLost, true: abi.FolderLost}[p.isDir]})
+			}
 		}
 		for _, p := range made {
 			if err := p.remove(); err != nil {

@@ -29,6 +29,7 @@ type Sandbox struct {
 	link          *link.Listener
 	output        *output // the guest's
 	warnings      *output // the Sentry's
+	changes       changeLog
 	sentry, gofer *process
 	tracer        *tracer // nil without Options.Trace
 	locks         lockNotices

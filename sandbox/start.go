@@ -135,7 +135,7 @@ func (s *Sandbox) listen() (err error) {
 	if s.output, err = followOutput(s.path(outputFIFO), anyLine); err != nil {
 		return err
 	}
-	if s.warnings, err = followOutput(s.path(sentryFIFO), s.locks.keep); err != nil {
+	if s.warnings, err = followOutput(s.path(sentryFIFO), func(line []byte) bool { return !s.changes.hear(line) && s.locks.keep(line) }); err != nil {
 		return err
 	}
 	if s.record.Spec.Options.Trace {

@@ -6,10 +6,12 @@ import (
 	"gvisor.dev/gvisor/runsc/cli/sentrycli"
 	"gvisor.dev/gvisor/runsc/gvisorbinaries"
 
+	"github.com/cellblock/cellblock/sandbox/sentry/held"
 	"github.com/cellblock/cellblock/sandbox/sentry/locks"
 )
 
 func main() {
+	held.Install()
 	locks.Install()
 	sentrycli.Main(&gvisorbinaries.GvisorSentry)
 }

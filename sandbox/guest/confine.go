@@ -11,10 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	confineRole = "confine"
-	forgetRole  = "forget"
-)
+const confineRole = "confine"
 
 // confine is the first process of a sandbox that needs mounts which gVisor
 // can't be told to make. It makes them, gives up the right to, and becomes the
@@ -69,14 +66,4 @@ func dropCapabilities(capabilities ...uintptr) error {
 	}
 	sets[0].Effective, sets[0].Inheritable = sets[0].Permitted, 0
 	return unix.Capset(&header, &sets[0])
-}
-
-// forget runs as the user, and removes the placeholders that a restore needed.
-// gVisor can save an open file that it saw deleted, but not one that vanished.
-func forget(paths []string) error {
-	var failures []error
-	for _, path := range paths {
-		failures = append(failures, os.Remove(path))
-	}
-	return errors.Join(failures...)
 }

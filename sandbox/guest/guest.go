@@ -43,9 +43,6 @@ func Main(args []string) error {
 	if len(args) > 0 && args[0] == confineRole {
 		return confine(args[1:])
 	}
-	if len(args) > 0 && args[0] == forgetRole {
-		return forget(args[1:])
-	}
 	if os.Getpid() != 1 {
 		return errors.New("this program runs only as process 1 of a Cellblock sandbox")
 	}

@@ -19,6 +19,8 @@ import (
 	"gvisor.dev/gvisor/pkg/sync"
 	"gvisor.dev/gvisor/pkg/waiter"
 	_ "gvisor.dev/gvisor/runsc/boot/filter/config" // has hostCalls
+
+	"github.com/cellblock/cellblock/sandbox/sentry"
 )
 
 //go:linkname hostCalls gvisor.dev/gvisor/runsc/boot/filter/config.allowedSyscalls
@@ -34,18 +36,6 @@ func allowHostLocks() {
 			hostCalls.Add(number, seccomp.PerArg{seccomp.NonNegativeFD{}, seccomp.EqualTo(command)})
 		}
 	}
-}
-
-// field gives the address of a field, following names through pointers and interfaces.
-func field[T any](from any, names ...string) *T {
-	value := reflect.ValueOf(from)
-	for _, name := range names {
-		for value.Kind() != reflect.Struct {
-			value = value.Elem()
-		}
-		value = value.FieldByName(name)
-	}
-	return reflect.NewAt(value.Type(), unsafe.Pointer(value.UnsafeAddr())).Interface().(*T)
 }
 
 type lockable interface{ Locks() *vfs.FileLocks }
@@ -72,7 +62,7 @@ func pathOf(file *vfs.FileDescription) string {
 // has won't do: it is replaced, and its locks lost, when the file is opened for more.
 func reopen(file *vfs.FileDescription, modes ...uint32) (fd int, err error) {
 	ctx := context.Background()
-	control := field[lisafs.ClientFD](file.Dentry().Impl(), "inode", "impl", "controlFD")
+	control := sentry.Field[lisafs.ClientFD](file.Dentry().Impl(), "inode", "impl", "controlFD")
 	for _, mode := range modes {
 		var gofersCopy lisafs.FDID
 		if gofersCopy, fd, err = control.OpenAt(ctx, mode); err == nil {
@@ -94,9 +84,9 @@ func tableOf(file *vfs.FileDescription, isFlock bool) *lock.Locks {
 	case both.IsNil():
 		return nil
 	case isFlock:
-		return field[lock.Locks](both.Interface(), "bsd")
+		return sentry.Field[lock.Locks](both.Interface(), "bsd")
 	}
-	return field[lock.Locks](both.Interface(), "posix")
+	return sentry.Field[lock.Locks](both.Interface(), "posix")
 }
 
 // makeTables has gVisor allocate both of a file's tables, by locking no bytes.
@@ -104,14 +94,14 @@ func makeTables(file *vfs.FileDescription) error {
 	return file.Impl().(lockable).Locks().LockPOSIX(context.Background(), file, 0, lock.ReadLock, lock.LockRange{}, false)
 }
 
-func mutexOf(table *lock.Locks) *sync.Mutex { return field[sync.Mutex](table, "mu") }
+func mutexOf(table *lock.Locks) *sync.Mutex { return sentry.Field[sync.Mutex](table, "mu") }
 
 // waitersOf is notified of every unlock, by a call, a close or an exit, under the table's mutex.
-func waitersOf(table *lock.Locks) *waiter.Queue { return field[waiter.Queue](table, "blockedQueue") }
+func waitersOf(table *lock.Locks) *waiter.Queue { return sentry.Field[waiter.Queue](table, "blockedQueue") }
 
 // spansOf gives, in order, all that anyone holds. It needs the table's mutex.
 func spansOf(table *lock.Locks) (spans []span) {
-	if set := *field[*lock.LockSet](table, "locks"); set != nil {
+	if set := *sentry.Field[*lock.LockSet](table, "locks"); set != nil {
 		for segment := set.FirstSegment(); segment.Ok(); segment = segment.NextSegment() {
 			spans = append(spans, span{segment.Range(), segment.Value().Writer != nil})
 		}
@@ -123,7 +113,7 @@ func spansOf(table *lock.Locks) (spans []span) {
 func empty(table *lock.Locks) {
 	mutexOf(table).Lock()
 	defer mutexOf(table).Unlock()
-	if set := *field[*lock.LockSet](table, "locks"); set != nil {
+	if set := *sentry.Field[*lock.LockSet](table, "locks"); set != nil {
 		set.RemoveAll()
 	}
 	waitersOf(table).Notify(waiter.EventIn)

@@ -1,0 +1,46 @@
+package kernels
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/sentry/abi"
+)
+
+const (
+	maxNamedChanges = 20
+	maxNamedBytes   = 200
+)
+
+var changeTexts = map[abi.Change]string{
+	abi.FileLost:         "was removed, renamed or replaced. What was opened can no longer be used; open it again",
+	abi.FileEdited:       "has other contents now. Reads and writes go on at the old offset",
+	sandbox.FileReopened: "was changed or replaced. Reads and writes go on at the old offset, in the file that has this name now",
+	abi.FolderLost:       "was removed or renamed. A process that was in that folder must change to another",
+	abi.FolderReplaced:   "was replaced. A process that was in that folder is in the new one",
+}
+
+// tellOfChanges names the files of a workspace or data set that a restored snapshot had in use, and that are not as it left them.
+func (k *Kernel) tellOfChanges(changes []sandbox.FileChange) {
+	var lines []string
+	for _, c := range changes {
+		if text, isKnown := changeTexts[c.Change]; isKnown {
+			lines = append(lines, fmt.Sprintf("  %q %s.", truncate(c.Path, maxNamedBytes), text))
+		}
+	}
+	if len(lines) > maxNamedChanges {
+		lines = append(lines[:maxNamedChanges], "  There are more.")
+	}
+	if len(lines) > 0 {
+		k.tell("The session was restored from a snapshot, and files that it had in use have changed:\n" + strings.Join(lines, "\n"))
+	}
+}
+
+// tellIfUnsavable warns of a failed save that the user can cure, since no one may have asked for it.
+func (k *Kernel) tellIfUnsavable(err error) {
+	if errors.Is(err, sandbox.ErrStaleFile) {
+		_ = k.step(func() { k.tell(fmt.Sprintf("The session can't be saved or sleep: %v.", err)) })
+	}
+}
