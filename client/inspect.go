@@ -25,6 +25,8 @@ type HistoryEntry struct {
 	// Undone marks an execution that a rollback took back.
 	Undone bool `json:"undone,omitempty"`
 	Erased bool `json:"erased,omitempty"`
+	// Lost marks the stub of an execution that the gateway's store has forgotten.
+	Lost bool `json:"lost,omitempty"`
 	// MoreOutputs says that outputs were left out, and Blob that Code and Error
 	// were cut short. [Session.HistoryEntry] gives the whole.
 	MoreOutputs bool  `json:"more_outputs,omitempty"`

@@ -44,8 +44,8 @@ func (n *Node) Members() []Member {
 
 func (n *Node) beatOften() {
 	var failure error
-	for beat, isEnrolled := uint64(1), false; n.ctx.Err() == nil; beat++ {
-		next, err := time.After(n.interval()), n.beat(beat, isEnrolled)
+	for beat, last := uint64(1), uint64(0); n.ctx.Err() == nil; beat++ {
+		next, err := time.After(n.interval()), n.beat(beat, last)
 		switch {
 		case n.ctx.Err() != nil:
 		case err != nil && failure == nil:
@@ -53,8 +53,10 @@ func (n *Node) beatOften() {
 		case err == nil && failure != nil:
 			n.cfg.Log.Info("the lease is renewed again")
 		}
-		if failure, isEnrolled = err, isEnrolled || err == nil; err != nil {
+		if failure = err; err != nil {
 			n.roster.loseTouch()
+		} else {
+			last = beat
 		}
 		select {
 		case <-next:
@@ -65,7 +67,8 @@ func (n *Node) beatOften() {
 }
 
 // beat renews this node's lease, and strikes the nodes whose leases have run out.
-func (n *Node) beat(number uint64, isEnrolled bool) error {
+// last is the number of the last beat that Redis took, or 0.
+func (n *Node) beat(number, last uint64) error {
 	ctx, cancel := context.WithTimeout(n.ctx, 2*n.interval())
 	defer cancel()
 	if !n.HoldsLease() { // a node that can write, and yet gets no lease, must not look alive
@@ -83,7 +86,13 @@ func (n *Node) beat(number uint64, isEnrolled bool) error {
 		return err
 	}
 	var before Member
-	if _ = json.Unmarshal([]byte(seen.Entries[n.cfg.Name]), &before); isEnrolled && before.Run != n.run {
+	_ = json.Unmarshal([]byte(seen.Entries[n.cfg.Name]), &before) // there may be none
+	if last > 0 && (before.Run != n.run || before.Beat < last) {
+		// Redis may have gone back without a restart. Then a node that it lacks is not lost.
+		n.roster.loseTouch()
+		n.kernels.Book().Recheck()
+	}
+	if last > 0 && before.Run != n.run {
 		n.lease.set(time.Time{}) // it was struck, whatever its own clock says
 		if before.Run != "" {
 			return errTwin

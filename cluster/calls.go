@@ -115,13 +115,14 @@ func (n *Node) Elsewhere(tenant string) (views []kernels.View) {
 	ctx, cancel := context.WithTimeout(n.ctx, 2*listTimeout)
 	defer cancel()
 	records, err := n.kernels.Book().Sessions(ctx, tenant)
+	isWhole := err == nil && n.isSettled(ctx)
 	ctx, cancel = context.WithTimeout(n.ctx, listTimeout)
 	defer cancel()
 	var asking sync.WaitGroup
 	var mu sync.Mutex
 	byID := map[string]kernels.View{}
 	for _, peer := range n.roster.all() {
-		if err == nil && !slices.ContainsFunc(records, func(r session.Record) bool { return r.Node == peer.Name }) {
+		if isWhole && !slices.ContainsFunc(records, func(r session.Record) bool { return r.Node == peer.Name }) {
 			continue
 		}
 		asking.Go(func() {

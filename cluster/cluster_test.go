@@ -12,7 +12,7 @@ import (
 )
 
 // TestNoOneIsJudgedLostWhileItHoldsALease plays a holder and a watcher against a
-// Redis that each of them loses touch with, and that fails over to an older state.
+// Redis that each of them loses touch with, and that fails over to an older state or is emptied.
 func TestNoOneIsJudgedLostWhileItHoldsALease(t *testing.T) {
 	const length = 6 * time.Second
 	judgements := 0
@@ -30,6 +30,8 @@ func TestNoOneIsJudgedLostWhileItHoldsALease(t *testing.T) {
 				watcherIsCut = !watcherIsCut
 			case dice < 8:
 				redis = redisstore.Roster{Server: fmt.Sprint(step), Entries: maps.Clone(replica)}
+			case dice < 9:
+				clear(redis.Entries) // emptied, without a restart
 			case dice < 12:
 				replica = maps.Clone(redis.Entries)
 			case dice < 50 && !holderIsCut:
@@ -37,6 +39,10 @@ func TestNoOneIsJudgedLostWhileItHoldsALease(t *testing.T) {
 			case watcherIsCut:
 				watcher.loseTouch()
 			case dice < 90:
+				if redis.Entries["watcher"] == "" { // as a beat does
+					watcher.loseTouch()
+				}
+				redis.Entries["watcher"] = "{}"
 				for name := range watcher.observe(redis, now).silent {
 					delete(redis.Entries, name)
 				}

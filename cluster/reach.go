@@ -80,7 +80,7 @@ func (n *Node) locate(ctx context.Context, deadline time.Time, tenant, id string
 		err = session.ErrNotFound
 	}
 	switch {
-	case errors.Is(err, session.ErrNotFound) && n.roster.isSettled(time.Now()):
+	case errors.Is(err, session.ErrNotFound) && n.isSettled(ctx):
 		return nil, nil
 	case err != nil:
 		return nil, errors.Join(ErrNotHere, err)

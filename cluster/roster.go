@@ -129,14 +129,18 @@ func (r *roster) judge(seen redisstore.Roster, name string, now time.Time) (peer
 		}
 		return new(r.learnLocked(name, entry, now).peer), false
 	}
-	return nil, seen.Server == r.server && !r.inTouch.IsZero() && now.Sub(r.inTouch) >= r.lease
+	return nil, seen.Entries[r.self] != "" && seen.Server == r.server && !r.inTouch.IsZero() && now.Sub(r.inTouch) >= r.lease
 }
 
 // isSettled says that every node has had time to repeat what Redis may have forgotten.
-func (r *roster) isSettled(now time.Time) bool {
+func (n *Node) isSettled(ctx context.Context) bool {
+	return n.roster.isInTouchFor(2*n.interval()) && n.kernels.Book().IsSteady(ctx, 2*n.interval())
+}
+
+func (r *roster) isInTouchFor(period time.Duration) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return !r.inTouch.IsZero() && now.Sub(r.inTouch) >= 2*r.lease/beatsPerLease
+	return !r.inTouch.IsZero() && time.Since(r.inTouch) >= period
 }
 
 func (r *roster) find(name string) *Peer {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/blob"
@@ -65,6 +66,9 @@ func (m *Manager) Receive(lease context.Context, record session.Record, fence ui
 	if isLost {
 		record.Sandbox, record.Asleep = lostSandbox, nil
 	}
+	if err := m.cfg.Book.Adopt(lease, record); err != nil {
+		return err
+	}
 	if err := m.Assert(lease, record); err != nil {
 		return err
 	}
@@ -84,13 +88,17 @@ func (m *Manager) Receive(lease context.Context, record session.Record, fence ui
 func (m *Manager) Assert(lease context.Context, record session.Record) error {
 	m.cfg.Book.Append(session.Change{Record: record})
 	err := m.confirm(lease)
-	if err == nil {
-		_, err = m.cfg.Book.Record(lease, record.ID)
+	if err != nil {
+		return err
 	}
-	if errors.Is(err, session.ErrNotFound) {
-		return errDeleted
+	began := time.Now()
+	if _, err = m.cfg.Book.Record(lease, record.ID); !errors.Is(err, session.ErrNotFound) {
+		return err
 	}
-	return err
+	if !m.cfg.Book.IsSteady(lease, time.Since(began)) {
+		return Refuse(ErrBusy, "Redis has gone back, and is being refilled")
+	}
+	return errDeleted
 }
 
 func (m *Manager) reckonLoss(ctx context.Context, record session.Record, lostNames []string) *loss {

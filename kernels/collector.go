@@ -103,7 +103,7 @@ func (m *Manager) neededSnapshots() map[string]bool {
 	for _, k := range kernels {
 		records = append(records, k.View().Record)
 	}
-	ids := m.templates.snapshots()
+	ids := append(m.templates.snapshots(), m.strays.Snapshots...)
 	for _, record := range records {
 		ids = append(ids, snapshotsOf(record)...)
 	}

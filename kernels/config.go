@@ -39,6 +39,10 @@ type Config struct {
 
 	// LettersDir holds absent clients' messages between a stop and the next start.
 	LettersDir string
+	// StraysFile lists what is kept although no record names it.
+	StraysFile string
+	// IsStoreAccepted says that the operator wants this store, whatever it has forgotten.
+	IsStoreAccepted bool
 
 	// HistoryOutputBytes is how much of one execution's output is recorded.
 	HistoryOutputBytes int64

@@ -34,6 +34,7 @@ type Manager struct {
 	ledger     ledger
 	counters   counters
 	collector  *collector
+	strays     holdings
 	liveMemory atomic.Int64  // used by all sessions at the last sample
 	uploads    chan struct{} // one token for each snapshot on its way to the bucket
 	downloads  singleflight.Group
@@ -75,7 +76,6 @@ func Open(ctx context.Context, cfg Config) (*Manager, error) {
 	cfg.Snapshots.OnShortage(m.makeRoomInQuota)
 	m.collector.collect()
 	m.keepRuntimes()
-	m.sweepRecordings()
 	m.tasks.Go(m.collector.run)
 	m.tasks.Go(m.templates.keepWarm)
 	m.tasks.Go(m.watchIdleness)

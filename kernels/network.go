@@ -117,13 +117,3 @@ func becomeReplay(source session.Record, record *session.Record) error {
 	record.Recording, record.Network = Replaying, policy.Network{}
 	return nil
 }
-
-// sweepRecordings removes those of sessions that are gone.
-func (m *Manager) sweepRecordings() {
-	entries, _ := os.ReadDir(m.cfg.RecordingsDir) // it exists only once something was recorded
-	for _, entry := range entries {
-		if _, isParked := m.parked[entry.Name()]; m.kernels[entry.Name()] == nil && !isParked {
-			_ = os.Remove(m.recordingPath(entry.Name()))
-		}
-	}
-}

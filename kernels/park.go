@@ -149,6 +149,7 @@ func (m *Manager) Disown(id string) {
 	if !found {
 		return
 	}
+	m.cfg.Book.Forget(id)
 	m.cfg.Audit.Record(audit.Event{Type: audit.Session, Action: "leave", Tenant: p.record.Tenant, Session: id})
 	if p.record.Sandbox != "" {
 		m.flushAudit()

@@ -65,43 +65,35 @@ func (k *Kernel) stopTimers() {
 	}
 }
 
-// adoptAll rebuilds this node's sessions from the store, and removes the
-// sandboxes that none of them names.
+// adoptAll rebuilds this node's sessions from the store.
 func (m *Manager) adoptAll(ctx context.Context) error {
 	records, err := m.cfg.Book.Records(ctx)
 	if err != nil {
 		return err
 	}
-	wanted := map[string]bool{}
-	var sessions []session.Record
+	var own, others []session.Record
 	for _, record := range records {
+		if record.Node == m.cfg.Node {
+			own = append(own, record)
+		} else {
+			others = append(others, record)
+		}
+	}
+	if err := m.sweep(ctx, own, others); err != nil {
+		return err
+	}
+	for _, record := range own {
 		switch {
-		case record.Node != m.cfg.Node:
 		case record.Publication != nil:
 			m.publications[publicationKey{record.Tenant, record.Publication.Name}] = record
 		case record.IsUnborn():
 			m.cfg.Book.Append(session.Change{Record: record, Delete: true})
-		default:
-			wanted[record.Sandbox] = true
-			sessions = append(sessions, record)
-		}
-	}
-	present, err := m.cfg.Host.List()
-	if err != nil {
-		return err
-	}
-	inParallel(present, func(id string) {
-		if !wanted[id] {
-			if err := m.cfg.Host.Remove(id); err != nil {
-				m.cfg.Log.Error("an orphaned sandbox was not removed", "sandbox", id, "error", err)
-			}
-		}
-	})
-	for _, record := range sessions {
-		if m.inCluster() { // another node may have taken it meanwhile
+		case m.inCluster(): // another node may have taken it meanwhile
 			m.parked[record.ID] = parkedSession{record: record}
-		} else if _, err := m.adopt(ctx, record, arrival{bags: m.takeLetters(record.ID)}); err != nil {
-			return err
+		default:
+			if _, err := m.adopt(ctx, record, arrival{bags: m.takeLetters(record.ID)}); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

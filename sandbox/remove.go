@@ -55,6 +55,21 @@ func (h *Host) Remove(id string) error {
 	return nil
 }
 
+// HasEnded reports whether a sandbox is known to be dead, without adopting it.
+func (h *Host) HasEnded(id string) bool {
+	r, err := readRecord(h.sandboxDir(id))
+	if err != nil {
+		return errors.Is(err, errNoRecord)
+	}
+	sentry, gofer, err := findProcesses(h.sandboxDir(id), r.Container)
+	if err != nil {
+		return false
+	}
+	defer sentry.close()
+	defer gofer.close()
+	return sentry.ended()
+}
+
 // remove takes the folder last, so that a failed removal stays in List.
 func remove(dir string, r record) error {
 	if err := errors.Join(killProcesses(dir, r), r.Cgroup.Remove(time.Now().Add(killTimeout))); err != nil {

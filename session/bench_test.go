@@ -26,7 +26,7 @@ func BenchmarkHistory(b *testing.B) {
 			} else {
 				store = must(embedded.Open(filepath.Join(dir, "store.db")))
 			}
-			book := must(session.OpenBook(b.Context(), filepath.Join(dir, "journal"), store, must(blob.OpenDir(filepath.Join(dir, "blobs"))), nil))
+			book := must(session.OpenBook(b.Context(), dir, store, must(blob.OpenDir(filepath.Join(dir, "blobs"))), nil))
 			defer func() { _ = book.Close() }()
 			short, long := newBenchHistory(book, "short", 100), newBenchHistory(book, "long", 100_000)
 			for _, step := range []struct {

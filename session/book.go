@@ -2,9 +2,12 @@ package session
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -21,6 +24,9 @@ const (
 	closeTimeout = 5 * time.Second
 )
 
+// SpareFile is where a data folder has its own copy of the records and variables.
+const SpareFile = "spare.db"
+
 // A Book keeps the sessions of one gateway. Writes go to a local journal, so
 // they never wait for the store. It is safe for concurrent use.
 type Book struct {
@@ -28,7 +34,10 @@ type Book struct {
 	blobs   blob.Store
 	log     *slog.Logger
 	journal *journal.Journal
+	reserve *reserve
 	feeder  *feeder
+	// identity is the store's, which one that was emptied gets back.
+	identity string
 
 	stop    context.CancelFunc
 	workers sync.WaitGroup
@@ -41,18 +50,31 @@ type Book struct {
 	pendingBytes int
 }
 
-// OpenBook opens the journal in dir and replays it into the store. From then on
-// the book owns the store, and closes it.
+// OpenBook opens the journal and the spare file of a data folder, and brings the
+// store up to them. From then on the book owns the store, and closes it.
 func OpenBook(ctx context.Context, dir string, store Store, blobs blob.Store, log *slog.Logger) (*Book, error) {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	j, err := journal.Open(dir)
+	identity, err := store.Identity(ctx, strings.ToLower(rand.Text()))
+	if err != nil {
+		return nil, err
+	}
+	j, err := journal.Open(filepath.Join(dir, "journal"))
 	if err != nil {
 		return nil, fmt.Errorf("open the journal: %w", err)
 	}
+	path := filepath.Join(dir, SpareFile)
+	r, err := openReserve(path)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("open %s: %w. If it is damaged, move it away, and it is made again from the store", path, err), j.Close())
+	}
+	b := &Book{store: store, blobs: blobs, log: log, journal: j, reserve: r, identity: identity}
+	if err := b.eachEntry(func(e entry) { r.note(&e) }); err != nil {
+		return nil, errors.Join(err, r.file.Close(), j.Close())
+	}
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
-	b := &Book{store: store, blobs: blobs, log: log, journal: j, feeder: newFeeder(j, store, blobs, log), stop: stop}
+	b.feeder, b.stop = newFeeder(b), stop
 	b.close = sync.OnceValue(b.shutDown)
 	b.workers.Go(func() { b.feeder.run(background) })
 	b.workers.Go(func() { b.feeder.collectInBackground(background) })
@@ -60,7 +82,7 @@ func OpenBook(ctx context.Context, dir string, store Store, blobs blob.Store, lo
 	if err := b.Settle(ctx); err != nil {
 		stop()
 		b.workers.Wait()
-		return nil, errors.Join(fmt.Errorf("replay the journal: %w", err), j.Close())
+		return nil, errors.Join(fmt.Errorf("replay the journal: %w", err), r.file.Close(), j.Close())
 	}
 	return b, nil
 }
@@ -90,27 +112,38 @@ func (b *Book) Flush() error {
 	b.flushing.Lock()
 	defer b.flushing.Unlock()
 	entries, size := b.waiting()
-	payloads := make([][]byte, 0, len(entries))
+	err := b.write(entries)
+	if err == nil || errors.Is(err, errDropped) {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.pending, b.pendingBytes = append([]entry(nil), b.pending[len(entries):]...), b.pendingBytes-size
+	}
+	return err
+}
+
+var errDropped = errors.New("does not encode, and is dropped")
+
+// write expects the flushing lock.
+func (b *Book) write(entries []entry) error {
+	payloads, sound := make([][]byte, 0, len(entries)), make([]*entry, 0, len(entries))
 	var dropped error
 	for i := range entries {
 		payload, err := encodeEntry(entries[i])
 		if err != nil { // keeping it would hold up every session
-			dropped = fmt.Errorf("a change of session %q does not encode, and is dropped: %w", entries[i].Record.ID, err)
+			dropped = fmt.Errorf("a change of session %q %w: %w", entries[i].Record.ID, errDropped, err)
 			b.log.Error("a change is lost", "error", dropped)
 			continue
 		}
-		payloads = append(payloads, payload)
+		payloads, sound = append(payloads, payload), append(sound, &entries[i])
 	}
 	if len(payloads) > 0 {
 		end, err := b.journal.Write(payloads)
 		if err != nil {
 			return fmt.Errorf("write the journal: %w", err)
 		}
+		b.reserve.note(sound...) // first, so that no trim overtakes it
 		b.feeder.announce(end)
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.pending, b.pendingBytes = append([]entry(nil), b.pending[len(entries):]...), b.pendingBytes-size
 	return dropped
 }
 
@@ -140,13 +173,29 @@ func (b *Book) WaitRoom(ctx context.Context) error {
 	}
 }
 
-// Settle waits until the store has all that was appended. While the store or
-// the journal fails, it soon returns ErrUnavailable.
+// Settle waits until the store has all that was appended, and has not gone back.
+// While the store or the journal fails, it soon returns ErrUnavailable.
 func (b *Book) Settle(ctx context.Context) error {
 	if err := b.Flush(); err != nil {
 		return unavailable(ctx, err)
 	}
-	return b.feeder.wait(ctx)
+	for {
+		before := b.feeder.seen()
+		if err := b.feeder.wait(ctx); err != nil {
+			return err
+		}
+		switch after := b.feeder.seen(); {
+		case after.rewound != before.rewound: // the refill is beyond what was waited for
+			continue
+		case after.mark != before.mark: // a batch has just been taken there
+			return nil
+		}
+		if isSound, err := b.feeder.check(ctx); err != nil {
+			return unavailable(ctx, err)
+		} else if isSound && b.feeder.seen().rewound == before.rewound {
+			return nil
+		}
+	}
 }
 
 // Close writes what is left and closes the store. Changes that the store can't
@@ -163,7 +212,7 @@ func (b *Book) shutDown() error {
 	b.workers.Wait()
 	err := b.Flush()
 	b.journal.Seal()
-	return errors.Join(err, b.journal.Trim(b.feeder.position()), b.journal.Close(), b.store.Close())
+	return errors.Join(err, b.feeder.trimTo(b.feeder.position()), b.journal.Close(), b.reserve.file.Close(), b.store.Close())
 }
 
 // unavailable explains a failure of the store, unless the caller gave up.

@@ -3,8 +3,7 @@ package session
 import (
 	"context"
 	"errors"
-
-	"github.com/cellblock/cellblock/internal/wait"
+	"time"
 )
 
 // A Directory is a Store in which a cluster's nodes look up each other's sessions.
@@ -69,4 +68,11 @@ func (b *Book) lookUp(ctx context.Context, read func(Directory) ([][]byte, error
 }
 
 // Recheck has the book see at once whether the store has forgotten changes.
-func (b *Book) Recheck() { wait.Wake(b.feeder.doubt) }
+func (b *Book) Recheck() { b.feeder.doubt() }
+
+// IsSteady reports whether the store has all that this book gave it, and was last found
+// to have gone back at least that long ago. Until then other nodes may be refilling it.
+func (b *Book) IsSteady(ctx context.Context, since time.Duration) bool {
+	isSound, err := b.feeder.check(ctx)
+	return err == nil && isSound && time.Since(b.feeder.seen().rewound) >= since
+}

@@ -88,7 +88,7 @@ func (b *Book) Erase(ctx context.Context, r Record, number uint64) error {
 	if !stub.Erased {
 		return fmt.Errorf("erase execution %d: %w", number, ErrStale)
 	}
-	return b.journal.Trim(b.feeder.position())
+	return b.feeder.trimTo(b.feeder.position())
 }
 
 func (b *Book) head(ctx context.Context, id string, number uint64) (*Execution, error) {

@@ -41,6 +41,8 @@ type Execution struct {
 	Undone bool `json:"undone,omitempty"`
 	// Erased marks the stub that Book.Erase leaves.
 	Erased bool `json:"erased,omitempty"`
+	// Lost marks the stub of an execution that the store has forgotten, or forgotten the end of.
+	Lost bool `json:"lost,omitempty"`
 	// MoreOutputs is set in a Page that had no room for all of the outputs.
 	MoreOutputs bool `json:"more_outputs,omitempty"`
 	// Blob is set in a Page when Code and Error are cut short. It holds the

@@ -11,6 +11,7 @@ import (
 	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/session/internal/journal"
+	"github.com/cellblock/cellblock/session/internal/spare"
 )
 
 const (
@@ -31,10 +32,11 @@ const (
 type feeder struct {
 	progress
 	journal *journal.Journal
+	reserve *reserve
+	refill  func(context.Context) error
 	store   Store
 	blobs   blob.Store
 	log     *slog.Logger
-	doubt   chan struct{} // asks for a look at the store's position
 	litter  chan struct{} // says that a bucket may hold garbage
 
 	// The rest belongs to run's goroutine.
@@ -46,10 +48,11 @@ type feeder struct {
 	garbage  bool
 }
 
-func newFeeder(j *journal.Journal, store Store, blobs blob.Store, log *slog.Logger) *feeder {
-	f := &feeder{journal: j, store: store, blobs: blobs, log: log, doubt: make(chan struct{}, 1), litter: make(chan struct{}, 1), garbage: true}
+func newFeeder(b *Book) *feeder {
+	f := &feeder{journal: b.journal, reserve: b.reserve, refill: b.refill, store: b.store, blobs: b.blobs, log: b.log, litter: make(chan struct{}, 1), garbage: true}
+	f.mark, f.isInDoubt = b.reserve.state.Mark, true
 	f.news, f.hurry, f.moved = make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{})
-	for _, segment := range j.Segments() {
+	for _, segment := range b.journal.Segments() {
 		f.written = segment.End
 	}
 	return f
@@ -82,8 +85,6 @@ func (f *feeder) run(ctx context.Context) {
 			case <-f.news:
 				f.gather(ctx)
 			case <-f.hurry:
-			case <-f.doubt:
-				f.verify(ctx)
 			case <-trim.C:
 				f.trim(ctx)
 			case <-ctx.Done():
@@ -120,6 +121,11 @@ func (f *feeder) rest(ctx context.Context, d time.Duration) bool {
 
 // step applies at most one batch, and reports whether to go on without a rest.
 func (f *feeder) step(ctx context.Context) (bool, error) {
+	if f.isDoubted() {
+		if err := f.resolveDoubt(ctx); err != nil {
+			return false, err
+		}
+	}
 	// Entries that come during the batch are left to gather.
 	written, segments := f.journalEnd(), f.journal.Segments()
 	if f.batch == nil {
@@ -132,6 +138,12 @@ func (f *feeder) step(ctx context.Context) (bool, error) {
 			return false, err
 		}
 	}
+	if f.isDoubted() {
+		return true, nil
+	}
+	if f.cursor >= written && f.seen().mark.Feed == "" {
+		f.sign(ctx)
+	}
 	if _, isLocal := f.blobs.(*blob.Dir); f.garbage && isLocal {
 		f.garbage = !f.collect(ctx)
 	} else if f.garbage { // replies wait for the feeder, which must not wait for S3
@@ -141,7 +153,7 @@ func (f *feeder) step(ctx context.Context) (bool, error) {
 	// An earlier feed goes at once: it must never be replayed after a later one.
 	for _, segment := range segments {
 		if segment.Feed != f.journal.Feed() && segment.End <= f.cursor {
-			if err := f.journal.Trim(segment.End); err != nil {
+			if err := f.trimTo(segment.End); err != nil {
 				return false, err
 			}
 		}
@@ -160,7 +172,13 @@ func (f *feeder) prepare(ctx context.Context, segments []journal.Segment, writte
 			if err != nil {
 				return err
 			}
-			f.feed, f.stored = segment.Feed, stored
+			// A feed's first batch would fit any store.
+			if isSound, err := f.check(ctx); !isSound {
+				return err
+			}
+			if f.feed, f.stored = segment.Feed, stored; stored > 0 {
+				f.reach(spare.Mark{Feed: f.feed, Position: stored})
+			}
 		}
 		if f.cursor = min(max(f.cursor, f.stored, segment.Start), segment.End); f.cursor == segment.End {
 			continue
@@ -194,7 +212,8 @@ func (f *feeder) prepare(ctx context.Context, segments []journal.Segment, writte
 func (f *feeder) apply(ctx context.Context) error {
 	receipt, err := f.store.Apply(ctx, *f.batch)
 	if errors.Is(err, ErrPosition) {
-		f.rewind()
+		f.cursor, f.feed, f.batch = 0, "", nil
+		f.doubt()
 		return nil
 	} else if err != nil {
 		return err
@@ -203,41 +222,84 @@ func (f *feeder) apply(ctx context.Context) error {
 		f.log.Warn("a change is refused: the session is deleted, or has a newer epoch", "session", id)
 	}
 	f.cursor, f.stored, f.batch = f.batch.To, f.batch.To, nil
+	f.reach(spare.Mark{Feed: f.feed, Position: f.stored})
 	f.garbage = f.garbage || receipt.Garbage
 	return nil
 }
 
-// rewind goes back to wherever the store is, as far as the journal reaches.
-func (f *feeder) rewind() {
-	f.log.Warn("the store has forgotten changes; those still in the journal are applied again")
-	f.cursor, f.trimNext, f.feed, f.batch = 0, 0, "", nil
+// check reports whether the store has all that it was given, and raises a doubt if not.
+// Any goroutine may call it.
+func (f *feeder) check(ctx context.Context) (bool, error) {
+	if f.isDoubted() {
+		return false, nil
+	}
+	isSound, err := f.hasMark(ctx)
+	if err == nil && !isSound {
+		f.doubt()
+	}
+	return isSound, err
 }
 
-// verify reports whether the store is known to have all that it was given.
-func (f *feeder) verify(ctx context.Context) bool {
-	if len(f.journal.Segments()) == 0 || f.batch != nil || f.feed != f.journal.Feed() {
-		return false
+func (f *feeder) hasMark(ctx context.Context) (bool, error) {
+	mark := f.seen().mark
+	if mark.Feed == "" {
+		return true, nil
 	}
-	stored, err := f.store.Position(ctx, f.feed)
+	stored, err := f.store.Position(ctx, mark.Feed)
+	return err == nil && stored >= mark.Position, err
+}
+
+// resolveDoubt refills a store that has gone back, and applies the journal again.
+func (f *feeder) resolveDoubt(ctx context.Context) error {
+	isSound, err := f.hasMark(ctx)
+	if err == nil && !isSound {
+		err = f.refill(ctx)
+	}
 	if err != nil {
-		return false // the next batch reports it
+		return err
 	}
-	if stored != f.stored {
-		f.rewind()
-		return false
+	if !isSound {
+		f.cursor, f.trimNext, f.feed, f.batch = 0, 0, "", nil
 	}
-	return true
+	f.resolve(!isSound)
+	return nil
+}
+
+// sign leaves a mark in a store that has none of this data folder's, so that it
+// can't be emptied unnoticed.
+func (f *feeder) sign(ctx context.Context) {
+	feed := f.journal.Feed()
+	stored, err := f.store.Position(ctx, feed)
+	if err == nil && stored == 0 {
+		_, err = f.store.Apply(ctx, Batch{Feed: feed, To: 1})
+	}
+	if f.feed = ""; err == nil { // else the next step tries again
+		f.reach(spare.Mark{Feed: feed, Position: max(stored, 1)})
+	}
 }
 
 func (f *feeder) trim(ctx context.Context) {
-	if !f.verify(ctx) {
+	if isSound, _ := f.check(ctx); !isSound || f.batch != nil { // the next batch reports an error
 		return
 	}
 	f.journal.Seal()
-	if err := f.journal.Trim(f.trimNext); err != nil {
+	if err := f.trimTo(f.trimNext); err != nil {
 		f.log.Warn("the journal is not trimmed", "error", err)
 	}
 	f.trimNext = f.cursor
+}
+
+// trimTo can be called by any goroutine.
+func (f *feeder) trimTo(position uint64) error {
+	f.saveReserve()
+	return f.journal.Trim(position)
+}
+
+// saveReserve never holds up a trim, which may be how a full disk gets room.
+func (f *feeder) saveReserve() {
+	if err := f.reserve.save(f.seen().mark); err != nil {
+		f.log.Warn("the data folder's copy of the records is behind the store", "error", err)
+	}
 }
 
 func (f *feeder) collectInBackground(ctx context.Context) {

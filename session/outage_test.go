@@ -59,6 +59,7 @@ func TestFeedsWithoutAReader(t *testing.T) {
 func TestRedisThatForgetsIsFedAgain(t *testing.T) {
 	r := newRig(t, redistest.Start(t, "--appendonly", "no"))
 	w := r.writer("s")
+	w.record.Sandbox = "box"
 	w.read(w.run("first"))
 	r.redis.Restart()
 	w.run("second")
@@ -69,7 +70,8 @@ func TestRedisThatForgetsIsFedAgain(t *testing.T) {
 	r.redis.Restart()
 	r.open()
 	w.run("third")
-	same(r, numbers(w.page(session.Query{Limit: 1})), "3 false")
+	page := w.page(session.Query{})
+	same(r, []any{numbers(page), page.Executions[1].Lost, page.Executions[2].Code}, []any{"1 2 3 false", true, "third"})
 }
 
 func TestFullRedisTakesNothingUntilItHasRoom(t *testing.T) {
@@ -78,7 +80,7 @@ func TestFullRedisTakesNothingUntilItHasRoom(t *testing.T) {
 	r.check(client.ConfigSet(r.Context(), "maxmemory", "1").Err())
 	w.run("code")
 	r.fails(r.Settle(r.Context()), session.ErrUnavailable)
-	same(r, client.Keys(r.Context(), "*").Val(), []string{"cellblock:version"})
+	same(r, client.Keys(r.Context(), "cellblock:*:s").Val(), []string{})
 	r.check(client.ConfigSet(r.Context(), "maxmemory", "0").Err())
 	r.awaitStore()
 	same(r, w.read(1).Code, "code")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wait"
+	"github.com/cellblock/cellblock/session/internal/spare"
 )
 
 // retryPatience is how long a reader waits for a store that was down to answer.
@@ -20,9 +21,52 @@ type progress struct {
 	mu               sync.Mutex
 	written, applied uint64 // journal positions
 	attempts         int
-	failure          error         // of the last attempt
-	stopped          bool          // the feeder has ended
-	moved            chan struct{} // closed after each attempt
+	sight
+	isInDoubt bool          // the feeder is to see whether the store has gone back
+	failure   error         // of the last attempt
+	stopped   bool          // the feeder has ended
+	moved     chan struct{} // closed after each attempt
+}
+
+// A sight is what is known of the store.
+type sight struct {
+	mark    spare.Mark // the furthest that it has been, or zero
+	rewound time.Time  // when it was last found to have gone back
+}
+
+func (p *progress) seen() sight {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.sight
+}
+
+func (p *progress) reach(mark spare.Mark) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.mark = mark
+}
+
+// doubt makes readers wait until the feeder has looked at the store's position.
+func (p *progress) doubt() {
+	p.mu.Lock()
+	p.isInDoubt = true
+	p.mu.Unlock()
+	wait.Wake(p.hurry)
+}
+
+func (p *progress) isDoubted() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.isInDoubt
+}
+
+// resolve ends the doubt.
+func (p *progress) resolve(hasGoneBack bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.isInDoubt = false; hasGoneBack {
+		p.applied, p.sight = 0, sight{rewound: time.Now()}
+	}
 }
 
 func (p *progress) announce(written uint64) {
@@ -62,7 +106,7 @@ func (p *progress) wait(ctx context.Context) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	target, first := p.written, p.attempts
-	for p.applied < target {
+	for p.applied < target || p.isInDoubt {
 		switch {
 		case p.stopped:
 			return unavailable(ctx, fs.ErrClosed)

@@ -54,7 +54,7 @@ func (r *rig) open() {
 	} else {
 		store = must(embedded.Open(r.path("store.db")))
 	}
-	r.Book = must(session.OpenBook(r.Context(), r.path("journal"), store, must(blob.OpenDir(r.path("blobs"))), nil))
+	r.Book = must(session.OpenBook(r.Context(), r.dir, store, must(blob.OpenDir(r.path("blobs"))), nil))
 }
 
 func (r *rig) path(name string) string { return filepath.Join(r.dir, name) }

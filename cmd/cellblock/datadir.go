@@ -16,6 +16,8 @@ import (
 const (
 	storeKindFile = "store-kind"
 	storeIDFile   = "store-id"
+
+	straysStay = "What it has forgotten is then out of reach, but stays on disk"
 )
 
 // lockDataDir keeps a second gateway from taking this one's sandboxes for orphans.
@@ -56,33 +58,44 @@ func remembered(dir, name string, fresh func() string) (string, error) {
 
 func randomText() string { return strings.ToLower(rand.Text()) }
 
-// checkStoreKind refuses to switch stores under sessions: the new store would
-// know none of them, so their sandboxes and snapshots would be swept as orphans.
+// checkStoreKind refuses to switch stores unasked, which would cost the sessions their histories.
 func checkStoreKind(dir, kind string) error {
 	before, err := remembered(dir, storeKindFile, func() string {
 		_ = os.Remove(filepath.Join(dir, storeIDFile)) // if there was a store, it has been given up
 		return kind
 	})
-	if err != nil || before == kind {
+	switch {
+	case err != nil || before == kind:
 		return err
+	case before == clusterKind || kind == clusterKind:
+		return fmt.Errorf("the sessions of %s are in the %s store, and can't move to the %s one: start as before, or use another --data-dir", dir, before, kind)
 	}
-	return fmt.Errorf("the sessions of %s are in the %s store, and would be lost with the %s one: start as before, use another --data-dir, or remove %s to give them up",
-		dir, before, kind, filepath.Join(dir, storeKindFile))
+	return fmt.Errorf("the sessions of %s are in the %s store, not the %s one: start as before, or use another --data-dir. %s", dir, before, kind, wayOn(dir, storeKindFile))
 }
 
 // checkStore also refuses another store of the same kind, as after a slip in Redis's URL.
-func checkStore(ctx context.Context, dir, kind string, store session.Store) error {
+// It reports whether the data folder has only now been tied to this one.
+func checkStore(ctx context.Context, dir, kind string, store session.Store) (isNew bool, err error) {
 	if err := checkStoreKind(dir, kind); err != nil {
-		return err
+		return false, err
 	}
 	id, err := store.Identity(ctx, randomText())
 	if err != nil {
-		return err
+		return false, err
 	}
-	before, err := remembered(dir, storeIDFile, func() string { return id })
+	before, err := remembered(dir, storeIDFile, func() string { isNew = true; return id })
 	if err != nil || before == id {
-		return err
+		return isNew, err
 	}
-	return fmt.Errorf("the sessions of %s are in another %s store, or this one has been emptied, and they would be lost: start with their store, restore it from a backup, or remove %s to give them up",
-		dir, kind, filepath.Join(dir, storeIDFile))
+	return false, fmt.Errorf("the sessions of %s are in another %s store, or this one has been emptied: start with their store, or restore it from a backup. %s",
+		dir, kind, wayOn(dir, storeIDFile))
+}
+
+// wayOn tells the operator how to go on with a store that lacks the data folder's sessions.
+func wayOn(dir, file string) string {
+	outcome := "The sessions then go on with their variables and files, but without their earlier history"
+	if _, err := os.Stat(filepath.Join(dir, session.SpareFile)); err != nil {
+		outcome = straysStay
+	}
+	return fmt.Sprintf("To go on with this store, remove %s. %s", filepath.Join(dir, file), outcome)
 }

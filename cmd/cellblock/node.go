@@ -112,7 +112,10 @@ func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress
 		return err
 	}
 	cfg.Workspaces, n.parts = n.workspaces, append(n.parts, n.workspaces)
-	n.kernels, err = kernels.Open(ctx, cfg)
+	cfg.StraysFile = filepath.Join(s.DataDir, "strays.json")
+	if n.kernels, err = kernels.Open(ctx, cfg); errors.Is(err, kernels.ErrStoreBehind) {
+		return fmt.Errorf("%w. Restore a newer copy of the store. To go on with this one, remove %s. %s", err, filepath.Join(s.DataDir, storeIDFile), straysStay)
+	}
 	n.cluster.Attend(n.kernels)
 	return err
 }
@@ -139,8 +142,8 @@ func (n *node) openStores(ctx context.Context, s *settings, cfg *kernels.Config)
 	if err != nil {
 		return err
 	}
-	if err = checkStore(ctx, s.DataDir, kind, store); err == nil {
-		cfg.Book, err = session.OpenBook(ctx, filepath.Join(s.DataDir, "journal"), store, blobs, cfg.Log)
+	if cfg.IsStoreAccepted, err = checkStore(ctx, s.DataDir, kind, store); err == nil {
+		cfg.Book, err = session.OpenBook(ctx, s.DataDir, store, blobs, cfg.Log)
 	}
 	if err != nil {
 		return errors.Join(err, store.Close())

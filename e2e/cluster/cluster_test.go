@@ -29,6 +29,7 @@ func TestThreeNodes(t *testing.T) {
 		{"tokens are shared, and nodes admit only nodes", testTrust},
 		{"a drain loses nothing", testDrain},
 		{"an outage of Redis destroys nothing", func(t *testing.T, c *cluster) { testOutage(t, c, redis) }},
+		{"an emptied Redis is refilled", func(t *testing.T, c *cluster) { testEmptied(t, c, redis) }},
 		{"a lost node's session returns and says what it lost", testLoss},
 	} {
 		if !t.Run(part.name, func(t *testing.T) { part.test(t, c) }) {

@@ -158,6 +158,24 @@ func (g *Gateway) Stop(t testing.TB) {
 	}
 }
 
+// StopAndFail is Stop for a gateway that must exit with an error.
+func (g *Gateway) StopAndFail(t testing.TB) {
+	t.Helper()
+	if g.stop() == nil || g.process.ProcessState.ExitCode() != 1 {
+		t.Fatalf("the gateway stopped with %v", g.process.ProcessState)
+	}
+}
+
+// RunAndFail is Run for a gateway that must refuse to start. It gives the refusal.
+func (g *Gateway) RunAndFail(t testing.TB) string {
+	t.Helper()
+	before := len(g.Log())
+	if g.run() == nil || g.isRunning() || g.process.ProcessState.Success() {
+		t.Fatal("the gateway did not refuse to start")
+	}
+	return g.Log()[before:]
+}
+
 func (g *Gateway) stop() error {
 	_ = g.process.Process.Signal(syscall.SIGTERM)
 	select {

@@ -157,7 +157,7 @@ func (s *Service) retried(ctx context.Context, l *ledger, id string, r Request) 
 		if err != nil {
 			return nil, err
 		}
-		isSame = stored.Erased || stored.Code == r.Code
+		isSame = stored.Erased || stored.Lost || stored.Code == r.Code
 	}
 	if !isSame {
 		return nil, kernels.Refuse(kernels.ErrConflict, "the idempotency key %.80q was used for another request, execution %s", r.Key, id)

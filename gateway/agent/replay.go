@@ -99,6 +99,8 @@ func whyNotReplayed(e session.Execution) string {
 	switch {
 	case e.Erased:
 		return "it was erased"
+	case e.Lost:
+		return "the store has lost it"
 	case e.Status == session.StatusRunning:
 		return "it is still running"
 	case e.Status != session.StatusOK && e.Status != session.StatusError, e.Error != nil && e.Error.Name == "KeyboardInterrupt":

@@ -1289,6 +1289,7 @@ components:
         outputs: {type: array, items: {$ref: '#/components/schemas/Output'}}
         undone: {type: boolean}
         erased: {type: boolean}
+        lost: {type: boolean, description: "The store went back, and forgot the execution or its end."}
         more_outputs: {type: boolean}
         blob: {$ref: '#/components/schemas/Blob'}
     Column:

@@ -171,5 +171,10 @@ func (s *Store) ForgetGarbage(_ context.Context, keys []string) error {
 	})
 }
 
-// Close implements session.Store.
-func (s *Store) Close() error { return s.db.Close() }
+// Close implements session.Store. It puts back a file that was removed while it was open.
+func (s *Store) Close() (err error) {
+	if _, statErr := os.Stat(s.db.Path()); errors.Is(statErr, os.ErrNotExist) {
+		err = s.db.View(func(tx *bolt.Tx) error { return tx.CopyFile(s.db.Path(), 0o600) })
+	}
+	return errors.Join(err, s.db.Close())
+}

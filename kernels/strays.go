@@ -1,0 +1,185 @@
+package kernels
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/session"
+)
+
+const straysVersion = 1
+
+// ErrStoreBehind refuses a start on a store that has gone back, where the data
+// folder has no copy of the records to refill it from.
+var ErrStoreBehind = errors.New("the store is older than the data folder")
+
+// strays are what no record named at a start that could not be sure of the records. They
+// may belong to sessions that the store has forgotten, so they are never swept.
+type strays struct {
+	Version int `json:"version"`
+	holdings
+}
+
+// holdings are things in the data folder, by id.
+type holdings struct {
+	Snapshots  []string `json:"snapshots,omitempty"`
+	Sandboxes  []string `json:"sandboxes,omitempty"`
+	Recordings []string `json:"recordings,omitempty"`
+}
+
+func (h holdings) count() int { return len(h.Snapshots) + len(h.Sandboxes) + len(h.Recordings) }
+
+// sift splits h into what other has too, and the rest.
+func (h holdings) sift(other holdings) (both, rest holdings) {
+	split := func(ids, others []string) (both, rest []string) {
+		others = slices.Sorted(slices.Values(others))
+		for _, id := range ids {
+			if _, found := slices.BinarySearch(others, id); found {
+				both = append(both, id)
+			} else {
+				rest = append(rest, id)
+			}
+		}
+		return both, rest
+	}
+	both.Snapshots, rest.Snapshots = split(h.Snapshots, other.Snapshots)
+	both.Sandboxes, rest.Sandboxes = split(h.Sandboxes, other.Sandboxes)
+	both.Recordings, rest.Recordings = split(h.Recordings, other.Recordings)
+	return both, rest
+}
+
+func holdingsOf(records []session.Record) (h holdings) {
+	for _, record := range records {
+		h.Snapshots = append(h.Snapshots, snapshotsOf(record)...)
+		if record.Sandbox != "" {
+			h.Sandboxes = append(h.Sandboxes, record.Sandbox)
+		}
+		if record.Recording != "" {
+			h.Recordings = append(h.Recordings, record.ID)
+		}
+	}
+	return h
+}
+
+// holdingsOnDisk leaves out templates, which hold nothing of any user.
+func (m *Manager) holdingsOnDisk() (h holdings, err error) {
+	for _, info := range m.cfg.Snapshots.List() {
+		if meta, _ := readMeta(info); !meta.IsTemplate { // a damaged one may be anyone's
+			h.Snapshots = append(h.Snapshots, info.ID)
+		}
+	}
+	recordings, _ := os.ReadDir(m.cfg.RecordingsDir) // it exists only once something was recorded
+	for _, entry := range recordings {
+		h.Recordings = append(h.Recordings, entry.Name())
+	}
+	h.Sandboxes, err = m.cfg.Host.List()
+	return h, err
+}
+
+// sweep is given the records of this node and of others at a start. It removes the
+// sandboxes and recordings that belong to no session, and leaves snapshots to the collector.
+func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error {
+	standing, err := m.cfg.Book.Compare(ctx, own)
+	if err != nil {
+		return err
+	}
+	onDisk, err := m.holdingsOnDisk()
+	if err != nil {
+		return err
+	}
+	listed, err := readStrays(m.cfg.StraysFile)
+	if err != nil {
+		return err
+	}
+	named, foreign := holdingsOf(own), holdingsOf(others)
+	_, unnamed := onDisk.sift(named)
+	_, missing := named.sift(onDisk)
+	ofOthers, unknown := unnamed.sift(foreign)
+	// A cluster's snapshots may be in the bucket alone.
+	isBehind := !m.inCluster() && len(missing.Snapshots)+len(missing.Sandboxes) > 0
+	if isBehind && standing == session.Unchecked && unknown.count() > 0 && !m.cfg.IsStoreAccepted {
+		return fmt.Errorf("%w: its sessions need snapshots or sandboxes that are gone, and it doesn't know %d that are there", ErrStoreBehind, unknown.count())
+	}
+	var orphans holdings
+	switch {
+	case !m.inCluster() && ofOthers.count() > 0: // this gateway had another name
+		m.strays = unnamed
+	case isBehind || standing != session.Confirmed:
+		m.strays, orphans = unknown, ofOthers
+	default:
+		m.strays, orphans = unnamed.sift(listed)
+	}
+	m.strays.Sandboxes = slices.DeleteFunc(m.strays.Sandboxes, func(id string) bool {
+		if !m.cfg.Host.HasEnded(id) {
+			return false
+		}
+		orphans.Sandboxes = append(orphans.Sandboxes, id) // its memory and files have ended with it
+		return true
+	})
+	if err := m.listStrays(listed); err != nil {
+		return fmt.Errorf("list what no session is known to need: %w", err)
+	}
+	inParallel(orphans.Sandboxes, func(id string) {
+		if err := m.cfg.Host.Remove(id); err != nil {
+			m.cfg.Log.Error("an orphaned sandbox was not removed", "sandbox", id, "error", err)
+		}
+	})
+	for _, id := range orphans.Recordings {
+		_ = os.Remove(m.recordingPath(id)) // else the next start does
+	}
+	return m.cfg.Book.Own(ctx, own)
+}
+
+func readStrays(path string) (holdings, error) {
+	var listed strays
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return holdings{}, nil
+	} else if err == nil {
+		err = json.Unmarshal(data, &listed)
+	}
+	if err == nil && listed.Version > straysVersion {
+		err = fmt.Errorf("it has version %d, which needs a newer Cellblock", listed.Version)
+	}
+	if err != nil {
+		return holdings{}, fmt.Errorf("read %s: %w", path, err)
+	}
+	return listed.holdings, nil
+}
+
+// listStrays writes only a list that has changed, so that a full disk stops no start.
+func (m *Manager) listStrays(before holdings) error {
+	path := m.cfg.StraysFile
+	if m.strays.count() == 0 {
+		_ = os.Remove(path) // most have none
+		return nil
+	}
+	var size int64
+	for _, id := range m.strays.Snapshots {
+		size += m.BytesOf(session.Record{}, id)
+	}
+	m.cfg.Log.Warn("the data folder holds things that the store knows no session of. They are kept, in case a newer copy of the store turns up; to give them up, remove the list and restart",
+		"list", path, "snapshots", len(m.strays.Snapshots), "size", policy.Size(size), "sandboxes", len(m.strays.Sandboxes), "recordings", len(m.strays.Recordings))
+	if both, added := m.strays.sift(before); added.count() == 0 && both.count() == before.count() {
+		return nil
+	}
+	data, err := json.MarshalIndent(strays{straysVersion, m.strays}, "", "  ")
+	if err != nil {
+		return err
+	}
+	draft, err := os.OpenFile(path+".new", os.O_CREATE|os.O_WRONLY|os.O_TRUNC|os.O_SYNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = draft.Write(data)
+	if err = errors.Join(err, draft.Close()); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), path)
+}
