@@ -68,7 +68,7 @@ func (n *Node) sweep(term context.Context) error {
 	for _, record := range records {
 		switch {
 		case record.Node == self.Name && record.IsUnborn(): // it may be a publication in the making
-		case record.Fence() == 0 || record.Publication != nil || n.roster.find(record.Node) != nil:
+		case record.Fence() == 0 || !record.IsSession() || n.roster.find(record.Node) != nil:
 		case record.Node == self.Name || heirOf(record.ID, self, others) == nil:
 			orphans = append(orphans, record.ID)
 		}

@@ -76,7 +76,7 @@ func (n *Node) locate(ctx context.Context, deadline time.Time, tenant, id string
 	if !isParked {
 		record, err = n.kernels.Book().Record(ctx, id)
 	}
-	if err == nil && (record.Tenant != tenant || record.Publication != nil || record.Fence() == 0) {
+	if err == nil && (record.Tenant != tenant || !record.IsSession() || record.Fence() == 0) {
 		err = session.ErrNotFound
 	}
 	switch {

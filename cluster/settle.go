@@ -110,7 +110,7 @@ func (n *Node) readRecord(ctx context.Context, id string) (session.Record, error
 		return session.Record{}, err
 	}
 	record, err := n.kernels.Book().Record(ctx, id)
-	if errors.Is(err, session.ErrNotFound) || record.Publication != nil {
+	if errors.Is(err, session.ErrNotFound) || !record.IsSession() {
 		err = errGone
 	}
 	return record, err

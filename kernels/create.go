@@ -159,6 +159,7 @@ func (m *Manager) start(ctx context.Context, record session.Record, image images
 		_ = k.Delete() // the first failure is the one to report
 		return nil, err
 	}
+	k.tellOfExpiry(record.Notebooks...)
 	k.listed.Store(true)
 	return k, nil
 }

@@ -226,26 +226,6 @@ func (k *Kernel) meterWorkspace() {
 	}
 }
 
-// An expiry is why a session's time is up.
-type expiry struct {
-	name string
-	most policy.Seconds
-}
-
-func (k *Kernel) expiry(now time.Time) (expiry, bool) {
-	record := &k.record
-	unused := now.Sub(record.LastActivity)
-	switch retention := k.m.cfg.Retention; {
-	case !record.Expires.IsZero() && now.After(record.Expires):
-		return expiry{"lifetime", policy.Seconds(record.Expires.Sub(record.StartOfLife()).Round(time.Second).Seconds())}, true
-	case record.Limits.IdleSeconds > 0 && len(k.running) == 0 && k.idleness.holds == 0 && unused > record.Limits.IdleSeconds.Duration():
-		return expiry{"idle_time", record.Limits.IdleSeconds}, true
-	case (k.phase == asleep || k.phase == dead) && retention > 0 && unused > retention:
-		return expiry{"retention", policy.Seconds(retention.Seconds())}, true
-	}
-	return expiry{}, false
-}
-
 // setLifetime counts from now, within the limit, which counts from the start.
 // Zero asks for as long as is allowed.
 func setLifetime(record *session.Record, lifetime time.Duration) error {

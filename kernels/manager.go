@@ -12,7 +12,6 @@ import (
 	"os"
 	"runtime"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -45,7 +44,8 @@ type Manager struct {
 	kernels      map[string]*Kernel
 	parked       map[string]parkedSession
 	publications map[publicationKey]session.Record
-	ended        []endedSession // the last that a limit ended, so that their users learn why
+	ended        []endedSession   // the last that a limit ended, so that their users learn why
+	expiries     []session.Record // this node's notes to notebooks
 	stopping     bool
 }
 
@@ -170,18 +170,6 @@ func (m *Manager) register(k *Kernel) error {
 
 // Delete ends a session, and removes its sandbox, history and snapshots.
 func (k *Kernel) Delete() error { return k.end(errDeleted) }
-
-// expire deletes a session whose time is up, and remembers why.
-func (k *Kernel) expire(why expiry) {
-	reason := Refuse(ErrNotFound, "the session was ended by its limit on %s, %v", strings.ReplaceAll(why.name, "_", " "), why.most)
-	k.logLimit(why.name, why.most)
-	k.m.mu.Lock()
-	k.m.ended = append(k.m.ended[max(0, len(k.m.ended)+1-maxEndedSessions):], endedSession{k.tenant, k.id, reason})
-	k.m.mu.Unlock()
-	if err := k.end(reason); err != nil && !errors.Is(err, ErrNotFound) {
-		k.m.cfg.Log.Error("an expired session was not fully removed", "session", k.id, "error", err)
-	}
-}
 
 // end takes the lock itself.
 func (k *Kernel) end(reason error) error {

@@ -10,6 +10,7 @@ const maxNotebooks = 64
 
 // Tie makes the session a notebook's kernel, in place of that notebook's earlier entry.
 func (k *Kernel) Tie(notebook session.Notebook) error {
+	defer k.tellOfExpiry(notebook)
 	return k.editNotebooks(notebook.ID, func(before, others []session.Notebook) ([]session.Notebook, error) {
 		if len(others) >= maxNotebooks {
 			return nil, Refuse(ErrConflict, "the kernel is at its limit of %d sessions", maxNotebooks)

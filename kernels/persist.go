@@ -37,6 +37,7 @@ func (k *Kernel) commit() {
 		}
 	}
 	k.hadSnapshots = k.hadSnapshots || k.record.Recovery != nil
+	k.noteRest()
 	k.shareSoon()
 	k.m.cfg.Book.Append(session.Change{Record: k.record, Executions: k.recorder.Drain(), Variables: k.variableChange})
 	k.variableChange = nil
@@ -86,6 +87,8 @@ func (m *Manager) adoptAll(ctx context.Context) error {
 		switch {
 		case record.Publication != nil:
 			m.publications[publicationKey{record.Tenant, record.Publication.Name}] = record
+		case record.Expiry != nil:
+			m.expiries = append(m.expiries, record)
 		case record.IsUnborn():
 			m.cfg.Book.Append(session.Change{Record: record, Delete: true})
 		case m.inCluster(): // another node may have taken it meanwhile
@@ -152,7 +155,8 @@ func (m *Manager) adopt(ctx context.Context, record session.Record, how arrival)
 		} else {
 			k.resume(box)
 		}
-		if m.inCluster() {
+		// An earlier release didn't record when a session came to rest.
+		if m.inCluster() || (record.Sandbox == "" && record.Rest.Since.IsZero()) {
 			k.commit()
 		}
 	})

@@ -2,7 +2,9 @@ package session
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -32,8 +34,14 @@ func (r Record) group() string {
 		return ""
 	case r.Publication != nil:
 		return "publications:" + r.Tenant
+	case r.Expiry != nil:
+		return expiryGroup(r.Tenant, r.Expiry.Workspace, r.Expiry.Path)
 	}
 	return "sessions:" + r.Tenant
+}
+
+func expiryGroup(tenant, workspace, path string) string {
+	return fmt.Sprintf("expiries:%x", sha256.Sum256(fmt.Appendf(nil, "%q %q %q", tenant, workspace, path)))
 }
 
 // Record reads any node's record of a session.
@@ -56,6 +64,13 @@ func (b *Book) Sessions(ctx context.Context, tenant string) ([]Record, error) {
 // Publications reads those that a tenant has made on any node.
 func (b *Book) Publications(ctx context.Context, tenant string) ([]Record, error) {
 	return b.lookUp(ctx, func(d Directory) ([][]byte, error) { return d.Group(ctx, "publications:"+tenant) })
+}
+
+// Expiries reads the notes that any node has left for a notebook.
+func (b *Book) Expiries(ctx context.Context, tenant string, notebook Notebook) ([]Record, error) {
+	return b.lookUp(ctx, func(d Directory) ([][]byte, error) {
+		return d.Group(ctx, expiryGroup(tenant, notebook.Workspace, notebook.Path))
+	})
 }
 
 // lookUp doesn't settle first: whoever changes what others look for does that.

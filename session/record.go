@@ -65,6 +65,7 @@ type Record struct {
 	Sandbox string      `json:"sandbox,omitempty"`
 	Asleep  *Checkpoint `json:"asleep,omitempty"`
 	Dead    string      `json:"dead,omitempty"`
+	Rest    Rest        `json:"rest,omitzero"`
 
 	// LinkEpoch and LinkReceived say which of the guest's messages are recorded.
 	// Without an epoch, there is no kernel to go on with in mid-conversation.
@@ -89,6 +90,8 @@ type Record struct {
 	// Publication makes the record a published checkpoint, kept in Recovery, and
 	// not a session.
 	Publication *Publication `json:"publication,omitempty"`
+	// Expiry makes the record a note to a notebook, and not a session.
+	Expiry *Expiry `json:"expiry,omitempty"`
 
 	// The rest is set only in a cluster. Shared has the size of each snapshot and
 	// other object that is beneath SharedPrefix, and Fallback is the latest
@@ -141,6 +144,20 @@ type Publication struct {
 	DisplayName string `json:"display_name"`
 }
 
+// A Rest is the time that a session has been asleep or dead.
+type Rest struct {
+	Since time.Time `json:"since"`
+	// IsForStop says that a gateway's stop or drain put it to sleep.
+	IsForStop bool `json:"for_stop,omitempty"`
+}
+
+// An Expiry waits for a notebook whose session a limit has deleted.
+type Expiry struct {
+	Workspace string `json:"workspace,omitempty"`
+	Path      string `json:"path"`
+	Cause     string `json:"cause"`
+}
+
 // A Pending is an execute_request that has not been answered.
 type Pending struct {
 	// Client is the session_id of the sender's WebSocket.
@@ -176,8 +193,11 @@ type Span struct {
 
 // IsUnborn says that the creation of a session or publication has not finished.
 func (r Record) IsUnborn() bool {
-	return r.Sandbox == "" && r.Asleep == nil && r.Dead == "" && r.Publication == nil
+	return r.Sandbox == "" && r.Asleep == nil && r.Dead == "" && r.IsSession()
 }
+
+// IsSession is false for a publication and for a note of an expiry, which no node owns.
+func (r Record) IsSession() bool { return r.Publication == nil && r.Expiry == nil }
 
 // StartOfLife is what the limit on lifetime counts from.
 func (r Record) StartOfLife() time.Time {

@@ -36,8 +36,7 @@ func (b *Book) refill(ctx context.Context) error {
 	stored := byID(all)
 	var deletions []entry
 	own, err := b.reserve.records(ctx, func(d spare.Deletion) {
-		// The node that made a publication doesn't hear of its end, and may put it back.
-		if _, isBack := stored[d.ID]; isBack || (d.IsPublication && d.Epoch >= EpochOf(1)) {
+		if _, isBack := stored[d.ID]; isBack || d.IsCommon {
 			deletions = append(deletions, entry{Change: Change{Record: Record{ID: d.ID, Epoch: d.Epoch}, Delete: true}})
 		}
 	})

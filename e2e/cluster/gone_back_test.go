@@ -18,7 +18,9 @@ func testEmptied(t *testing.T, c *cluster, server *redistest.Server) {
 	owner.Stop(t) // so that its journal is empty
 	owner.Run(t)
 	c.awaitAll(t)
-	expect(t, others[0], id, "y = 1; x", "41")
+	for _, node := range others { // each learns of its new address
+		expect(t, node, id, "y = 1; x", "41")
+	}
 
 	if err := client.FlushAll(t.Context()).Err(); err != nil {
 		t.Fatal(err)
@@ -35,7 +37,7 @@ func testEmptied(t *testing.T, c *cluster, server *redistest.Server) {
 	}
 	c.awaitAll(t)
 	expect(t, others[1], id, "x + y", "42")
-	if history := others[0].History(t, id); len(history) != 3 || !history[0].Lost {
+	if history := others[0].History(t, id); len(history) != 4 || !history[0].Lost {
 		t.Errorf("the history is %+v", history)
 	}
 }

@@ -106,14 +106,3 @@ func TestAStopHibernatesEverythingAndARebootLosesNothing(t *testing.T) {
 	}
 	socket.Expect("x + 1", "42")
 }
-
-func TestRetentionAndLifetimeEndSessions(t *testing.T) {
-	g := harness.Start(t, "--retention=1s")
-	kept, sleeping, brief := g.Session(t, nil), g.Session(t, nil), g.Session(t, object{"lifetime": 1})
-	g.Call(t, "POST", "/v1/sessions/"+sleeping+"/hibernate", nil).Expect(200)
-	harness.Eventually(t, "both are gone, with their snapshots", func() bool {
-		return g.Call(t, "GET", "/v1/sessions/"+sleeping, nil).Status == 404 && g.Call(t, "GET", "/v1/sessions/"+brief, nil).Status == 404 &&
-			len(g.Entries("snapshots")) == 1 && len(g.Entries("sandboxes")) == 1
-	})
-	g.Connect(t, kept).Expect("1+1", "2")
-}

@@ -44,10 +44,11 @@ type State struct {
 
 // A Deletion is what remains of a deleted session or publication.
 type Deletion struct {
-	ID            string    `json:"id"`
-	Epoch         uint64    `json:"epoch"`
-	At            time.Time `json:"at"`
-	IsPublication bool      `json:"publication,omitempty"`
+	ID    string    `json:"id"`
+	Epoch uint64    `json:"epoch"`
+	At    time.Time `json:"at"`
+	// IsCommon marks what any node may delete. Its maker doesn't hear of that, and may put it back.
+	IsCommon bool `json:"common,omitempty"`
 }
 
 // An Edit changes one session. Without a Record it removes it.
