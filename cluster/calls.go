@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/workspace"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
@@ -21,6 +22,7 @@ const (
 	settleCall    = "/v1/settle"
 	tieCall       = "/v1/tie"
 	untieCall     = "/v1/untie"
+	followCall    = "/v1/follow"
 	recordingCall = "/v1/share-recording"
 
 	listTimeout = 2 * time.Second
@@ -31,6 +33,7 @@ type question struct {
 	Session  string           `json:"session,omitempty"`
 	Notebook session.Notebook `json:"notebook,omitzero"`
 	IsSpared bool             `json:"spared,omitempty"`
+	Clue     workspace.Clue   `json:"clue,omitzero"`
 }
 
 type answer struct {
@@ -69,7 +72,7 @@ func (n *Node) calls() http.Handler {
 		_, err := n.settle(ctx, q.Session)
 		return nil, err
 	})
-	for _, path := range []string{tieCall, untieCall, recordingCall} {
+	for _, path := range []string{tieCall, untieCall, followCall, recordingCall} {
 		handle(path, func(ctx context.Context, q question) (views []kernels.View, err error) {
 			err = n.ReachHere(ctx, q.Tenant, q.Session, func(k *kernels.Kernel) (err error) {
 				views, err = act(ctx, k, path, q)
@@ -166,6 +169,11 @@ func (n *Node) Untie(ctx context.Context, tenant, id, notebookID string, isSpare
 	return err
 }
 
+// Follow is Kernel.Follow for a session on any node.
+func (n *Node) Follow(ctx context.Context, tenant, id, notebookID string, clue workspace.Clue) (kernels.View, error) {
+	return n.askOwner(ctx, followCall, question{Tenant: tenant, Session: id, Notebook: session.Notebook{ID: notebookID}, Clue: clue})
+}
+
 func (n *Node) askOwner(ctx context.Context, path string, q question) (kernels.View, error) {
 	var views []kernels.View
 	err := n.Reach(ctx, q.Tenant, q.Session, func(k *kernels.Kernel) (err error) {
@@ -187,6 +195,8 @@ func act(ctx context.Context, k *kernels.Kernel, path string, q question) (_ []k
 		err = k.Tie(q.Notebook)
 	case untieCall:
 		err = k.Untie(q.Notebook.ID, q.IsSpared)
+	case followCall:
+		err = k.Follow(q.Notebook.ID, q.Clue)
 	case recordingCall:
 		err = k.ShareRecording(ctx)
 	}

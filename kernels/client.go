@@ -126,6 +126,9 @@ func (c *Client) Send(m *wire.Message) error {
 		c.attach(m)
 		return c.k.Err()
 	}
+	if cell != nil {
+		c.k.followNotebook()
+	}
 	return c.k.step(func() { c.k.fromClient(r, cell) })
 }
 

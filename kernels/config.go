@@ -6,6 +6,7 @@ import (
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/workspace"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/egress"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
@@ -66,6 +67,8 @@ type Config struct {
 type Workspaces interface {
 	// Path is a workspace's folder on the host.
 	Path(tenant, name string) (string, error)
+	// Files opens a workspace.
+	Files(tenant, name string) (*workspace.Files, error)
 	// OverQuota is called under a session's lock, so it answers from memory.
 	OverQuota(tenant, name string) (limit, used int64, over bool)
 	// Bytes is the size of all of a tenant's workspaces, from memory too.

@@ -39,6 +39,7 @@ type Kernel struct {
 	cancel    context.CancelFunc
 	tasks     sync.WaitGroup
 	outlet    outlet
+	following sync.Mutex // one search for a notebook at a time
 	// audited is the last measurement for the audit log, and its goroutine's own.
 	audited struct {
 		box *sandbox.Sandbox
@@ -61,6 +62,7 @@ type Kernel struct {
 	pipe          *link.Pipe
 	receivedBytes int64 // from every sandbox so far
 	feed          *feed
+	toldFolder    toldFolder
 	kernelInfo    json.RawMessage
 	kernelSession string // header.session of the kernel's messages, and so of ours
 

@@ -48,7 +48,7 @@ func (k *Kernel) cutIn(jobs ...*job) { k.queue = slices.Insert(k.queue, 0, jobs.
 
 // startNextJob reports whether the job at the front could be dealt with.
 func (k *Kernel) startNextJob() bool {
-	if len(k.queue) == 0 {
+	if k.enterFolderIfDue(); len(k.queue) == 0 {
 		return false
 	}
 	j := k.queue[0]
@@ -129,6 +129,7 @@ func (k *Kernel) abortNotebookCells() {
 // exclusively runs work in its turn and waits for it. A job that has not begun
 // when ctx ends is withdrawn.
 func (k *Kernel) exclusively(ctx context.Context, j job, work func(done func(error))) error {
+	k.followNotebook()
 	err := k.await(ctx, func(done func(error)) {
 		j.start, j.refuse = func() { work(done) }, done
 		if j.isUrgent {

@@ -95,6 +95,7 @@ func (k *Kernel) Submit(s Submission) (*Run, error) {
 	}{s.Describe, s.Env}})
 	run := &Run{k: k, submission: s, done: make(chan struct{}), result: Result{Fate: FateKept}}
 	run.cell = &execution{request: request{message: m}, run: run, by: s.By, id: cmp.Or(s.ID, m.ID), code: s.Code, isAtomic: s.Atomic, timeout: s.Timeout}
+	k.followNotebook()
 	if err := k.step(func() { k.touch(); k.enqueueCell(run.cell) }); err != nil {
 		return nil, err
 	}

@@ -64,6 +64,7 @@ func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 				return err
 			}
 			if canTidy {
+				k.leaveOldFolder(ctx, box)
 				if err := tidy(ctx, box); err != nil {
 					return err
 				}

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/internal/workspace"
 )
 
 // A Record is all that is stored of a session apart from its history and
@@ -30,6 +31,9 @@ type Record struct {
 	Notebooks []Notebook        `json:"notebooks,omitempty"`
 	Parent    *Origin           `json:"parent,omitempty"`
 	KeepAwake bool              `json:"keep_awake,omitempty"`
+
+	// HasMoved says that Dir has followed a notebook, so a snapshot may have an older one.
+	HasMoved bool `json:"has_moved,omitempty"`
 
 	// FromPublication is the id of the publication that the session, or the one
 	// that it was forked from, began with.
@@ -117,7 +121,12 @@ type Notebook struct {
 	Workspace string `json:"workspace,omitempty"`
 	// Borrowed marks a kernel that was not started for a notebook.
 	Borrowed bool `json:"borrowed,omitempty"`
+	// File is zero until a file has been seen at Path.
+	File workspace.Identity `json:"file,omitzero"`
 }
+
+// HasFile says that Path is a notebook's, in a workspace where it can be followed.
+func (n Notebook) HasFile() bool { return n.Workspace != "" && workspace.IsNotebook(n.Path) }
 
 // An Origin is the point that a session was forked from.
 type Origin struct {

@@ -144,6 +144,7 @@ func (c contentsRequest) get(w http.ResponseWriter) error {
 	case info.IsDir() || (!wantsContent && !wantsHash):
 		return web.WriteJSON(w, http.StatusOK, withType(model, wanted))
 	}
+	c.noteOpening()
 	return c.read(w, wantsContent, wantsHash)
 }
 

@@ -62,7 +62,7 @@ func (c contentsRequest) put(w http.ResponseWriter) error {
 		}
 		return web.WriteJSON(w, status, describeFile(c.path, info))
 	}
-	if err := c.files.Write(c.path, data, workspace.Replace); err != nil {
+	if err := c.saving(c.path, func() error { return c.files.Write(c.path, data, workspace.Replace) }); err != nil {
 		return err
 	}
 	return c.answer(w, status, c.path)
@@ -168,7 +168,9 @@ func (c contentsRequest) rename(w http.ResponseWriter) error {
 	}
 	if to != c.path {
 		c.attempt("move", c.path, to)
-		if err := c.files.Rename(c.path, to); err != nil {
+		if err := c.changing(c.path, func() error { return c.files.Rename(c.path, to) }, func(lastPath string) workspace.Clue {
+			return workspace.Clue{Path: to + lastPath[len(c.path):]}
+		}); err != nil {
 			return err
 		}
 		c.moveCheckpoint(c.path, to)
@@ -181,7 +183,9 @@ func (c contentsRequest) delete(w http.ResponseWriter) error {
 		return web.NoContent(w, c.deleteCheckpoint(file, id))
 	}
 	c.attempt("remove", c.path, "")
-	if err := c.files.Remove(c.path); err != nil {
+	if err := c.changing(c.path, func() error { return c.files.Discard(c.path) }, func(string) workspace.Clue {
+		return workspace.Clue{IsDeleted: true}
+	}); err != nil {
 		return err
 	}
 	_ = c.files.Remove(checkpointOf(c.path)) // most have none

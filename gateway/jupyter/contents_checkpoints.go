@@ -88,7 +88,7 @@ func (c contentsRequest) restoreCheckpoint(file, id string) error {
 	if _, err := c.findCheckpoint(file, id); err != nil {
 		return err
 	}
-	return c.copyFile(checkpointOf(file), file, workspace.Replace)
+	return c.saving(file, func() error { return c.copyFile(checkpointOf(file), file, workspace.Replace) })
 }
 
 func (c contentsRequest) deleteCheckpoint(file, id string) error {

@@ -71,12 +71,8 @@ func optionsOf(r *web.Request, given map[string]json.RawMessage, dir string) (ke
 		}
 		env[name] = value
 	}
-	// Jupyter Server gives a path on its own machine, which means nothing here.
-	if wanted := path.Clean(env["KERNEL_WORKING_DIR"]); strings.HasPrefix(wanted, kernels.WorkDir+"/") {
-		dir = wanted
-	}
 	return kernels.Options{
-		Tenant: r.Tenant, By: r.TokenName, Env: env, Dir: dir,
+		Tenant: r.Tenant, By: r.TokenName, Env: env, Dir: cmp.Or(kernels.ChosenDir(env), dir),
 		Workspace: cmp.Or(strings.TrimSpace(env["KERNEL_WORKSPACE"]), workspaceOf(r)),
 		DataSets:  strings.Fields(strings.ReplaceAll(env["KERNEL_DATA_SETS"], ",", " ")),
 		Profile:   strings.TrimSpace(env["KERNEL_PROFILE"]),
@@ -102,8 +98,20 @@ func getKernel(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
 	return web.WriteJSON(w, http.StatusOK, modelOf(k.View()))
 }
 
-func deleteKernel(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
-	return web.NoContent(w, k.Delete())
+// sparesOthers says that a request may delete only a kernel that was started for a notebook of its workspace.
+func sparesOthers(r *web.Request) bool { return r.URL.Query().Get("spare") == "others" }
+
+func deleteKernel(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) (err error) {
+	notebooks := k.View().Notebooks
+	if !sparesOthers(r) || kernels.IsOwnedIn(notebooks, workspaceOf(r)) {
+		return web.NoContent(w, k.Delete())
+	}
+	for _, notebook := range notebooks {
+		if notebook.Workspace == workspaceOf(r) {
+			err = cmp.Or(err, k.Untie(notebook.ID, true))
+		}
+	}
+	return web.NoContent(w, err)
 }
 
 func interruptKernel(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {

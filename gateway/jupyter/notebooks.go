@@ -8,11 +8,11 @@ import (
 	"fmt"
 	"net/http"
 	"path"
-	"slices"
 
 	"github.com/google/uuid"
 
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/workspace"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
@@ -46,6 +46,9 @@ type notebookRequest struct {
 
 // applyTo changes the fields that the request gives.
 func (body notebookRequest) applyTo(notebook *session.Notebook) error {
+	if given := cmp.Or(body.Path, body.Legacy.Path); given != nil && *given != notebook.Path {
+		notebook.File = workspace.Identity{} // as after Save As
+	}
 	for field, given := range map[*string]*string{&notebook.Path: cmp.Or(body.Path, body.Legacy.Path), &notebook.Name: body.Name, &notebook.Type: body.Type} {
 		if given != nil {
 			*field = *given
@@ -57,34 +60,32 @@ func (body notebookRequest) applyTo(notebook *session.Notebook) error {
 	return nil
 }
 
-func describeNotebook(notebook session.Notebook, view kernels.View) notebookModel {
-	model := notebookModel{Notebook: notebook, Kernel: modelOf(view)}
-	if notebook.Type == "notebook" {
-		model.Legacy = map[string]string{"path": notebook.Path, "name": notebook.Name}
+func (e entry) model() notebookModel {
+	model := notebookModel{Notebook: e.Notebook, Kernel: modelOf(e.kernel)}
+	model.File = workspace.Identity{} // the gateway's own
+	if e.Type == "notebook" {
+		model.Legacy = map[string]string{"path": e.Path, "name": e.Name}
 	}
 	return model
 }
 
-// notebooks lists those of the request's workspace, since a path means nothing in another.
 func (f *face) notebooks(r *web.Request) []notebookModel {
-	models, workspace := []notebookModel{}, workspaceOf(r)
-	for _, view := range f.kernels.List(r.Tenant) {
-		for _, notebook := range view.Notebooks {
-			if notebook.Workspace == workspace {
-				models = append(models, describeNotebook(notebook, view))
-			}
+	models := []notebookModel{}
+	for _, e := range f.entries(r, noClue) {
+		if !e.isDisplaced {
+			models = append(models, e.model())
 		}
 	}
 	return models
 }
 
-func (f *face) findNotebook(r *web.Request) (notebookModel, error) {
-	for _, model := range f.notebooks(r) {
-		if model.ID == r.PathValue("notebook") {
-			return model, nil
+func (f *face) findNotebook(r *web.Request) (entry, error) {
+	for _, e := range f.entries(r, noClue) {
+		if e.ID == r.PathValue("notebook") {
+			return e, nil
 		}
 	}
-	return notebookModel{}, web.Errorf(http.StatusNotFound, "there is no session with the id %.80q", r.PathValue("notebook"))
+	return entry{}, web.Errorf(http.StatusNotFound, "there is no session with the id %.80q", r.PathValue("notebook"))
 }
 
 func (f *face) listNotebooks(w http.ResponseWriter, r *web.Request) error {
@@ -92,11 +93,11 @@ func (f *face) listNotebooks(w http.ResponseWriter, r *web.Request) error {
 }
 
 func (f *face) getNotebook(w http.ResponseWriter, r *web.Request) error {
-	model, err := f.findNotebook(r)
+	e, err := f.findNotebook(r)
 	if err != nil {
 		return err
 	}
-	return web.WriteJSON(w, http.StatusOK, model)
+	return web.WriteJSON(w, http.StatusOK, e.model())
 }
 
 func (f *face) openNotebook(w http.ResponseWriter, r *web.Request) error {
@@ -109,9 +110,9 @@ func (f *face) openNotebook(w http.ResponseWriter, r *web.Request) error {
 		return web.Errorf(http.StatusBadRequest, "a session needs a path")
 	}
 	opened, err, _ := f.opening.Do(fmt.Sprintf("%q %q %q", r.Tenant, notebook.Workspace, notebook.Path), func() (any, error) {
-		for _, model := range f.notebooks(r) {
-			if model.Path == notebook.Path {
-				return model, nil
+		for _, e := range f.entries(r, func(string) workspace.Clue { return workspace.Clue{Path: notebook.Path} }) {
+			if e.Path == notebook.Path && !e.isDisplaced {
+				return e.model(), nil
 			}
 		}
 		return f.tie(r, notebook, body)
@@ -142,13 +143,13 @@ func (f *face) tie(r *web.Request, notebook session.Notebook, body notebookReque
 		if err != nil {
 			return notebookModel{}, err
 		}
-		return describeNotebook(notebook, k.View()), nil
+		return f.locate(r, entryIn(k.View(), notebook), workspace.Clue{}).model(), nil
 	}
 	view, err := f.router.Cluster.Tie(r.Context(), r.Tenant, body.Kernel.ID, notebook)
-	if at := slices.IndexFunc(view.Notebooks, func(n session.Notebook) bool { return n.ID == notebook.ID }); at >= 0 {
-		notebook = view.Notebooks[at]
+	if err != nil {
+		return notebookModel{}, err
 	}
-	return describeNotebook(notebook, view), err
+	return f.locate(r, entryIn(view, notebook), workspace.Clue{}).model(), nil
 }
 
 func (f *face) changeNotebook(w http.ResponseWriter, r *web.Request) error {
@@ -158,12 +159,12 @@ func (f *face) changeNotebook(w http.ResponseWriter, r *web.Request) error {
 		return err
 	}
 	if body.Kernel.ID == "" && body.Kernel.Name == nil {
-		body.Kernel.ID = before.Kernel.ID
+		body.Kernel.ID = before.kernel.ID
 	}
 	after, err := f.tie(r, before.Notebook, body)
-	if err == nil && after.Kernel.ID != before.Kernel.ID {
+	if err == nil && after.Kernel.ID != before.kernel.ID {
 		// An agent's session outlives a look into it.
-		err = f.router.Cluster.Untie(r.Context(), r.Tenant, before.Kernel.ID, before.ID, before.Borrowed)
+		err = f.router.Cluster.Untie(r.Context(), r.Tenant, before.kernel.ID, before.ID, before.Borrowed)
 	}
 	if err != nil {
 		return err
@@ -172,9 +173,9 @@ func (f *face) changeNotebook(w http.ResponseWriter, r *web.Request) error {
 }
 
 func (f *face) closeNotebook(w http.ResponseWriter, r *web.Request) error {
-	model, err := f.findNotebook(r)
+	e, err := f.findNotebook(r)
 	if err != nil {
 		return err
 	}
-	return web.NoContent(w, f.router.Cluster.Untie(r.Context(), r.Tenant, model.Kernel.ID, model.ID, false))
+	return web.NoContent(w, f.router.Cluster.Untie(r.Context(), r.Tenant, e.kernel.ID, e.ID, e.Borrowed && sparesOthers(r)))
 }

@@ -34,6 +34,15 @@ func (w *Workspace) Open() (*Files, error) {
 	return &Files{w, root}, nil
 }
 
+// Files opens a workspace by its name.
+func (s *Store) Files(tenant, name string) (*Files, error) {
+	w, err := s.Get(tenant, name)
+	if err != nil {
+		return nil, err
+	}
+	return w.Open()
+}
+
 // Close ends the access.
 func (f *Files) Close() error { return f.root.Close() }
 
