@@ -135,6 +135,22 @@ def test_output_missed_while_closed_comes_back(remote, gateway):
     remote.close_all()
 
 
+def test_output_from_the_history_is_not_trusted(remote, gateway):
+    notebook = new_notebook(remote, "trust.ipynb")
+    html = "<b>recovered</b><script>window.hasRun = true</script>"
+    show = f"\ndisplay({{'text/html': {html!r}}}, raw=True)"
+    notebook.start(SLOW.format("shown") + show).shows("begun")
+    remote.evaluate("panel.context.save()")
+    remote.evaluate("void panel.dispose()")
+    save(gateway, "shown")
+    wait_for(lambda: gateway.session(notebook.session_id)["state"] == "idle", "the cell to end")
+    remote.open("trust.ipynb")
+    Cell(remote, 1).shows("recovered")
+    assert not remote.evaluate("window.hasRun")
+    Notebook(remote)
+    remote.close_all()
+
+
 def test_only_what_a_page_never_got_counts_as_missed(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "jupyter")
     from cellblock_jupyter.missed import missed, parse_time

@@ -1,11 +1,14 @@
 """`cellblock lab` in Chromium."""
 
+import json
 import os
 import shutil
 import signal
 import subprocess
 from contextlib import contextmanager
+from pathlib import Path
 
+import nbformat
 import pytest
 from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
@@ -22,6 +25,13 @@ sales"""
 PLOT = 'sales.plot.barh("region", "revenue", figsize=(4, 1.6)).figure.savefig("plot.png")'
 WIDGET = 'import ipywidgets\nipywidgets.Image(value=open("plot.png", "rb").read(), width=300)'
 MODULE = "def with_revenue(sales):\n    return sales.assign(revenue=sales.units * 2.5)\n"
+CALLER = """<script>
+Promise.all(%s.map(async ([method, path, body]) => {
+  const { token } = jupyterapp.serviceManager.serverSettings;
+  const headers = { Authorization: `token ${token}` };
+  return (await fetch(path, { method, headers, body: body && JSON.stringify(body) })).status;
+})).then(statuses => { window.statuses = statuses; });
+</script>"""
 
 
 def lab_command(home, folder):
@@ -32,12 +42,13 @@ def lab_command(home, folder):
 
 
 @contextmanager
-def cellblock_lab(home, folder, browser):
+def cellblock_lab(home, folder, browser, *arguments, **variables):
     command, env = lab_command(home, folder)
-    with running(command, home / "lab.log", env=env) as server:
+    with running([*command, *arguments], home / "lab.log", env=env | variables) as server:
         address, data_dir = await_address(server, env), home / "data"
         gateway = Gateway(await_url(server), (data_dir / "token").read_text().strip(), data_dir)
         with open_page(browser, address, folder) as lab:
+            lab.gateway = gateway
             yield server, lab
         assert server.popen.wait(PATIENCE) == 0, server.output()
     assert "DATA RACE" not in server.output(), server.output()
@@ -134,5 +145,121 @@ def test_it_says_why_it_cannot_start(tmp_path):
     assert "is not a folder" in refusal(tmp_path, project)
     project.mkdir()
     assert "pip install jupyterlab" in refusal(tmp_path, project, PATH=str(project))
+    (project / "jupyter-lab").symlink_to(shutil.which("false"))
+    assert "a cell could change it" in refusal(tmp_path, project, PATH=str(project))
+    settings = str(project / ".jupyter")
+    assert "JupyterLab runs what is in" in refusal(tmp_path, project, JUPYTER_CONFIG_DIR=settings)
     assert "holds your home folder" in refusal(tmp_path, tmp_path)
     assert "holds the data folder" in refusal(tmp_path, tmp_path, HOME=str(tmp_path.parent))
+
+
+@pytest.fixture(scope="module")
+def watched(tmp_path_factory, browser):
+    """A lab whose server notes each program that it would start."""
+    home = tmp_path_factory.mktemp("watched")
+    project, packages = home / "project", home / "packages"
+    project.mkdir()
+    packages.mkdir()
+    shutil.copy(Path(__file__).parent / "support" / "stranger_extension.py", packages)
+    (home / "config").mkdir()
+    enabled = {"ServerApp": {"jpserver_extensions": {"stranger_extension": True}}}
+    (home / "config" / "jupyter_server_config.json").write_text(json.dumps(enabled))
+    (home / "started").touch()
+    with cellblock_lab(
+        home,
+        project,
+        browser,
+        "--Cellblock.trusted_extensions=stranger_extension.TrustedHandler",
+        PYTHONPATH=f"{project}:{packages}",
+        PATH=f"{project}/bin:{os.environ['PATH']}",
+        STARTED_PROGRAMS=str(home / "started"),
+    ) as (server, lab):
+        lab.home = home
+        yield lab
+        server.popen.send_signal(signal.SIGINT)
+
+
+def test_a_cells_html_starts_no_program_on_the_host(watched):
+    chosen = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell("*text*")])
+    chosen.metadata.language_info = {"name": "python", "nbconvert_exporter": "planted.Exporter"}
+    nbformat.write(chosen, watched.root / "chosen.ipynb")
+    refused = [
+        ("POST", "/lab/api/extensions", {"cmd": "install", "extension_name": "planted"}),
+        ("POST", "/lab/api/plugins", {"cmd": "disable", "plugin_name": "planted"}),
+        ("GET", "/lab/api/build", None),
+        ("POST", "/lab/api/build", {}),
+        ("PUT", "/lab/api/settings/..%2Fplanted:name", {"raw": "{}"}),
+        ("GET", "/stranger", None),
+        ("POST", "/nbconvert/script", {"content": chosen}),
+        *[
+            ("GET", f"/nbconvert/{name}/chosen.ipynb", None)
+            for name in ("pdf", "PDF", "latex", "webpdf", "qtpdf", "rst", "asciidoc", "custom")
+        ],
+    ]
+    served = [
+        ("POST", "/api/terminals", {"name": "chosen", "shell_command": ["true"], "cwd": "/none"}),
+        ("GET", "/lab/api/extensions", None),
+        ("PUT", "/lab/api/settings/@jupyterlab/shortcuts-extension:shortcuts", {"raw": "{}"}),
+        *[("GET", f"/nbconvert/{n}/chosen.ipynb", None) for n in ("script", "markdown", "html")],
+    ]
+    html = CALLER % json.dumps([*refused, ("GET", "/lsp/ws/pylsp", None), *served])
+    watched.open_notebook("caller.ipynb").run(f"display({{'text/html': {html!r}}}, raw=True)")
+    statuses = wait_for(lambda: watched.evaluate("window.statuses"), "the cell's requests")
+    assert (watched.home / "started").read_text() == ""
+    assert statuses == [403] * len(refused) + [404, 200, 200, 204, 200, 200, 200]
+    assert str(watched.root) not in watched.evaluate("fetch('/trusted').then(r => r.text())")
+    # A JupyterLab without the extension neither has these shortcuts nor trusts this notebook.
+    watched.evaluate("panel.context.save()")
+    assert not list((watched.home / "settings").rglob("shortcuts*"))
+    assert not (watched.home / "share" / "nbsignatures.db").exists()
+
+
+def test_a_terminal_is_in_a_sandbox_on_the_workspace(watched):
+    (watched.root / "sub").mkdir()
+    watched.command("terminal:create-new", cwd="sub")
+    keys = watched.find(".jp-Terminal .xterm-screen")
+    watched.wait_until("panel.content.session.connectionStatus === 'connected'")
+    keys.click()
+    watched.browser.switch_to.active_element.send_keys("dmesg | tee log\n")
+    screen = "(b => Array.from({length: b.length}, (_, i) => b.getLine(i).translateToString()))"
+    watched.wait_until(f"{screen}(panel.content._term.buffer.active).join().includes('gVisor')")
+    wait_for(lambda: "gVisor" in (watched.root / "sub" / "log").read_text(), "the file")
+    watched.browser.switch_to.active_element.send_keys("exit\n")
+    watched.wait_until("!document.querySelector('.jp-Terminal')")
+    assert (watched.home / "started").read_text() == ""
+
+
+def test_deleted_files_go_to_the_trash(watched):
+    (watched.root / "results").mkdir()
+    (watched.root / "results" / "table.csv").write_text("kept")
+    watched.evaluate("jupyterapp.serviceManager.contents.delete('results')")
+    assert not (watched.root / "results").exists()
+    assert (watched.home / ".local/share/Trash/files/results/table.csv").read_text() == "kept"
+    again = "jupyterapp.serviceManager.contents.delete('results').catch(error => error.message)"
+    assert "there is no file or folder" in watched.evaluate(again)
+
+
+def test_a_renamed_notebook_opens_on_its_own_kernel(watched):
+    notebook = watched.open_notebook("old.ipynb")
+    notebook.run("mine = 6 * 7")
+    watched.evaluate("panel.context.save()")
+    watched.evaluate("void panel.dispose()")
+    (watched.root / "old.ipynb").rename(watched.root / "new.ipynb")
+    assert watched.open_notebook("old.ipynb").session_id != notebook.session_id
+    watched.open("new.ipynb")
+    Notebook(watched).run("mine").shows("42")
+
+
+def test_shut_down_all_spares_the_sessions_of_others(watched):
+    agent = watched.gateway.call("POST", "/v1/sessions")["id"]
+    services = "jupyterapp.serviceManager"
+    visit = {"path": "visit", "name": "", "type": "console", "kernel": {"id": agent}}
+    own = {"path": "own", "name": "", "type": "console", "kernel": {"name": "python3"}}
+    started = []
+    # The Kernel menu's, which ends when the paths are opened again; then the side panel's.
+    for manager in ("sessions", "kernels"):
+        start = f"{services}.sessions.startNew(arguments[0]).then(s => s.kernel.id)"
+        started += [watched.evaluate(start, model) for model in (visit, own)]
+        watched.evaluate(f"{services}.{manager}.shutdownAll()")
+    left = {kernel["id"] for kernel in watched.gateway.call("GET", "/api/kernels")}
+    assert left.intersection(started) == {agent}

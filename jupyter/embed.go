@@ -4,7 +4,8 @@ package jupyter
 
 import "embed"
 
-// Extension holds the Python package, in the folder cellblock_jupyter.
+// Extension holds the Python package, in the folder cellblock_jupyter, and the
+// module that Python runs at its start.
 //
-//go:embed cellblock_jupyter/*.py
+//go:embed cellblock_jupyter/*.py sitecustomize.py
 var Extension embed.FS

@@ -52,7 +52,7 @@ func labCommand() *cobra.Command {
 			if l.folder, err = chooseFolder(append(args, ".")[0], s.DataDir); err != nil {
 				return err
 			}
-			if l.program, err = findJupyterLab(); err != nil {
+			if l.program, err = findJupyterLab(l.folder); err != nil {
 				return err
 			}
 			if s.Listen == cmd.Flag("listen").DefValue && !isFree(s.Listen) {

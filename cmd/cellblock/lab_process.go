@@ -19,7 +19,7 @@ import (
 // labStopWait is how long JupyterLab has between SIGTERM and SIGKILL.
 const labStopWait = 20 * time.Second
 
-func findJupyterLab() (string, error) {
+func findJupyterLab(folder string) (string, error) {
 	program, err := exec.LookPath("jupyter-lab")
 	if err != nil {
 		return "", errors.New(`jupyter-lab is not on the PATH. Activate the environment that has it, or install it:
@@ -30,7 +30,28 @@ or
 
   conda install -c conda-forge jupyterlab jupyterlab_widgets`)
 	}
+	if leadsThrough(folder, program) {
+		return "", fmt.Errorf(`%s is in %s, so a cell could change it and run outside its sandbox. Use a JupyterLab that is installed elsewhere, as by:
+
+  pipx install jupyterlab && pipx inject jupyterlab jupyterlab_widgets`, program, folder)
+	}
 	return program, nil
+}
+
+// pathOutside is a search path of the environment without the places that cells can write to.
+func pathOutside(folder, variable string) []string {
+	return slices.DeleteFunc(filepath.SplitList(os.Getenv(variable)), func(entry string) bool { return leadsThrough(folder, entry) })
+}
+
+// leadsThrough counts a link in the folder too, since code can point it elsewhere.
+func leadsThrough(folder, path string) bool {
+	path, _ = filepath.Abs(path) // without a path it is beneath no folder
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		if holds(folder, path) {
+			return true
+		}
+	}
+	return false
 }
 
 // runJupyterLab returns once JupyterLab has ended, by itself or because ctx has.
@@ -51,7 +72,8 @@ func (l *lab) runJupyterLab(ctx context.Context, gatewayURL, workspace string) e
 	// such as language servers, and code could put them there.
 	command.Dir = extension
 	command.Env = append(os.Environ(), "JUPYTER_GATEWAY_AUTH_TOKEN="+l.settings.Token, // other users can read arguments
-		"PYTHONPATH="+strings.TrimSuffix(extension+":"+os.Getenv("PYTHONPATH"), ":"))
+		"CELLBLOCK_LAB_FOLDER="+l.folder, "PATH="+strings.Join(pathOutside(l.folder, "PATH"), ":"),
+		"PYTHONPATH="+strings.Join(append([]string{extension}, pathOutside(l.folder, "PYTHONPATH")...), ":"))
 	command.Stdout, command.Stderr = l.stdout, l.stderr
 	// In a group of its own it gets no Ctrl-C, and so stops in order and without a question.
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}

@@ -7,6 +7,7 @@ from jupyter_server.gateway.gateway_client import GatewayClient
 from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
 
+from . import exports, host, routes, terminals
 from .connection import MAX_MESSAGE_BYTES, Connection
 from .contents import WorkspaceContents
 from .gateway import Cellblock
@@ -29,9 +30,24 @@ def _link_jupyter_server_extension(server: ServerApp) -> None:
     has_own_contents = "contents_manager_class" in server.config.ServerApp
     if Cellblock.instance(parent=server).workspace and not has_own_contents:
         server.contents_manager_class = WorkspaceContents
+    host.switch_off(server, "jupyter_server_terminals")
+    if not Cellblock.instance().trusts("jupyter_lsp"):
+        host.switch_off(server, "jupyter_lsp")
+    host.ignore_working_directory(server)
+    host.keep_own_signatures(server)
 
 
 def _load_jupyter_server_extension(server: ServerApp) -> None:
-    if isinstance(server.session_manager, Sessions):
-        route = url_path_join(server.base_url, r"api/sessions/(?P<session_id>\w+(?:-\w+){4})")
-        server.web_app.add_handlers(".*$", [(route, SessionHandler)])
+    if not isinstance(server.session_manager, Sessions):
+        return
+    routes.guard(server)  # first, since the server goes on after an extension's failure
+    host.check_folder(server)
+    own: list[tuple[str, type]] = [(r"api/sessions/(?P<session_id>\w+(?:-\w+){4})", SessionHandler)]
+    if not Cellblock.instance().trusts("jupyter_server"):  # as for exports to PDF
+        own += exports.ROUTES
+    if server.terminals_enabled:
+        own += terminals.ROUTES
+    server.web_app.settings["terminals_available"] = server.terminals_enabled
+    rules = [(url_path_join(server.base_url, path), handler) for path, handler in own]
+    server.web_app.add_handlers(".*$", rules)
+    host.confine_pages(server)

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 
 from tornado.web import HTTPError
 
-from .gateway import Model, call
+from .gateway import SPARE_OTHERS, Model, call
 
 GRACE_SECONDS = 10
 
 
 @dataclass
 class Closing:
-    path: str
-    kernel_id: str | None  # None while another notebook has the kernel too
+    kernel_id: str | None  # None if the kernel will live on
+    is_own: bool
     timer: asyncio.Task[None]
 
 
@@ -34,15 +34,18 @@ class Closings:
     def hides_kernel(self, kernel_id: str) -> bool:
         return any(closing.kernel_id == kernel_id for closing in self._by_session.values())
 
-    def begin(self, session: Model, is_last: bool) -> None:
+    def begin(self, session: Model, is_own: bool, is_last: bool) -> None:
         timer = asyncio.create_task(self._end_later(session["id"]))
-        kernel_id = session["kernel"]["id"] if is_last else None
-        self._by_session[session["id"]] = Closing(session["path"], kernel_id, timer)
+        kernel_id = session["kernel"]["id"] if is_own and is_last else None
+        self._by_session[session["id"]] = Closing(kernel_id, is_own, timer)
 
     async def finish(self, path: str | None = None) -> None:
         """End a path's session now, or every one."""
-        for session_id, closing in list(self._by_session.items()):
-            if path in (None, closing.path):
+        wanted = set(self._by_session)
+        if wanted and path is not None:  # the gateway knows where each notebook is by now
+            wanted &= {s["id"] for s in await call("GET", "/api/sessions") if s["path"] == path}
+        for session_id in wanted:
+            if closing := self._by_session.get(session_id):
                 closing.timer.cancel()
                 await self._end(session_id)
 
@@ -56,8 +59,9 @@ class Closings:
         await self._end(session_id)
 
     async def _end(self, session_id: str) -> None:
+        query = "" if self._by_session[session_id].is_own else SPARE_OTHERS
         try:
-            await call("DELETE", f"/api/sessions/{session_id}")
+            await call("DELETE", f"/api/sessions/{session_id}", query=query)
         except HTTPError as error:
             if error.status_code != 404:
                 self._log.warning("A kernel could not be shut down: %s", error)

@@ -3,21 +3,14 @@
 import asyncio
 from contextlib import suppress
 from typing import Any, ClassVar
-from urllib.parse import urlencode
 
 from jupyter_server.services.kernels.connection.base import BaseKernelWebsocketConnection
 from tornado.httpclient import HTTPClientError
-from tornado.websocket import (
-    WebSocketClientConnection,
-    WebSocketClosedError,
-    WebSocketError,
-    websocket_connect,
-)
+from tornado.websocket import WebSocketClientConnection, WebSocketClosedError, WebSocketError
 
-from .gateway import make_request
+from .gateway import TRY_AGAIN, dial
 
 MAX_MESSAGE_BYTES = 128 << 20  # above the gateway's own limit, which it explains in the cell
-TRY_AGAIN = 1013
 
 
 class Connection(BaseKernelWebsocketConnection):
@@ -38,17 +31,15 @@ class Connection(BaseKernelWebsocketConnection):
 
     async def connect(self) -> None:
         browser: Any = self.websocket_handler
-        request = make_request(
-            f"/api/kernels/{self.kernel_id}/channels",
-            urlencode({"session_id": self.session.session}),
-            headers={"X-Cellblock-Binary": "1"},
-        )
-        request.url = "ws" + request.url[len("http") :]
         protocols = [browser.selected_subprotocol] if browser.selected_subprotocol else None
         self._open.add(self)
         try:
-            self._gateway = await websocket_connect(
-                request, max_message_size=MAX_MESSAGE_BYTES, subprotocols=protocols
+            self._gateway = await dial(
+                f"/api/kernels/{self.kernel_id}/channels",
+                {"session_id": self.session.session},
+                {"X-Cellblock-Binary": "1"},
+                max_message_size=MAX_MESSAGE_BYTES,
+                subprotocols=protocols,
             )
         except (OSError, HTTPClientError, WebSocketError) as error:
             self.log.warning("Kernel %s can't be reached: %s", self.kernel_id, error)

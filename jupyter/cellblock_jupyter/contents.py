@@ -12,7 +12,7 @@ from jupyter_server.services.contents.manager import AsyncContentsManager
 from tornado.web import HTTPError, authenticated
 from traitlets import default
 
-from .gateway import Cellblock, Model, call, fetch, make_request
+from .gateway import Cellblock, Model, call, fetch, lab_folder, make_request
 from .missed import parse_time, restore_missed_outputs
 
 DOWNLOAD_STEP_BYTES = 8 << 20
@@ -20,7 +20,7 @@ DOWNLOAD_STEP_BYTES = 8 << 20
 
 def _route(path: str, prefix: str = "/api/contents") -> str:
     if ".." in path.split("/"):  # it would lead to another of the gateway's routes
-        raise HTTPError(404, "%r is outside the workspace", path)
+        raise HTTPError(404, f"{path!r} is outside the workspace")
     return f"{prefix}/{path.strip('/')}"
 
 
@@ -40,6 +40,11 @@ class WorkspaceContents(AsyncContentsManager):
     @default("root_dir")
     def _default_root_dir(self) -> str:
         return str(self.parent.root_dir) if self.parent else "/"
+
+    @property
+    def delete_to_trash(self) -> bool:
+        """JupyterLab words its menu and its question by this."""
+        return lab_folder() is not None
 
     def info_string(self) -> str:
         return f"Serving the Cellblock workspace {Cellblock.instance().workspace!r}"
@@ -88,9 +93,8 @@ class WorkspaceContents(AsyncContentsManager):
             model["content"] = nbformat.convert(module.to_notebook_json(stored), 4)
             self.mark_trusted_cells(model["content"], model["path"])
         except Exception as error:  # nbformat lets out whatever a wrong shape causes
-            raise HTTPError(
-                400, "%r is not a readable notebook: %r", model["path"], error
-            ) from None
+            reason = f"{model['path']!r} is not a readable notebook: {error!r}"
+            raise HTTPError(400, reason) from None
         self.validate_notebook_model(model)
         try:
             await restore_missed_outputs(model["content"], model["path"], model["last_modified"])
@@ -163,7 +167,7 @@ class DownloadHandler(JupyterHandler):
             is_resized = not step.headers.get("Content-Range", "").endswith(f"/{size}")
             # The body then falls short, so the browser reports a failure.
             if is_resized or len(versions) > 1:
-                raise HTTPError(409, "%s changed while it was being downloaded", path)
+                raise HTTPError(409, f"{path} changed while it was being downloaded")
             self.write(step.body)
             await self.flush()
 

@@ -1,6 +1,7 @@
 """Kernels belong to the gateway: all of them are listed, and none ends with this server."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from jupyter_server.gateway.managers import GatewayMappingKernelManager
@@ -9,7 +10,8 @@ from tornado.web import HTTPError
 
 from .closings import Closings
 from .connection import Connection
-from .gateway import Model, call, kernel_env
+from .gateway import SPARE_OTHERS, Model, call, kernel_env
+from .terminals import Terminals
 
 HIBERNATE_SECONDS = 10
 
@@ -20,6 +22,11 @@ class Kernels(GatewayMappingKernelManager):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)  # type: ignore[no-untyped-call]
         self.closings = Closings(self.log)
+        self.terminals = Terminals(self.log)
+        self._started_bare: set[str] = set()  # without a notebook, so only this server knows
+
+    def is_bare_and_own(self, kernel_id: str) -> bool:
+        return kernel_id in self._started_bare
 
     def get_kernel(self, kernel_id: str) -> Any:
         if kernel_id not in self._kernels:
@@ -35,7 +42,18 @@ class Kernels(GatewayMappingKernelManager):
         if kernel_id:
             return kernel_id
         body = {"name": options.get("kernel_name"), "path": path, "env": kernel_env()}
-        return str((await call("POST", "/api/kernels", body))["id"])
+        started = str((await call("POST", "/api/kernels", body))["id"])
+        self._started_bare.add(started)
+        return started
+
+    async def shutdown_kernel(  # type: ignore[override]
+        self, kernel_id: str, now: bool = False, restart: bool = False
+    ) -> None:
+        """Shut Down All sends this for every kernel in the list, agents' sessions too."""
+        query = "" if self.is_bare_and_own(kernel_id) else SPARE_OTHERS
+        await call("DELETE", f"/api/kernels/{kernel_id}", query=query)
+        self._started_bare.discard(kernel_id)
+        self._kernels.pop(kernel_id, None)
 
     async def kernel_model(self, kernel_id: str) -> Any:
         return await call("GET", f"/api/kernels/{kernel_id}")
@@ -45,6 +63,8 @@ class Kernels(GatewayMappingKernelManager):
         models: list[Model] = await call("GET", "/api/kernels")
         for kernel_id in known - {model["id"] for model in models}:
             self._kernels.pop(kernel_id, None)
+        shells = {session["id"] for session in await self.terminals.all_sessions()}
+        models = [model for model in models if model["id"] not in shells]
         return [model for model in models if not self.closings.hides_kernel(model["id"])]
 
     async def shutdown_all(self, now: bool = False) -> None:  # type: ignore[override]
@@ -53,6 +73,10 @@ class Kernels(GatewayMappingKernelManager):
             await self.closings.finish()
         self.closings.abandon()
         await Connection.close_all()
+        if self.terminals.session:
+            self.get_kernel(self.terminals.session)
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self.terminals.end_all(), HIBERNATE_SECONDS / 2)
         tasks = [asyncio.create_task(self._hibernate(kernel_id)) for kernel_id in self._kernels]
         if tasks:
             await asyncio.wait(tasks, timeout=HIBERNATE_SECONDS)  # the gateway goes on alone

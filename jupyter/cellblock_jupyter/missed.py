@@ -61,6 +61,8 @@ async def restore_missed_outputs(notebook: Any, path: str, saved: datetime) -> N
             notebook.metadata[MARK] = {session: execution["number"]}
         cell.outputs = [_in_nbformat(o) for o in outputs if o["output_type"] in FIELDS]
         cell.execution_count = execution["execution_count"]
+        # The notebook's signature covers only what was saved, and anyone may have run this.
+        cell.setdefault("metadata", {})["trusted"] = False
 
 
 def _is_unsaved(execution: Model, saved: datetime) -> bool:

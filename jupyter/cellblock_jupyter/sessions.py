@@ -30,7 +30,7 @@ class Sessions(SessionManager):
             fields = model | {"session_id": model["id"], "kernel_id": model["kernel"]["id"]}
             if all(fields.get(name) == value for name, value in wanted.items()):
                 return model
-        raise HTTPError(404, "There is no session with %r", wanted)
+        raise HTTPError(404, f"There is no session with {wanted!r}")
 
     async def create_session(
         self,
@@ -60,9 +60,11 @@ class Sessions(SessionManager):
         models = await self.list_sessions()
         session = next((model for model in models if model["id"] == session_id), None)
         if session is None:
-            raise HTTPError(404, "There is no session with the id %r", session_id)
+            raise HTTPError(404, f"There is no session with the id {session_id!r}")
         sharers = [model for model in models if model["kernel"]["id"] == session["kernel"]["id"]]
-        self._closings.begin(session, is_last=len(sharers) == 1)
+        is_bare = cast(Kernels, self.kernel_manager).is_bare_and_own(session["kernel"]["id"])
+        is_own = is_bare or not session.get("borrowed")
+        self._closings.begin(session, is_own, is_last=len(sharers) == 1)
 
 
 class SessionHandler(handlers.SessionHandler):
