@@ -97,7 +97,9 @@ func makeTables(file *vfs.FileDescription) error {
 func mutexOf(table *lock.Locks) *sync.Mutex { return sentry.Field[sync.Mutex](table, "mu") }
 
 // waitersOf is notified of every unlock, by a call, a close or an exit, under the table's mutex.
-func waitersOf(table *lock.Locks) *waiter.Queue { return sentry.Field[waiter.Queue](table, "blockedQueue") }
+func waitersOf(table *lock.Locks) *waiter.Queue {
+	return sentry.Field[waiter.Queue](table, "blockedQueue")
+}
 
 // spansOf gives, in order, all that anyone holds. It needs the table's mutex.
 func spansOf(table *lock.Locks) (spans []span) {
