@@ -132,15 +132,24 @@ child.stdout.readline(); fcntl.lockf(f, UN, 30, 5)`)
 	}
 
 	// A wait can be interrupted, and ends when the holder does.
-	wait := func() string {
-		id := b.Execute("print(flush=True); fcntl.lockf(f, fcntl.LOCK_EX); f.read()")
+	wait := func(call string) string {
+		id := b.Execute("print(flush=True); fcntl." + call + "(f, fcntl.LOCK_EX); f.read()")
 		b.UntilType("stream")
 		return id
 	}
-	waiting := wait()
-	g.Call(t, "POST", "/api/kernels/"+secondID+"/interrupt", nil).Expect(http.StatusNoContent)
-	harness.Contains(t, b.Await(waiting).Error, "KeyboardInterrupt")
-	waiting = wait()
+	a.Run("fcntl.flock(f, EX)")
+	for _, call := range []string{"flock", "lockf"} {
+		waiting := wait(call)
+		g.Call(t, "POST", "/api/kernels/"+secondID+"/interrupt", nil).Expect(http.StatusNoContent)
+		harness.Contains(t, b.Await(waiting).Error, "KeyboardInterrupt")
+	}
+	// It goes on after a sleep.
+	b.Run("import threading; waiter = threading.Thread(target=fcntl.flock, args=(f, fcntl.LOCK_EX)); waiter.start(); waiter.join(0.05)")
+	g.Call(t, "POST", "/v1/sessions/"+secondID+"/hibernate", nil).Expect(http.StatusOK)
+	b.Expect("waiter.is_alive()", "True")
+	a.Run("fcntl.flock(f, UN)")
+	b.Run("waiter.join()")
+	waiting := wait("lockf")
 	a.Run("f.write('last words'); f.flush()")
 	g.Call(t, "DELETE", "/api/kernels/"+firstID, nil).Expect(http.StatusNoContent)
 	harness.Contains(t, b.Await(waiting).Result, "last words")

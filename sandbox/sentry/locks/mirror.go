@@ -94,11 +94,13 @@ func (w *watcher) NotifyEvent(waiter.EventMask) {
 	mu.Lock()
 	defer mu.Unlock()
 	if m := mirrors[w.table]; m != nil && !m.isAhead {
-		m.follow()
-		select {
-		case m.unlocked <- struct{}{}:
-		default:
+		if len(m.spans) > 0 { // else a waiter whose flock has failed would wake itself
+			select {
+			case m.unlocked <- struct{}{}:
+			default:
+			}
 		}
+		m.follow()
 	}
 }
 
@@ -175,7 +177,7 @@ func (r request) take(t *kernel.Task, waits bool) error {
 		if err := r.try(t, m); !waits || !errors.Is(err, unix.EAGAIN) {
 			return err
 		}
-		if _, err := t.BlockWithTimeout(m.unlocked, true, pause); errors.Is(err, linuxerr.ErrInterrupted) {
+		if _, _ = t.BlockWithTimeout(m.unlocked, true, pause); t.Interrupted() {
 			return linuxerr.ERESTARTSYS
 		}
 	}
