@@ -110,7 +110,8 @@ func (n *Notebook) MarshalJSONTo(encoder *jsontext.Encoder) error {
 			cells[i]["attachments"] = cell.Attachments
 		}
 	}
-	return jsonv2.MarshalEncode(encoder, map[string]any{"nbformat": 4, "nbformat_minor": 5, "metadata": orEmpty(n.Metadata), "cells": cells})
+	whole := map[string]any{"nbformat": 4, "nbformat_minor": 5, "metadata": orEmpty(n.Metadata), "cells": cells}
+	return jsonv2.MarshalEncode(encoder, whole, jsontext.PreserveRawStrings(false)) // Jupyter writes no needless escapes
 }
 
 // lines and outputs encode as lists, an item at a time.

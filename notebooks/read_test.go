@@ -65,7 +65,7 @@ func TestWhatIsReadSurvivesWriting(t *testing.T) {
 }
 
 func TestAFileIsLaidOutAsJupyterDoesIt(t *testing.T) {
-	n, _ := Read([]byte(`{"nbformat": 4, "metadata": {"a": 1.0, "z": "<é>"}, "cells": [{"cell_type": "raw", "metadata": {"tags": "x, y"}, "source": "1\n2"}]}`))
+	n, _ := Read([]byte(`{"nbformat": 4, "metadata": {"a": 1.0, "z": "<\u00e9>"}, "cells": [{"cell_type": "raw", "metadata": {"tags": "x, y"}, "source": "1\n2"}]}`))
 	n.SetKernel("k", "K", "l")
 	file, err := n.File()
 	var want bytes.Buffer

@@ -160,17 +160,17 @@ func TestStalledTransfersShareOneBudget(t *testing.T) {
 	}
 	g.Run(t)
 	id := g.Session(t, nil)
-	path, socket := "/v1/sessions/"+id, g.Connect(t, id)
-	socket.Run("display({'text/plain': 'x' * (5 << 20)}, raw=True)")
+	path := "/v1/sessions/" + id
+	shown := harness.Object{"code": "display({'text/plain': 'x' * (5 << 20)}, raw=True)", "max_output_bytes": 8 * mebibyte}
+	events := fmt.Sprint(path, "/executions/", g.Call(t, "POST", path+"/execute", shown).Expect(200).Object()["id"], "/events")
 	saved := harness.Object{"type": "file", "format": "text", "content": strings.Repeat("x", 5*mebibyte)}
 	g.Call(t, "PUT", "/api/contents/large.txt", saved).Expect(201)
 
-	var stalled []*websocket.Conn
 	for range 3 {
-		stalled = append(stalled, g.Connect(t, id).Conn)
-		sendHalf(t, stalled[len(stalled)-1], 7*mebibyte)
+		sendHalf(t, g.Connect(t, id).Conn, 7*mebibyte)
 	}
-	harness.Eventually(t, "the tenant's half is nearly used", func() bool { return metric(t, g, "cellblock_transfer_bytes") >= 21*mebibyte })
+	const counted = 3 * (7*mebibyte + 64<<10) // with the buffers that wait for more
+	harness.Eventually(t, "the tenant's half is nearly used", func() bool { return metric(t, g, "cellblock_transfer_bytes") >= counted })
 
 	large := strings.Repeat("#", 6*mebibyte)
 	refusals := map[string]func(*testing.T){
@@ -184,6 +184,7 @@ func TestStalledTransfersShareOneBudget(t *testing.T) {
 		"saving":    func(t *testing.T) { g.Call(t, "PUT", "/api/contents/large.txt", saved).Expect(429, "no room") },
 		"opening":   func(t *testing.T) { g.Call(t, "GET", "/api/contents/large.txt", nil).Expect(429, "no room") },
 		"exporting": func(t *testing.T) { g.Call(t, "GET", path+"/notebook", nil).Expect(429, "no room") },
+		"following": func(t *testing.T) { g.Call(t, "GET", events, nil).Expect(200, "event: error", "no room") },
 		"E2B": func(t *testing.T) {
 			g.Call(t, "POST", "/execute", harness.Object{"code": large}, "E2b-Sandbox-Id", id).Expect(200, "no room")
 		},
@@ -202,7 +203,7 @@ func TestStalledTransfersShareOneBudget(t *testing.T) {
 	g.Call(t, "GET", "/healthz", nil).Expect(200)
 	g.Call(t, "POST", path+"/interrupt", nil).Expect(204)
 	g.Call(t, "GET", path+"/history/1", nil).Expect(200, strings.Repeat("x", 5*mebibyte))
-	if got := socket.Run("'y' * (5 << 20)").Result; len(got) != 5<<20+2 {
+	if got := g.Connect(t, id).Run("'y' * (5 << 20)").Result; len(got) != 5<<20+2 {
 		t.Errorf("an output past the budget came as %d bytes", len(got))
 	}
 	g.Call(t, "PUT", "/api/contents/large.txt", saved, "Authorization", "token "+strings.TrimSpace(string(token))).Expect(201)

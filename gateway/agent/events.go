@@ -48,8 +48,9 @@ func (l *eventLog) wake() {
 
 // Events waits for the events that follow the one numbered after. It returns
 // none once the execution has ended and there are no more. A reader who has
-// fallen too far behind sees a jump in their numbers.
-func (e *Execution) Events(ctx context.Context, after uint64) ([]Event, error) {
+// fallen too far behind sees a jump in their numbers. admit, if set, may refuse their
+// size before they are decoded.
+func (e *Execution) Events(ctx context.Context, after uint64, admit func(bytes int64) error) ([]Event, error) {
 	if e.stored != 0 {
 		_, err := e.awaitStored(ctx)
 		return nil, err
@@ -58,9 +59,14 @@ func (e *Execution) Events(ctx context.Context, after uint64) ([]Event, error) {
 		e.mu.Lock()
 		log := &e.events
 		after = max(after, log.dropped)
-		messages := firstBatch(log.messages[min(after-log.dropped, uint64(len(log.messages))):])
+		messages, size := firstBatch(log.messages[min(after-log.dropped, uint64(len(log.messages))):])
 		if len(messages) > 0 || e.hasEnded {
 			e.mu.Unlock()
+			if admit != nil {
+				if err := admit(int64(size)); err != nil {
+					return nil, err
+				}
+			}
 			events := make([]Event, len(messages))
 			for i, m := range messages {
 				events[i] = readEvent(m, after+uint64(i)+1)
@@ -80,12 +86,12 @@ func (e *Execution) Events(ctx context.Context, after uint64) ([]Event, error) {
 	}
 }
 
-func firstBatch(messages []*wire.Message) []*wire.Message {
+func firstBatch(messages []*wire.Message) (batch []*wire.Message, size int) {
 	count := 0
-	for size := 0; count < len(messages) && size < batchBytes; count++ {
+	for ; count < len(messages) && size < batchBytes; count++ {
 		size += messages[count].Size()
 	}
-	return slices.Clone(messages[:count])
+	return slices.Clone(messages[:count]), size
 }
 
 func readEvent(m *wire.Message, number uint64) Event {

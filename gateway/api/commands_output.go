@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/remote"
 )
@@ -25,6 +26,7 @@ func commandOutput(w http.ResponseWriter, c *sandboxCall) error {
 	}
 	offset, waits := c.number("offset", 0, 0, math.MaxInt64), c.flag("wait")
 	answer := c.commandAnswer(w, wantsEvents(c.Request), c.query.Get("encoding"), c.number("max_output_bytes", defaultCommandOutputBytes, 0, maxCommandOutputBytes))
+	answer.hold = budget.Of(c.Context())
 	client, err := c.connect()
 	if err != nil {
 		return err
@@ -45,6 +47,8 @@ type commandAnswer struct {
 	w                  http.ResponseWriter
 	isEvents, isBase64 bool
 	limit              int
+	// hold is set for a reader, of which a command can have any number.
+	hold *budget.Hold
 }
 
 type commandReader func(*remote.Reading) (link.Command, error)
@@ -83,7 +87,11 @@ func (a *commandAnswer) give(command link.Command, offset int64, read commandRea
 	reading.Take = func(piece link.Output, dropped int64) error {
 		kept[piece.Stream].add(piece.Data, a.limit)
 		last, lost = piece, lost+dropped
-		return nil
+		if a.hold == nil {
+			return nil
+		}
+		_, err := a.hold.Cover(min(kept[link.Stdout].total, int64(a.limit)) + min(kept[link.Stderr].total, int64(a.limit)))
+		return err
 	}
 	command, err := read(reading)
 	if err != nil {

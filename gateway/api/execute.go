@@ -9,6 +9,7 @@ import (
 
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/kernels"
 )
 
@@ -192,8 +193,16 @@ func streamExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution, 
 	stream := openEventStream(w)
 	defer stream.close()
 	stream.send("started", 0, map[string]string{"id": e.ID()})
+	// Any number of readers can follow an execution, and each decodes its own copy.
+	var admit func(int64) error
+	if r.Method == http.MethodGet {
+		admit = budget.Of(r.Context()).Take
+	}
 	for stream.flush() == nil {
-		events, err := e.Events(r.Context(), after)
+		if admit != nil {
+			budget.Of(r.Context()).Release()
+		}
+		events, err := e.Events(r.Context(), after, admit)
 		if err != nil {
 			stream.fail(err)
 			return

@@ -84,7 +84,7 @@ func relay(ctx context.Context, k *kernels.Kernel, execution *agent.Execution, o
 	var last uint64
 	var hasFailed bool
 	for {
-		events, err := execution.Events(ctx, last)
+		events, err := execution.Events(ctx, last, nil)
 		if err != nil {
 			return
 		} else if len(events) == 0 {

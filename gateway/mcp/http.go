@@ -18,6 +18,7 @@ import (
 
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/tenants"
 )
 
@@ -31,6 +32,8 @@ const (
 	maxRequestBytes   = 16 << 20
 	// maxGreetingBytes bounds a first request, which is kept for as long as its connection.
 	maxGreetingBytes = 256 << 10
+	// sdkCopies is how many more times a body counts, for what the SDK makes of it.
+	sdkCopies = 2
 )
 
 type face struct {
@@ -116,7 +119,10 @@ func (f *face) serve(w http.ResponseWriter, r *web.Request) error {
 func admitBody(w http.ResponseWriter, r *web.Request, limit int64) error {
 	body, err := web.ReadBody(w, r, limit)
 	r.Body = io.NopCloser(bytes.NewReader(body))
-	return cmp.Or(err, web.CheckJSON(body))
+	if err = cmp.Or(err, web.CheckJSON(body)); err != nil || len(body) <= budget.FreeBytes {
+		return err
+	}
+	return budget.Of(r.Context()).Take(sdkCopies * int64(len(body)))
 }
 
 func (f *face) pass(w http.ResponseWriter, r *web.Request, to *remote) {

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/refusal"
@@ -14,6 +15,9 @@ import (
 // stepBytes must move before each deadline. So a slow transfer lasts as long as it
 // needs, and a byte now and then doesn't keep one alive.
 const stepBytes = 128 << 10
+
+// spareSteps lets the memory of a refused transfer serve the next, without waiting for a collection.
+var spareSteps = sync.Pool{New: func() any { return new([stepBytes]byte) }}
 
 // Why a transfer was ended, besides ErrFull.
 var (
@@ -36,7 +40,8 @@ func (h *Hold) Read(r io.Reader, deadline Deadline, size int64) ([]byte, error) 
 			return nil, h.explain(err)
 		}
 	}
-	return data, deadline(time.Time{})
+	_ = deadline(time.Time{})
+	return data, nil
 }
 
 // ReadStart reads up to just past FreeBytes, which needs no hold. If isWhole is false,
@@ -55,7 +60,9 @@ func (h *Hold) ReadRest(r io.Reader, deadline Deadline, start []byte, limit int6
 			return nil, err
 		}
 		_ = deadline(time.Now().Add(h.budget.stall))
-		step, err := fill(r, make([]byte, stepBytes))
+		buffer := spareSteps.Get().(*[stepBytes]byte)
+		defer spareSteps.Put(buffer)
+		step, err := fill(r, buffer[:])
 		if hasEnded = errors.Is(err, io.EOF); err != nil && !hasEnded {
 			return nil, h.explain(err)
 		}
@@ -64,7 +71,8 @@ func (h *Hold) ReadRest(r io.Reader, deadline Deadline, start []byte, limit int6
 	if size > limit {
 		return nil, ErrTooLarge
 	}
-	return bytes.Join(steps, nil), deadline(time.Time{})
+	_ = deadline(time.Time{})
+	return bytes.Join(steps, nil), nil
 }
 
 // fill differs from io.ReadFull in that an early end and a broken connection stay apart.
