@@ -40,8 +40,8 @@ type Config struct {
 
 	// LettersDir holds absent clients' messages between a stop and the next start.
 	LettersDir string
-	// StraysFile lists what is kept although no record names it.
-	StraysFile string
+	// DataDir is the gateway's data folder.
+	DataDir string
 	// IsStoreAccepted says that the operator wants this store, whatever it has forgotten.
 	IsStoreAccepted bool
 

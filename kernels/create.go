@@ -144,7 +144,7 @@ func (m *Manager) start(ctx context.Context, record session.Record, image images
 		k.cancel()
 		k.outlet.close()
 		_ = os.Remove(m.recordingPath(k.id)) // most have none
-		return nil, err
+		return nil, m.blameDisk(err)
 	}
 	event := audit.Event{Type: audit.Session, Action: "create", Token: by, Name: record.Profile, Detail: "image " + record.Image}
 	if record.Parent != nil {
@@ -153,9 +153,10 @@ func (m *Manager) start(ctx context.Context, record session.Record, image images
 	k.log(event)
 	boot := func(ctx context.Context) (*machine, error) { return get(ctx, record) }
 	if err = k.await(ctx, func(done func(error)) { k.firstBoot(boot, done) }); err == nil {
-		err = k.confirm(ctx)
+		// The next gateway would sweep a session that is not in the journal.
+		err = cmp.Or(m.cfg.Book.Flush(), k.confirm(ctx))
 	}
-	if err != nil {
+	if err = m.blameDisk(err); err != nil {
 		_ = k.Delete() // the first failure is the one to report
 		return nil, err
 	}

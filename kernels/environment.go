@@ -19,7 +19,10 @@ func (k *Kernel) Remote(ctx context.Context) (client *remote.Client, release fun
 	if err != nil {
 		return nil, nil, err
 	}
-	return remote.New(box.Link(), kernelSpec(k.image, k.View().Record)), release, nil
+	record := k.View().Record
+	client = remote.New(box.Link(), kernelSpec(k.image, record))
+	client.FullDisk = func(bytes int64) string { return k.m.fullDisk(k.tenant, record.Workspace, bytes) }
+	return client, release, nil
 }
 
 // ReadCommand reads a command's output, through checkpoints and sleep. With

@@ -121,13 +121,15 @@ func (k *Kernel) admitToHistory(size int) bool {
 	return true
 }
 
+const noSpace = "No space left on device"
+
 // symptoms are how the limits that the sandbox enforces look from inside it.
 var symptoms = []struct {
 	signs      []string
 	name, text string
 	value      func(session.Limits) any
 }{
-	{[]string{"No space left on device"}, "disk", "The session's limit on disk is %v.", func(l session.Limits) any { return l.DiskBytes }},
+	{[]string{noSpace}, "disk", "The session's limit on disk is %v.", func(l session.Limits) any { return l.DiskBytes }},
 	{[]string{"File too large", "File size limit exceeded"}, "file_size", "The session's limit on file size is %v.", func(l session.Limits) any { return l.FileBytes }},
 	{[]string{"Too many open files"}, "open_files", "The session's limit on open files is %v for each process.", func(l session.Limits) any { return l.OpenFiles }},
 	{
@@ -142,6 +144,9 @@ func (k *Kernel) explain(m *wire.Message) {
 	if m.Type == "error" {
 		text = wire.Field(m.Content, "evalue") // the traceback quotes code, which may say anything
 	} else if m.Type != "stream" || len(text) > 1<<10 {
+		return
+	}
+	if bytes.Contains(text, []byte(noSpace)) && k.tellOfFullDisk() {
 		return
 	}
 	for _, symptom := range symptoms {

@@ -70,7 +70,7 @@ func Open(ctx context.Context, cfg Config) (*Manager, error) {
 	m.templates = newTemplates(m)
 	m.tasks.Go(m.measureForAudit)
 	if err := m.adoptAll(ctx); err != nil {
-		m.Close(ctx, false)
+		_, _ = m.Close(ctx, false) // it fails only to hibernate
 		return nil, fmt.Errorf("take over earlier sessions: %w", err)
 	}
 	cfg.Snapshots.OnShortage(m.makeRoomInQuota)
@@ -202,15 +202,22 @@ func (k *Kernel) end(reason error) error {
 
 // Close stops the gateway's side of every session. Sandboxes keep running unless
 // hibernate is set; one that can't be saved before ctx ends keeps running too. It
-// reports whether nothing is left that another node could not go on with.
-func (m *Manager) Close(ctx context.Context, hibernate bool) (isAllShared bool) {
-	var left atomic.Int32
+// reports whether nothing is left that another node could not go on with, and fails
+// if a session that was to hibernate is not saved.
+func (m *Manager) Close(ctx context.Context, hibernate bool) (isAllShared bool, err error) {
+	var left, unsaved atomic.Int32
+	var firstCause atomic.Pointer[error]
+	fail := func(id string, err error) {
+		m.cfg.Log.Error("a session could not hibernate", "session", id, "error", err)
+		unsaved.Add(1)
+		firstCause.CompareAndSwap(nil, new(fmt.Errorf("session %s: %w", id, err)))
+	}
 	m.StopCreating()
 	m.templates.stop()
 	inParallel(m.all(), func(k *Kernel) {
 		if hibernate {
 			if err := k.hibernateForStop(ctx); err != nil && !errors.Is(err, ErrNotFound) {
-				m.cfg.Log.Warn("a session could not hibernate", "session", k.id, "error", err)
+				fail(k.id, err)
 			}
 		}
 		box := k.closeForStop()
@@ -226,7 +233,16 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) (isAllShared bool) 
 	m.cancel()
 	m.tasks.Wait()
 	m.templates.drain()
-	return left.Load() == 0 && len(m.parkedRecords()) == 0
+	parked := m.parkedRecords()
+	for _, record := range parked {
+		if hibernate && record.Sandbox != "" {
+			fail(record.ID, ErrNoLease)
+		}
+	}
+	if cause := firstCause.Load(); cause != nil {
+		err = fmt.Errorf("not every session was saved (%d failed). They stay on this machine for the next start, and a reboot before it ends those that still run. The first was %w", unsaved.Load(), *cause)
+	}
+	return left.Load() == 0 && len(parked) == 0, err
 }
 
 // flush makes what was appended survive the gateway. If the disk refuses, the

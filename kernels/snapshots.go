@@ -55,13 +55,16 @@ func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 		Image: k.record.Image, Sandbox: box.Spec(), Shape: shapeOf(k.record),
 		KernelInfo: k.kernelInfo, KernelSession: k.kernelSession,
 	}
+	isForStop := isLast && k.stopping
 	canTidy := k.image.Extension && len(k.running)+len(k.busy) == 0
 	return &snapshotDraft{
 		point:   session.Checkpoint{ID: id, Snapshot: id, Created: time.Now().UTC(), Timeline: k.record.Timeline, Run: k.record.Run},
 		release: k.m.collector.hold(id),
 		write: func(ctx context.Context) error {
-			if err := k.m.checkStorage(k.tenant); err != nil {
-				return err
+			if !isForStop { // a quota must not cost a tenant what it has
+				if err := k.m.checkStorage(k.tenant); err != nil {
+					return err
+				}
 			}
 			if canTidy {
 				k.leaveOldFolder(ctx, box)
@@ -76,7 +79,14 @@ func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 			}
 			base, release := k.m.templates.holdBase(meta.Shape)
 			defer release()
-			return k.m.writeSnapshot(ctx, box, id, base, meta, variables)
+			if err := k.m.writeSnapshot(ctx, box, id, base, meta, variables); err != nil || !isLast {
+				return err
+			}
+			// The sandbox ends next, so the record that names the snapshot must not be lost.
+			if err := k.m.cfg.Book.Sync(); err != nil {
+				return Refuse(ErrStorage, "the snapshot could not be recorded, and the session runs on: %v", err)
+			}
+			return nil
 		},
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/cellblock/cellblock/internal/policy"
@@ -93,7 +94,7 @@ func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error
 	if err != nil {
 		return err
 	}
-	listed, err := readStrays(m.cfg.StraysFile)
+	listed, err := readStrays(m.straysPath())
 	if err != nil {
 		return err
 	}
@@ -136,6 +137,8 @@ func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error
 	return m.cfg.Book.Own(ctx, own)
 }
 
+func (m *Manager) straysPath() string { return filepath.Join(m.cfg.DataDir, "strays.json") }
+
 func readStrays(path string) (holdings, error) {
 	var listed strays
 	data, err := os.ReadFile(path)
@@ -155,7 +158,7 @@ func readStrays(path string) (holdings, error) {
 
 // listStrays writes only a list that has changed, so that a full disk stops no start.
 func (m *Manager) listStrays(before holdings) error {
-	path := m.cfg.StraysFile
+	path := m.straysPath()
 	if m.strays.count() == 0 {
 		_ = os.Remove(path) // most have none
 		return nil

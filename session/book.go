@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/internal/refusal"
 	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/session/internal/journal"
 )
@@ -139,7 +140,7 @@ func (b *Book) write(entries []entry) error {
 	if len(payloads) > 0 {
 		end, err := b.journal.Write(payloads)
 		if err != nil {
-			return fmt.Errorf("write the journal: %w", err)
+			return nameDisk(fmt.Errorf("write the journal: %w", err))
 		}
 		b.reserve.note(sound...) // first, so that no trim overtakes it
 		b.feeder.announce(end)
@@ -148,7 +149,7 @@ func (b *Book) write(entries []entry) error {
 }
 
 // Sync is Flush, and makes the changes outlive a power cut too.
-func (b *Book) Sync() error { return errors.Join(b.Flush(), b.journal.Sync()) }
+func (b *Book) Sync() error { return nameDisk(errors.Join(b.Flush(), b.journal.Sync())) }
 
 func (b *Book) syncOften(ctx context.Context) {
 	failing := false
@@ -220,5 +221,14 @@ func unavailable(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	return fmt.Errorf("%w: %w", ErrUnavailable, nameDisk(err))
+}
+
+var errDiskFull = errors.New("the gateway's data disk is full")
+
+func nameDisk(err error) error {
+	if refusal.IsDiskFull(err) && !errors.Is(err, errDiskFull) {
+		return fmt.Errorf("%w: %w", errDiskFull, err)
+	}
+	return err
 }

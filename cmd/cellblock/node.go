@@ -46,7 +46,7 @@ func (n *node) close() (err error) {
 // open fills the node. After an error, close undoes what was done.
 func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress io.Writer) (err error) {
 	cfg := kernels.Config{
-		Log: log, DefaultProfile: s.Profile, Quota: s.quota, Upstream: s.upstream(), RecordingsDir: filepath.Join(s.DataDir, "recordings"),
+		Log: log, DataDir: s.DataDir, DefaultProfile: s.Profile, Quota: s.quota, Upstream: s.upstream(), RecordingsDir: filepath.Join(s.DataDir, "recordings"),
 		LettersDir: filepath.Join(s.DataDir, "letters"), HistoryOutputBytes: int64(s.HistoryOutput), MaxSessions: s.MaxSessions,
 		PoolSize: s.PoolSize, PoolMemoryBytes: int64(s.PoolMemory), LiveMemoryBytes: cmp.Or(int64(s.LiveMemory), cgroup.MemoryCeiling()/4*3),
 		HibernateAfter: s.HibernateAfter.Duration(), AutoCheckpointAfter: s.AutoCheckpointAfter.Duration(), Retention: s.Retention.Duration(),
@@ -112,7 +112,6 @@ func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress
 		return err
 	}
 	cfg.Workspaces, n.parts = n.workspaces, append(n.parts, n.workspaces)
-	cfg.StraysFile = filepath.Join(s.DataDir, "strays.json")
 	if n.kernels, err = kernels.Open(ctx, cfg); errors.Is(err, kernels.ErrStoreBehind) {
 		return fmt.Errorf("%w. Restore a newer copy of the store. To go on with this one, remove %s. %s", err, filepath.Join(s.DataDir, storeIDFile), straysStay)
 	}

@@ -113,7 +113,7 @@ func serveWhile(ctx context.Context, s *settings, stderr io.Writer, use func(con
 		Budget: budget.New(int64(s.TransferMemory), s.StallTimeout.Duration()),
 	})
 	if err := n.cluster.Join(ctx, handler); err != nil {
-		n.kernels.Close(ctx, false)
+		_, _ = n.kernels.Close(ctx, false) // it fails only to hibernate
 		n.cluster.Close(ctx, false)
 		return err
 	}
@@ -141,7 +141,7 @@ func serveWhile(ctx context.Context, s *settings, stderr io.Writer, use func(con
 	}
 	_ = listener.Close()
 	n.cluster.StopReceiving()
-	isEmpty := n.kernels.Close(stopping, s.OnStop != "keep")
+	isEmpty, unsaved := n.kernels.Close(stopping, s.OnStop != "keep")
 	handler.HangUp()
 	answering, cancel := context.WithTimeout(stopping, lastAnswersWait)
 	defer cancel()
@@ -149,7 +149,7 @@ func serveWhile(ctx context.Context, s *settings, stderr io.Writer, use func(con
 	_ = server.Close()
 	n.cluster.Close(answering, isEmpty)
 	handler.Wait(answering)
-	return err
+	return errors.Join(err, unsaved)
 }
 
 func listen(s *settings) (net.Listener, error) {

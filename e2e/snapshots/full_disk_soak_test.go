@@ -127,3 +127,32 @@ func TestDeletingAPublicationFreesAFullDisk(t *testing.T) {
 		t.Error("the publication's snapshot is still there")
 	}
 }
+
+func TestAFullDataDiskIsNamedAndStartsNoUnrecordedSession(t *testing.T) {
+	g := harness.New(t, "--pool-memory=1GiB", "--pool-size=1", "--on-stop=hibernate")
+	disk := onSmallDisk(t, g)
+	g.Run(t)
+	id := g.Session(t, nil)
+	socket := g.Connect(t, id)
+	socket.Run("x = 41")
+	harness.Eventually(t, "a warm kernel waits", func() bool { return g.Call(t, "GET", "/v1/node", nil).Object()["warm_kernels"] == 1.0 })
+
+	empty := fill(t, disk)
+	defer empty()
+	answer := socket.Try("with open('large', 'wb') as f: f.write(b'x' * (64 << 20))")
+	if harness.Contains(t, answer.Stderr, "data disk is full"); strings.Contains(answer.Stderr, "limit on disk") {
+		t.Errorf("the session's limit is blamed: %s", answer.Stderr)
+	}
+	g.Call(t, "PUT", "/v1/sessions/"+id+"/files?path=upload", strings.Repeat("x", 1<<20)).Expect(507, "data disk is full")
+	socket.Run("y = '" + strings.Repeat("y", 8192) + "'") // more than the journal's last page takes
+
+	for range 2 { // a warm kernel, and then a new one
+		g.Call(t, "POST", "/v1/sessions", nil).Expect(507, "data disk is full")
+		defer fill(t, disk)() // with what the refused one has freed
+	}
+	g.Call(t, "GET", "/v1/sessions/"+id+"/history", nil).Expect(503, "data disk is full")
+	g.StopAndFail(t)
+	empty()
+	g.Run(t)
+	g.Connect(t, id).Expect("x + 1", "42")
+}

@@ -62,8 +62,8 @@ func TestADamagedSnapshotIsRefusedAndCostsNothingElse(t *testing.T) {
 	socket.Expect("x", "2")
 }
 
-func TestAFullQuotaLeavesTheSessionRunning(t *testing.T) {
-	g := harness.Start(t, "--snapshot-quota=200MiB")
+func TestAFullQuotaLeavesTheSessionRunningAndFailsAStop(t *testing.T) {
+	g := harness.Start(t, "--on-stop=hibernate", "--snapshot-quota=200MiB")
 	id := g.Session(t, nil)
 	socket := g.Connect(t, id)
 	socket.Run("ballast = b'x' * (150 << 20)")
@@ -75,6 +75,10 @@ func TestAFullQuotaLeavesTheSessionRunning(t *testing.T) {
 	if left := g.Entries("snapshots"); len(left) != 1 {
 		t.Fatalf("snapshots %v", left)
 	}
+	g.StopAndFail(t)
+	harness.Contains(t, g.Log(), "not every session was saved (1 failed)", id)
+	g.Run(t)
+	g.Connect(t, id).Expect("len(ballast) >> 20", "150")
 }
 
 // anotherGVisor is this gVisor with a byte added to a helper, which makes it

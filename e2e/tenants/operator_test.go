@@ -251,8 +251,8 @@ func TestAlertsAndTheManualUseMetricsThatExist(t *testing.T) {
 	}
 }
 
-func TestTheStorageQuotaStopsSavingUntilThereIsRoom(t *testing.T) {
-	g := harness.Start(t, "--config", writeFile(t, "cellblock.toml", "[tenants.acme]\nstorage = \"10MiB\"\n"))
+func TestTheStorageQuotaStopsSavingButForAStop(t *testing.T) {
+	g := harness.Start(t, "--on-stop=hibernate", "--config", writeFile(t, "cellblock.toml", "[tenants.acme]\nstorage = \"10MiB\"\n"))
 	acme, other := newCaller(t, g, "acme"), newCaller(t, g, "other")
 	_, path := acme.session(nil)
 	acme.run(path, "import os; noise = os.urandom(20 << 20)")
@@ -260,7 +260,12 @@ func TestTheStorageQuotaStopsSavingUntilThereIsRoom(t *testing.T) {
 	for _, refused := range []string{path + "/checkpoints", path + "/hibernate", "/v1/sessions"} {
 		acme.call("POST", refused, nil).Expect(429, "storage quota is 10 MiB")
 	}
-	acme.run(path, "assert len(noise) == 20 << 20")
+	acme.run(path, "assert len(noise) == 20 << 20; last_word = 'unsaved'")
+	g.Stop(t)
+	g.Reboot(t)
+	g.Args = append(g.Args, "--on-stop=keep")
+	g.Run(t)
+	acme.run(path, "assert last_word == 'unsaved'")
 	other.session(nil)
 	acme.call("DELETE", path, nil).Expect(204)
 	acme.session(nil)

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/cellblock/cellblock/internal/budget"
+	"github.com/cellblock/cellblock/internal/refusal"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
@@ -60,7 +61,7 @@ func StatusOf(err error) int {
 		return http.StatusTooManyRequests
 	case errors.Is(err, budget.ErrStalled):
 		return http.StatusRequestTimeout
-	case errors.Is(err, kernels.ErrStorage):
+	case errors.Is(err, kernels.ErrStorage), refusal.IsDiskFull(err):
 		return http.StatusInsufficientStorage
 	}
 	return http.StatusInternalServerError

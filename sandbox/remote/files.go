@@ -35,7 +35,7 @@ func (c *Client) begin(ctx context.Context, request link.FileRequest) (*stream, 
 	}
 	if err != nil {
 		s.close()
-		return nil, reply, err
+		return nil, reply, c.blameHost(err, 0)
 	}
 	return s, reply, nil
 }

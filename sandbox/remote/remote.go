@@ -54,12 +54,25 @@ func refuse(cause link.Cause, format string, args ...any) error {
 type Client struct {
 	link    *link.Listener
 	session link.KernelSpec
+	// FullDisk, if set before any use, names a disk of the host that has no room for so many bytes, or gives "".
+	FullDisk func(bytes int64) string
 }
 
 // New makes a client with the environment, working directory and limits of session.
 func New(listener *link.Listener, session link.KernelSpec) *Client {
 	session.Argv = nil
-	return &Client{listener, session}
+	return &Client{link: listener, session: session}
+}
+
+// blameHost corrects the guest, which takes any lack of space for the session's limit.
+// What a failed upload had written is free again by now.
+func (c *Client) blameHost(err error, written int64) error {
+	if CauseOf(err) == link.CauseNoSpace && c.FullDisk != nil {
+		if disk := c.FullDisk(written); disk != "" {
+			return refuse(link.CauseNoSpace, "%s is full, and the gateway's operator must free some space", disk)
+		}
+	}
+	return err
 }
 
 // A stream ends with its context, and fails when the sandbox stalls.

@@ -43,7 +43,7 @@ func (c *Client) send(ctx context.Context, request link.FileRequest, content io.
 	}()
 	source := &watchedReader{Reader: content}
 	body := link.NewBodyWriter(s)
-	_, sendErr := io.Copy(body, source)
+	sent, sendErr := io.Copy(body, source)
 	if sendErr == nil {
 		sendErr = body.Close()
 	}
@@ -55,7 +55,7 @@ func (c *Client) send(ctx context.Context, request link.FileRequest, content io.
 	if overdue.Stop(); source.err != nil {
 		return link.FileReply{}, source.err
 	}
-	return reply, err
+	return reply, c.blameHost(err, sent)
 }
 
 type watchedReader struct {

@@ -16,7 +16,7 @@ var (
 	ErrDamaged     = errors.New("stored data is damaged")
 	ErrNewerFormat = errors.New("written by a newer Cellblock")
 	ErrQuota       = errors.New("over the snapshot quota")
-	ErrDiskFull    = errors.New("the disk for snapshots is full")
+	ErrDiskFull    = errors.New("the gateway's data disk is full")
 	ErrClosed      = errors.New("the snapshot store is closed")
 )
 
