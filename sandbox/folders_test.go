@@ -144,6 +144,48 @@ os.chdir("a/cwd")`, "0")
 		}
 	})
 
+	t.Run("whatever is done with what was cut off", func(t *testing.T) {
+		work := newFolder(t, os.Geteuid(), os.Getegid(), "a/", "a/file", "a/own/", "a/own/file")
+		folder := Folder{work, "/workspace"}
+		s := restore(t, template, folder)
+		evaluate(t, s, `import ctypes, fcntl, mmap
+os.symlink("file", "a/link"); os.mkfifo("a/fifo"); server = socket.create_server("a/socket", family=socket.AF_UNIX)
+fds = [os.open(*how) for how in (("a/file", os.O_RDWR), ("a", 0), ("a/link", os.O_PATH | os.O_NOFOLLOW), ("a/fifo", os.O_RDWR), ("a/own", 0), ("a/own/file", 0))]
+os.remove("a/own/file"); os.rmdir("a/own")
+libc = ctypes.CDLL(None); libc.inotify_add_watch(libc.inotify_init(), b"a/file", 0xfff)
+def try_all():
+    for fd in fds:
+        for call in (os.fstat, os.fsync, os.fstatvfs, os.listdir, os.listxattr, os.utime, os.fchdir, lambda fd: os.fchmod(fd, 0o700),
+                     lambda fd: os.lseek(fd, 0, 2), lambda fd: os.posix_fallocate(fd, 0, 9), lambda fd: fcntl.lockf(fd, fcntl.LOCK_SH),
+                     lambda fd: fcntl.flock(fd, fcntl.LOCK_SH), lambda fd: os.close(os.open(f"/proc/self/fd/{fd}", os.O_NONBLOCK)),
+                     lambda fd: os.mkdir("new", dir_fd=fd), lambda fd: os.mkfifo("new", dir_fd=fd), lambda fd: os.stat("../a", dir_fd=fd),
+                     lambda fd: os.rename("fifo", "other", src_dir_fd=fd, dst_dir_fd=fd), lambda fd: mmap.mmap(fd, 1, prot=mmap.PROT_READ)):
+            outcome(call, fd)
+    os.sync(); os.chdir("/workspace")
+    return outcome(os.ftruncate, fds[0], 0), os.pread(fds[-1], 99, 0), os.listdir()`, "0")
+		check(t, os.RemoveAll(filepath.Join(work, "a")))
+		for _, code := range []string{"", "", "for fd in fds: os.close(fd)"} {
+			image := checkpointOf(t, s)
+			check(t, s.Destroy())
+			s = restore(t, image, folder)
+			expect(t, s, "try_all()", "('EBADF', b'a/own/file', [])")
+			evaluate(t, s, code, "0")
+		}
+		checkpointOf(t, s)
+	})
+
+	t.Run("seen to go, with a FIFO and a watched file in it", func(t *testing.T) {
+		work := newFolder(t, os.Geteuid(), os.Getegid(), "a/", "a/b/", "a/b/watched")
+		s := restore(t, template, Folder{work, "/workspace"})
+		evaluate(t, s, `os.mkfifo("a/fifo"); fifo = os.open("a/fifo", os.O_RDWR); os.write(fifo, b"kept")
+import ctypes; libc = ctypes.CDLL(None); watcher = libc.inotify_init(); libc.inotify_add_watch(watcher, b"a/b/watched", 0xfff)`, "0")
+		check(t, os.RemoveAll(filepath.Join(work, "a")))
+		expect(t, s, `os.path.exists("a")`, "False")
+		image := checkpointOf(t, s)
+		check(t, s.Destroy())
+		expect(t, restore(t, image, Folder{work, "/workspace"}), "(os.read(fifo, 9), os.close(watcher))", "(b'kept', None)")
+	})
+
 	t.Run("in a copy of the folder, and with two names", func(t *testing.T) {
 		work := newFolder(t, os.Geteuid(), os.Getegid(), "sub/", "sub/kept", "grown", "first")
 		s := restore(t, template, Folder{work, "/workspace"})

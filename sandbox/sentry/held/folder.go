@@ -32,6 +32,21 @@ type folder struct {
 	// loose are in use, and their names no longer lead to them. The first told have been cut off.
 	loose []*vfs.Dentry
 	told  int
+	// strays have lost their names too, and need nothing of the host: open FIFOs, and what inotify watched.
+	strays []*vfs.Dentry
+}
+
+func (f *folder) findStrays(reached []*vfs.Dentry) {
+	for _, start := range reached {
+		if !isIn(start, f.goferImpl) {
+			continue
+		}
+		for d := dentryOf(start); d != (dentry{}); d = d.parent() {
+			if d.IsDead() && (d.isSynthetic() || d.references() < 0) {
+				f.strays = append(f.strays, d.Dentry)
+			}
+		}
+	}
 }
 
 // PrepareSave passes loose dentries off as live. Being out of the tree, they are saved and not opened again.
@@ -55,8 +70,11 @@ func (f *folder) BeforeResume(ctx context.Context) {
 }
 
 func (f *folder) setLooseDead(isDead bool) {
-	for _, d := range f.loose {
+	for _, d := range slices.Concat(f.loose, f.strays) {
 		dentryOf(d).setDead(isDead)
+	}
+	if isDead {
+		f.strays = nil
 	}
 }
 

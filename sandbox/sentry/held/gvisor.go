@@ -53,6 +53,19 @@ func dentryAt(pointer reflect.Value) dentry {
 
 func rootOf(fs goferImpl) dentry { return dentryAt(sentry.Value(fs, "root")) }
 
+func isIn(d *vfs.Dentry, fs goferImpl) bool {
+	return reflect.TypeOf(d.Impl()) == reflect.TypeOf(rootOf(fs).Impl()) && dentryOf(d).value("inode", "fs").Interface() == fs
+}
+
+func watchedBy(file *vfs.FileDescription) (targets []*vfs.Dentry) {
+	if inotify, is := file.Impl().(*vfs.Inotify); is {
+		for _, watch := range *sentry.Field[map[int32]*vfs.Watch](inotify, "watches") {
+			targets = append(targets, *sentry.Field[*vfs.Dentry](watch, "target"))
+		}
+	}
+	return targets
+}
+
 // remoteDentries are all that stand for something of the host's, in the tree or not.
 func remoteDentries(fs goferImpl) (all []dentry) {
 	for element := sentry.Value(fs, "syncableDentries", "head"); !element.IsNil(); element = sentry.Value(element.Interface(), "dentryEntry", "next") {

@@ -29,7 +29,7 @@ func Install() {
 		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 			result, control, err := next(t, number, args)
 			if err == nil {
-				addHerald(t, t.Kernel().VFS())
+				addHerald(t, t.Kernel())
 			}
 			return result, control, err
 		}
@@ -41,11 +41,12 @@ func Install() {
 type herald struct {
 	vfs.FilesystemImpl // nil
 	vfs.LandlockDetachingFilesystemImpl
+	kernel  *kernel.Kernel
 	folders []*folder
 }
 
-func addHerald(ctx context.Context, system *vfs.VirtualFilesystem) {
-	all, h := system.GetFilesystems(), new(herald)
+func addHerald(ctx context.Context, k *kernel.Kernel) {
+	all, h := k.VFS().GetFilesystems(), &herald{kernel: k}
 	for _, fs := range all {
 		defer fs.DecRef(ctx)
 		if place, isHostFolder := placeOf(fs); isHostFolder {
@@ -53,12 +54,17 @@ func addHerald(ctx context.Context, system *vfs.VirtualFilesystem) {
 		}
 	}
 	if len(h.folders) > 0 && !slices.ContainsFunc(all, func(fs *vfs.Filesystem) bool { _, is := fs.Impl().(*herald); return is }) {
-		new(vfs.Filesystem).Init(system, &gofer.FilesystemType{}, h)
+		new(vfs.Filesystem).Init(k.VFS(), &gofer.FilesystemType{}, h)
 	}
 }
 
 func (h *herald) LandlockDetachDeletedOnSave() bool {
+	var reached []*vfs.Dentry
+	for file := range sentry.OpenFiles(h.kernel) {
+		reached = append(append(reached, file.Dentry()), watchedBy(file)...)
+	}
 	for _, f := range h.folders {
+		f.findStrays(reached)
 		setImpl(f.fs, f)
 	}
 	return false
@@ -66,15 +72,27 @@ func (h *herald) LandlockDetachDeletedOnSave() bool {
 
 func (*herald) Sync(context.Context) error { return nil }
 
-func (*herald) StateTypeName() string                            { return "cellblock/held.herald" }
-func (*herald) StateFields() []string                            { return []string{"folders"} }
-func (h *herald) StateSave(to state.Sink)                        { to.Save(0, &h.folders) }
-func (h *herald) StateLoad(_ stdcontext.Context, s state.Source) { s.Load(0, &h.folders) }
+func (*herald) StateTypeName() string { return "cellblock/held.herald" }
+func (*herald) StateFields() []string { return []string{"kernel", "folders"} }
+
+func (h *herald) StateSave(to state.Sink) {
+	to.Save(0, &h.kernel)
+	to.Save(1, &h.folders)
+}
+
+func (h *herald) StateLoad(_ stdcontext.Context, from state.Source) {
+	from.Load(0, &h.kernel)
+	from.Load(1, &h.folders)
+}
 
 func (*folder) StateTypeName() string { return "cellblock/held.folder" }
-func (*folder) StateFields() []string { return []string{"gofer", "fs", "place", "loose", "told"} }
+func (*folder) StateFields() []string {
+	return []string{"gofer", "fs", "place", "loose", "told", "strays"}
+}
 
-func (f *folder) fields() []any { return []any{&f.goferImpl, &f.fs, &f.place, &f.loose, &f.told} }
+func (f *folder) fields() []any {
+	return []any{&f.goferImpl, &f.fs, &f.place, &f.loose, &f.told, &f.strays}
+}
 
 func (f *folder) StateSave(to state.Sink) {
 	for slot, field := range f.fields() {

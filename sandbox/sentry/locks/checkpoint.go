@@ -10,10 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
-	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/state"
+
+	"github.com/cellblock/cellblock/sandbox/sentry"
 )
 
 // Marks that are not of a file's contents.
@@ -96,7 +97,10 @@ func markFiles(k *kernel.Kernel) map[*vfs.FileDescription]string {
 	}
 	mu.Unlock()
 	if len(locked) > 0 {
-		open = openFiles(k)
+		open = sentry.OpenFiles(k)
+		maps.DeleteFunc(open, func(file *vfs.FileDescription, _ bool) bool {
+			return !isShared(file) || fileType(file) != linux.S_IFREG
+		})
 		maps.Copy(open, locked) // a mapping may be all that keeps one open
 	}
 	maps.DeleteFunc(open, func(file *vfs.FileDescription, _ bool) bool { return marks[file] != "" || isClosed(file) })
@@ -121,23 +125,6 @@ func markFile(file *vfs.FileDescription) string {
 	}
 	defer unix.Close(fd)
 	return markOf(fd)
-}
-
-func openFiles(k *kernel.Kernel) map[*vfs.FileDescription]bool {
-	tables, open := map[*kernel.FDTable]bool{}, map[*vfs.FileDescription]bool{}
-	for _, t := range k.TaskSet().Root.Tasks() {
-		t.WithMuLocked(func(t *kernel.Task) { tables[t.FDTable()] = true })
-	}
-	delete(tables, nil)
-	for table := range tables {
-		table.ForEach(context.Background(), func(_ int32, file *vfs.FileDescription, _ kernel.FDFlags) bool {
-			if isShared(file) && fileType(file) == linux.S_IFREG {
-				open[file] = true
-			}
-			return true
-		})
-	}
-	return open
 }
 
 // families puts each file with its companions, whose names go on from its own after a
