@@ -8,10 +8,12 @@ import (
 
 	"github.com/cellblock/cellblock/sandbox/sentry/held"
 	"github.com/cellblock/cellblock/sandbox/sentry/locks"
+	"github.com/cellblock/cellblock/sandbox/sentry/memory"
 )
 
 func main() {
 	held.Install()
 	locks.Install()
+	memory.Install()
 	sentrycli.Main(&gvisorbinaries.GvisorSentry)
 }

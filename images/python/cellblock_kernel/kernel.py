@@ -10,7 +10,7 @@ from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
 
-from . import cells, effects, interrupts, magics, masking, operations, outputs, tuning
+from . import cells, effects, headroom, interrupts, magics, masking, operations, outputs, tuning
 from .allocator import Allocator
 from .channel import Channel
 from .tracker import Tracker
@@ -24,7 +24,13 @@ class Kernel(IPythonKernel):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.shell_handlers["cellblock_request"] = functools.partial(operations.handle, self)
-        for install in (self._install_tracker, cells.install, magics.install, outputs.install):
+        for install in (
+            self._install_tracker,
+            cells.install,
+            magics.install,
+            outputs.install,
+            headroom.install,
+        ):
             try:
                 install(self.shell)
             except Exception:
