@@ -18,11 +18,13 @@ type CommandInfo struct {
 	Terminal bool   `json:"terminal"`
 	Running  bool   `json:"running"`
 	// ExitCode counts once the command has ended. After a signal it is 128 plus the number.
-	ExitCode int       `json:"exit_code"`
-	Signal   string    `json:"signal,omitempty"`
-	TimedOut bool      `json:"timed_out"`
-	Started  time.Time `json:"started"`
-	Ended    time.Time `json:"ended,omitzero"`
+	ExitCode int    `json:"exit_code"`
+	Signal   string `json:"signal,omitempty"`
+	TimedOut bool   `json:"timed_out"`
+	// OutOfMemory says that it was killed at the session's memory limit.
+	OutOfMemory bool      `json:"out_of_memory,omitempty"`
+	Started     time.Time `json:"started"`
+	Ended       time.Time `json:"ended,omitzero"`
 }
 
 // A CommandResult is an ended command with its output as text.

@@ -30,7 +30,7 @@ type Result struct {
 	Number         uint64 `json:"number"`
 	ExecutionCount *int   `json:"execution_count"`
 	Status         Status `json:"status"`
-	// State is what became of the session's variables and files: "kept",
+	// State is what became of the session's variables: "kept",
 	// "rolled_back", "recovered" from the last checkpoint, or "lost".
 	State string `json:"state,omitempty"`
 	// Note tells in words of a stop, or of a state that was not kept.

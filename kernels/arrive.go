@@ -20,8 +20,9 @@ type arrival struct {
 
 // A loss is the account of a session whose node went with its memory.
 type loss struct {
-	text      string
-	variables []session.Variable // those of the checkpoint that it returns to
+	text       string
+	variables  []session.Variable // those of the checkpoint that it returns to
+	casualties casualties
 }
 
 // Resume goes on with a parked session. If lease ends meanwhile, it is parked again.
@@ -102,15 +103,18 @@ func (m *Manager) Assert(lease context.Context, record session.Record) error {
 }
 
 func (m *Manager) reckonLoss(ctx context.Context, record session.Record, lostNames []string) *loss {
-	l := &loss{text: "The node that ran this session was lost. "}
+	const cause = "The node that ran this session was lost."
+	l := &loss{}
+	outcome := describeLoss(record)
 	if point := record.Recovery; point == nil {
-		l.text += "The session had no checkpoint to return to, so its variables and files are gone."
+		outcome.text = "The session had no checkpoint to return to. " + outcome.text
 	} else {
-		l.text += m.describeReturn(ctx, record, *point)
+		outcome = m.describeReturn(ctx, record, *point)
 		if m.fetch(ctx, record.ID, point.Snapshot) == nil { // else waking tries again, and fills the table
 			l.variables, _ = m.snapshotVariables(point.Snapshot)
 		}
 	}
+	l.text, l.casualties = cause+" "+outcome.text, casualties{cause, outcome.lost}
 	for _, name := range lostNames {
 		l.text += fmt.Sprintf("\nThe checkpoint %s had not left that node, and is gone.", name)
 	}

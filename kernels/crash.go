@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -22,18 +24,26 @@ const (
 	maxListedCells           = 20
 	// lostSandbox stands in a record for a sandbox that went with its node.
 	lostSandbox = "lost"
+	// crashName is the checkpoint that has the variables which a crash could not bring back.
+	crashName = "before-crash"
+
+	timeLayout   = "2006-01-02 15:04:05 UTC"
+	lostHeading  = "These were lost too:"
+	endedHeading = "These commands ended with the kernel:"
 )
 
 // A death is why a kernel is gone.
 type death struct {
-	name, text, detail string
+	name, text, detail string // outOfMemory needs no text
 	// isDeliberate is an exit with code 0, which asks for a clean kernel.
 	isDeliberate bool
 }
 
 func deathOfProcess(exit link.Exit) *death {
 	d := &death{name: "DeadKernelError", detail: truncate(exit.Stderr, 4<<10)}
-	if exit.Signal != "" {
+	if exit.OutOfMemory {
+		d.name = outOfMemory
+	} else if exit.Signal != "" {
 		d.text = fmt.Sprintf("The kernel died: it was killed by signal %s.", truncate(exit.Signal, 16))
 	} else {
 		d.text, d.isDeliberate = fmt.Sprintf("The kernel died: it ended with exit code %d.", exit.Code), exit.Code == 0
@@ -42,7 +52,7 @@ func deathOfProcess(exit link.Exit) *death {
 }
 
 // deathOfSandbox explains a lost link, by the sandbox's end if it has ended.
-func deathOfSandbox(box *sandbox.Sandbox, linkErr error, limits session.Limits) *death {
+func deathOfSandbox(box *sandbox.Sandbox, linkErr error) *death {
 	d := &death{name: "DeadKernelError", text: "The kernel died: its sandbox ended."}
 	switch {
 	case box == nil:
@@ -50,7 +60,6 @@ func deathOfSandbox(box *sandbox.Sandbox, linkErr error, limits session.Limits) 
 		d.text = fmt.Sprintf("The kernel was stopped: %v.", linkErr)
 	case box.Death().OutOfMemory:
 		d.name = outOfMemory
-		d.text = fmt.Sprintf("The kernel died: it ran out of memory (the limit is %v).", limits.MemoryBytes)
 	}
 	return d
 }
@@ -70,36 +79,92 @@ type recovery struct {
 	text string
 	// variables are the checkpoint's, if there is no room to restore it now.
 	variables []session.Variable
+	// keepsFiles says that the private files are as they were at the death.
+	keepsFiles bool
+	// lost are the uploads and commands that did not outlive it.
+	lost []session.Deed
+	// unused is a sound checkpoint that the session could not return to with its files.
+	unused *session.Checkpoint
 }
 
-func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox, how renewal) (*machine, recovery, error) {
+// bootAfterCrash takes the variables from the last checkpoint, and the files from the sandbox
+// whose kernel died. Those of an atomic cell go back too, and so do those of a lost sandbox.
+func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox, how renewal, isAtomic bool) (*machine, recovery, error) {
+	files, _ := secure(ctx, old) // without them, the sandbox counts as lost
 	var trouble string
+	var unused *session.Checkpoint
 	if point := record.Recovery; point != nil {
-		got, err := m.bootCheckpoint(ctx, image, record, *point, how)
-		if err == nil || isPassing(err) {
-			outcome := recovery{fate: FateRecovered, text: m.describeReturn(ctx, record, *point)}
-			if err != nil {
-				outcome.variables, _ = m.snapshotVariables(point.Snapshot) // else waking fills the table
-			}
+		var got *machine
+		var outcome recovery
+		var err error
+		if files != nil && !isAtomic {
+			got, outcome, err = m.returnWithFiles(ctx, image, record, files, how)
+		} else {
+			got, err = m.bootCheckpoint(ctx, image, record, *point, how)
+		}
+		mayWait := isPassing(err) && (files == nil || isAtomic || !files.hasFiles(ctx))
+		if mayWait || (err == nil && !outcome.keepsFiles) {
+			outcome = m.describeReturn(ctx, record, *point)
+		}
+		if mayWait {
+			outcome.variables, _ = m.snapshotVariables(point.Snapshot) // else waking fills the table
+		}
+		if err == nil || mayWait {
 			return got, outcome, err
 		}
-		trouble = fmt.Sprintf("Its last checkpoint could not be restored: %v. ", err)
+		if trouble = fmt.Sprintf("Its last checkpoint could not be restored: %v. ", err); !errors.Is(err, snapshot.ErrDamaged) {
+			trouble, unused = trouble+fmt.Sprintf("It is kept as '%s'. ", crashName), point
+		}
 	}
-	got, err := m.bootClean(ctx, image, record, old, nil)
-	files := "Its variables are gone, and its files are kept."
-	if old == nil || hasEnded(old) || (got != nil && got.filesLost != nil) {
-		files = "Its variables and files are gone."
+	got, err := m.bootClean(ctx, image, record, files)
+	outcome := describeLoss(record)
+	if files != nil && (got == nil || got.filesLost == nil) {
+		ended := deedsOf(running(files.commands))
+		outcome = recovery{fate: FateLost, keepsFiles: true, lost: ended.Latest, text: "Its variables are gone, and its files are kept." + listDeeds(endedHeading, ended)}
 	}
-	return got, recovery{fate: FateLost, text: trouble + "The kernel was restarted. " + files}, err
+	if got != nil {
+		got.isOwned, got.filesLost = got.box == old, nil
+	}
+	outcome.text, outcome.unused = trouble+"The kernel was restarted. "+outcome.text, unused
+	return got, outcome, err
 }
 
-func (m *Manager) describeReturn(ctx context.Context, record session.Record, point session.Checkpoint) string {
-	return fmt.Sprintf("The session is back at its last checkpoint, variables and files, taken at %s. %s",
-		point.Created.Format("2006-01-02 15:04:05 UTC"), m.cellsSince(ctx, record, point))
+func (m *Manager) returnWithFiles(ctx context.Context, image images.Image, record session.Record, files *remains, how renewal) (*machine, recovery, error) {
+	point := *record.Recovery
+	var revived []link.Command
+	got, err := m.bootSnapshot(ctx, record, point.Snapshot, link.Cursor{Epoch: newID()}, func(box *sandbox.Sandbox) (err error) {
+		if revived, err = files.moveTo(ctx, box); err != nil {
+			return err
+		}
+		return renew(ctx, image, box, how)
+	})
+	if err != nil {
+		return nil, recovery{}, err
+	}
+	gone := slices.DeleteFunc(slices.Clone(files.commands), func(c link.Command) bool { return slices.ContainsFunc(revived, isCommand(c.ID)) })
+	text := fmt.Sprintf("The session's variables are back at its last checkpoint, taken at %s, and its files are as they were at the crash. ", point.Created.Format(timeLayout))
+	if !files.canMirror {
+		text += "It began under an older Cellblock, so files that were deleted are back, and open ones must be opened again. "
+	}
+	text += m.cellsSince(ctx, record, point, "what they did to variables is undone") +
+		listDeeds(endedHeading, deedsOf(running(gone))) + listDeeds("These commands go on from where they were at the checkpoint:", deedsOf(revived))
+	return got, recovery{fate: FateRecovered, text: text, keepsFiles: true, lost: deedsOf(gone).Latest}, nil
+}
+
+// describeReturn is for a session that has nothing but a checkpoint.
+func (m *Manager) describeReturn(ctx context.Context, record session.Record, point session.Checkpoint) recovery {
+	lost := record.Unsaved.Since(&point)
+	return recovery{fate: FateRecovered, lost: lost.Latest, text: fmt.Sprintf("The session is back at its last checkpoint, variables and %s, taken at %s. %s%s",
+		record.FilesPhrase(), point.Created.Format(timeLayout), m.cellsSince(ctx, record, point, "their effects are undone"), listDeeds(lostHeading, lost))}
+}
+
+// describeLoss is for one that has not even that.
+func describeLoss(record session.Record) recovery {
+	return recovery{fate: FateLost, lost: record.Unsaved.Latest, text: fmt.Sprintf("Its variables and %s are gone.%s", record.FilesPhrase(), listDeeds(lostHeading, record.Unsaved))}
 }
 
 // cellsSince lists the cells whose effects a return to point takes back.
-func (m *Manager) cellsSince(ctx context.Context, record session.Record, point session.Checkpoint) string {
+func (m *Manager) cellsSince(ctx context.Context, record session.Record, point session.Checkpoint, fate string) string {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second) // a store that is known to be down fails sooner
 	defer cancel()
 	var cells []string
@@ -124,7 +189,7 @@ func (m *Manager) cellsSince(ctx context.Context, record session.Record, point s
 		cells = append(cells[:maxListedCells], "  (earlier ones are in the session's history)")
 	}
 	slices.Reverse(cells)
-	return "These cells came after it, and their effects are undone:\n" + strings.Join(cells, "\n")
+	return "These cells came after it, and " + fate + ":\n" + strings.Join(cells, "\n")
 }
 
 func cellLabel(e session.Execution) string {

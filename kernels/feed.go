@@ -50,7 +50,7 @@ func (k *Kernel) connect(got *machine) {
 	}
 
 	ctx, cancel := context.WithCancel(k.ctx)
-	f, pipe, limits := &feed{cancel: cancel, ended: make(chan struct{})}, k.pipe, k.record.Limits
+	f, pipe := &feed{cancel: cancel, ended: make(chan struct{})}, k.pipe
 	k.feed = f
 	if k.owesSignal && isSameKernel && len(k.running) > 0 {
 		k.signal()
@@ -77,7 +77,7 @@ func (k *Kernel) connect(got *machine) {
 			case <-time.After(time.Second):
 			}
 		}
-		d := deathOfSandbox(got.box, err, limits)
+		d := deathOfSandbox(got.box, err)
 		_ = k.step(func() {
 			if k.feed == f && k.death == nil {
 				k.death = d
@@ -160,6 +160,8 @@ func (k *Kernel) decode(frame link.Frame) (handle func(), err error) {
 				k.death = deathOfProcess(exit)
 			}
 		}, frame.Payload(&exit)
+	case link.KindMemoryKill:
+		return func() { k.tellOfMemory("The session ran out of memory, so one of its processes was killed. ") }, nil
 	case link.KindGap:
 		var gap link.Gap
 		return func() { k.warn(gap.ParentID, describeGap(gap)) }, frame.Payload(&gap)

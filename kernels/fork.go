@@ -74,6 +74,7 @@ func inherit(record session.Record, from source) session.Record {
 	record.Image, record.FromPublication, record.Limits = from.record.Image, from.record.FromPublication, from.record.Limits
 	record.Profile, record.Isolation, record.Network = from.record.Profile, from.record.Isolation, from.record.Network
 	record.HasComms, record.Erased, record.HasMoved = from.record.HasComms, from.record.Erased, from.record.HasMoved
+	record.Asked = new(askedBy(from.record))
 	record.Workspace, record.DataSets, record.HistoryBytes = from.record.Workspace, from.record.DataSets, from.record.HistoryBytes
 	record.Env, record.Dir = mergeMaps(from.record.Env, record.Env), cmp.Or(record.Dir, from.record.Dir)
 	record.Timeline, record.Run, record.Recovery = from.point.Timeline, from.point.Run, &from.point
@@ -86,6 +87,9 @@ func (m *Manager) startCopy(ctx context.Context, record session.Record, from sou
 	image, err := m.cfg.Images.ByID(from.record.Image)
 	if err != nil {
 		return nil, err
+	}
+	if meta, err := m.snapshotMeta(from.point.Snapshot); err == nil { // else the restore fails
+		record.Limits = limitsIn(meta.Sandbox, record.Limits)
 	}
 	if err := m.holdToProfile(&record); err != nil {
 		return nil, err

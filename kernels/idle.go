@@ -82,7 +82,7 @@ func (k *Kernel) maySave(now time.Time, after time.Duration) bool {
 }
 
 // saveKeptFiles gives a clean kernel's files a point of recovery before any cell
-// runs, since a restart is often followed by the very cells that run out of memory.
+// runs, since a restart is often followed by the very cells that crash.
 func (k *Kernel) saveKeptFiles() {
 	if k.m.cfg.AutoCheckpointAfter <= 0 {
 		return

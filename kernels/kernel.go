@@ -55,7 +55,8 @@ type Kernel struct {
 	isSealed    bool   // it is about to move, and lets in no more requests
 	isLeaving   bool   // it starts no cell, and doesn't wake: a move is beginning or ending
 	death       *death // noticed, and not yet recovered from
-	crashes     int    // in a row, with no cell between them
+	casualties  casualties
+	crashes     int // in a row, with no cell between them
 
 	// The sandbox.
 	box           *sandbox.Sandbox

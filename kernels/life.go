@@ -122,12 +122,17 @@ func (k *Kernel) install(got *machine) {
 	}
 	k.box, k.death = got.box, nil
 	k.record.Sandbox, k.record.Asleep, k.record.Dead = got.box.ID(), nil, ""
+	k.takeLimits(limitsIn(got.box.Spec(), k.record.Limits))
+	k.m.ledger.enter(k, int64(k.record.Limits.MemoryBytes), 0, 0)
 	k.record.Epoch++
 	k.connect(got)
 	k.idleness.restarted()
 	k.become(live)
 	if got.filesLost != nil {
-		k.tell(fmt.Sprintf("The kernel could not restart with its files, so they are gone: %v", got.filesLost))
+		k.tell(fmt.Sprintf("The kernel could not restart with its %s, so they are gone: %v", k.record.FilesPhrase(), got.filesLost))
+	}
+	for _, notice := range got.notices {
+		k.tell(notice)
 	}
 	k.tellOfChanges(got.changes)
 	if got.hasOldFiles {
@@ -188,7 +193,7 @@ func (k *Kernel) resume(box *sandbox.Sandbox) {
 					return
 				}
 				k.become(live)
-				k.death = deathOfSandbox(box, err, k.record.Limits)
+				k.death = deathOfSandbox(box, err)
 			})
 	}
 }
@@ -199,6 +204,7 @@ func (k *Kernel) returnFromLoss(l *loss) {
 	k.m.counters.deaths.Add(1)
 	point, fate := k.record.Recovery, FateLost
 	k.record.Notice, k.record.LinkEpoch, k.record.LinkReceived = l.text, "", 0
+	k.casualties, k.record.Unsaved = l.casualties, session.Deeds{}
 	if point != nil {
 		k.sleepAt(*point, l.variables)
 		fate = FateRecovered
@@ -278,19 +284,31 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 	}
 	k.log(audit.Event{Type: audit.Session, Action: "restart"})
 	record, old := k.record, k.box
-	k.boot(func(ctx context.Context) (*machine, error) {
+	var overQuota error
+	rescued, letGo := (*session.Checkpoint)(nil), func() {}
+	k.boot(func(ctx context.Context) (got *machine, err error) {
+		earlier := record
+		if record.Limits = k.m.presentLimits(record); record.Limits.MemoryBytes > earlier.Limits.MemoryBytes {
+			if overQuota = k.m.admit(ctx, k, record); overQuota != nil {
+				record.Limits.MemoryBytes = earlier.Limits.MemoryBytes
+			}
+		}
 		if !keepFiles {
 			return k.m.bootFresh(ctx, k.image, record)
 		}
-		return k.m.bootClean(ctx, k.image, record, old, last)
+		if got, err = k.m.bootRestarted(ctx, k.image, record, old, last); err != nil {
+			rescued, letGo = k.rescue(k.ctx, earlier, old)
+		}
+		return got, err
 	}, func(got *machine, err error) {
 		defer release()
+		defer letGo()
 		switch {
 		case isPassing(err) && record.Asleep != nil:
 			k.become(asleep) // as it was
 		case err != nil:
 			if keepFiles {
-				k.record.Recovery = last // for the next try
+				k.record.Recovery = cmp.Or(rescued, last) // for the next try
 			}
 			k.die(fmt.Errorf("the restart failed: %w", err))
 		default:
@@ -300,6 +318,13 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 				k.addCheckpoint(*last, rescueName)
 				got.filesLost = fmt.Errorf("%w\nThe last snapshot that has them is kept; to return to it, run %%rollback %s", got.filesLost, rescueName)
 			}
+			if overQuota != nil {
+				got.notices = append(got.notices, fmt.Sprintf("The session keeps its earlier limit on memory: %v", overQuota))
+			}
+			if !got.hasOldFiles {
+				k.record.Unsaved = session.Deeds{}
+			}
+			k.takeLimits(record.Limits)
 			k.install(got)
 			k.announce("idle")
 		}
@@ -323,6 +348,7 @@ func (k *Kernel) rollBack(to session.Checkpoint, done func(error)) {
 			k.failRequests(ending{name: "RolledBack", text: "The session was rolled back.", fate: FateRolledBack})
 			k.log(audit.Event{Type: audit.Session, Action: "rollback", Execution: to.Timeline.Last})
 			k.returnTo(to)
+			k.record.Unsaved = session.Deeds{}
 			k.install(got)
 			done(nil)
 		})
@@ -365,12 +391,13 @@ func (k *Kernel) sleepAt(point session.Checkpoint, variables []session.Variable)
 // since the answer says what became of the state.
 func (k *Kernel) recoverFrom(d death) {
 	k.stopFeed()
+	if d.name == outOfMemory {
+		k.logLimit("memory", k.record.Limits.MemoryBytes)
+		d.text = fmt.Sprintf("The kernel died: it ran out of memory (the limit is %v). %s", k.record.Limits.MemoryBytes, k.m.howToRaiseMemory(k.record))
+	}
 	k.m.cfg.Log.Warn("a kernel died", "session", k.id, "cause", d.text)
 	k.m.counters.deaths.Add(1)
 	k.log(audit.Event{Type: audit.Session, Action: "crash", Detail: d.text})
-	if d.name == outOfMemory {
-		k.logLimit("memory", k.record.Limits.MemoryBytes)
-	}
 	// However often cells crash, that is no reason to give up their checkpoint.
 	if len(k.running) == 0 || k.record.Recovery == nil {
 		k.crashes++
@@ -382,14 +409,27 @@ func (k *Kernel) recoverFrom(d death) {
 	k.giveUpKernel()
 	record, old, crashes, how := k.record, k.box, k.crashes, renewal{Session: k.kernelSession}
 	var outcome recovery
+	rescued, letGo := (*session.Checkpoint)(nil), func() {}
 	k.boot(func(ctx context.Context) (got *machine, err error) {
 		if crashes > maxCrashes {
-			return nil, fmt.Errorf("it has died %d times in a row", crashes)
+			err = fmt.Errorf("it has died %d times in a row", crashes)
+		} else {
+			got, outcome, err = k.m.bootAfterCrash(ctx, k.image, record, old, how, isAtomic)
 		}
-		got, outcome, err = k.m.bootAfterCrash(ctx, k.image, record, old, how)
+		if err != nil && outcome.fate != FateRecovered {
+			rescued, letGo = k.rescue(k.ctx, record, old)
+		}
 		return got, err
 	}, func(got *machine, err error) {
+		defer letGo()
+		if outcome.unused != nil {
+			k.addCheckpoint(*outcome.unused, crashName)
+		}
+		if k.casualties = (casualties{d.text, outcome.lost}); !outcome.keepsFiles {
+			k.record.Unsaved = session.Deeds{}
+		}
 		if err != nil && outcome.fate != FateRecovered {
+			k.record.Recovery = cmp.Or(rescued, k.record.Recovery)
 			k.die(fmt.Errorf("%s It was not restarted: %w", d.text, err))
 			return
 		}
@@ -416,6 +456,7 @@ func (k *Kernel) recoverFrom(d death) {
 			return
 		case outcome.fate == FateRecovered:
 			k.returnTo(*record.Recovery)
+			k.idleness.unsaved = outcome.keepsFiles
 		default:
 			k.record.Recovery = nil
 			k.record.Run++
@@ -443,7 +484,7 @@ func (k *Kernel) save(done func(session.Checkpoint, error)) {
 			}
 			k.idleness.saved(began, err)
 			if err == nil {
-				k.record.Recovery = &draft.point
+				k.setRecovery(draft.point)
 				k.commit()
 				k.m.collector.soon()
 			}
@@ -483,7 +524,7 @@ func (k *Kernel) hibernate(done func(error)) {
 				if attachErr == nil {
 					k.connect(got)
 				} else {
-					k.death = deathOfSandbox(box, attachErr, k.record.Limits)
+					k.death = deathOfSandbox(box, attachErr)
 				}
 				done(err)
 			})
@@ -510,7 +551,7 @@ func (k *Kernel) fallAsleep(point session.Checkpoint) {
 	k.log(audit.Event{Type: audit.Session, Action: "hibernate"})
 	k.record.Sandbox, k.record.Asleep = "", &point
 	if len(k.running) == 0 {
-		k.record.Recovery = &point
+		k.setRecovery(point)
 	}
 	if !k.stopping && !k.isLeaving { // a move takes them along
 		k.rejectAsked("KernelUnavailable", "The session went to sleep before it answered; ask again.")

@@ -145,6 +145,8 @@ func (k *Kernel) explain(m *wire.Message) {
 		text = wire.Field(m.Content, "evalue") // the traceback quotes code, which may say anything
 	} else if m.Type != "stream" || len(text) > 1<<10 {
 		return
+	} else if showsLackOfMemory(text) {
+		k.tellOfMemory("")
 	}
 	if bytes.Contains(text, []byte(noSpace)) && k.tellOfFullDisk() {
 		return
@@ -176,7 +178,7 @@ func (k *Kernel) meter(usage sandbox.Usage, now time.Time) {
 	switch share := float64(usage.MemoryBytes) / float64(limits.MemoryBytes); {
 	case share > memoryWarning && !meters.isLowOnMemory:
 		meters.isLowOnMemory = true
-		k.tell(fmt.Sprintf("The session is using %.0f%% of its memory limit of %v. At the limit the kernel is killed.", 100*share, limits.MemoryBytes))
+		k.tell(fmt.Sprintf("The session is using %.0f%% of its memory limit of %v. At the limit, what a cell asks for is refused.", 100*share, limits.MemoryBytes))
 	case share < memoryCalm:
 		meters.isLowOnMemory = false
 	}

@@ -40,6 +40,8 @@ type machine struct {
 	filesLost error
 	// changes are of the host files that a restored kernel had in use.
 	changes []sandbox.FileChange
+	// notices are for the session's next cell.
+	notices []string
 }
 
 type bootFunc func(context.Context) (*machine, error)
@@ -80,59 +82,16 @@ func (m *Manager) bootFresh(ctx context.Context, image images.Image, record sess
 	return m.finishing(box, func() (*machine, error) { return m.attach(ctx, box, link.Cursor{Epoch: newID()}) })
 }
 
-// bootClean gets a clean kernel and keeps the user's files. If there are any, the
-// kernel restarts in its own sandbox, and so finds packages installed there.
-// Without a running sandbox, the files are those of last, which may be nil.
-func (m *Manager) bootClean(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox, last *session.Checkpoint) (*machine, error) {
-	box, err := old, error(nil)
-	if last != nil && (old == nil || hasEnded(old)) {
-		if box, err = m.restoreFor(ctx, record, last.Snapshot); isPassing(err) {
-			return nil, err
-		}
-	}
-	if box != nil && !hasEnded(box) {
-		var got *machine
-		if got, err = m.restartInPlace(ctx, box, kernelSpec(image, record)); got != nil {
-			got.isOwned, got.hasOldFiles = box == old, true
-			return got, nil
-		}
-		if box != old {
-			m.destroy(box)
-		}
-	}
-	// A failure must still end in a kernel. Its cause is often the files themselves,
-	// such as a random.py that hides the standard one.
-	got, freshErr := m.bootFresh(ctx, image, record)
-	if freshErr == nil {
-		got.filesLost = err
-	}
-	return got, freshErr
-}
-
-// restartInPlace gives no machine, and no error, if there are no files to keep.
-func (m *Manager) restartInPlace(ctx context.Context, box *sandbox.Sandbox, spec link.KernelSpec) (*machine, error) {
-	var hasFiles bool
-	if err := whileAlive(ctx, box, 2*answerTimeout, func(ctx context.Context) (err error) {
-		if hasFiles, err = box.Link().HasFiles(ctx); hasFiles {
-			m.flush() // see giveUpKernel
-			err = box.Link().StartKernel(ctx, spec)
-		}
-		return err
-	}); err != nil || !hasFiles {
-		return nil, err
-	}
-	return m.attach(ctx, box, link.Cursor{Epoch: newID()})
-}
-
 // bootCheckpoint restores a snapshot as a new timeline.
 func (m *Manager) bootCheckpoint(ctx context.Context, image images.Image, record session.Record, point session.Checkpoint, how renewal) (*machine, error) {
-	return m.bootSnapshot(ctx, record, point.Snapshot, link.Cursor{Epoch: newID()}, func(box *sandbox.Sandbox) error {
-		if !image.Extension {
-			return nil
-		}
-		_, err := askExtension(ctx, box, "renew", how)
-		return err
-	})
+	return m.bootSnapshot(ctx, record, point.Snapshot, link.Cursor{Epoch: newID()}, func(box *sandbox.Sandbox) error { return renew(ctx, image, box, how) })
+}
+
+func renew(ctx context.Context, image images.Image, box *sandbox.Sandbox, how renewal) (err error) {
+	if image.Extension {
+		_, err = askExtension(ctx, box, "renew", how)
+	}
+	return err
 }
 
 // bootAsleep restores a sleeping session, which goes on as if it never stopped.

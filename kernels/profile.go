@@ -80,6 +80,7 @@ func (m *Manager) Limits() session.Limits { return m.cfg.Profiles[m.cfg.DefaultP
 func (m *Manager) recordOfProfile(record session.Record, name string) session.Record {
 	profile := m.cfg.Profiles[name]
 	record.Profile, record.Limits, record.Isolation, record.Network = name, profile.Limits, profile.Isolation, profile.Network
+	record.Asked = &session.Limits{}
 	if record.Isolation.Platform == "systrap" {
 		record.Isolation.Platform = ""
 	}
@@ -95,6 +96,7 @@ func narrow(record *session.Record, limits session.Limits, network *policy.Netwo
 	if err != nil {
 		return Refuse(ErrInvalid, "a session's policy can only be narrowed: %v", err)
 	}
+	record.Asked = new(askedBy(*record).Override(limits))
 	if record.Limits = narrowed; network != nil {
 		record.Network = *network
 	}

@@ -11,13 +11,9 @@ import (
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/sandbox"
-	"github.com/cellblock/cellblock/sandbox/remote"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
 )
-
-// userFolders are where a user can write, apart from WorkDir and /dev/shm.
-var userFolders = []string{"/home/user", "/tmp", "/var/tmp"}
 
 // A Runtime is one version of gVisor, and what needs it. A snapshot restores only
 // under the version that took it.
@@ -153,16 +149,13 @@ func (m *Manager) bootWithFiles(ctx context.Context, image images.Image, record 
 		}
 		defer m.destroy(old)
 	}
-	got, err := m.bootFresh(ctx, image, record)
+	files, err := secure(ctx, old)
 	if err != nil {
 		return nil, err
 	}
-	return m.finishing(got.box, func() (*machine, error) {
-		got.hasOldFiles = true
-		spec, folders := kernelSpec(image, record), userFolders
-		if record.Workspace == "" {
-			folders = append([]string{WorkDir}, folders...)
-		}
-		return got, remote.Copy(ctx, remote.New(old.Link(), spec), remote.New(got.box.Link(), spec), folders...)
-	})
+	got, err := m.restartElsewhere(ctx, image, record, files)
+	if err != nil {
+		files.thaw(ctx)
+	}
+	return got, err
 }

@@ -105,6 +105,7 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 	}
 	var e *execution
 	if m.ParentType == "execute_request" {
+		m = k.nameMemoryLimit(m)
 		e = k.runningCell(m.ParentID)
 	}
 	switch {

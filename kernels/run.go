@@ -26,7 +26,7 @@ type Fate string
 const (
 	FateKept       Fate = "kept"
 	FateRolledBack Fate = "rolled_back"
-	FateRecovered  Fate = "recovered" // the kernel died, and is back at its last checkpoint
+	FateRecovered  Fate = "recovered" // the kernel died, and its variables are back at its last checkpoint
 	FateLost       Fate = "lost"      // the kernel died or was restarted, and is clean
 )
 
@@ -58,6 +58,8 @@ type Result struct {
 	Execution session.Execution
 	Variables VariableDiff
 	Fate      Fate
+	// Files names those that a rollback takes back.
+	Files string
 	// Report is the kernel-side extension's whole report, and is untrusted.
 	Report json.RawMessage
 }
@@ -96,7 +98,11 @@ func (k *Kernel) Submit(s Submission) (*Run, error) {
 	run := &Run{k: k, submission: s, done: make(chan struct{}), result: Result{Fate: FateKept}}
 	run.cell = &execution{request: request{message: m}, run: run, by: s.By, id: cmp.Or(s.ID, m.ID), code: s.Code, isAtomic: s.Atomic, timeout: s.Timeout}
 	k.followNotebook()
-	if err := k.step(func() { k.touch(); k.enqueueCell(run.cell) }); err != nil {
+	if err := k.step(func() {
+		run.result.Files = k.record.FilesPhrase()
+		k.touch()
+		k.enqueueCell(run.cell)
+	}); err != nil {
 		return nil, err
 	}
 	select {

@@ -158,6 +158,13 @@ func (m *Manager) takeTemplate(ctx context.Context, id string, t *template, spec
 	if _, err = askExtension(ctx, box, "preload", map[string]any{"modules": append([]string{}, t.image.Preload...)}); err != nil {
 		return err
 	}
+	paths, err := box.PrivatePaths()
+	if err == nil {
+		err = whileAlive(ctx, box, answerTimeout, func(ctx context.Context) error { return box.Link().Settle(ctx, paths) })
+	}
+	if err != nil {
+		return err
+	}
 	return m.writeSnapshot(ctx, box, id, "", snapshotMeta{Image: t.image.ID, Sandbox: spec, Shape: t.shape, IsTemplate: true}, nil)
 }
 

@@ -52,6 +52,7 @@ type Host struct {
 	// runtimesInUse is read-held from a spec's validation until it is recorded.
 	runtimesInUse sync.RWMutex
 	downloading   sync.Mutex
+	writable      sync.Map // what writableIn found, by image
 
 	mu      sync.Mutex
 	watched map[string]*Sandbox // nil once closed

@@ -130,7 +130,7 @@ func TestMemoryLimit(t *testing.T) {
 	}
 	go func() {
 		_, _ = s.Link().Ask(t.Context(), "execute_request", map[string]any{
-			"code": "hog = [b'x' * (32 << 20) for _ in range(32)]", "silent": false})
+			"code": "import os; os.posix_fallocate(os.memfd_create('hog'), 0, 1 << 30)", "silent": false})
 	}()
 	if death := awaitDeath(t, s); !death.OutOfMemory || !strings.Contains(death.Detail, "384 MiB") {
 		t.Errorf("the death is %+v", death)

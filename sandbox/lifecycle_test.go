@@ -102,7 +102,7 @@ func TestDestroyLeavesNothing(t *testing.T) {
 	for range 5 {
 		s := startSandbox(t, h, "again")
 		check(t, first.Destroy()) // an old handle must spare the id's new owner
-		must(s.Link().HasFiles(testContext(t)))(t)
+		must(s.Link().HasFiles(testContext(t), nil))(t)
 		if pids := processesOf(s.record.Container); len(pids) < 2 {
 			t.Fatalf("the Sentry and the gofer aren't among %v", pids)
 		}
@@ -162,7 +162,7 @@ func TestRemoveAfterGatewayWasKilled(t *testing.T) {
 		r := must(readRecord(dir))(t)
 		if stage == "running" {
 			s := must(h.Adopt("half"))(t)
-			must(s.Link().HasFiles(testContext(t)))(t)
+			must(s.Link().HasFiles(testContext(t), nil))(t)
 			s.Release()
 		}
 		check(t, h.Remove("half"))

@@ -39,6 +39,10 @@ type Record struct {
 	// that it was forked from, began with.
 	FromPublication string `json:"from_publication,omitempty"`
 
+	// Asked are the limits that the session chose, below its profile's. Records of the
+	// first release lack it.
+	Asked *Limits `json:"asked,omitempty"`
+
 	// Profile names the policy that the rest of these began as.
 	Profile   string           `json:"profile,omitempty"`
 	Isolation policy.Isolation `json:"isolation,omitzero"`
@@ -91,6 +95,7 @@ type Record struct {
 	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
 	// Recovery is where the session returns to after a crash.
 	Recovery *Checkpoint `json:"recovery,omitempty"`
+	Unsaved  Deeds       `json:"unsaved,omitzero"`
 	// Publication makes the record a published checkpoint, kept in Recovery, and
 	// not a session.
 	Publication *Publication `json:"publication,omitempty"`

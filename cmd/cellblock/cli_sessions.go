@@ -85,7 +85,7 @@ func (c *call) confirm(session *client.Session, err error) error {
 }
 
 func checkpointCommand() *cobra.Command {
-	command := &cobra.Command{Use: "checkpoint SESSION [NAME]", Short: "Save a session's memory and files, or list what is saved"}
+	command := &cobra.Command{Use: "checkpoint SESSION [NAME]", Short: "Save a session's memory and private files, or list what is saved"}
 	isList := command.Flags().Bool("list", false, "list the checkpoints and make none")
 	return onSession(2, command, func(c *call, session *client.Session) error {
 		if *isList {
@@ -101,7 +101,7 @@ func checkpointCommand() *cobra.Command {
 
 func forkCommand() *cobra.Command {
 	var o client.ForkOptions
-	command := &cobra.Command{Use: "fork SESSION", Short: "Copy a session, memory and files, and print the copies' ids"}
+	command := &cobra.Command{Use: "fork SESSION", Short: "Copy a session, memory and private files, and print the copies' ids"}
 	command.Flags().IntVarP(&o.Count, "count", "n", 1, "how many copies")
 	command.Flags().StringVar(&o.Checkpoint, "checkpoint", "", "copy this `checkpoint` in place of the present state")
 	command.Flags().BoolVar(&o.Reseed, "reseed", false, "give each copy its own random numbers")

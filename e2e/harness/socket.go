@@ -286,6 +286,9 @@ func (s *Socket) Expect(code, want string) {
 	}
 }
 
+// UnrefusableHog is a cell that fills a reserved gigabyte, where Python hears no signal.
+const UnrefusableHog = "import ctypes, mmap; ctypes.memset((ctypes.c_char * 2**30).from_buffer(mmap.mmap(-1, 2**30, 0x4002)), 1, 2**30)"
+
 // Open gives a new session on the shared gateway, and a client of it.
 func Open(t testing.TB) (*Gateway, string, *Socket) {
 	t.Helper()

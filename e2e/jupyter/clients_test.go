@@ -197,9 +197,9 @@ func TestADeathEndsTheCellWithItsCause(t *testing.T) {
 	id := g.Session(t, object{"limits": object{"memory_bytes": 400 << 20}})
 	socket := g.Dial(t, id, "session_id=lab")
 	for code, cause := range map[string]string{
-		"import os; os._exit(3)":                       "exit code 3",
-		"import ctypes; ctypes.string_at(0)":           "signal SIGSEGV",
-		"hog = [b'x' * (50 << 20) for _ in range(99)]": "out of memory (the limit is 400 MiB)",
+		"import os; os._exit(3)":             "exit code 3",
+		"import ctypes; ctypes.string_at(0)": "signal SIGSEGV",
+		harness.UnrefusableHog:               "out of memory (the limit is 400 MiB)",
 	} {
 		kernelSession := socket.Run("x = 1").Messages[0].Header["session"]
 		ids := socket.Queue(code, "x = 2")
@@ -223,14 +223,14 @@ func TestAKernelThatKeepsDyingIsLeftDeadUntilRestarted(t *testing.T) {
 	g, id, socket := harness.Open(t)
 	var answer harness.Answer
 	for range 6 {
-		answer = socket.Try("import os; os._exit(1)")
+		answer = socket.Try("import os; open('tries', 'a', 1).write('x\\n'); os._exit(1)")
 	}
 	harness.Contains(t, answer.Error, "6 times in a row")
 	socket.Until(func(m harness.Message) bool { return m.Content["execution_state"] == "dead" })
 	harness.Contains(t, socket.Try("1").Error, "restart it")
 	g.Call(t, "GET", "/api/kernels/"+id, nil).Expect(200, `"execution_state":"dead"`)
 	g.Call(t, "POST", "/api/kernels/"+id+"/restart", nil).Expect(200)
-	socket.Expect("1+1", "2")
+	socket.Expect("len(open('tries').readlines())", "6")
 }
 
 func TestDeletingAKernelAnswersItsCells(t *testing.T) {

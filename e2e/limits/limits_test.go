@@ -126,13 +126,13 @@ func TestANeighbourAnswersAndTheGatewayStaysSmallUnderAbuse(t *testing.T) {
 		g.Connect(t, id).Execute(code) // and never reads
 		abusers = append(abusers, id)
 	}
-	harness.Eventually(t, "the hog has been killed", func() bool {
+	harness.Eventually(t, "the hog has been refused", func() bool {
 		neighbour.Expect("1+1", "2")
 		if heap := g.Metric(t, "go_memstats_heap_inuse_bytes"); heap > 100<<20 {
 			t.Fatalf("the gateway's heap is %.0f MiB", heap/(1<<20))
 		}
 		history := g.History(t, abusers[1])
-		return len(history) == 1 && history[0].Error != nil && strings.Contains(history[0].Error.Value, "out of memory (the limit is 512 MiB)")
+		return len(history) == 1 && history[0].Error != nil && strings.Contains(history[0].Error.Value, "limit on memory is 512 MiB")
 	})
 	sandboxes := g.Entries("sandboxes")
 	for _, id := range abusers {

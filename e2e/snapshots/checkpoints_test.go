@@ -160,10 +160,10 @@ func TestACrashReturnsToTheLastAutomaticCheckpoint(t *testing.T) {
 		saved, _ := g.Call(t, "GET", "/v1/sessions/"+id, nil).Object()["last_saved"].(object)
 		return saved["execution"] == 1.0
 	})
-	for code, cause := range map[string]string{"import ctypes; ctypes.string_at(0)": "SIGSEGV", "hog = [b'x' * (50 << 20) for _ in range(99)]": "out of memory"} {
-		ids := socket.Queue("work = 'lost'\nopen('f', 'w').close()", code) // so that no checkpoint comes between
+	for code, cause := range map[string]string{"import ctypes; ctypes.string_at(0)": "SIGSEGV", harness.UnrefusableHog: "out of memory"} {
+		ids := socket.Queue("work = 'lost'\nopen('f', 'w').write('newer')", code) // so that no checkpoint comes between
 		harness.Contains(t, socket.Await(ids[1]).Error, cause, "back at its last checkpoint", "]: work = 'lost' …", code)
-		socket.Expect("work, open('f').read()", "('a day', 'saved')")
+		socket.Expect("work, open('f').read()", "('a day', 'newer')")
 		if got := g.Variables(t, id)["work"].Preview; got != "'a day'" {
 			t.Errorf("the stored variable is %s", got)
 		}

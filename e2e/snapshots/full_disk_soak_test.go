@@ -100,8 +100,9 @@ func TestAFullHostDiskCostsNoState(t *testing.T) {
 	socket.Expect(look, "(42, 'kept')")
 
 	empty = fill(t, disk)
-	harness.Contains(t, socket.Try("import os; x = 0; os._exit(1)").Error, "back at its last checkpoint")
+	harness.Contains(t, socket.Try("import os; x = 0; os._exit(1)").Error, "It is kept as 'before-crash'", "its files are kept")
 	empty()
+	socket.Run("%rollback before-crash")
 	socket.Expect(look, "(42, 'kept')")
 	g.Call(t, "POST", "/v1/sessions/"+live+"/hibernate", nil).Expect(200)
 }

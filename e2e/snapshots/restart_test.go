@@ -22,18 +22,55 @@ func TestARestartKeepsFiles(t *testing.T) {
 	t.Run("through a crash that follows at once", func(t *testing.T) {
 		socket, restart := open(t)
 		restart()
-		harness.Contains(t, socket.Try("import os; os.remove('report.txt'); os._exit(1)").Error, "back at its last checkpoint")
+		harness.Contains(t, socket.Try("import os; x = 2; os._exit(1)").Error, "back at its last checkpoint")
 		socket.Expect(look, "(False, 'kept')")
 	})
-	t.Run("in a checkpoint, if they keep the kernel from starting", func(t *testing.T) {
+	t.Run("that keep the kernel from starting", func(t *testing.T) {
 		socket, restart := open(t)
 		socket.Run("import site; open(site.getusersitepackages() + '/usercustomize.py', 'w').write('import os; os._exit(3)')")
-		socket.Run("%checkpoint mine")
 		restart()
-		harness.Contains(t, socket.Run("import os; assert not os.listdir()").Stderr, "exit code 3", "%rollback before-restart")
-		socket.Run("%rollback before-restart")
-		socket.Expect(look, "(True, 'kept')")
+		harness.Contains(t, socket.Run("pass").Stderr, "exit code 3", "All are kept")
+		socket.Expect(look, "(False, 'kept')")
 	})
+	t.Run("wherever they are", func(t *testing.T) {
+		for _, path := range []string{"/home/user/.cache/model", "/run/lock/mine", "/dev/shm/mine"} {
+			id := g.Session(t, nil)
+			socket := g.Connect(t, id)
+			socket.Run("import os; os.makedirs('" + path + "')")
+			g.Call(t, "POST", "/api/kernels/"+id+"/restart", nil).Expect(200)
+			socket.Expect("import os; os.path.isdir('"+path+"')", "True")
+		}
+	})
+	t.Run("and the template's speed, if there are none", func(t *testing.T) {
+		id := g.Session(t, nil)
+		socket := g.Connect(t, id)
+		socket.Run("import pandas as pd; pd.DataFrame({'a': [1]}).plot()")
+		g.Call(t, "POST", "/api/kernels/"+id+"/restart", nil).Expect(200)
+		socket.Expect("import sys; 'pandas' in sys.modules", "True")
+	})
+}
+
+func TestARestartTakesTheProfilesPresentLimits(t *testing.T) {
+	g := harness.Start(t, "--memory=512MiB")
+	following, modest := g.Session(t, nil), g.Session(t, object{"limits": object{"memory_bytes": 512 << 20}})
+	const mebibytes = "import os; os.sysconf('SC_PHYS_PAGES') >> 8"
+	socket := g.Connect(t, following)
+	socket.Run("open('report.txt', 'w').write('kept')\n%checkpoint")
+	harness.Contains(t, socket.Try("bytearray(600 << 20)").Error, "a larger --memory, and restart the kernel")
+	g.Stop(t)
+	g.Args = append(g.Args, "--memory=1GiB")
+	g.Run(t)
+	socket = g.Connect(t, following)
+	harness.Contains(t, socket.Try("bytearray(600 << 20)").Error, "Restart the kernel to raise it to 1 GiB")
+	for _, id := range []string{following, modest} {
+		g.Call(t, "POST", "/api/kernels/"+id+"/restart", nil).Expect(200)
+	}
+	g.Connect(t, modest).Expect(mebibytes, "512")
+	socket.Expect("open('report.txt').read(), len(bytearray(600 << 20)) >> 20", "('kept', 600)")
+	g.Call(t, "GET", "/v1/sessions/"+following, nil).Expect(200, `"memory_bytes":1073741824`)
+	socket.Run("%rollback")
+	socket.Expect(mebibytes, "512")
+	g.Call(t, "GET", "/v1/sessions/"+following, nil).Expect(200, `"memory_bytes":536870912`)
 }
 
 func TestTheNextGatewayFinishesARestart(t *testing.T) {

@@ -22,7 +22,7 @@ type Result struct {
 	Number         uint64         `json:"number"`
 	ExecutionCount *int           `json:"execution_count"`
 	Status         session.Status `json:"status"`
-	// State is what became of the session's variables and files.
+	// State is what became of the session's variables.
 	State kernels.Fate `json:"state,omitempty"`
 	// Note tells in words of a stop, or of a state that was not kept.
 	Note   string `json:"note,omitempty"`
@@ -140,9 +140,9 @@ func note(ran kernels.Result, timeout time.Duration) string {
 	}
 	switch {
 	case ran.Fate == kernels.FateRolledBack:
-		return stop + "The session's variables and files were rolled back."
+		return stop + "The session's variables and " + ran.Files + " were rolled back."
 	case ran.Fate == kernels.FateRecovered:
-		return stop + "The kernel ended, and the session is back at its last checkpoint."
+		return stop + "The kernel ended, and the session's variables are back at its last checkpoint."
 	case ran.Fate == kernels.FateLost:
 		return stop + "The kernel ended, and was restarted without its variables."
 	case stop != "":

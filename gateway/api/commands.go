@@ -23,17 +23,18 @@ const (
 )
 
 type commandModel struct {
-	ID       string    `json:"id"`
-	PID      int       `json:"pid"`
-	Command  string    `json:"command"`
-	Terminal bool      `json:"terminal"`
-	Running  bool      `json:"running"`
-	ExitCode *int      `json:"exit_code"`
-	Signal   string    `json:"signal,omitempty"`
-	TimedOut bool      `json:"timed_out"`
-	Started  time.Time `json:"started"`
-	Ended    time.Time `json:"ended,omitzero"`
-	Written  int64     `json:"output_bytes"`
+	ID          string    `json:"id"`
+	PID         int       `json:"pid"`
+	Command     string    `json:"command"`
+	Terminal    bool      `json:"terminal"`
+	Running     bool      `json:"running"`
+	ExitCode    *int      `json:"exit_code"`
+	Signal      string    `json:"signal,omitempty"`
+	TimedOut    bool      `json:"timed_out"`
+	OutOfMemory bool      `json:"out_of_memory,omitempty"`
+	Started     time.Time `json:"started"`
+	Ended       time.Time `json:"ended,omitzero"`
+	Written     int64     `json:"output_bytes"`
 }
 
 func describeCommand(command link.Command) commandModel {
@@ -42,7 +43,7 @@ func describeCommand(command link.Command) commandModel {
 		TimedOut: command.TimedOut, Started: command.Started, Ended: command.Ended, Written: command.Written,
 	}
 	if command.Exit != nil {
-		model.ExitCode, model.Signal = &command.Exit.Code, command.Exit.Signal
+		model.ExitCode, model.Signal, model.OutOfMemory = &command.Exit.Code, command.Exit.Signal, command.Exit.OutOfMemory
 	}
 	return model
 }

@@ -1111,7 +1111,7 @@ components:
         inputs: {type: array, items: {type: string}, description: 'Answers to input(), in order.'}
         max_output_bytes: {type: integer, format: int64, description: From 1024 to 16777216; 1048576 by default.}
         stream: {type: boolean, description: Answer with server-sent events.}
-        atomic: {type: boolean, description: Roll memory and files back unless the code succeeds.}
+        atomic: {type: boolean, description: Roll memory and private files back unless the code succeeds.}
         background: {type: boolean, description: Answer 202 at once.}
     ExecuteOnce:
       type: object
@@ -1206,7 +1206,7 @@ components:
           - rolled_back
           - recovered
           - lost
-          description: What became of the variables and files.
+          description: What became of the variables. Only rolled_back takes private files back too, unless the error says that the sandbox was lost.
         note: {type: string}
         stdout: {type: string}
         stderr: {type: string}
@@ -1531,6 +1531,7 @@ components:
         exit_code: {type: integer, format: int64, nullable: true}
         signal: {type: string}
         timed_out: {type: boolean}
+        out_of_memory: {type: boolean, description: It was killed at the session's memory limit.}
         started: {type: string, format: date-time}
         ended: {type: string, format: date-time}
         output_bytes: {type: integer, format: int64}
@@ -1561,6 +1562,7 @@ components:
         exit_code: {type: integer, format: int64, nullable: true}
         signal: {type: string}
         timed_out: {type: boolean}
+        out_of_memory: {type: boolean, description: It was killed at the session's memory limit.}
         started: {type: string, format: date-time}
         ended: {type: string, format: date-time}
         output_bytes: {type: integer, format: int64}

@@ -27,10 +27,10 @@ const sessionDescription = `Manage sessions. The actions:
 - info: the session's id, state, limits, network access and checkpoints.
 - list: all sessions.
 - new: make another, empty session. Pass its id as "session" to any tool.
-- fork: copy the session, variables and files, to try something apart. Pass the copy's id as "session" to any tool.
-- checkpoint: save the session's variables and files.
+- fork: copy the session, variables and private files, to try something apart. Pass the copy's id as "session" to any tool.
+- checkpoint: save the session's variables and private files.
 - rollback: return to a checkpoint; the newest by default.
-- reset: drop all variables and files.
+- reset: drop all variables and private files.
 - export: the session's cells and outputs as a Jupyter notebook.
 - delete: remove a session that is no longer needed.`
 
@@ -87,9 +87,9 @@ func (c *connection) manage(ctx context.Context, session *client.Session, a sess
 		}
 		return answer.say("Saved the checkpoint " + cmp.Or(point.Name, point.ID) + "."), nil
 	case "rollback":
-		return answer.say("The session's variables and files are back at the checkpoint."), session.Rollback(ctx, a.Checkpoint)
+		return answer.say("The session's variables and private files are back at the checkpoint. A named workspace is not rolled back."), session.Rollback(ctx, a.Checkpoint)
 	case "reset":
-		return answer.say("The session is empty again."), session.Reset(ctx)
+		return answer.say("The session's variables and private files are gone."), session.Reset(ctx)
 	case "export":
 		return export(ctx, session, a.Path)
 	case "delete":

@@ -80,7 +80,7 @@ func (c *connection) inSession(ctx context.Context, id string, run func(*client.
 	answer, err := run(session)
 	// The call is not repeated in a new session: it may rest on what the old one held.
 	if errors.Is(err, client.ErrNotFound) && c.sessions.forgetIfGone(ctx, session) {
-		err = errors.New("this connection's session has expired or was deleted, with its variables and files; the next call starts a new one")
+		err = errors.New("this connection's session has expired or was deleted, with its variables and private files; the next call starts a new one")
 	}
 	if err != nil {
 		return nil, nil, err

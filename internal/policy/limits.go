@@ -10,7 +10,7 @@ import (
 // Limits bound one session. Zero means no limit in a profile, and "the profile's"
 // in a request.
 type Limits struct {
-	// These shape the sandbox, so they are fixed once it has started.
+	// These shape the sandbox, so only a restart changes them.
 	CPUs               float64 `json:"cpus" toml:"cpus"`
 	MemoryBytes        Size    `json:"memory_bytes" toml:"memory"`
 	DiskBytes          Size    `json:"disk_bytes" toml:"disk"`
@@ -52,6 +52,16 @@ func (l Limits) Override(other Limits) Limits {
 	for i := range mine.NumField() {
 		if !theirs.Field(i).IsZero() {
 			mine.Field(i).Set(theirs.Field(i))
+		}
+	}
+	return l
+}
+
+// Without leaves out each limit that other has the same.
+func (l Limits) Without(other Limits) Limits {
+	for i := range reflect.TypeFor[Limits]().NumField() {
+		if l.number(i) == other.number(i) {
+			reflect.ValueOf(&l).Elem().Field(i).SetZero()
 		}
 	}
 	return l

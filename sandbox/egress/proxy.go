@@ -43,6 +43,10 @@ type Limits struct {
 	PerSecond float64 `json:"per_second,omitempty" toml:"per_second,omitempty"`
 }
 
+func (l Limits) orDefaults() Limits {
+	return Limits{cmp.Or(l.Connections, defaultConnections), cmp.Or(l.PerSecond, defaultPerSecond)}
+}
+
 // Check says what is wrong with the limits, naming them as a profile does.
 func (l Limits) Check() error {
 	if l.Connections < 1 || l.Connections > link.MaxTunnels {
@@ -102,8 +106,7 @@ func New(config Config) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Limits = Limits{cmp.Or(config.Limits.Connections, defaultConnections), cmp.Or(config.Limits.PerSecond, defaultPerSecond)}
-	if err := cmp.Or(config.Limits.Check(), config.Upstream.Validate()); err != nil {
+	if err := cmp.Or(config.Limits.orDefaults().Check(), config.Upstream.Validate()); err != nil {
 		return nil, err
 	}
 	if config.Resolve == nil {
@@ -114,9 +117,9 @@ func New(config Config) (*Proxy, error) {
 	}
 	p := &Proxy{
 		config: config, rules: rules, open: map[*connection]struct{}{},
-		opening:  rate.NewLimiter(rate.Limit(config.Limits.PerSecond), max(1, int(5*config.Limits.PerSecond))),
 		refusing: rate.NewLimiter(refusalsPerSecond, refusalsPerSecond),
 	}
+	p.SetLimits(config.Limits)
 	for _, given := range config.Credentials {
 		compiled, err := given.compile()
 		if err != nil {
@@ -184,6 +187,14 @@ func (p *Proxy) Narrow(network policy.Network) error {
 		}
 	}
 	return nil
+}
+
+// SetLimits applies to the connections that are opened from now on.
+func (p *Proxy) SetLimits(limits Limits) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.config.Limits = limits.orDefaults()
+	p.opening = rate.NewLimiter(rate.Limit(p.config.Limits.PerSecond), max(1, int(5*p.config.Limits.PerSecond)))
 }
 
 // Close cuts all connections, and returns after their events. It can be called again.

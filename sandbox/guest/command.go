@@ -117,6 +117,14 @@ func (c *command) watch(ended <-chan syscall.WaitStatus, timeout time.Duration, 
 		_ = file.SetReadDeadline(time.Now().Add(lingerWait))
 	}
 	collecting.Wait()
+	// A shell gives the same code when it is a child of it that was killed.
+	if exit.OutOfMemory = exit.Code == 128+int(syscall.SIGKILL) && memoryVictim(c.pid) != 0; exit.OutOfMemory {
+		stream := link.Stderr
+		if c.terminal != nil {
+			stream = link.Stdout
+		}
+		c.output.add(stream, memoryKillText())
+	}
 	closeFiles(c.stdin)
 	c.mu.Lock()
 	c.state.Exit, c.state.Ended = &exit, time.Now().UTC()

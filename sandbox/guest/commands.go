@@ -31,6 +31,10 @@ func (g *guest) serveCommand(stream net.Conn, request link.Request) {
 		respond(stream, link.Response{Commands: g.commands.list()}, nil)
 		return
 	}
+	if err := g.handover.refusal(); err != nil && asked.Action == link.CommandStart {
+		respond(stream, link.Response{}, err)
+		return
+	}
 	c, err := g.commands.get(request.Kernel, asked, g.reaper)
 	if err != nil {
 		respond(stream, link.Response{}, err)

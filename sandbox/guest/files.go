@@ -28,9 +28,13 @@ const (
 
 // serveFiles joins the stream to a worker that runs as the user. The guest never
 // opens a path of the user's choosing itself, since it can reach the link.
-func (g *guest) serveFiles(stream net.Conn, session *link.KernelSpec) {
+func (g *guest) serveFiles(stream net.Conn, request link.Request) {
+	if err := g.handover.refusal(); err != nil && request.Op != link.OpMirror {
+		respond(stream, link.Response{}, err)
+		return
+	}
 	var spec link.KernelSpec
-	if session != nil {
+	if session := request.Kernel; session != nil {
 		spec = link.KernelSpec{Dir: session.Dir, Limits: session.Limits, Env: map[string]string{"GOMAXPROCS": "1"}}
 	}
 	workerIn, toWorker, inErr := os.Pipe()

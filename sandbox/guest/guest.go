@@ -23,6 +23,7 @@ type guest struct {
 	reaper   *reaper
 	outbox   *outbox
 	commands commandTable
+	handover handover
 
 	starting sync.Mutex // one kernel start at a time
 
@@ -34,8 +35,8 @@ type guest struct {
 // Main runs the guest, or one of the roles in which it runs itself as the user.
 // The guest itself returns only on failure.
 func Main(args []string) error {
-	if len(args) > 0 && args[0] == launchRole {
-		return launch(args[1:])
+	if len(args) > 0 && (args[0] == launchRole || args[0] == kernelRole) {
+		return launch(args[0], args[1:])
 	}
 	if len(args) > 0 && (args[0] == filesRole || args[0] == discardRole) {
 		return actOnFiles(args[0], args[1:])
@@ -56,6 +57,7 @@ func Main(args []string) error {
 		return err
 	}
 	g := &guest{reaper: newReaper(), outbox: newOutbox()}
+	g.reportMemoryKills()
 	if err := g.dialer.watchCheckpoints(); err != nil {
 		return err
 	}
@@ -98,6 +100,7 @@ func (g *guest) serve(stream net.Conn) {
 	}
 	switch request.Op {
 	case link.OpMessages:
+		g.handover.thaw() // a gateway may have ended in the middle of a mirror
 		g.serveMessages(stream, request.Cursor)
 	case link.OpAsk:
 		g.serveAsk(stream)
@@ -111,14 +114,23 @@ func (g *guest) serve(stream net.Conn) {
 		respond(stream, link.Response{}, err)
 	case link.OpTrust:
 		serveTrust(stream)
-	case link.OpHasFiles:
-		respond(stream, link.Response{HasFiles: hasUserFiles()}, nil)
-	case link.OpFiles:
-		g.serveFiles(stream, request.Kernel)
+	case link.OpSettle:
+		g.handover.settle(request.Roots)
+		respond(stream, link.Response{}, nil)
+	case link.OpChanged:
+		respond(stream, link.Response{HasFiles: g.handover.hasChanged(request.Roots)}, nil)
+	case link.OpFreeze:
+		g.handover.freeze()
+		respond(stream, link.Response{}, nil)
+	case link.OpThaw:
+		g.handover.thaw()
+		respond(stream, link.Response{}, nil)
+	case link.OpFiles, link.OpMirror:
+		g.serveFiles(stream, request)
 	case link.OpCommand:
 		g.serveCommand(stream, request)
 	default:
-		respond(stream, link.Response{}, fmt.Errorf("this session began under an older Cellblock, which lacks %q", request.Op))
+		respond(stream, link.Response{}, fmt.Errorf("%w %q", link.ErrUnknownOp, request.Op))
 	}
 }
 
@@ -151,6 +163,7 @@ func (g *guest) startKernel(spec *link.KernelSpec) error {
 	g.kernel = nil
 	g.mu.Unlock()
 	g.reaper.killAll()
+	g.handover.thaw()
 	if old != nil {
 		<-old.finished
 	}

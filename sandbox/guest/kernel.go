@@ -62,7 +62,7 @@ func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, er
 		return nil, err
 	}
 	_ = stderr.Chown(userID, userID) // or /dev/stderr could not be opened
-	pid, ended, err := reaper.startAsUser(spec, argv, [3]*os.File{nil, nil, stderr})
+	pid, ended, err := reaper.startRole(kernelRole, spec, argv, [3]*os.File{nil, nil, stderr}, false)
 	_ = stderr.Close()
 	if err != nil {
 		return nil, fmt.Errorf("start the kernel: %w", err)
@@ -78,6 +78,7 @@ func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, er
 		died()
 		k.sockets.close(lastWordsWait)
 		k.exit = describeExit(status, stderrTail.text(lastWordsWait))
+		k.exit.OutOfMemory = memoryVictim(pid) == pid
 		out.report(link.JSONFrame(link.KindExit, k.exit))
 		close(k.finished)
 	}()

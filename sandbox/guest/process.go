@@ -22,6 +22,7 @@ import (
 const (
 	selfPath   = "/.cellblock/guest/cellblock-guest"
 	launchRole = "launch"
+	kernelRole = "kernel"
 	tailBytes  = 4 << 10
 )
 
@@ -68,14 +69,9 @@ func (r *reaper) killAll() {
 	}
 }
 
-// startAsUser runs argv as the user, in a session of its own, with the spec's
-// environment, folder and limits. A nil file stands for /dev/null.
-func (r *reaper) startAsUser(spec link.KernelSpec, argv []string, stdio [3]*os.File) (int, <-chan syscall.WaitStatus, error) {
-	return r.startRole(launchRole, spec, argv, stdio, false)
-}
-
-// startRole runs the guest's own program as the user. With onTerminal, standard
-// input becomes the controlling terminal.
+// startRole runs the guest's own program as the user, in a session of its own, with the
+// spec's environment, folder and limits. A nil file stands for /dev/null. With onTerminal,
+// standard input becomes the controlling terminal.
 func (r *reaper) startRole(role string, spec link.KernelSpec, argv []string, stdio [3]*os.File, onTerminal bool) (int, <-chan syscall.WaitStatus, error) {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
@@ -122,7 +118,7 @@ func userEnvironment(given map[string]string) []string {
 
 // launch runs as the user. It takes on the limits, which must not bind the guest
 // itself, and becomes the wanted program.
-func launch(args []string) error {
+func launch(role string, args []string) error {
 	var spec link.KernelSpec
 	if len(args) < 2 || json.Unmarshal([]byte(args[0]), &spec) != nil {
 		return errors.New("launch needs its settings and a command")
@@ -139,6 +135,11 @@ func launch(args []string) error {
 	}
 	if err := takeOnLimits(spec.Limits); err != nil {
 		return err
+	}
+	if role == kernelRole {
+		if err := takeRefusals(); err != nil {
+			return err
+		}
 	}
 	return syscall.Exec(program, args[1:], os.Environ())
 }

@@ -35,10 +35,31 @@ func (l *Listener) Interrupt(ctx context.Context) error {
 	return err
 }
 
-// HasFiles reports whether the user has written files, caches aside.
-func (l *Listener) HasFiles(ctx context.Context) (bool, error) {
-	response, err := l.call(ctx, Request{Op: OpHasFiles})
+// Settle marks the files beneath the roots as those of a template.
+func (l *Listener) Settle(ctx context.Context, roots []Path) error {
+	_, err := l.call(ctx, Request{Op: OpSettle, Roots: roots})
+	return err
+}
+
+// HasFiles reports whether anything beneath the roots may differ from the template's.
+func (l *Listener) HasFiles(ctx context.Context, roots []Path) (bool, error) {
+	response, err := l.call(ctx, Request{Op: OpChanged, Roots: roots})
+	if errors.Is(err, ErrUnknownOp) {
+		return true, nil
+	}
 	return response.HasFiles, err
+}
+
+// Freeze stops the user's processes, so that the files hold still.
+func (l *Listener) Freeze(ctx context.Context) error {
+	_, err := l.call(ctx, Request{Op: OpFreeze})
+	return err
+}
+
+// Thaw undoes Freeze.
+func (l *Listener) Thaw(ctx context.Context) error {
+	_, err := l.call(ctx, Request{Op: OpThaw})
+	return err
 }
 
 // Ask sends the kernel a shell request and returns the reply. No client sees

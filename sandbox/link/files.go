@@ -31,6 +31,9 @@ const (
 	// FileWrite and FileUnpack take a body from the host.
 	FileWrite  FileAction = "write"
 	FileUnpack FileAction = "unpack"
+	// FileMirrorOut sends a body with all that is beneath Roots, and FileMirrorIn takes one.
+	FileMirrorOut FileAction = "mirror_out"
+	FileMirrorIn  FileAction = "mirror_in"
 )
 
 // A Path is any bytes, which a JSON string could not hold.
@@ -72,7 +75,8 @@ type FileRequest struct {
 	Limit  int    `json:"limit,omitempty"`
 	Format Format `json:"format,omitempty"`
 	// Lenient packs what can be read, in place of failing.
-	Lenient bool `json:"lenient,omitempty"`
+	Lenient bool   `json:"lenient,omitempty"`
+	Roots   []Path `json:"roots,omitempty"`
 }
 
 // A FileReply is the outcome of an action, or of its beginning.

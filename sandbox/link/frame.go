@@ -22,7 +22,7 @@ const (
 // A Kind says what a frame carries.
 type Kind byte
 
-// The kinds of version 1. A reader skips kinds that it doesn't know.
+// The kinds. A reader skips kinds that it doesn't know.
 const (
 	kindAck Kind = iota
 	// KindMessage carries wire.Message.Parts.
@@ -33,6 +33,8 @@ const (
 	KindExit
 	// KindGap stands where output was dropped.
 	KindGap
+	// KindMemoryKill says that a process other than the kernel was killed at the memory limit.
+	KindMemoryKill
 )
 
 // A Frame is one item of a Pipe. On the wire it is, in big-endian: a uint32

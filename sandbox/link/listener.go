@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,6 +16,9 @@ import (
 
 // ErrClosed means that the sandbox's link has been shut.
 var ErrClosed = errors.New("the sandbox is gone")
+
+// ErrUnknownOp is the answer of a guest that is older than an operation. Its text is part of the protocol.
+var ErrUnknownOp = errors.New("this session began under an older Cellblock, which lacks")
 
 // retryPause keeps a guest that dials or fails in a loop from costing a core.
 const retryPause = 2 * time.Millisecond
@@ -128,6 +132,9 @@ func (l *Listener) Open(ctx context.Context, request Request) (net.Conn, Respons
 		switch {
 		case err == nil && response.Error != "":
 			Abort(stream)
+			if op, isUnknown := strings.CutPrefix(response.Error, ErrUnknownOp.Error()); isUnknown {
+				return nil, response, fmt.Errorf("%w%s", ErrUnknownOp, op)
+			}
 			return nil, response, errors.New(response.Error)
 		case err == nil:
 			return stream, response, nil

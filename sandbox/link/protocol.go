@@ -23,7 +23,7 @@ const maxJSONBytes = 1 << 20
 // An Op is what the host opens a stream for.
 type Op string
 
-// The operations of version 1.
+// The operations.
 const (
 	// OpStart ends all of the user's processes and starts a kernel.
 	OpStart Op = "start"
@@ -34,12 +34,22 @@ const (
 	OpAsk Op = "ask"
 	// OpInterrupt sends SIGINT to the kernel's process group.
 	OpInterrupt Op = "interrupt"
-	// OpHasFiles asks whether the user has written any file worth keeping.
-	OpHasFiles Op = "has_files"
 	// OpFiles starts a process of the user that carries out one FileAction.
 	OpFiles Op = "files"
 	// OpCommand acts on the guest's table of commands.
 	OpCommand Op = "command"
+
+	// Guests of the first release lack the rest, and have "has_files", which is not to be reused.
+
+	// OpSettle says that the files now beneath Roots can be made again, and OpChanged
+	// asks whether they still are all that is there.
+	OpSettle  Op = "settle"
+	OpChanged Op = "changed"
+	// OpFreeze stops the user's processes, and refuses new ones until OpThaw or OpStart.
+	OpFreeze Op = "freeze"
+	OpThaw   Op = "thaw"
+	// OpMirror is OpFiles for a frozen sandbox.
+	OpMirror Op = "mirror"
 )
 
 // A Request opens every stream.
@@ -48,6 +58,7 @@ type Request struct {
 	Kernel  *KernelSpec     `json:"kernel,omitempty"`
 	Cursor  Cursor          `json:"cursor,omitzero"`
 	Command *CommandRequest `json:"command,omitempty"`
+	Roots   []Path          `json:"roots,omitempty"`
 }
 
 // A Response is the guest's first answer on a stream.
@@ -107,6 +118,8 @@ type Exit struct {
 	Signal string `json:"signal,omitempty"`
 	// Stderr is the end of what the kernel's process wrote there.
 	Stderr string `json:"stderr,omitempty"`
+	// OutOfMemory marks a kill at the memory limit.
+	OutOfMemory bool `json:"out_of_memory,omitempty"`
 }
 
 // A Gap is the payload of KindGap: output that the guest could not keep.

@@ -74,6 +74,9 @@ func (c *Client) Start(ctx context.Context, launch Launch) (link.Command, error)
 	id := strings.ToLower(rand.Text()[:16])
 	command, err := c.one(ctx, &session, link.CommandRequest{Action: link.CommandStart, ID: id, Spec: &launch.CommandSpec})
 	command.ID = id // also on failure, when the command may have started all the same
+	if err == nil {
+		c.Witness.StartedCommand(command)
+	}
 	return command, err
 }
 

@@ -25,7 +25,11 @@ func (c *Client) begin(ctx context.Context, request link.FileRequest) (*stream, 
 			return nil, link.FileReply{}, refuse(link.CauseInvalid, "a path can't hold a NUL or be over %d bytes", maxPathBytes)
 		}
 	}
-	s, _, err := c.open(ctx, link.Request{Op: link.OpFiles, Kernel: &link.KernelSpec{Dir: c.session.Dir, Limits: c.session.Limits}})
+	op := link.OpFiles
+	if request.Action == link.FileMirrorOut || request.Action == link.FileMirrorIn {
+		op = link.OpMirror
+	}
+	s, _, err := c.open(ctx, link.Request{Op: op, Kernel: &link.KernelSpec{Dir: c.session.Dir, Limits: c.session.Limits}})
 	if err != nil {
 		return nil, link.FileReply{}, err
 	}
@@ -45,7 +49,7 @@ func (s *stream) reply() (reply link.FileReply, err error) {
 	case err != nil:
 		return reply, s.explain(err)
 	case reply.Error != "":
-		return reply, refuse(reply.Cause, "%.1000s", reply.Error)
+		return reply, refusalOf(s.witness, reply.Cause, reply.Error)
 	case reply.Entry.Size < 0 || len(reply.Entry.Path) > 2*maxPathBytes:
 		return reply, fmt.Errorf("%w: an impossible file", link.ErrProtocol)
 	}
@@ -56,6 +60,7 @@ func (c *Client) act(ctx context.Context, request link.FileRequest) (link.FileRe
 	s, reply, err := c.begin(ctx, request)
 	if err == nil {
 		s.close()
+		c.report(request, reply)
 	}
 	return reply, err
 }

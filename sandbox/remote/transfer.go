@@ -55,6 +55,9 @@ func (c *Client) send(ctx context.Context, request link.FileRequest, content io.
 	if overdue.Stop(); source.err != nil {
 		return link.FileReply{}, source.err
 	}
+	if err == nil {
+		c.report(request, reply)
+	}
 	return reply, c.blameHost(err, sent)
 }
 
@@ -113,11 +116,11 @@ func (a *Archive) Close() error {
 
 // Copy merges folders of one sandbox into the same places in another. It skips a
 // folder that is missing, and goes on after one that fails. Bound it with ctx.
-func Copy(ctx context.Context, from, to *Client, dirs ...string) (failures error) {
+func Copy(ctx context.Context, from, to *Client, dirs []link.Path) (failures error) {
 	for _, dir := range dirs {
-		archive, err := from.Pack(ctx, dir, link.Tar, true)
+		archive, err := from.Pack(ctx, string(dir), link.Tar, true)
 		if err == nil {
-			_, _, err = to.Unpack(ctx, dir, archive)
+			_, _, err = to.Unpack(ctx, string(dir), archive)
 			_ = archive.Close()
 		} else if CauseOf(err) == link.CauseNotFound {
 			continue

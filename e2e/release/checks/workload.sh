@@ -26,6 +26,6 @@ prints "$shared" "['f']" 'print(os.listdir())'
 echo "The strict profile gets every limit, and the memory limit holds"
 strict=$(cellblock new --profile strict)
 small=$(cellblock new --memory 256MiB)
-prints "$small" "out of memory" 'x = b"x" * (1 << 30)'
+prints "$small" "limit on memory is 256 MiB" 'x = b"x" * (1 << 30)'
 
 cellblock rm "$first" "$fork" "$shared" "$strict" "$small"

@@ -58,7 +58,7 @@ func (w *Worker) act(request link.FileRequest, path string) (reply link.FileRepl
 		path = w.resolve(request.To)
 		err = move(from, path, request.Force)
 	case link.FileRemove:
-		return reply, w.remove(path, request.Force)
+		return link.FileReply{Entry: link.Entry{Path: link.Path(path)}}, w.remove(path, request.Force)
 	case link.FileList:
 		return reply, w.list(path, request.Depth, request.Limit)
 	case link.FileRead:
@@ -69,6 +69,16 @@ func (w *Worker) act(request link.FileRequest, path string) (reply link.FileRepl
 		err = w.write(path, request.Mode)
 	case link.FileUnpack:
 		reply.Count, err = w.unpack(path)
+	case link.FileMirrorOut:
+		if err := w.begin(link.Entry{}); err != nil {
+			return reply, err
+		}
+		return reply, w.send(func(body io.Writer) error { return mirrorOut(request.Roots, body) })
+	case link.FileMirrorIn:
+		if err := w.begin(link.Entry{}); err != nil {
+			return reply, err
+		}
+		return reply, mirrorIn(request.Roots, link.NewBodyReader(w.In))
 	default:
 		err = Refuse(link.CauseConflict, "this session began under an older Cellblock, which lacks %q", request.Action)
 	}

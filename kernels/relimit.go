@@ -1,0 +1,49 @@
+package kernels
+
+import (
+	"slices"
+
+	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/egress"
+	"github.com/cellblock/cellblock/session"
+)
+
+// askedBy gives the limits that a session chose. The first release did not record them, so
+// there each one that is not the shipped profile's counts, but a notebook could not choose
+// those that shape its sandbox.
+func askedBy(record session.Record) session.Limits {
+	if record.Asked != nil {
+		return *record.Asked
+	}
+	asked := record.Limits.Without(ShippedProfiles()[record.Profile].Limits)
+	if slices.ContainsFunc(record.Notebooks, func(n session.Notebook) bool { return !n.Borrowed }) {
+		return asked.Without(asked.Fixed())
+	}
+	return asked
+}
+
+// presentLimits are those that a restart gives: the profile's as it is now, or less if asked.
+func (m *Manager) presentLimits(record session.Record) session.Limits {
+	profile, exists := m.cfg.Profiles[record.Profile]
+	if !exists {
+		return record.Limits
+	}
+	limits := profile.AtMost(askedBy(record))
+	limits.LifetimeSeconds = record.Limits.LifetimeSeconds // a restart neither ends a session nor prolongs it
+	return limits
+}
+
+func (k *Kernel) takeLimits(limits session.Limits) {
+	if limits != k.record.Limits {
+		k.record.Asked, k.record.Limits = new(askedBy(k.record)), limits
+		k.outlet.SetLimits(egress.Limits{Connections: int(limits.Connections), PerSecond: limits.ConnectionsPerSecond})
+	}
+}
+
+// limitsIn gives a session's limits in a sandbox, which may be from before a restart changed them.
+func limitsIn(spec sandbox.Spec, l session.Limits) session.Limits {
+	l.CPUs, l.MemoryBytes = spec.Limits.CPUs, policy.Size(spec.Limits.MemoryBytes)
+	l.DiskBytes, l.DiskBytesPerSecond = policy.Size(spec.Limits.DiskBytes), policy.Size(spec.Limits.DiskBytesPerSecond)
+	return l
+}

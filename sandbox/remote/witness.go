@@ -1,0 +1,40 @@
+package remote
+
+import (
+	"fmt"
+
+	"github.com/cellblock/cellblock/sandbox/link"
+)
+
+// A Witness is told what a client changes, so that it can say what is lost with a sandbox.
+type Witness interface {
+	ChangedFile(how string, path link.Path)
+	StartedCommand(command link.Command)
+	// ExplainMissing adds to a refusal of CauseNotFound what it knows of the cause.
+	ExplainMissing(text string) string
+}
+
+type noWitness struct{}
+
+func (noWitness) ChangedFile(string, link.Path)     {}
+func (noWitness) StartedCommand(link.Command)       {}
+func (noWitness) ExplainMissing(text string) string { return text }
+
+// changes names the file actions that change something.
+var changes = map[link.FileAction]string{
+	link.FileWrite: "the upload of", link.FileUnpack: "the archive unpacked in", link.FileMkdir: "the new folder",
+	link.FileMove: "the move to", link.FileRemove: "the removal of",
+}
+
+func (c *Client) report(request link.FileRequest, reply link.FileReply) {
+	if how, isChange := changes[request.Action]; isChange {
+		c.Witness.ChangedFile(how, reply.Entry.Path)
+	}
+}
+
+func refusalOf(w Witness, cause link.Cause, text string) error {
+	if text = fmt.Sprintf("%.1000s", text); cause == link.CauseNotFound {
+		text = w.ExplainMissing(text)
+	}
+	return &Error{cause, text}
+}
