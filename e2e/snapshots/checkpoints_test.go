@@ -162,7 +162,7 @@ func TestACrashReturnsToTheLastAutomaticCheckpoint(t *testing.T) {
 	})
 	for code, cause := range map[string]string{"import ctypes; ctypes.string_at(0)": "SIGSEGV", harness.UnrefusableHog: "out of memory"} {
 		ids := socket.Queue("work = 'lost'\nopen('f', 'w').write('newer')", code) // so that no checkpoint comes between
-		harness.Contains(t, socket.Await(ids[1]).Error, cause, "back at its last checkpoint", "]: work = 'lost' …", code)
+		harness.Contains(t, socket.Await(ids[1]).Error, cause, "back at its last checkpoint", "]: work = 'lost' …", code[:30])
 		socket.Expect("work, open('f').read()", "('a day', 'newer')")
 		if got := g.Variables(t, id)["work"].Preview; got != "'a day'" {
 			t.Errorf("the stored variable is %s", got)

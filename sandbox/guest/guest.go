@@ -156,6 +156,7 @@ func (g *guest) startKernel(spec *link.KernelSpec) error {
 	if spec == nil || len(spec.Argv) == 0 {
 		return errors.New("the kernel has no command")
 	}
+	g.handover.thaw() // first, since an earlier start may have been frozen
 	g.starting.Lock()
 	defer g.starting.Unlock()
 	g.mu.Lock()
@@ -163,7 +164,6 @@ func (g *guest) startKernel(spec *link.KernelSpec) error {
 	g.kernel = nil
 	g.mu.Unlock()
 	g.reaper.killAll()
-	g.handover.thaw()
 	if old != nil {
 		<-old.finished
 	}
