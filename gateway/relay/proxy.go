@@ -52,6 +52,15 @@ func (p *proxy) serveThere(peer *cluster.Peer) (err error) {
 	}
 	ctx, cancel := peer.While(r.Context())
 	defer cancel()
+	// ReverseProxy closes its request's body, so that no read outlives the handler. One
+	// that is untouched must stay open, for another node or to be discarded.
+	outgoing, isUntouched := r.WithContext(ctx), false
+	outgoing.Body = io.NopCloser(r.Body)
+	defer func() {
+		if !isUntouched {
+			_ = r.Body.Close()
+		}
+	}()
 	var sequel string
 	(&httputil.ReverseProxy{
 		Transport: peer.Transport(), FlushInterval: -1, ErrorLog: slog.NewLogLogger(p.router.Log.Handler(), slog.LevelDebug),
@@ -67,7 +76,8 @@ func (p *proxy) serveThere(peer *cluster.Peer) (err error) {
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, failure error) { err = failure },
-	}).ServeHTTP(&finalWriter{ResponseWriter: p.w, header: http.Header{}}, r.WithContext(ctx))
+	}).ServeHTTP(&finalWriter{ResponseWriter: p.w, header: http.Header{}}, outgoing)
+	isUntouched = !p.isBegun.Load()
 
 	switch isUnseen := errors.Is(err, errMisdirected) || errors.Is(err, cluster.ErrNotHere); {
 	case err == nil || web.HasAnswered(p.w):

@@ -70,7 +70,7 @@ func (w *response) SetReadDeadline(deadline time.Time) error {
 func (w *response) unlessCut(set budget.Deadline, deadline time.Time) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.isCut {
+	if w.isCut || w.isFinished { // the connection may serve another request by now
 		return net.ErrClosed
 	}
 	return set(deadline)

@@ -188,9 +188,10 @@ func (h *Hold) resizeLocked(size int64) {
 	if b.byTenant[h.tenant] += change; b.byTenant[h.tenant] == 0 {
 		delete(b.byTenant, h.tenant)
 	}
-	if h.counted == 0 {
+	switch h.counted {
+	case 0:
 		h.unwatch()
-	} else if h.counted == change {
+	case change: // it had none
 		h.unwatch = context.AfterFunc(h.ctx, h.Release)
 	}
 	if change < 0 && b.freed != nil {
