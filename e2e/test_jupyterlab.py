@@ -106,6 +106,53 @@ def test_rollback_brings_back_variables_and_files(lab):
     notebook.run("items, os.listdir()").shows("([1, 2], ['notes'])")
 
 
+SLIDERS = """\
+import os, ipywidgets
+slider, label = ipywidgets.IntSlider(7, max=30), ipywidgets.Label("unmoved")
+slider.observe(lambda move: setattr(label, "value", f"from {move.old} to {move.new}"), "value")
+slider.observe(lambda move: move.new == 30 and os._exit(1), "value")
+spare = ipywidgets.HBox([ipywidgets.Label("spare")])
+ipywidgets.VBox([slider, label])"""
+
+
+def test_widgets_follow_every_restore(lab, gateway):
+    notebook = lab.open_notebook("widgets.ipynb")
+    shown = notebook.run(SLIDERS).shows("unmoved")
+    notebook.run("%checkpoint seven")
+    change = "slider.value = 1; spare.children[0].close(); spare.close(); "
+    change += "display(ipywidgets.Label('later'))"
+    path = f"/v1/sessions/{notebook.session_id}"
+
+    def is_back_at_seven():
+        wait_for(lambda: shown.text().split() == ["7", "unmoved"], shown.text)
+
+    def nudge():
+        shown.find(".noUi-handle").send_keys(Keys.ARROW_RIGHT)
+        shown.shows("from 7 to 8")
+
+    later = notebook.run(change).shows("later")
+    shown.shows("from 7 to 1")
+    notebook.run("%rollback seven")
+    is_back_at_seven()
+    wait_for(lambda: not later.text(), later.text)
+    notebook.run("spare").shows("spare")
+    nudge()
+
+    gateway.call("POST", path + "/rollback", {"checkpoint": "seven"})
+    is_back_at_seven()
+
+    failing = {"code": "slider.value = 2; 1 / 0", "atomic": True}
+    assert gateway.call("POST", path + "/execute", failing)["state"] == "rolled_back"
+    notebook.run("slider.value").shows("7")  # by when the page has all that came before
+    is_back_at_seven()
+
+    later = notebook.run(change).shows("later")
+    drag_to_end(shown)  # whose callback ends the kernel
+    is_back_at_seven()
+    wait_for(lambda: not later.text(), later.text)
+    nudge()
+
+
 def test_a_crash_names_the_lost_cells(lab):
     notebook = lab.open_notebook("crash.ipynb")
     notebook.run("kept = 'safe'\n%checkpoint")

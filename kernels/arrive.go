@@ -133,13 +133,17 @@ func (m *Manager) arrive(lease context.Context, record session.Record, how arriv
 	if err != nil {
 		return err
 	}
-	if how.loss != nil && record.KeepAwake {
-		k.rouse()
-	}
 	// No cell that came along starts before the store knows that it is here.
 	if err := k.confirm(lease); err != nil {
 		m.park(func(*Kernel) bool { return true }, k)
 		return err
 	}
-	return k.step(func() { k.isLeaving = false })
+	if err := k.step(func() { k.isLeaving = false }); err != nil {
+		return err
+	}
+	// Widgets in an open notebook show what was lost, until the kernel wakes and corrects them.
+	if how.loss != nil && (record.KeepAwake || (len(record.OpenComms) > 0 && len(record.Clients) > 0)) {
+		k.rouse()
+	}
+	return nil
 }

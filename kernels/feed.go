@@ -45,6 +45,9 @@ func (k *Kernel) connect(got *machine) {
 		k.loadVariables(got.variables)
 	}
 	k.learnIdentity(greeting)
+	if !isSameKernel {
+		k.followWidgets()
+	}
 	for _, e := range k.running {
 		k.watch(e)
 	}

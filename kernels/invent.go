@@ -16,7 +16,11 @@ func (k *Kernel) status(state string, parent *wire.Message) *wire.Message {
 	return k.invent(wire.IOPub, "status", parent, map[string]string{"execution_state": state})
 }
 
-func (k *Kernel) announce(state string) { k.broadcast(k.status(state, nil)) }
+func (k *Kernel) announce(state string) {
+	if state != "restarting" || !k.keepsWidgets() {
+		k.broadcast(k.status(state, nil))
+	}
+}
 
 // restoreBusy follows an invented idle status, so a notebook doesn't show a
 // running kernel as idle.

@@ -66,6 +66,7 @@ type Kernel struct {
 	toldFolder    toldFolder
 	kernelInfo    json.RawMessage
 	kernelSession string // header.session of the kernel's messages, and so of ours
+	comms         *comms // nil until knownComms
 
 	// Requests.
 	mailboxes   []*mailbox

@@ -72,7 +72,7 @@ func (k *Kernel) releaseHeld() {
 				brief.Metadata, brief.Content, brief.Buffers = nil, nil, nil
 				k.asked = append(k.asked[max(0, len(k.asked)+1-maxOutstanding):], request{&brief, r.from})
 			}
-			k.sendToKernel(link.KindMessage, r.message)
+			k.sendToKernel(link.KindMessage, k.commToKernel(r.message))
 		}
 	}
 	k.held = nil
@@ -100,6 +100,7 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 	if m.Session != "" && len(m.Session) <= 256 {
 		k.kernelSession = m.Session
 	}
+	k.commFromKernel(m)
 	if k.takeOwn(m) {
 		return
 	}

@@ -89,6 +89,9 @@ type Record struct {
 	// the session sleeps.
 	HasComms  bool            `json:"has_comms,omitempty"`
 	DebugInfo json.RawMessage `json:"debug_info,omitempty"`
+	// OpenComms and ClosedComms are the ids that notebooks last heard of.
+	OpenComms   []string `json:"open_comms,omitempty"`
+	ClosedComms []string `json:"closed_comms,omitempty"`
 	// Notice is shown in the next cell, because none was running to take it.
 	Notice string `json:"notice,omitempty"`
 

@@ -219,11 +219,38 @@ threading.Thread(target=tick, daemon=True).start()`)
 	c.awaitAll(t)
 }
 
+// changeWidgetsInAFork gives the session's node a notebook with widgets that its
+// checkpoint lacks. The result checks that they follow once that node is lost.
+func changeWidgetsInAFork(t *testing.T, via *harness.Gateway, path string) (expectBack func()) {
+	t.Helper()
+	id := via.Call(t, "POST", path+"/fork", nil).Expect(201).Object()["sessions"].([]any)[0].(object)["id"].(string)
+	socket := via.Dial(t, id, "session_id=widgets")
+	socket.Run("import ipywidgets; slider = ipywidgets.IntSlider(7)")
+	via.Call(t, "POST", "/v1/sessions/"+id+"/checkpoints", nil).Expect(201)
+	later := socket.Run("slider.value = 1; later = ipywidgets.Label(); print(later.model_id, end='')").Stdout
+	return func() {
+		socket = via.Dial(t, id, "session_id=widgets")
+		var values []any
+		socket.Until(func(m harness.Message) bool {
+			data, _ := m.Content["data"].(object)
+			if state, _ := data["state"].(object); state["value"] != nil {
+				values = append(values, state["value"])
+			}
+			return m.Content["execution_state"] == "restarting" || (m.Type() == "comm_close" && m.Content["comm_id"] == later)
+		})
+		if fmt.Sprint(values) != "[7]" {
+			t.Errorf("the notebook was sent the values %v", values)
+		}
+		via.Call(t, "DELETE", "/v1/sessions/"+id, nil).Expect(204)
+	}
+}
+
 func testLoss(t *testing.T, c *cluster) {
 	id := c.nodes[0].Session(t, nil)
 	path := "/v1/sessions/" + id
 	owner, others := c.ownerOf(t, id)
 	socket := others[0].Dial(t, id, "session_id=lab")
+	expectWidgetsBack := changeWidgetsInAFork(t, others[0], path)
 	socket.Run("saved = 1")
 	others[0].Call(t, "POST", path+"/checkpoints", nil).Expect(201)
 	execute(t, others[0], id, "unsaved = 2", "Idempotency-Key", "once")
@@ -249,6 +276,7 @@ func testLoss(t *testing.T, c *cluster) {
 	}
 	next := socket.Run("saved, 'unsaved' in dir()")
 	harness.Contains(t, next.Result+next.Stderr, "(1, False)", "node that ran this session was lost")
+	expectWidgetsBack()
 
 	owner.Run(t)
 	harness.Eventually(t, "the old owner drops its sandbox", func() bool { return len(owner.Entries("sandboxes")) == 0 })

@@ -5,13 +5,13 @@ import os
 import warnings
 from typing import Any
 
-from . import clones, interrupts, masking, tables, warmup
+from . import clones, interrupts, masking, tables, warmup, widgets
 
 
 def handle(kernel: Any, stream: Any, ident: Any, request: dict[str, Any]) -> None:
     buffers: list[bytes] = []
     try:
-        reply = {"status": "ok", **_perform(kernel, request["content"], buffers)}
+        reply = {"status": "ok", **_perform(kernel, request, buffers)}
     except BaseException as error:  # The host waits for a reply, also after an interrupt.
         evalue = masking.label(str(error), 1000)
         reply = {"status": "error", "ename": type(error).__name__, "evalue": evalue}
@@ -19,9 +19,9 @@ def handle(kernel: Any, stream: Any, ident: Any, request: dict[str, Any]) -> Non
     kernel.session.send(stream, "cellblock_reply", reply, request, ident=ident, buffers=buffers)
 
 
-def _perform(kernel: Any, content: dict[str, Any], buffers: list[bytes]) -> dict[str, Any]:
+def _perform(kernel: Any, request: dict[str, Any], buffers: list[bytes]) -> dict[str, Any]:
     def argument(name: str, default: Any) -> Any:
-        value = content.get(name)
+        value = request["content"].get(name)
         if value is None:  # Go sends a nil slice or map as null.
             return default
         if type(value) is not type(default):
@@ -29,7 +29,7 @@ def _perform(kernel: Any, content: dict[str, Any], buffers: list[bytes]) -> dict
         return value
 
     operation = argument("op", "")
-    if operation in ("renew", "activate", "variables"):
+    if operation in ("renew", "activate", "variables", "widgets"):
         # These are brief, and must not be left half done.
         interrupts.set_mode(interrupts.Mode.IGNORE)
     match operation:
@@ -50,6 +50,8 @@ def _perform(kernel: Any, content: dict[str, Any], buffers: list[bytes]) -> dict
             clones.renew(kernel.session, argument("session", ""), argument("reseed", False))
         case "activate":
             clones.activate(kernel.shell, argument("env", {}), argument("dir", ""))
+        case "widgets":
+            widgets.follow(kernel, request, argument("open", []), argument("closed", []))
         case "variables":
             if kernel.tracker is None:
                 raise tables.Unsupported("variables are not tracked on this version of IPython")
