@@ -136,6 +136,18 @@ func (s *Session) Variables(ctx context.Context) ([]Variable, error) {
 	return fetchList[Variable](ctx, s.client, s.get("/variables", nil), "variables")
 }
 
+// A VariableList is a session's variables, as far as the gateway lists them.
+type VariableList struct {
+	Variables []Variable `json:"variables"`
+	// Unlisted names the limit that keeps other variables out, if one does.
+	Unlisted string `json:"unlisted,omitempty"`
+}
+
+// VariableList is [Session.Variables], and also says whether the list is whole.
+func (s *Session) VariableList(ctx context.Context) (*VariableList, error) {
+	return fetch[VariableList](ctx, s.client, s.get("/variables", nil))
+}
+
 // PageOptions select rows of a table.
 type PageOptions struct {
 	// Limit is 100 by default.

@@ -69,6 +69,8 @@ type VariableChanges struct {
 	Added   []Variable `json:"added"`
 	Changed []Variable `json:"changed"`
 	Removed []string   `json:"removed"`
+	// Unlisted names the limit that keeps variables out of these lists, if one does.
+	Unlisted string `json:"unlisted,omitempty"`
 }
 
 // A FileChange is a file that an execution touched.

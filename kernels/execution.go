@@ -218,17 +218,7 @@ func (k *Kernel) takeReply(e *execution, m *wire.Message) {
 		stripped := *m
 		stripped.Metadata = wire.Edit(m.Metadata, map[string]any{"cellblock": nil})
 		e.reply = &stripped
-		var report struct {
-			Variables variableReport `json:"variables"`
-			Actions   []action       `json:"actions"`
-		}
-		if len(raw) <= maxReportBytes && json.Unmarshal(raw, &report) == nil {
-			diff := k.applyVariables(report.Variables, e.number)
-			e.actions = report.Actions[:min(len(report.Actions), maxActions)]
-			if e.run != nil {
-				e.run.result.Variables, e.run.result.Report = diff, raw
-			}
-		}
+		k.takeReport(e, raw)
 	}
 	k.finishIfComplete(e)
 }

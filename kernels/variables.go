@@ -1,9 +1,11 @@
 package kernels
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 
+	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -22,6 +24,8 @@ const (
 type VariableDiff struct {
 	Added, Changed []session.Variable
 	Removed        []string
+	// Unlisted says which limit keeps variables out of the table, if one does.
+	Unlisted string
 }
 
 // A variableReport is the kernel's account of what a cell changed.
@@ -32,6 +36,45 @@ type variableReport struct {
 		IsRefined bool `json:"refined"`
 	} `json:"set"`
 	Removed []string `json:"removed"`
+	// Unlisted counts the variables that the kernel left out, if that has changed.
+	Unlisted *int64 `json:"unlisted"`
+	// isTooLarge marks a report that was not read.
+	isTooLarge bool
+}
+
+// readReport reads the kernel-side extension's part of an execute_reply.
+func readReport(raw json.RawMessage) (variables variableReport, actions []action) {
+	if len(raw) > maxReportBytes {
+		if listed := wire.Field(raw, "actions"); len(listed) <= maxReportBytes {
+			_ = json.Unmarshal(listed, &actions) // it may have none
+		}
+		return variableReport{isTooLarge: true}, actions
+	}
+	var report struct {
+		Variables variableReport `json:"variables"`
+		Actions   []action       `json:"actions"`
+	}
+	if json.Unmarshal(raw, &report) != nil {
+		return variableReport{}, nil
+	}
+	return report.Variables, report.Actions
+}
+
+// takeReport applies that part, and tells the cell that first meets a limit of the table.
+func (k *Kernel) takeReport(e *execution, raw json.RawMessage) {
+	variables, actions := readReport(raw)
+	_, wasIncomplete := k.variables[gapName]
+	diff := k.applyVariables(variables, e.number)
+	if diff.Unlisted != "" && !wasIncomplete {
+		k.warn(e.message.ID, diff.Unlisted)
+	}
+	e.actions = actions[:min(len(actions), maxActions)]
+	if e.run != nil {
+		e.run.result.Variables = diff
+		if len(raw) <= maxReportBytes {
+			e.run.result.Report = raw
+		}
+	}
 }
 
 func (k *Kernel) loadVariables(table []session.Variable) {
@@ -40,7 +83,9 @@ func (k *Kernel) loadVariables(table []session.Variable) {
 		table[i] = k.unlessErased(table[i])
 		variable := table[i]
 		k.variables[variable.Name] = variable
-		k.variableBytes += weigh(variable)
+		if variable.Name != gapName {
+			k.variableBytes += weigh(variable)
+		}
 	}
 }
 
@@ -54,6 +99,10 @@ func (k *Kernel) replaceVariables(table []session.Variable) {
 func (k *Kernel) applyVariables(report variableReport, number uint64) VariableDiff {
 	var diff VariableDiff
 	var refined []session.Variable
+	before := gapOf(k.variables[gapName])
+	gap := before.after(report)
+	delete(k.variables, gapName)
+	var dropped []string
 	for _, name := range report.Removed {
 		if old, known := k.variables[name]; known {
 			delete(k.variables, name)
@@ -70,7 +119,14 @@ func (k *Kernel) applyVariables(report variableReport, number uint64) VariableDi
 			grown -= weigh(old)
 		}
 		switch {
-		case len(variable.Name) > maxNameBytes || grown > maxTableBytes || (!known && len(k.variables) >= maxVariables):
+		case len(variable.Name) > maxNameBytes || variable.Name == gapName || (!known && len(k.variables) >= maxVariables):
+			gap.cause = overCount
+			continue
+		case grown > maxTableBytes:
+			if gap.cause = overBytes; known { // its description is out of date
+				delete(k.variables, old.Name)
+				k.variableBytes, dropped = k.variableBytes-weigh(old), append(dropped, old.Name)
+			}
 			continue
 		case known && reported.IsRefined:
 			variable.Execution = old.Execution
@@ -83,7 +139,16 @@ func (k *Kernel) applyVariables(report variableReport, number uint64) VariableDi
 		}
 		k.variables[variable.Name], k.variableBytes = variable, grown
 	}
-	k.noteVariables(slices.Concat(diff.Added, diff.Changed, refined), diff.Removed)
+	set := slices.Concat(diff.Added, diff.Changed, refined)
+	if diff.Unlisted = gap.String(); diff.Unlisted != "" {
+		k.variables[gapName] = gap.entry()
+		if gap != before {
+			set = append(set, gap.entry())
+		}
+	} else if gap != before {
+		dropped = append(dropped, gapName)
+	}
+	k.noteVariables(set, append(dropped, diff.Removed...))
 	return diff
 }
 

@@ -118,11 +118,14 @@ func varsCommand() *cobra.Command {
 		case *isCSV && (c.isJSON || len(c.args) == 0):
 			return misuse("--csv needs a variable's name, and excludes --json")
 		case len(c.args) == 0:
-			variables, err := session.Variables(c)
+			list, err := session.VariableList(c)
 			if err != nil {
 				return err
 			}
-			return printVariables(c, variables, variables...)
+			if err = printVariables(c, list.Variables, list.Variables...); list.Unlisted != "" {
+				c.tell("%s", list.Unlisted)
+			}
+			return err
 		case *isCSV:
 			data, err := session.TableCSV(c, c.args[0], &page)
 			if err == nil {

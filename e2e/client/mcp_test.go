@@ -43,6 +43,9 @@ func TestMCPOverHTTPActsAsItsCaller(t *testing.T) {
 	if g.Variables(t, own)["mine"].Preview != "42" || len(g.History(t, other)) != 0 {
 		t.Fatal("the code did not run in the token's own session alone")
 	}
+	for _, call := range []harness.Object{tool("run_code", harness.Object{"code": "globals()['n' * 257] = 1"}), tool("run_code", harness.Object{"code": "mine"}), tool("inspect", harness.Object{})} {
+		send(token, "tools/call", call).Expect(200, "1 variable is not listed")
+	}
 	send(harness.Token, "tools/list", nil).Expect(404, "no such MCP connection")
 
 	// A session that the connection didn't make outlives it.

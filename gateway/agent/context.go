@@ -41,7 +41,7 @@ func (s *Service) Context(ctx context.Context, k *kernels.Kernel, limit int) (st
 		return "", kernels.Refuse(kernels.ErrInvalid, "a context has from %d to %d bytes, not %d", MinContextBytes, MaxContextBytes, limit)
 	}
 	view := k.View()
-	variables, err := s.kernels.Book().Variables(ctx, k.ID())
+	variables, unlisted, err := k.Variables(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -60,6 +60,9 @@ func (s *Service) Context(ctx context.Context, k *kernels.Kernel, limit int) (st
 		}
 	}
 	head := fmt.Sprintf("Session: %s, %s, %d executions.\n", prefix(view.Language, 40), view.State, view.Timeline.Last)
+	if unlisted != "" {
+		head += Shorten(unlisted, limit-len(head)-1) + "\n"
+	}
 	return head + layOut(append(variableSections(variables), cellSections(recent, view.Run)...), limit-len(head)), nil
 }
 

@@ -54,6 +54,8 @@ type VariableDiff struct {
 	Added   []session.Variable `json:"added"`
 	Changed []session.Variable `json:"changed"`
 	Removed []string           `json:"removed"`
+	// Unlisted names the limit that keeps variables out of these lists, if one does.
+	Unlisted string `json:"unlisted,omitempty"`
 }
 
 // A FileChange is a file that an execution created, changed or deleted.
@@ -67,7 +69,7 @@ func (e *Execution) describe(head session.Execution, outputs *collector) *Result
 	r := &Result{
 		ID: e.id, Number: head.Number, ExecutionCount: head.ExecutionCount, Status: head.Status, DurationMS: head.DurationMS,
 		Error: plainFailure(head.Error), Outputs: outputs.outputs(), Warnings: e.warnings, Files: []FileChange{},
-		Variables: VariableDiff{[]session.Variable{}, []session.Variable{}, []string{}},
+		Variables: VariableDiff{Added: []session.Variable{}, Changed: []session.Variable{}, Removed: []string{}},
 	}
 	var stdout, stderr strings.Builder
 	for i := range r.Outputs {
@@ -101,6 +103,7 @@ func (r *Result) takeEffects(ran kernels.Result, timeout time.Duration) {
 	r.Variables.Added = append(r.Variables.Added, ran.Variables.Added...)
 	r.Variables.Changed = append(r.Variables.Changed, ran.Variables.Changed...)
 	r.Variables.Removed = append(r.Variables.Removed, ran.Variables.Removed...)
+	r.Variables.Unlisted = ran.Variables.Unlisted
 	var report struct {
 		// Files is decoded only once its size is known.
 		Files          json.RawMessage `json:"files"`

@@ -42,11 +42,14 @@ func (s *Service) Variable(ctx context.Context, k *kernels.Kernel, q PageQuery) 
 	case q.Limit > MaxPageRows:
 		return nil, kernels.Refuse(kernels.ErrInvalid, "a page has at most %d rows, not %d", MaxPageRows, q.Limit)
 	}
-	variables, err := s.kernels.Book().Variables(ctx, k.ID())
+	variables, unlisted, err := k.Variables(ctx)
 	if err != nil {
 		return nil, err
 	}
 	at := slices.IndexFunc(variables, func(v session.Variable) bool { return v.Name == q.Name })
+	if at < 0 && unlisted != "" {
+		return nil, kernels.Refuse(kernels.ErrNotFound, "the variable %.80q is not listed, but may exist. %s", q.Name, unlisted)
+	}
 	if at < 0 {
 		return nil, kernels.Refuse(kernels.ErrNotFound, "the session has no variable %.80q", q.Name)
 	}

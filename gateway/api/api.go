@@ -41,7 +41,7 @@ func Register(router *web.Router, agents *agent.Service) {
 	router.HandleSession("GET /v1/sessions/{id}/history/{number}", f.execution)
 	router.HandleSession("DELETE /v1/sessions/{id}/history/{number}", f.erase)
 	router.HandleSession("GET /v1/sessions/{id}/blobs/{blob}", f.blob)
-	router.HandleSession("GET /v1/sessions/{id}/variables", f.variables)
+	router.HandleSession("GET /v1/sessions/{id}/variables", listVariables)
 	router.HandleSession("GET /v1/sessions/{id}/variables/{name}", f.variable, "format", "offset", "limit")
 	router.HandleSession("GET /v1/sessions/{id}/context", f.promptContext, "max_bytes")
 

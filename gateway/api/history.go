@@ -67,10 +67,14 @@ func (f *face) blob(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) er
 	})
 }
 
-func (f *face) variables(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-	variables, err := f.kernels.Book().Variables(r.Context(), k.ID())
+func listVariables(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	variables, unlisted, err := k.Variables(r.Context())
 	if err != nil {
 		return err
 	}
-	return web.WriteJSON(w, http.StatusOK, map[string]any{"tracked": k.View().TracksVariables, "variables": append([]session.Variable{}, variables...)})
+	return web.WriteJSON(w, http.StatusOK, struct {
+		Tracked   bool               `json:"tracked"`
+		Variables []session.Variable `json:"variables"`
+		Unlisted  string             `json:"unlisted,omitempty"`
+	}{k.View().TracksVariables, append([]session.Variable{}, variables...), unlisted})
 }

@@ -281,6 +281,7 @@ paths:
                 - variables
                 properties:
                   tracked: {type: boolean}
+                  unlisted: {type: string, description: 'Names the limit that keeps variables out of the table, if one does.'}
                   variables: {type: array, items: {$ref: '#/components/schemas/Variable'}}
         default: {$ref: '#/components/responses/Error'}
   /v1/sessions/{id}/variables/{name}:
@@ -1231,6 +1232,7 @@ components:
             added: {type: array, items: {$ref: '#/components/schemas/Variable'}}
             changed: {type: array, items: {$ref: '#/components/schemas/Variable'}}
             removed: {type: array, items: {type: string}}
+            unlisted: {type: string, description: 'Names the limit that keeps variables out of the table, if one does.'}
         files:
           type: array
           items:

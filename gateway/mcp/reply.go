@@ -122,6 +122,9 @@ func describeOutcome(result *client.Result) string {
 			outcome.say("[" + list.title + ": " + render.Line(strings.Join(list.items, ", "), 400) + "]")
 		}
 	}
+	if unlisted := result.Variables.Unlisted; unlisted != "" {
+		outcome.say("[" + unlisted + "]")
+	}
 	return render.HeadAndTail(outcome.text.String(), maxTextBytes/2)
 }
 

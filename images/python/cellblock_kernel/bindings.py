@@ -9,7 +9,6 @@ from itertools import compress, takewhile
 from operator import is_not, itemgetter, ne
 from typing import Any
 
-_MAX_NAME = 1000
 _INPUT = re.compile(r"_i\d+")
 _IPYTHONS = re.compile(
     r"_{1,3}|_i{1,3}|_i?\d+|_[iod]h|_exit_code|__(name|doc|package|loader|spec|builtins?|file"
@@ -72,7 +71,7 @@ class Bindings:
         recent = list(takewhile(is_new, reversed(self._namespace)))
         added, known = [], self._known
         for key in reversed(recent):
-            if type(key) is not str or key in known or len(key) > _MAX_NAME:
+            if type(key) is not str or key in known:
                 continue
             if not _IPYTHONS.fullmatch(key):
                 added.append(key)

@@ -14,6 +14,10 @@ from .bindings import Bindings
 from .fingerprint import fingerprint, is_small_constant
 from .variables import Variable, describe, outline
 
+# The host's limits too.
+MAX_VARIABLES = 50_000
+MAX_NAME_BYTES = 256
+
 _MISSING = object()
 # With these a cell can reach or reorder names that it does not spell out.
 _REFLECTION = frozenset({"globals", "vars", "locals", "user_ns", "__dict__"})
@@ -50,6 +54,9 @@ class Tracker:
         self._fingerprints: OrderedDict[str, int] = OrderedDict()
         self._outlined: OrderedDict[str, None] = OrderedDict()
         self._postponed: set[str] = set()
+        # Names that are only counted: until there is room for them, and for good.
+        self._waiting: OrderedDict[str, None] = OrderedDict()
+        self._too_long: set[str] = set()
 
     def postpone(self, code: str) -> None:
         """Have the next report look at what a silent cell mentioned."""
@@ -77,7 +84,7 @@ class Tracker:
             self._start_over()
             deadline = perf_counter() + self._budgets.table
             report = self._report(self._bindings.update(thorough=True), deadline)
-            return {"reset": True, "set": report.get("set", [])}
+            return {"reset": True, "set": [], **report}
 
     def _changed_in_place(
         self, mentioned: set[str], finished: Iterable[ast.stmt], rebound: set[str], deadline: float
@@ -115,16 +122,11 @@ class Tracker:
         return name in self._constants or name in self._fingerprints or name in self._outlined
 
     def _report(self, changed: set[str], deadline: float) -> dict[str, Any]:
-        described, removed, spare = [], [], self._budgets.always
-        for name in sorted(changed):
-            was_reported = self._is_reported(name)
-            for table in (self._constants, self._fingerprints, self._outlined):
-                table.pop(name, None)
-            value = self._namespace.get(name, _MISSING)
-            if value is _MISSING or value is self._hidden.get(name, _MISSING):
-                if was_reported:
-                    removed.append(masking.encodable(name))
-            elif is_small_constant(value) or (spare := spare - 1) >= 0 or perf_counter() < deadline:
+        unlisted = self._count_unlisted()
+        listed, removed = self._admit(changed)
+        described, spare = [], self._budgets.always
+        for name, value in sorted(listed.items()):
+            if is_small_constant(value) or (spare := spare - 1) >= 0 or perf_counter() < deadline:
                 described.append(self._describe(name, value))
             else:
                 self._outlined[name] = None
@@ -134,13 +136,46 @@ class Tracker:
         while self._outlined and perf_counter() < deadline:
             name = next(iter(self._outlined))
             value = self._namespace.get(name, _MISSING)
-            if name in changed or value is _MISSING:
+            if name in listed or value is _MISSING:
                 break
             del self._outlined[name]
             described.append(self._describe(name, value) | {"refined": True})
 
         report: dict[str, Any] = {"set": described, "removed": removed}
-        return {key: entries for key, entries in report.items() if entries}
+        report = {key: entries for key, entries in report.items() if entries}
+        if self._count_unlisted() != unlisted:
+            report["unlisted"] = self._count_unlisted()
+        return report
+
+    def _count_unlisted(self) -> int:
+        return len(self._waiting) + len(self._too_long)
+
+    def _admit(self, changed: set[str]) -> tuple[dict[str, object], list[str]]:
+        """The values to report, within the table's limits, and the names to remove from it."""
+        tables = (self._constants, self._fingerprints, self._outlined)
+        listed, removed = {}, []
+        for name in sorted(changed):
+            was_reported = self._is_reported(name)
+            for table in tables:
+                table.pop(name, None)
+            value = self._namespace.get(name, _MISSING)
+            if value is _MISSING or value is self._hidden.get(name, _MISSING):
+                self._waiting.pop(name, None)
+                self._too_long.discard(name)
+                if was_reported:
+                    removed.append(masking.encodable(name))
+            elif was_reported:
+                listed[name] = value
+            elif len(masking.encodable(name).encode()) > MAX_NAME_BYTES:
+                self._too_long.add(name)
+            else:
+                self._waiting[name] = None
+        room = MAX_VARIABLES - len(listed) - sum(map(len, tables))
+        for _ in range(min(room, len(self._waiting))):
+            name, _ = self._waiting.popitem(last=False)
+            if (value := self._namespace.get(name, _MISSING)) is not _MISSING:
+                listed[name] = value
+        return listed, removed
 
     def _describe(self, name: str, value: object) -> Variable:
         if is_small_constant(value):

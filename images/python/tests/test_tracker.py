@@ -10,7 +10,7 @@ import threading
 import weakref
 
 import pytest
-from cellblock_kernel import bindings, masking
+from cellblock_kernel import bindings, masking, tracker
 from cellblock_kernel.tracker import Budgets, Tracker
 
 # No result below may depend on how loaded the machine is.
@@ -210,6 +210,24 @@ def test_nothing_is_kept_alive(holder):
         assert len(alive) == 0
     finally:
         gc.enable()
+
+
+def test_what_the_table_has_no_room_for_is_counted_and_waits(monkeypatch):
+    monkeypatch.setattr(tracker, "MAX_VARIABLES", 5)
+    choose, session, unlisted = random.Random(1), Session(), 0
+    names = [*"abcdefgh", "é" * 128, "é" * 129]
+    for step in range(400):
+        statements = [
+            choose.choice([f"{name} = [{step}]", f"{name} = {step}", f"globals().pop({name!r}, 0)"])
+            for name in choose.sample(names, 3)
+        ]
+        session.run("\n".join(statements))
+        unlisted = session.report.get("unlisted", unlisted)
+        present = session.namespace.keys() & set(names)
+        assert len(session.table) == min(5, len(present - {names[-1]}))
+        assert len(session.table) + unlisted == len(present)
+        for name, variable in session.table.items():
+            assert variable["preview"] == repr(session.namespace[name])
 
 
 def test_another_object_at_the_same_address():

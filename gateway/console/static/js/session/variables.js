@@ -41,6 +41,7 @@ export function variablesPanel(api, showCell) {
     filter.element.hidden = known.variables.length < FILTER_FROM && !wanted;
     fill(
       list,
+      known.unlisted && h("p.note", known.unlisted),
       h("ul", found.slice(0, MAX_SHOWN).map(row)),
       found.length > MAX_SHOWN && h("p.note", `${count(found.length - MAX_SHOWN)} more. Filter to find them.`),
       !found.length && emptyNote(known.tracked ? "No variables" : "This image doesn't track variables"),
