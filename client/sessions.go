@@ -49,6 +49,7 @@ type SessionInfo struct {
 	// Parent is set for a fork.
 	Parent       *Origin   `json:"parent,omitempty"`
 	Executions   uint64    `json:"executions"`
+	Queued       int       `json:"queued"` // cells and other requests that wait their turn
 	Connections  int       `json:"connections"`
 	Created      time.Time `json:"created"`
 	LastActivity time.Time `json:"last_activity"`

@@ -186,6 +186,78 @@ def test_the_keyboard_is_enough(console, based):
     assert [s["id"] for s in based.call("GET", "/v1/sessions")["sessions"]] == [other_id]
 
 
+def test_what_waits_behind_a_cell_can_be_cancelled(console, based):
+    session_id = start(based, "patient", "n = 1")
+    post(based, session_id, "checkpoints", name="early")
+    post(based, session_id, "execute", code="n = 2; globals()['n' * 257] = 0")
+    endless = "import time; time.sleep(600)"
+    post(based, session_id, "execute", code=endless, timeout=600, background=True)
+    console.open(session_id)
+    console.shows(".state", "busy")
+    console.shows(".panel", "1 variable is not listed")
+
+    def await_queued(count):
+        wait_for(lambda: based.session(session_id)["queued"] == count, f"{count} to be queued")
+
+    for label, verb, leave in [
+        ("Roll back to early", "Roll back", lambda: console.click("Cancel")),
+        ("Checkpoint", "Save", lambda: console.press(Keys.ESCAPE)),
+        ("Hibernate", "Hibernate", lambda: console.click("Close")),
+        ("Fork", "Fork", lambda: console.click("Cancel")),
+    ]:
+        console.click(label)
+        console.click(verb, within="dialog")
+        await_queued(1)
+        leave()
+        await_queued(0)
+        console.shows(".toast", "Cancelled before it began")
+        console.evaluate("document.getElementById('toasts').replaceChildren()")
+
+    console.click("Interrupt")
+    assert post(based, session_id, "execute", code="n")["result"] == "2"
+    assert len(based.call("GET", f"/v1/sessions/{session_id}/checkpoints")["checkpoints"]) == 1
+
+
+# Requests to run code reach the gateway, and then `losses` of their answers are lost.
+LOSE_ANSWERS = """
+const realFetch = fetch, realTimeout = setTimeout;
+window.losses = 0;
+window.setTimeout = (work, delay) => realTimeout(work, losses > 0 ? Math.min(delay, 50) : delay);
+window.fetch = async (url, options) => {
+  const response = await realFetch(url, options);
+  if (url.pathname.endsWith("/execute") && losses-- > 0) throw new TypeError("Failed to fetch");
+  return response;
+};
+"""
+
+
+def test_a_cell_whose_answer_is_lost_runs_once(console, based):
+    session_id = start(based, "once", "n = 0")
+    console.on_load(LOSE_ANSWERS)
+    console.open(session_id)
+    console.evaluate("losses = 1000")
+    console.run("n += 1")
+    wait_for(
+        lambda: console.find("textarea").get_property("value") == "n += 1", "the code's return"
+    )
+    console.evaluate("losses = 1")
+    console.type_cell("\nn += 10")
+    console.type_cell("print('n is', n)")
+    console.shows(".output", "n is")
+    assert console.texts(".output") == ["n is 11"]
+
+
+def test_unsent_code_goes_at_signing_out(console, based):
+    session_id = start(based, "private")
+    console.open(session_id)
+    console.find("textarea").send_keys("password = 'unsent'")
+    console.click("Sign out")
+    console.shows("h1", "Sign in")
+    console.press(based.token, Keys.ENTER)
+    console.shows("h1", "private")
+    assert console.find("textarea").get_property("value") == ""
+
+
 def test_only_a_request_for_files_wakes_a_session(console, based):
     make = "import os; os.mkdir('a & b'); open('a & b/50%+#.txt', 'w').write('kept'); n = 41"
     session_id = start(based, "sleeper", make + "; open('a & b/empty', 'w').close()")

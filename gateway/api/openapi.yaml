@@ -1088,6 +1088,7 @@ components:
         keep_awake: {type: boolean}
         parent: {$ref: '#/components/schemas/Origin'}
         executions: {type: integer, format: int64}
+        queued: {type: integer, description: 'Cells and other requests that wait their turn.'}
         connections: {type: integer, format: int64}
         created: {type: string, format: date-time}
         last_activity: {type: string, format: date-time}

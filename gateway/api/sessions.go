@@ -35,6 +35,7 @@ type sessionModel struct {
 	KeepAwake    bool              `json:"keep_awake"`
 	Parent       *session.Origin   `json:"parent,omitempty"`
 	Executions   uint64            `json:"executions"`
+	Queued       int               `json:"queued"`
 	Connections  int               `json:"connections"`
 	Created      time.Time         `json:"created"`
 	LastActivity time.Time         `json:"last_activity"`
@@ -58,7 +59,7 @@ func describeSession(view kernels.View) sessionModel {
 		ID: view.ID, Image: view.KernelName, ImageID: view.Image, Language: view.Language, State: view.State, Reason: view.Dead,
 		Labels: view.Labels, Limits: view.Limits, Usage: usageModel{view.Usage.MemoryBytes, view.CPU.Seconds()},
 		Profile: view.Profile, Network: view.Network, Recording: view.Recording, Workspace: view.Workspace, DataSets: view.DataSets,
-		KeepAwake: view.KeepAwake, Parent: view.Parent, Executions: view.Timeline.Last, Connections: view.Connections,
+		KeepAwake: view.KeepAwake, Parent: view.Parent, Executions: view.Timeline.Last, Queued: view.Queued, Connections: view.Connections,
 		Created: view.Created, LastActivity: view.LastActivity, Expires: view.Expires,
 	}
 	if model.Notice = view.Notice; view.Fence() > 0 {

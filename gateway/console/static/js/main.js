@@ -11,6 +11,7 @@ function show(make) {
   screen.abort();
   screen = new AbortController();
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  document.getElementById("toasts").replaceChildren();
   document.getElementById("page").replaceChildren(make(screen.signal));
   document.querySelector("[autofocus]")?.focus();
 }

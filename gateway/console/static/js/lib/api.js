@@ -40,7 +40,10 @@ export async function send(method, path, { body, headers = {}, signal } = {}) {
 /** Like `send`, but returns the answer's JSON. */
 export async function call(method, path, options) {
   const response = await send(method, path, options);
-  return response.status === 204 ? null : response.json();
+  if (response.status === 204) return null;
+  return response.json().catch((error) => {
+    throw options?.signal?.aborted ? error : new Refusal(0, "The gateway's answer was cut short.");
+  });
 }
 
 /** The routes beneath one session. Reads end with `signal`; changes outlive it. */
@@ -51,7 +54,7 @@ export function sessionAPI(id, signal) {
     signal,
     get: (path = "") => call("GET", base + path, { signal }),
     open: (path, headers) => send("GET", base + path, { signal, headers }),
-    post: (path, body = {}) => call("POST", base + path, { body }),
+    post: (path, body = {}, options = {}) => call("POST", base + path, { ...options, body }),
     delete: (path = "") => call("DELETE", base + path),
   };
 }

@@ -8,22 +8,52 @@ export const checkpointName = ({ id, name, former_name: was }) => clip(name || (
 
 /** What the user can do to a session. Whatever loses state asks first. */
 export function sessionActions(api, roster, refresh) {
-  async function change(path, body, done) {
-    await api.post(path, body);
+  const done = (text) => () => {
     refresh();
-    if (done) toast(done);
+    toast(text);
+  };
+
+  /** Sends what waits behind cells. For as long as it may, closing the dialog withdraws it. */
+  async function inTurn(path, body, allowCancel) {
+    const before = await api.get();
+    if (before.state !== "busy" && !before.queued) return api.post(path, body);
+    const signal = allowCancel("It waits for the running cell, and for any behind that.");
+    try {
+      return await api.post(path, body, { signal });
+    } catch (error) {
+      if (signal.aborted) await tellOfWithdrawal(before.executions + before.queued);
+      throw error;
+    }
+  }
+
+  /** It surely had not begun if a cell that was ahead of it still runs. */
+  async function tellOfWithdrawal(lastAhead) {
+    const now = await api.get();
+    if (now.state === "busy" && now.executions <= lastAhead) toast("Cancelled before it began.");
+    else toast("Its turn had come, so it may have happened before you cancelled.", "error");
+    refresh();
+  }
+
+  /** An action that needs no question, unless it must wait and so may have to be cancelled. */
+  function askIfBusy(title, verb, action) {
+    if (roster.sessions.get(api.id)?.state !== "busy") return action(api.post);
+    return ask({ title, verb, action: (_, allowCancel) => action((path, body) => inTurn(path, body, allowCancel)) });
+  }
+
+  async function fork(post, checkpoint) {
+    const { sessions: [made] } = await post("/fork", { checkpoint: checkpoint?.id });
+    roster.put(made);
+    toast(`Forked as ${shortID(made.id)}.`);
+    if (!api.signal.aborted) openSession(made.id); // unless the user has moved on
   }
 
   return {
-    interrupt: () => change("/interrupt"),
-    hibernate: () => change("/hibernate", {}, "The session is asleep. The next cell wakes it."),
+    interrupt: () => api.post("/interrupt").then(refresh),
 
-    async fork(checkpoint) {
-      const { sessions: [fork] } = await api.post("/fork", { checkpoint: checkpoint?.id });
-      roster.put(fork);
-      toast(`Forked as ${shortID(fork.id)}.`);
-      if (!api.signal.aborted) openSession(fork.id); // unless the user has moved on
-    },
+    hibernate: () =>
+      askIfBusy("Hibernate once the running cell has ended?", "Hibernate", (post) => post("/hibernate").then(done("The session is asleep. The next cell wakes it."))),
+
+    fork: (checkpoint) => (checkpoint ? fork(api.post, checkpoint) : askIfBusy("Fork once the running cell has ended?", "Fork", fork)),
 
     checkpoint: () =>
       ask({
@@ -31,7 +61,7 @@ export function sessionActions(api, roster, refresh) {
         text: "It holds the session's memory and private files, to roll back to or fork from.",
         fields: [field("Name (optional)", h("input", { name: "name", autocomplete: "off" }))],
         verb: "Save",
-        action: ({ name }) => change("/checkpoints", { name: name.trim() }, "Saved a checkpoint."),
+        action: ({ name }, allowCancel) => inTurn("/checkpoints", { name: name.trim() }, allowCancel).then(done("Saved a checkpoint.")),
       }),
 
     rollBack: (checkpoint) =>
@@ -39,7 +69,7 @@ export function sessionActions(api, roster, refresh) {
         title: `Roll back to ${checkpointName(checkpoint)}?`,
         text: "Memory and private files return to that point. Later cells stay in the history, marked as undone.",
         verb: "Roll back",
-        action: () => change("/rollback", { checkpoint: checkpoint.id }, `Rolled back to ${checkpointName(checkpoint)}.`),
+        action: (_, allowCancel) => inTurn("/rollback", { checkpoint: checkpoint.id }, allowCancel).then(done(`Rolled back to ${checkpointName(checkpoint)}.`)),
       }),
 
     deleteCheckpoint: (checkpoint) =>
@@ -57,7 +87,7 @@ export function sessionActions(api, roster, refresh) {
         text: "Its variables are lost. Files, history and checkpoints stay.",
         verb: "Restart",
         isDangerous: true,
-        action: () => change("/restart", {}, "The kernel has restarted."),
+        action: () => api.post("/restart").then(done("The kernel has restarted.")),
       }),
 
     delete: () =>

@@ -14,7 +14,7 @@ const POLL_MS = { busy: 400, starting: 400, idle: 1000, hibernated: 2000, dead: 
 const REREAD_MS = 10_000;
 
 /** One session. It polls only routes that never wake a session. */
-export function sessionView(id, roster) {
+export function sessionView(id, roster, outbox) {
   const lifetime = new AbortController();
   const api = sessionAPI(id, lifetime.signal);
   let state = "idle";
@@ -25,7 +25,7 @@ export function sessionView(id, roster) {
   const actions = sessionActions(api, roster, refresh);
   const top = header(actions, showPane);
   const history = historyView(api, pollNow);
-  const cell = composer(api, { onSent: () => history.follow(), onEnded: refresh });
+  const cell = composer(api, outbox, { onSent: () => history.follow(), onEnded: refresh });
   const side = inspector(api, { roster, actions, refresh, showCell });
   const problem = h("p.banner.error", { role: "alert" });
   const element = h("div.session", top.element, problem, h("div.panes", h("div.notebook", history.element, cell.element), side.element));

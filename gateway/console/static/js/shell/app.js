@@ -2,6 +2,7 @@ import { openSession, openSessionID } from "../lib/address.js";
 import { button, emptyNote, report } from "../lib/controls.js";
 import { fill, h, setText } from "../lib/dom.js";
 import { poll } from "../lib/poll.js";
+import { Outbox } from "../session/outbox.js";
 import { sessionView } from "../session/view.js";
 import { createSession } from "./create.js";
 import { bindKeys, showKeys } from "./keys.js";
@@ -17,6 +18,7 @@ export function app(signal, onSignOut) {
   const main = h("main", { tabindex: -1 });
   const outage = h("p.banner.error", { role: "alert" });
   const element = h("div.app", { hidden: true }, outage, side.element, main);
+  const outboxes = new Map(); // by session; kept here, so that no code outlives signing out
   let view = null;
   let createdID = null;
 
@@ -30,7 +32,8 @@ export function app(signal, onSignOut) {
   function route() {
     const id = openSessionID();
     view?.close();
-    view = id && sessionView(id, roster);
+    if (id && !outboxes.has(id)) outboxes.set(id, new Outbox(id, signal));
+    view = id && sessionView(id, roster, outboxes.get(id));
     document.title = "Cellblock";
     element.classList.toggle("has-session", Boolean(id));
     fill(main, view ? view.element : welcome(create));
