@@ -240,11 +240,16 @@ def test_a_cell_whose_answer_is_lost_runs_once(console, based):
     wait_for(
         lambda: console.find("textarea").get_property("value") == "n += 1", "the code's return"
     )
+    console.evaluate("losses = 0")
+    console.type_cell("\nprint('first', n)")
+    console.shows(".output", "first")
+    assert console.texts(".output") == ["first 1"]
+
     console.evaluate("losses = 1")
-    console.type_cell("\nn += 10")
-    console.type_cell("print('n is', n)")
-    console.shows(".output", "n is")
-    assert console.texts(".output") == ["n is 11"]
+    console.type_cell("n += 10")
+    console.type_cell("print('then', n)")
+    console.shows(".output", "then")
+    assert console.texts(".output") == ["first 1", "then 11"]
 
 
 def test_unsent_code_goes_at_signing_out(console, based):

@@ -36,6 +36,10 @@ func (f *face) describePublication(record session.Record) publicationModel {
 }
 
 func hibernate(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	// Only once the body is read does the server notice that a waiting caller has left.
+	if err := web.ReadLenientJSON(w, r, &struct{}{}); err != nil {
+		return err
+	}
 	return writeSession(w, k, k.Hibernate(r.Context()))
 }
 
