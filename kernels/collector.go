@@ -56,6 +56,7 @@ func (c *collector) run() {
 			return
 		}
 		c.collect()
+		c.m.keepDiskHeadroom()
 		wait.Sleep(c.m.ctx, 200*time.Millisecond)
 	}
 }

@@ -9,8 +9,12 @@ import (
 // A checkpoint whose name is taken again is displaced: it stays, unnamed, until
 // something else needs its room.
 
-// firstDiskRoom is freed when a disk is full, which doesn't say how much it lacks.
-const firstDiskRoom = 64 << 20
+const (
+	// firstDiskRoom is freed when a disk is full, which doesn't say how much it lacks.
+	firstDiskRoom = 64 << 20
+	// diskHeadroom, or a quarter of a smaller disk, is left for the journal and for sessions' files.
+	diskHeadroom = 1 << 30
+)
 
 func isDisplaced(point session.Checkpoint) bool { return point.FormerName != "" }
 
@@ -83,6 +87,13 @@ func (m *Manager) makeRoomInQuota(wanted int64) {
 func (m *Manager) makeRoomOnDisk(wanted int64) bool {
 	ids, _ := m.spareHere(wanted)
 	return m.dropDisplaced(ids)
+}
+
+func (m *Manager) keepDiskHeadroom() {
+	free, total := m.cfg.Snapshots.Disk()
+	if lacking := min(diskHeadroom, total/4) - free; lacking > 0 {
+		m.makeRoomOnDisk(lacking)
+	}
 }
 
 func (m *Manager) spareHere(wanted int64) (ids []string, bytes int64) {

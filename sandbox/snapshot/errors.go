@@ -44,9 +44,8 @@ func (s *Store) writeError(partial string, err error) error {
 		return err
 	}
 	figures := fmt.Sprintf("%s written, %s in other snapshots", formatBytes(treeSize(partial)), formatBytes(s.Usage()))
-	var disk syscall.Statfs_t
-	if syscall.Statfs(s.dir, &disk) == nil {
-		figures += fmt.Sprintf(", %s free", formatBytes(int64(disk.Bavail)*disk.Bsize))
+	if free, total := s.Disk(); total > 0 {
+		figures += fmt.Sprintf(", %s free", formatBytes(free))
 	}
 	return fmt.Errorf("%w (%s): %w", ErrDiskFull, figures, err)
 }

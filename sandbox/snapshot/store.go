@@ -18,6 +18,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -203,6 +204,15 @@ func (s *Store) Usage() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.usageLocked()
+}
+
+// Disk measures the store's file system, in bytes. It gives zeros if it can't.
+func (s *Store) Disk() (free, total int64) {
+	var disk syscall.Statfs_t
+	if syscall.Statfs(s.dir, &disk) != nil {
+		return 0, 0
+	}
+	return int64(disk.Bavail) * disk.Bsize, int64(disk.Blocks) * disk.Bsize
 }
 
 func (s *Store) usageLocked() (total int64) {

@@ -152,7 +152,7 @@ class Tracker:
 
     def _admit(self, changed: set[str]) -> tuple[dict[str, object], list[str]]:
         """The values to report, within the table's limits, and the names to remove from it."""
-        tables = (self._constants, self._fingerprints, self._outlined)
+        tables: tuple[dict[str, Any], ...] = (self._constants, self._fingerprints, self._outlined)
         listed, removed = {}, []
         for name in sorted(changed):
             was_reported = self._is_reported(name)
