@@ -163,6 +163,8 @@ def watched(tmp_path_factory, browser):
     shutil.copy(Path(__file__).parent / "support" / "stranger_extension.py", packages)
     (home / "config").mkdir()
     enabled = {"ServerApp": {"jpserver_extensions": {"stranger_extension": True}}}
+    local_files = "jupyter_server.services.contents.largefilemanager.AsyncLargeFileManager"
+    enabled["ServerApp"]["contents_manager_class"] = local_files
     (home / "config" / "jupyter_server_config.json").write_text(json.dumps(enabled))
     (home / "started").touch()
     with cellblock_lab(
@@ -183,7 +185,9 @@ def test_a_cells_html_starts_no_program_on_the_host(watched):
     chosen = nbformat.v4.new_notebook(cells=[nbformat.v4.new_markdown_cell("*text*")])
     chosen.metadata.language_info = {"name": "python", "nbconvert_exporter": "planted.Exporter"}
     nbformat.write(chosen, watched.root / "chosen.ipynb")
+    (watched.root / "link").symlink_to(watched.home)
     refused = [
+        ("PUT", "/api/contents/link/started", {"type": "file", "format": "text", "content": "!"}),
         ("POST", "/lab/api/extensions", {"cmd": "install", "extension_name": "planted"}),
         ("POST", "/lab/api/plugins", {"cmd": "disable", "plugin_name": "planted"}),
         ("GET", "/lab/api/build", None),

@@ -10,7 +10,7 @@ from jupyter_server.utils import url_path_join
 from . import exports, host, routes, terminals
 from .connection import MAX_MESSAGE_BYTES, Connection
 from .contents import WorkspaceContents
-from .gateway import Cellblock
+from .gateway import Cellblock, lab_folder
 from .kernels import Kernels
 from .sessions import SessionHandler, Sessions
 
@@ -27,7 +27,8 @@ def _link_jupyter_server_extension(server: ServerApp) -> None:
     server.session_manager_class = Sessions
     server.kernel_websocket_connection_class = Connection
     server.tornado_settings.setdefault("websocket_max_message_size", MAX_MESSAGE_BYTES)
-    has_own_contents = "contents_manager_class" in server.config.ServerApp
+    # In a folder that cells can write to, another manager would follow their links out of it.
+    has_own_contents = "contents_manager_class" in server.config.ServerApp and not lab_folder()
     if Cellblock.instance(parent=server).workspace and not has_own_contents:
         server.contents_manager_class = WorkspaceContents
     host.switch_off(server, "jupyter_server_terminals")

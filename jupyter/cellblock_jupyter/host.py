@@ -63,18 +63,20 @@ def keep_own_signatures(server: ServerApp) -> None:
 
 def confine_pages(server: ServerApp) -> None:
     """Call this before JupyterLab's own extension is loaded."""
-    page = server.web_app.settings.setdefault("page_config_data", {})
-    page |= {"buildAvailable": False, "buildCheck": False}
+    may_install = Cellblock.instance().trusts("jupyterlab")
+    if not may_install:
+        page = server.web_app.settings.setdefault("page_config_data", {})
+        page |= {"buildAvailable": False, "buildCheck": False}
     # Or else the first error page would run git, and the list of extensions yarn.
     json_sys_info()
-    if commands := sys.modules.get("jupyterlab.commands"):
+    if not may_install and (commands := sys.modules.get("jupyterlab.commands")):
         vars(commands)["_yarn_config"] = lambda _: {"yarn config": {}}
     for app in set().union(*server.extension_manager.extension_apps.values()):
         # Shortcuts and layouts name commands, which a JupyterLab without the extension would run.
         for name in ("user_settings_dir", "workspaces_dir"):
             if app.has_trait(name) and getattr(app, name):
                 setattr(app, name, _own_copy(Path(getattr(app, name))))
-        if app.has_trait("lock_all_plugins") and not Cellblock.instance().trusts("jupyterlab"):
+        if app.has_trait("lock_all_plugins") and not may_install:
             app.extension_manager, app.lock_all_plugins = "readonly", True
 
 

@@ -28,6 +28,7 @@ OPEN = (
     "jupyter_server.services.events",
     "jupyter_server.services.kernels",
     "jupyter_server.services.kernelspecs",
+    "jupyter_server.services.nbconvert",
     "jupyter_server.services.security",
     "jupyter_server.services.sessions",
     "jupyter_server.services.shutdown",
