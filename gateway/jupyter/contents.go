@@ -100,8 +100,6 @@ type contentsModel struct {
 	HashAlgorithm *string `json:"hash_algorithm"`
 }
 
-func isNotebook(name string) bool { return strings.EqualFold(path.Ext(name), ".ipynb") }
-
 // describeFile makes a model without content.
 func describeFile(name string, info fs.FileInfo) contentsModel {
 	modified := wire.FormatTime(info.ModTime())
@@ -112,7 +110,7 @@ func describeFile(name string, info fs.FileInfo) contentsModel {
 	switch kind, _, _ := strings.Cut(mime.TypeByExtension(path.Ext(name)), ";"); {
 	case info.IsDir():
 		model.Type, model.Size = "directory", nil
-	case isNotebook(name):
+	case workspace.IsNotebook(name):
 		model.Type = "notebook"
 	case kind != "":
 		model.Mimetype = &kind

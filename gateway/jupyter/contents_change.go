@@ -80,7 +80,7 @@ func (c contentsRequest) copyFile(from, to string, mode workspace.WriteMode) err
 
 func (c contentsRequest) createEmpty(name string) error {
 	c.attempt("create", name, "")
-	if isNotebook(name) {
+	if workspace.IsNotebook(name) {
 		return c.files.Write(name, []byte(emptyNotebook), workspace.Create)
 	}
 	return c.files.Write(name, nil, workspace.Create)
@@ -116,7 +116,7 @@ func (c contentsRequest) post(w http.ResponseWriter) error {
 		return c.copy(w, body.CopyFrom)
 	case body.Type == "directory":
 		return c.createNumbered(w, "Untitled Folder", " ", "", c.createFolder)
-	case body.Type == "notebook" || (body.Type == "" && isNotebook(body.Ext)):
+	case body.Type == "notebook" || (body.Type == "" && workspace.IsNotebook(body.Ext)):
 		return c.createNumbered(w, "Untitled", "", ".ipynb", c.createEmpty)
 	}
 	return c.createNumbered(w, "untitled", "", body.Ext, c.createEmpty)
@@ -130,7 +130,7 @@ func (c contentsRequest) copy(w http.ResponseWriter, source string) error {
 	// As Jupyter does it: "a.tar.gz" becomes "a-Copy1.tar.gz", and "v1.2.ipynb" keeps its stem.
 	name := path.Base(from)
 	split := len(name)
-	if isNotebook(name) {
+	if workspace.IsNotebook(name) {
 		split -= len(".ipynb")
 	} else if dot := strings.IndexByte(name[1:], '.'); dot >= 0 {
 		split = dot + 1

@@ -89,7 +89,7 @@ func (c contentsRequest) changing(name string, change func() error, clueOf clueF
 
 // saving is changing for a write, which gives a notebook a new inode.
 func (c contentsRequest) saving(name string, write func() error) error {
-	if !isNotebook(name) {
+	if !workspace.IsNotebook(name) {
 		return write()
 	}
 	return c.changing(name, write, func(string) workspace.Clue { return workspace.Clue{IsSaved: true} })
@@ -97,7 +97,7 @@ func (c contentsRequest) saving(name string, write func() error) error {
 
 // noteOpening finds a missing notebook that has come back under the request's path.
 func (c contentsRequest) noteOpening() {
-	if isNotebook(c.path) {
+	if workspace.IsNotebook(c.path) {
 		c.face.entries(c.Request, func(string) workspace.Clue { return workspace.Clue{Path: c.path} })
 	}
 }
