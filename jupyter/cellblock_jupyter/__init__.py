@@ -6,6 +6,7 @@ It does nothing on a server that has no gateway URL.
 from jupyter_server.gateway.gateway_client import GatewayClient
 from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
+from traitlets.config import Config
 
 from . import exports, host, routes, terminals
 from .connection import MAX_MESSAGE_BYTES, Connection
@@ -23,14 +24,18 @@ def _link_jupyter_server_extension(server: ServerApp) -> None:
     """Choose the server's managers, which it makes before it loads extensions."""
     if not GatewayClient.instance(parent=server).gateway_enabled:
         return
-    server.kernel_manager_class = Kernels
-    server.session_manager_class = Sessions
-    server.kernel_websocket_connection_class = Connection
+    managers: dict[str, type] = {
+        "kernel_manager_class": Kernels,
+        "session_manager_class": Sessions,
+        "kernel_websocket_connection_class": Connection,
+    }
     server.tornado_settings.setdefault("websocket_max_message_size", MAX_MESSAGE_BYTES)
     # In a folder that cells can write to, another manager would follow their links out of it.
     has_own_contents = "contents_manager_class" in server.config.ServerApp and not lab_folder()
     if Cellblock.instance(parent=server).workspace and not has_own_contents:
-        server.contents_manager_class = WorkspaceContents
+        managers["contents_manager_class"] = WorkspaceContents
+    # As configuration, since each extension that is linked later applies that again.
+    server.update_config(Config({"ServerApp": managers}))
     host.switch_off(server, "jupyter_server_terminals")
     if not Cellblock.instance().trusts("jupyter_lsp"):
         host.switch_off(server, "jupyter_lsp")
@@ -39,7 +44,7 @@ def _link_jupyter_server_extension(server: ServerApp) -> None:
 
 
 def _load_jupyter_server_extension(server: ServerApp) -> None:
-    if not isinstance(server.session_manager, Sessions):
+    if not GatewayClient.instance().gateway_enabled:
         return
     routes.guard(server)  # first, since the server goes on after an extension's failure
     host.check_folder(server)
