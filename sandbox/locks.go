@@ -22,7 +22,7 @@ var lockReport = regexp.MustCompile(`\] cellblock lock: (\w+) ` + quoted)
 
 var lockTexts = map[string]string{
 	"lost": "The lock on %q was lost: since the session was saved, the file has been changed or locked from elsewhere. " +
-		"What had it open now gets errors. Close it, and open it again.",
+		"What had it open now gets errors. Close it, and open it again. With SQLite, first close every old connection to it, or restart the kernel.",
 	"node":   "%q is in use on another machine, and SQLite's WAL mode works only within one. Close the database there, or use another journal mode.",
 	"folder": "%q is a folder, and in a shared workspace only files can be locked. Lock a file inside it.",
 }

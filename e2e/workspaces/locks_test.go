@@ -198,8 +198,9 @@ other = open('other', 'wb', 0)`)
 	a.Run("1")
 	expectHeld(true)
 
-	// The sandbox that a rollback replaces has the locks at first.
+	// The sandbox that a rollback replaces has the locks at first. An idle connection in WAL mode can bear a change.
 	a.Run("%checkpoint held")
+	a.Run("wal.execute('insert into t values (0)')")
 	a.Run("%rollback held")
 	a.Expect("f.write(b'1'), wal.execute('insert into t values (1)').rowcount, db.in_transaction, db.execute('insert into t values (2)').rowcount", "(1, 1, True, 1)")
 	expectHeld(true)
@@ -209,7 +210,12 @@ other = open('other', 'wb', 0)`)
 	fork := g.Connect(t, g.Own(t, forks.Sessions[0].ID))
 	a.Run("db.commit(); f.write(b'2')")
 	fork.Expect("outcome(f.write, b'fork'), outcome(db.commit), outcome(wal.execute, 'insert into t values (2)')", "('ESTALE', 'SQLITE_IOERR_LOCK', 'ok')")
-	fork.Run("wal.close(); db.close()")
+
+	// One that was reading can't.
+	fork.Run("db.close(); rows = wal.execute('select * from t'); next(rows)")
+	g.Call(t, "POST", "/v1/sessions/"+forks.Sessions[0].ID+"/hibernate", nil).Expect(http.StatusOK)
+	a.Run("wal.execute('delete from t where n = 0')")
+	harness.Contains(t, fork.Run("del rows; wal.close()").Stderr, `lock on "/workspace/wal.db" was lost`)
 
 	// The host is the last to close the database, and so deletes the files that the sleeper has mapped.
 	a.Run("db.executescript('begin; insert into t values (3)'); f.truncate(4096); view = mmap.mmap(f.fileno(), 0)")

@@ -42,11 +42,12 @@ type claim struct {
 type claimedFile struct {
 	file *vfs.FileDescription // not referenced
 	fd   int                  // the host's, until the claim is decided
+	path string
 	mark string
 }
 
-// markOf tells versions of a file apart. Writes through a mapping may leave its time
-// alone, and programs that make them keep their counters at the file's start.
+// markOf tells versions of a file apart, and begins with its size. Writes through a mapping may
+// leave its time alone, and programs that make them keep their counters at the file's start.
 func markOf(fd int) string {
 	var stat unix.Stat_t
 	start := make([]byte, 4096)
@@ -54,13 +55,14 @@ func markOf(fd int) string {
 	if errors.Join(err, unix.Fstat(fd, &stat)) != nil {
 		return unreadable
 	}
-	return fmt.Sprint(stat.Nlink > 0, stat.Size, stat.Mtim.Nano(), crc32.ChecksumIEEE(start[:n]))
+	return fmt.Sprint(stat.Size, stat.Nlink > 0, stat.Mtim.Nano(), crc32.ChecksumIEEE(start[:n]))
 }
 
-func (c *claim) isUnchanged() bool {
-	return !slices.ContainsFunc(c.files, func(f claimedFile) bool {
-		return f.mark == unreadable || (f.mark != deleted && f.mark != markOf(f.fd))
-	})
+func (c *claim) canGoOn() bool {
+	if slices.ContainsFunc(c.files, func(f claimedFile) bool { return f.mark == unreadable }) {
+		return false
+	}
+	return !slices.ContainsFunc(c.files, func(f claimedFile) bool { return f.mark != deleted && f.mark != markOf(f.fd) }) || c.isIdleWAL()
 }
 
 // try reports whether the claim is decided. It touches nothing that gVisor saves.
@@ -92,7 +94,7 @@ func (c *claim) try(isLast bool) bool {
 }
 
 func (c *claim) regain() error {
-	if !c.isUnchanged() {
+	if !c.canGoOn() {
 		return errChanged
 	}
 	for _, m := range c.mirrors {
@@ -102,7 +104,7 @@ func (c *claim) regain() error {
 			}
 		}
 	}
-	if !c.isUnchanged() {
+	if !c.canGoOn() {
 		return errChanged
 	}
 	return nil

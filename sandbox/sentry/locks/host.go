@@ -6,7 +6,6 @@ import (
 	"errors"
 	"hash/fnv"
 	"os"
-	"strings"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/lock"
@@ -48,8 +47,6 @@ var (
 	thisMachine     uint64
 	errOtherMachine = errors.New("another machine has the file")
 )
-
-func isWALIndex(path string) bool { return strings.HasSuffix(path, "-shm") }
 
 // findMachine leaves the host's boot id in the environment, since the Sentry executes itself again in an empty root.
 func findMachine() {

@@ -80,7 +80,7 @@ func (c *claim) include(file *vfs.FileDescription, mark string) {
 	if err != nil {
 		fd, mark = -1, unreadable
 	}
-	c.files = append(c.files, claimedFile{file, fd, mark})
+	c.files = append(c.files, claimedFile{file, fd, pathOf(file), mark})
 	c.add(file)
 }
 
