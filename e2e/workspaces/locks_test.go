@@ -219,12 +219,15 @@ other = open('other', 'wb', 0)`)
 
 	// The host is the last to close the database, and so deletes the files that the sleeper has mapped.
 	a.Run("db.executescript('begin; insert into t values (3)'); f.truncate(4096); view = mmap.mmap(f.fileno(), 0)")
+	a.Run("begun = connect('begun.db', 0); begun.executescript('create table t (n); select * from t; begin immediate')")
 	post("hibernate").Expect(http.StatusOK)
-	s.onHost("for name in 'wal.db', 'plain.db': db = connect(name); db.execute('insert into t values (9)'); db.close()\nopen('f', 'r+').write('host')")
+	s.onHost("for name in 'wal.db', 'plain.db', 'begun.db': db = connect(name); db.execute('insert into t values (9)'); db.close()\nopen('f', 'r+').write('host')")
 	harness.Contains(t, a.Run("1").Stderr, `lock on "/workspace/wal.db" was lost`, `"/workspace/plain.db"`, `"/workspace/f"`)
 	expectHeld(false)
 	post("hibernate").Expect(http.StatusOK)
 	a.Expect("outcome(f.write, b'x'), outcome(other.write, b'x'), outcome(db.commit)[:7], outcome(wal.execute, 'insert into t values (3)')[:7]", "('ESTALE', 'ok', 'SQLITE_', 'SQLITE_')")
+	// A journal of this transaction's old pages would take the host's commit back.
+	a.Expect("outcome(begun.execute, 'insert into t values (1)') != 'ok', os.path.exists('begun.db-journal')", "(True, False)")
 	a.Expect("[line.split()[1] for line in open('/proc/self/maps') if line.endswith('/f\\n')]", "['r--s']")
 	a.Run("wal.close(); db.close(); again = open('f', 'rb+'); fcntl.flock(again, EX)")
 	s.expectFree("f", false)

@@ -25,16 +25,6 @@ import (
 // A wait polls, because a thread that blocks in the host can't be interrupted or saved.
 const firstPoll, slowestPoll = 500 * time.Microsecond, 10 * time.Millisecond
 
-// fileArguments gives the calls that use a file's contents, and which arguments name files.
-var fileArguments = map[uintptr][]int{
-	unix.SYS_READ: {0}, unix.SYS_READV: {0}, unix.SYS_PREAD64: {0}, unix.SYS_PREADV: {0}, unix.SYS_PREADV2: {0},
-	unix.SYS_WRITE: {0}, unix.SYS_WRITEV: {0}, unix.SYS_PWRITE64: {0}, unix.SYS_PWRITEV: {0}, unix.SYS_PWRITEV2: {0},
-	unix.SYS_FTRUNCATE: {0}, unix.SYS_FALLOCATE: {0}, unix.SYS_MMAP: {4},
-	unix.SYS_SENDFILE: {0, 1}, unix.SYS_SPLICE: {0, 2}, unix.SYS_COPY_FILE_RANGE: {0, 2},
-	// SQLite would roll back from a journal that seems empty, and then delete whatever has its name.
-	unix.SYS_FSTAT: {0}, unix.SYS_NEWFSTATAT: {0}, unix.SYS_STATX: {0},
-}
-
 // Install must come before the Sentry starts.
 func Install() {
 	allowHostLocks()
@@ -42,9 +32,7 @@ func Install() {
 	registerState()
 	sentry.Wrap(unix.SYS_FCNTL, intercept(isLockCommand, fcntl))
 	sentry.Wrap(unix.SYS_FLOCK, intercept(func(arch.SyscallArguments) bool { return true }, flock))
-	for number, positions := range fileArguments {
-		sentry.Wrap(number, guard(positions))
-	}
+	installGuards()
 }
 
 // errNotOurs leaves a call to gVisor. That includes every unlock, which the mirror follows.
@@ -60,26 +48,6 @@ func intercept(applies func(arch.SyscallArguments) bool, handle func(*kernel.Tas
 				defer file.DecRef(t)
 				if isShared(file) {
 					if err := handle(t, file, args); !errors.Is(err, errNotOurs) {
-						return 0, nil, err
-					}
-				}
-			}
-			return next(t, number, args)
-		}
-	}
-}
-
-// guard keeps a file from use until the locks that it had at a checkpoint are back.
-func guard(positions []int) func(kernel.SyscallFn) kernel.SyscallFn {
-	return func(next kernel.SyscallFn) kernel.SyscallFn {
-		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
-			if !hasClaims.Load() || (number == unix.SYS_MMAP && args[3].Int()&linux.MAP_ANONYMOUS != 0) {
-				return next(t, number, args)
-			}
-			for _, position := range positions {
-				if file := t.GetFile(args[position].Int()); file != nil {
-					err := admit(t, file)
-					if file.DecRef(t); err != nil {
 						return 0, nil, err
 					}
 				}

@@ -127,6 +127,8 @@ func markFile(file *vfs.FileDescription) string {
 	return markOf(fd)
 }
 
+const separators = ".-"
+
 // families puts each file with its companions, whose names go on from its own after a
 // dot or a dash: a.db has a.db-wal and a.db.lock. A lock on one often stands for all.
 func families[File any](files []File, pathOf func(File) string) map[string][]File {
@@ -137,7 +139,7 @@ func families[File any](files []File, pathOf func(File) string) map[string][]Fil
 	for whole, same := range byPath {
 		head := whole
 		for end := len(whole) - len(path.Base(whole)) + 1; end < len(whole); end++ {
-			if strings.ContainsRune(".-", rune(whole[end])) && byPath[whole[:end]] != nil {
+			if strings.ContainsRune(separators, rune(whole[end])) && byPath[whole[:end]] != nil {
 				head = whole[:end]
 				break
 			}

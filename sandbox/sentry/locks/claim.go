@@ -151,24 +151,3 @@ func (c *claim) void() {
 	c.leaveMirrors()
 	c.isVoid = true
 }
-
-// admit gives ESTALE for a file whose locks were lost.
-func admit(t *kernel.Task, file *vfs.FileDescription) error {
-	if !hasClaims.Load() {
-		return nil
-	}
-	mu.Lock()
-	c := claims[file]
-	for other := range claims { // one at random, so that the guard ends after the last close
-		if isClosed(other) {
-			delete(claims, other)
-		}
-		break
-	}
-	hasClaims.Store(len(claims) > 0)
-	mu.Unlock()
-	if err := c.await(t); err != nil || c == nil || !c.isLost {
-		return err
-	}
-	return linuxerr.ESTALE
-}

@@ -14,18 +14,23 @@ import (
 
 // revive claims the locks that a restore has brought back in gVisor's tables. No task has run code yet.
 func revive(t *kernel.Task, marks map[*vfs.FileDescription]string) {
-	var files []*vfs.FileDescription
+	var files, stale []*vfs.FileDescription
 	for file, mark := range marks {
 		if !file.TryIncRef() { // its process was ending
 			continue
 		}
 		defer file.DecRef(t)
 		if mark == lost {
-			c := &claim{decided: make(chan struct{}), isLost: true, isVoid: true}
-			close(c.decided)
-			c.add(file)
+			stale = append(stale, file)
 		} else {
 			files = append(files, file)
+		}
+	}
+	for path, family := range families(stale, pathOf) {
+		c := &claim{path: path, decided: make(chan struct{}), isLost: true, isVoid: true}
+		close(c.decided)
+		for _, file := range family {
+			c.add(file)
 		}
 	}
 	for path, family := range families(files, pathOf) {
