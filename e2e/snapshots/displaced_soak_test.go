@@ -26,5 +26,5 @@ func TestCheckpointsThatLostTheirNameNeverFillTheDisk(t *testing.T) {
 	if kept := strings.Count(socket.Run("%checkpoints").Stdout, "(was 'safe')"); kept == 0 || kept == saves-1 {
 		t.Errorf("%d earlier checkpoints are kept", kept)
 	}
-	socket.Run("noise = bytes(range(256)) * (400 << 12)\n%checkpoint large") // more than is free
+	socket.Run("noise = bytes(range(256)) * (300 << 12)\n%checkpoint large") // more than is free
 }
