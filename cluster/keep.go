@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
 )
 
 const (
@@ -65,7 +67,8 @@ func (n *Node) sweep(term context.Context) error {
 	}
 	var orphans []string
 	self, others := n.describe(0), n.roster.all()
-	for _, record := range records {
+	recalled, err := n.recallForgotten(term, records, func(id string) bool { return heirOf(id, self, others) == nil })
+	for _, record := range append(records, recalled...) {
 		switch {
 		case record.Node == self.Name && record.IsUnborn(): // it may be a publication in the making
 		case record.Fence() == 0 || !record.IsSession() || n.roster.find(record.Node) != nil:
@@ -73,7 +76,30 @@ func (n *Node) sweep(term context.Context) error {
 			orphans = append(orphans, record.ID)
 		}
 	}
-	return n.settleAll(term, orphans)
+	return errors.Join(err, n.settleAll(term, orphans))
+}
+
+// recallForgotten puts back what only the bucket still knows of, of that which is this
+// node's to inherit. Redis refuses what has been deleted.
+func (n *Node) recallForgotten(term context.Context, known []session.Record, isHeir func(id string) bool) (recalled []session.Record, failures error) {
+	ids, failures := n.cfg.Bucket.Folders(term, session.SharedRoot)
+	stored := map[string]session.Record{}
+	for _, record := range known {
+		stored[record.ID] = record
+	}
+	for _, id := range ids {
+		if !stored[id].IsUnborn() || !isHeir(id) || n.kernels.Has(id) {
+			continue
+		}
+		record, err := n.kernels.SharedRecord(term, id)
+		if err == nil && record.ID == id && record.Node != n.cfg.Name && n.roster.find(record.Node) == nil {
+			if record, err = n.kernels.Recall(term, stored[id], record); err == nil {
+				recalled = append(recalled, record)
+			}
+		}
+		failures = cmp.Or(failures, err)
+	}
+	return recalled, failures
 }
 
 // settleAll returns one of the failures.

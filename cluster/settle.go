@@ -89,6 +89,15 @@ func (n *Node) settleLocked(id string) (*Peer, error) {
 	if c.Record != nil && c.Record.Epoch > record.Epoch {
 		record = *c.Record
 	}
+	if c.Record == nil || isTakeover { // else its last owner has just handed it over
+		shared, err := n.kernels.SharedRecord(term, id)
+		if err == nil {
+			record, err = n.kernels.Recall(term, record, shared)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	if err = n.kernels.Receive(term, record, c.Fence); err == nil && isTakeover {
 		n.takenOver.Add(1)
 	}

@@ -25,7 +25,7 @@ func (k *Kernel) ErasePreviews(ctx context.Context, number uint64) error {
 			k.replaceVariables(slices.Collect(maps.Values(k.variables)))
 		} else {
 			for i, variable := range stored {
-				stored[i] = k.unlessErased(variable)
+				stored[i] = unlessErased(k.record.Erased, variable)
 			}
 			k.variableChange = &session.VariableChange{Reset: true, Set: stored}
 		}
@@ -33,8 +33,8 @@ func (k *Kernel) ErasePreviews(ctx context.Context, number uint64) error {
 	})
 }
 
-func (k *Kernel) unlessErased(v session.Variable) session.Variable {
-	if slices.Contains(k.record.Erased, v.Execution) {
+func unlessErased(erased []uint64, v session.Variable) session.Variable {
+	if slices.Contains(erased, v.Execution) {
 		v.Preview, v.Columns = erasedPreview, nil
 	}
 	return v

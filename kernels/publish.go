@@ -60,6 +60,10 @@ func (k *Kernel) Publish(ctx context.Context, ref, title string) (session.Record
 		record = withShared(record, from.point.Snapshot, size)
 	}
 	record.Publication = &session.Publication{Name: key.name, DisplayName: strings.TrimSpace(title)}
+	if m.inCluster() {
+		record.Shares++
+		m.uploadRecord(ctx, record)
+	}
 	m.refreshPublications(k.tenant)
 	m.mu.Lock()
 	m.cfg.Book.Append(session.Change{Record: record})

@@ -123,6 +123,7 @@ func (k *Kernel) share(ctx context.Context) error {
 		}
 		_ = k.step(func() {
 			k.record = withShared(k.record, id, size)
+			k.record.Shares++
 			k.commit()
 		})
 	}
@@ -130,13 +131,18 @@ func (k *Kernel) share(ctx context.Context) error {
 		if _, stale = sharingDue(k.record); len(stale) > 0 {
 			k.record.Shared = maps.Clone(k.record.Shared)
 			maps.DeleteFunc(k.record.Shared, func(name string, _ int64) bool { return slices.Contains(stale, name) })
+			k.record.Shares++
 			k.commit()
 		}
 	})
+	err := k.confirm(ctx)
+	if err == nil && len(missing)+len(stale) > 0 {
+		k.m.uploadRecord(ctx, k.View().Record)
+	}
 	if len(stale) > 0 {
 		k.m.tasks.Go(func() { k.m.deleteShared(k.id, stale) })
 	}
-	return k.confirm(ctx)
+	return err
 }
 
 // deleteShared waits until no record in the store names the objects.

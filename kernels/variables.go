@@ -80,7 +80,7 @@ func (k *Kernel) takeReport(e *execution, raw json.RawMessage) {
 func (k *Kernel) loadVariables(table []session.Variable) {
 	k.variables, k.variableBytes = make(map[string]session.Variable, len(table)), 0
 	for i := range table {
-		table[i] = k.unlessErased(table[i])
+		table[i] = unlessErased(k.record.Erased, table[i])
 		variable := table[i]
 		k.variables[variable.Name] = variable
 		if variable.Name != gapName {
@@ -130,7 +130,7 @@ func (k *Kernel) applyVariables(report variableReport, number uint64) VariableDi
 			continue
 		case known && reported.IsRefined:
 			variable.Execution = old.Execution
-			variable = k.unlessErased(variable)
+			variable = unlessErased(k.record.Erased, variable)
 			refined = append(refined, variable)
 		case known:
 			diff.Changed = append(diff.Changed, variable)

@@ -25,8 +25,11 @@ func EpochOf(fence uint64) uint64 { return fence << 32 }
 // Fence rises with each change of owner in a cluster, and is 0 outside one.
 func (r Record) Fence() uint64 { return r.Epoch >> 32 }
 
+// SharedRoot is where a cluster's bucket has each SharedPrefix.
+const SharedRoot = "sessions/v1/"
+
 // SharedPrefix holds what other nodes need of a session, and is deleted with it.
-func SharedPrefix(id string) string { return "sessions/v1/" + id + "/" }
+func SharedPrefix(id string) string { return SharedRoot + id + "/" }
 
 func (r Record) group() string {
 	switch {

@@ -232,5 +232,18 @@ func (b *Book) Adopt(ctx context.Context, record Record) error {
 	return err
 }
 
+// Supersede appends a record from elsewhere that is later than old, the store's.
+func (b *Book) Supersede(ctx context.Context, old, record Record, variables []Variable) error {
+	stubs, err := b.stubsFor(ctx, record, old, nil)
+	if err != nil {
+		return err
+	}
+	b.Append(Change{Record: record, Variables: &VariableChange{Reset: true, Set: variables}})
+	for some := range slices.Chunk(stubs, stubsPerChange) {
+		b.Append(Change{Record: record, Executions: some})
+	}
+	return nil
+}
+
 // Forget drops the data folder's copy of a session that is now another node's.
 func (b *Book) Forget(id string) { b.reserve.forget(id) }

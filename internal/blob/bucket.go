@@ -169,6 +169,19 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 	return b.explain(key, b.client.RemoveObject(ctx, b.name, b.prefix+key, minio.RemoveObjectOptions{}))
 }
 
+// Folders lists the names directly beneath a prefix that have blobs beneath them.
+func (b *Bucket) Folders(ctx context.Context, prefix string) (names []string, err error) {
+	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix + prefix}) {
+		if object.Err != nil {
+			return nil, b.explain(prefix, object.Err)
+		}
+		if name, isFolder := strings.CutSuffix(strings.TrimPrefix(object.Key, b.prefix+prefix), "/"); isFolder {
+			names = append(names, name)
+		}
+	}
+	return names, ctx.Err()
+}
+
 // DeletePrefix implements Store.
 func (b *Bucket) DeletePrefix(ctx context.Context, prefix string) error {
 	if _, err := folderOf(prefix); err != nil {
