@@ -68,7 +68,7 @@ func (k *Kernel) stopTimers() {
 
 // adoptAll rebuilds this node's sessions from the store.
 func (m *Manager) adoptAll(ctx context.Context) error {
-	records, err := m.cfg.Book.Records(ctx)
+	records, err := m.cfg.Book.Recover(ctx)
 	if err != nil {
 		return err
 	}

@@ -101,6 +101,14 @@ func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error
 	named, foreign := holdingsOf(own), holdingsOf(others)
 	_, unnamed := onDisk.sift(named)
 	_, missing := named.sift(onDisk)
+	var ended []string
+	unnamed.Sandboxes = slices.DeleteFunc(unnamed.Sandboxes, func(id string) bool {
+		if !m.cfg.Host.HasEnded(id) {
+			return false
+		}
+		ended = append(ended, id) // its memory and files have ended with it
+		return true
+	})
 	ofOthers, unknown := unnamed.sift(foreign)
 	// A cluster's snapshots may be in the bucket alone.
 	isBehind := !m.inCluster() && len(missing.Snapshots)+len(missing.Sandboxes) > 0
@@ -116,17 +124,10 @@ func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error
 	default:
 		m.strays, orphans = unnamed.sift(listed)
 	}
-	m.strays.Sandboxes = slices.DeleteFunc(m.strays.Sandboxes, func(id string) bool {
-		if !m.cfg.Host.HasEnded(id) {
-			return false
-		}
-		orphans.Sandboxes = append(orphans.Sandboxes, id) // its memory and files have ended with it
-		return true
-	})
 	if err := m.listStrays(listed); err != nil {
 		return fmt.Errorf("list what no session is known to need: %w", err)
 	}
-	inParallel(orphans.Sandboxes, func(id string) {
+	inParallel(append(orphans.Sandboxes, ended...), func(id string) {
 		if err := m.cfg.Host.Remove(id); err != nil {
 			m.cfg.Log.Error("an orphaned sandbox was not removed", "sandbox", id, "error", err)
 		}

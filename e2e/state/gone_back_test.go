@@ -56,7 +56,8 @@ func TestARedisThatGoesBackCostsNoSession(t *testing.T) {
 
 	check(t, client.FlushAll(t.Context()).Err())
 	areWhole()
-	g.Kill()
+	g.Stop(t)
+	check(t, client.Del(t.Context(), "cellblock:record:"+old).Err()) // as if it were evicted
 	g.Run(t)
 	areWhole()
 
