@@ -142,7 +142,8 @@ func (m *Manager) arrive(lease context.Context, record session.Record, how arriv
 		return err
 	}
 	// Widgets in an open notebook show what was lost, until the kernel wakes and corrects them.
-	if how.loss != nil && (record.KeepAwake || (len(record.OpenComms) > 0 && len(record.Clients) > 0)) {
+	hasWidgetsInView := len(record.OpenComms) > 0 && len(record.Clients) > 0
+	if how.bags.WasAwake || (how.loss != nil && (record.KeepAwake || hasWidgetsInView)) {
 		k.rouse()
 	}
 	return nil

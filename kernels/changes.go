@@ -18,7 +18,7 @@ var changeTexts = map[abi.Change]string{
 	abi.FileLost:         "was removed, renamed or replaced. What was opened can no longer be used; open it again",
 	abi.FileEdited:       "has other contents now. What was opened keeps its old offset",
 	sandbox.FileReopened: "was changed or replaced. Reads and writes go on at the old offset, in the file that has this name now",
-	abi.FolderLost:       "was removed or renamed. A process that was in that folder must change to another",
+	abi.FolderLost:       "was removed or renamed. A process that was in that folder must change to another, as a notebook's Python kernel does by itself",
 	abi.FolderReplaced:   "was replaced. A process that was in that folder is in the new one",
 }
 

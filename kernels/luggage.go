@@ -146,9 +146,6 @@ func (k *Kernel) unpackRequests(bags *luggage) {
 			}
 		}
 	}
-	if bags.WasAwake {
-		k.rouse()
-	}
 }
 
 // rouse wakes the session without waiting for it. It is called without the lock.

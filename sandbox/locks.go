@@ -14,7 +14,7 @@ const (
 	maxNoticedPath = 300
 
 	noSharedLocks = "This session began under an earlier Cellblock, so its file locks do not reach other sessions or the host. " +
-		"If they write to the same SQLite or DuckDB file in this workspace, data can be lost. A new session has no such limit."
+		"If they write to the same SQLite or DuckDB file in this workspace, data can be lost. Restart the kernel to end that."
 )
 
 // lockReport matches what package sentry/locks puts in the Sentry's log.

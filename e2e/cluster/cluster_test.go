@@ -144,6 +144,9 @@ func testDrain(t *testing.T, c *cluster) {
 	direct, relayed := owner.Dial(t, id, ""), others[0].Connect(t, id)
 	relayed.Run("import os, time\nlog = []\nopen('kept', 'w').write('file')")
 	owner.Call(t, "POST", path+"/checkpoints", object{"name": "early"}).Expect(201)
+	var forks struct{ Sessions []struct{ ID string } }
+	owner.Call(t, "POST", path+"/fork", nil).Expect(201).Into(&forks)
+	bystander := forks.Sessions[0].ID // on the same node, with no cell to wake it
 
 	// One cell runs through the move, with one of each kind of caller queued behind it.
 	running := make(chan harness.Response, 1)
@@ -172,6 +175,8 @@ func testDrain(t *testing.T, c *cluster) {
 	if now, _ := c.ownerOf(t, id); now == owner {
 		t.Fatal("the session has not moved")
 	}
+	harness.Eventually(t, "a session that was awake is woken", func() bool { return others[0].State(t, bystander) == "idle" })
+	others[0].Call(t, "DELETE", "/v1/sessions/"+bystander, nil).Expect(204)
 	owner.Call(t, "PUT", path+"/files?path=go", "").Expect(200)
 
 	(<-running).Expect(200, `"status":"ok"`, `before\nafter`)
