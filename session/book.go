@@ -186,14 +186,14 @@ func (b *Book) Settle(ctx context.Context) error {
 			return err
 		}
 		switch after := b.feeder.seen(); {
-		case after.rewound != before.rewound: // the refill is beyond what was waited for
+		case !after.rewound.Equal(before.rewound): // the refill is beyond what was waited for
 			continue
 		case after.mark != before.mark: // a batch has just been taken there
 			return nil
 		}
 		if isSound, err := b.feeder.check(ctx); err != nil {
 			return unavailable(ctx, err)
-		} else if isSound && b.feeder.seen().rewound == before.rewound {
+		} else if isSound && b.feeder.seen().rewound.Equal(before.rewound) {
 			return nil
 		}
 	}
