@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -177,12 +178,11 @@ func (f *Files) identify(name string) (id Identity, found bool) {
 	}
 	defer file.Close()
 	var stat unix.Statx_t
-	var now unix.Timespec // by the clock that files' times come from
-	if unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_INO|unix.STATX_MTIME|unix.STATX_BTIME, &stat) != nil ||
-		unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) != nil {
+	if unix.Statx(int(file.Fd()), "", unix.AT_EMPTY_PATH, unix.STATX_INO|unix.STATX_MTIME|unix.STATX_BTIME, &stat) != nil {
 		return id, false
 	}
-	id = Identity{Inode: stat.Ino, Modified: stat.Mtime.Sec*1e9 + int64(stat.Mtime.Nsec), Seen: now.Nano()}
+	// Files' times lag this clock, so none that is there now can pass for a later one.
+	id = Identity{Inode: stat.Ino, Modified: stat.Mtime.Sec*1e9 + int64(stat.Mtime.Nsec), Seen: time.Now().UnixNano()}
 	if stat.Mask&unix.STATX_BTIME != 0 {
 		id.Born = stat.Btime.Sec*1e9 + int64(stat.Btime.Nsec)
 	}

@@ -62,6 +62,8 @@ func TestANotebookIsKnownByItsCellsOnceItsInodeIsGone(t *testing.T) {
 		}
 		if c.isOlder {
 			id.Seen += int64(time.Hour)
+		} else {
+			id.Seen -= int64(time.Hour)
 		}
 		if path, id := d.follow("a.ipynb", id); id.IsMissing != (c.want == "") || (c.want != "" && path != c.want) {
 			t.Errorf("%s: found %q, missing %v; want %q", name, path, id.IsMissing, c.want)
