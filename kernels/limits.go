@@ -21,7 +21,7 @@ const (
 	maxNoticeBytes = 8 << 10
 	// A session is warned above the first share of its memory, and again only
 	// after it has been under the second.
-	memoryWarning, memoryCalm = 0.85, 0.7
+	memoryWarning, memoryCalm = 0.8, 0.7
 	// throttledSamples in a row at a rate's limit count as hitting it.
 	throttledSamples = 4
 	// briefCodeBytes of a cell are still recorded once the history is full.

@@ -112,7 +112,7 @@ func TestMemoryLimit(t *testing.T) {
 	h := openHost(t, newDataDir(t))
 	if why := h.cgroups.Missing[cgroup.Memory]; why != nil {
 		for _, shortfall := range h.Shortfalls() {
-			if strings.Contains(shortfall.What, "memory limit") && strings.Contains(shortfall.Fix, "Delegate=yes") {
+			if strings.Contains(shortfall.What, "memory limit") && shortfall.Fix == cgroupFix(why, os.Geteuid() == 0) {
 				return
 			}
 		}

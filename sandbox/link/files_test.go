@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"math/rand/v2"
+	"reflect"
 	"testing"
 )
 
@@ -50,7 +51,7 @@ func TestOversizedPiecesAreRefused(t *testing.T) {
 func TestPathKeepsAnyBytes(t *testing.T) {
 	want, got := FileRequest{Path: "bad\xff\n"}, FileRequest{}
 	raw, err := json.Marshal(want)
-	if err = errors.Join(err, json.Unmarshal(raw, &got)); err != nil || got != want {
+	if err = errors.Join(err, json.Unmarshal(raw, &got)); err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v, %v", got, err)
 	}
 }

@@ -36,7 +36,7 @@ class _Headroom:
 
     def let_go(self) -> None:
         """This allocates nothing, as ctypes or a context manager would."""
-        try:  # noqa: SIM105
+        try:
             resource.setrlimit(resource.RLIMIT_RSS, self._usual)
         except ValueError:  # A cell has lowered the hard limit.
             pass
