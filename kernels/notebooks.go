@@ -74,7 +74,8 @@ func (k *Kernel) Follow(notebookID string, clue workspace.Clue) error {
 	after := before
 	after.Path, after.File = files.Follow(workspace.Trail{
 		Clue: clue, LastPath: before.Path, Last: before.File, IsOpen: view.Connections > 0,
-		Others: func() []workspace.Identity { return k.m.otherNotebooks(k.tenant, before) },
+		HadFile: view.Asked == nil, // the first release, which lacks it, kept no identities
+		Others:  func() []workspace.Identity { return k.m.otherNotebooks(k.tenant, before) },
 	})
 	if before.Name == path.Base(before.Path) {
 		after.Name = path.Base(after.Path)

@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -78,6 +79,8 @@ type Trail struct {
 	Last     Identity
 	// IsOpen says that a page has the notebook, and takes for it whatever replaces it.
 	IsOpen bool
+	// HadFile tells a notebook that went before it was ever seen from one that has yet to be saved.
+	HadFile bool
 	// Others gives the notebooks that it must not be taken for.
 	Others func() []Identity
 }
@@ -100,7 +103,9 @@ func (f *Files) Follow(t Trail) (string, Identity) {
 	if isThere && (t.IsSaved || !t.Last.IsKnown() || t.Last.isFile(there)) {
 		return t.LastPath, f.withCells(t.LastPath, there, t.Last)
 	}
-	if !t.Last.IsKnown() {
+	if !t.Last.IsKnown() && t.HadFile {
+		return t.LastPath, Identity{Seen: time.Now().UnixNano(), IsMissing: true}
+	} else if !t.Last.IsKnown() {
 		return t.LastPath, t.Last
 	}
 	searches := !t.Last.IsMissing && !t.IsDeleted
@@ -115,15 +120,16 @@ func (f *Files) Follow(t Trail) (string, Identity) {
 			newer = append(newer, name)
 		}
 	}
-	others := t.Others()
-	if isThere && !slices.ContainsFunc(others, there.isFile) {
-		if there = f.withCells(t.LastPath, there, Identity{}); t.IsOpen || t.Last.resembles(there) {
+	others := sync.OnceValue(t.Others) // it is dear, and a missing notebook is looked for at every poll
+	if isThere {
+		there = f.withCells(t.LastPath, there, Identity{})
+		if ((t.IsOpen && !t.Last.IsMissing) || t.Last.resembles(there)) && !slices.ContainsFunc(others(), there.isFile) {
 			return t.LastPath, there
 		}
 	}
 	name, id, matches := t.LastPath, t.Last, 0
 	for _, candidate := range newer {
-		if other, found := f.identify(candidate); found && !slices.ContainsFunc(others, other.isFile) {
+		if other, found := f.identify(candidate); found && !slices.ContainsFunc(others(), other.isFile) {
 			if other = f.withCells(candidate, other, Identity{}); t.Last.resembles(other) {
 				name, id, matches = candidate, other, matches+1
 			}

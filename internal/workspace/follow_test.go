@@ -71,6 +71,25 @@ func TestANotebookIsKnownByItsCellsOnceItsInodeIsGone(t *testing.T) {
 	}
 }
 
+func TestANewNotebookIsNeverTakenForOneThatIsMissing(t *testing.T) {
+	d := newDisk(t)
+	d.put("seen.ipynb", notebookText("original", "x = 1"))
+	_, seen := d.follow("seen.ipynb", Identity{})
+	must(t, d.root.Rename("seen.ipynb", "kept so that its inode is not used again"))
+	for name, last := range map[string]Identity{"seen.ipynb": seen, "never seen.ipynb": {}} {
+		trail := Trail{LastPath: name, Last: last, IsOpen: true, HadFile: true, Others: func() []Identity {
+			t.Errorf("%s: all notebooks were listed, with nothing to compare", name)
+			return nil
+		}}
+		_, trail.Last = d.Follow(trail)
+		d.put(name, notebookText("another"))
+		if _, id := d.Follow(trail); !id.IsMissing {
+			t.Errorf("%s: the new file was taken for it", name)
+		}
+		must(t, d.root.Remove(name))
+	}
+}
+
 func TestNotebooksAreFollowedThroughAnyMovesAndCopies(t *testing.T) {
 	random, d := rand.New(rand.NewPCG(1, 2)), newDisk(t)
 	var truth, paths [4]string
