@@ -17,7 +17,7 @@ func (k *Kernel) ErasePreviews(ctx context.Context, number uint64) error {
 	if err != nil {
 		return err
 	}
-	return k.step(func() {
+	err = k.step(func() {
 		if !slices.Contains(k.record.Erased, number) {
 			k.record.Erased = append(slices.Clone(k.record.Erased), number)
 		}
@@ -29,8 +29,18 @@ func (k *Kernel) ErasePreviews(ctx context.Context, number uint64) error {
 			}
 			k.variableChange = &session.VariableChange{Reset: true, Set: stored}
 		}
+		if k.m.inCluster() {
+			k.record.Shares++ // so that the bucket's copy counts as later than any that lacks the erasure
+		}
 		k.commit()
 	})
+	if err != nil || !k.m.inCluster() {
+		return err
+	}
+	if err = k.confirm(ctx); err == nil {
+		k.m.uploadRecord(ctx, k.View().Record)
+	}
+	return err
 }
 
 func unlessErased(erased []uint64, v session.Variable) session.Variable {

@@ -2,7 +2,9 @@ package session
 
 import (
 	"context"
+	"maps"
 	"slices"
+	"time"
 )
 
 // This file says which sessions the reserve is to have: those that its gateway owns.
@@ -18,6 +20,10 @@ func (b *Book) Recover(ctx context.Context) ([]Record, error) {
 	for _, record := range records {
 		delete(absent, record.ID)
 	}
+	// Another node may have deleted one so long ago that the store no longer refuses it.
+	maps.DeleteFunc(absent, func(_ string, record Record) bool {
+		return record.Fence() > 0 && time.Since(record.LastActivity) > TombstoneLife
+	})
 	if err != nil || len(absent) == 0 {
 		return records, err
 	}

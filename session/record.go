@@ -110,7 +110,7 @@ type Record struct {
 	// Recovery among them.
 	Shared   map[string]int64 `json:"shared,omitempty"`
 	Fallback *Checkpoint      `json:"fallback,omitempty"`
-	// Shares counts the changes to the snapshots in Shared, and so orders copies of the record.
+	// Shares counts erasures and the changes to the snapshots in Shared, and so orders copies of the record.
 	Shares uint64 `json:"shares,omitempty"`
 	// Luggage names the object with the requests and messages of a moving session.
 	Luggage string `json:"luggage,omitempty"`

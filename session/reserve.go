@@ -104,7 +104,7 @@ func (u unsaved) clone() unsaved {
 }
 
 func (u unsaved) deletion() spare.Deletion {
-	return spare.Deletion{ID: u.Record.ID, Epoch: u.Record.Epoch, At: time.Now().UTC(), IsCommon: u.Record.Fence() > 0 && !u.Record.IsSession()}
+	return spare.Deletion{ID: u.Record.ID, Epoch: u.Record.Epoch, At: time.Now().UTC(), IsCommon: u.Record.Fence() > 0}
 }
 
 func (u unsaved) edit(id string) (spare.Edit, error) {

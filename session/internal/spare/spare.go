@@ -47,7 +47,7 @@ type Deletion struct {
 	ID    string    `json:"id"`
 	Epoch uint64    `json:"epoch"`
 	At    time.Time `json:"at"`
-	// IsCommon marks what any node may delete. Its maker doesn't hear of that, and may put it back.
+	// IsCommon marks a deletion in a cluster. A node that had the record before doesn't hear of it, and may put it back.
 	IsCommon bool `json:"common,omitempty"`
 }
 
