@@ -89,7 +89,7 @@ type recovery struct {
 
 // bootAfterCrash takes the variables from the last checkpoint, and the files from the sandbox
 // whose kernel died. Those of an atomic cell go back too, and so do those of a lost sandbox.
-func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox, how renewal, isAtomic bool) (*machine, recovery, error) {
+func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox, how renewal, d death, isAtomic bool) (*machine, recovery, error) {
 	files, _ := secure(ctx, old) // without them, the sandbox counts as lost
 	var trouble string
 	var unused *session.Checkpoint
@@ -98,7 +98,7 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 		var outcome recovery
 		var err error
 		if files != nil && !isAtomic {
-			got, outcome, err = m.returnWithFiles(ctx, image, record, files, how)
+			got, outcome, err = m.returnWithFiles(ctx, image, record, *files, how, d)
 		} else {
 			got, err = m.bootCheckpoint(ctx, image, record, *point, how)
 		}
@@ -129,8 +129,12 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 	return got, outcome, err
 }
 
-func (m *Manager) returnWithFiles(ctx context.Context, image images.Image, record session.Record, files *remains, how renewal) (*machine, recovery, error) {
-	point := *record.Recovery
+func (m *Manager) returnWithFiles(ctx context.Context, image images.Image, record session.Record, files remains, how renewal, d death) (*machine, recovery, error) {
+	point, exception := *record.Recovery, ""
+	if d.name == outOfMemory { // else what filled the memory could fill it again
+		files.paths = slices.DeleteFunc(slices.Clone(files.paths), func(path link.Path) bool { return path == sandbox.SharedMemory })
+		exception = ", but for " + sandbox.SharedMemory + ", which is memory"
+	}
 	var revived []link.Command
 	got, err := m.bootSnapshot(ctx, record, point.Snapshot, link.Cursor{Epoch: newID()}, func(box *sandbox.Sandbox) (err error) {
 		if revived, err = files.moveTo(ctx, box); err != nil {
@@ -142,7 +146,7 @@ func (m *Manager) returnWithFiles(ctx context.Context, image images.Image, recor
 		return nil, recovery{}, err
 	}
 	gone := slices.DeleteFunc(slices.Clone(files.commands), func(c link.Command) bool { return slices.ContainsFunc(revived, isCommand(c.ID)) })
-	text := fmt.Sprintf("The session's variables are back at its last checkpoint, taken at %s, and its files are as they were at the crash. ", point.Created.Format(timeLayout))
+	text := fmt.Sprintf("The session's variables are back at its last checkpoint, taken at %s, and its files are as they were at the crash%s. ", point.Created.Format(timeLayout), exception)
 	if !files.canMirror {
 		text += "It began under an older Cellblock, so files that were deleted are back, and open ones must be opened again. "
 	}
@@ -161,6 +165,14 @@ func (m *Manager) describeReturn(ctx context.Context, record session.Record, poi
 // describeLoss is for one that has not even that.
 func describeLoss(record session.Record) recovery {
 	return recovery{fate: FateLost, lost: record.Unsaved.Latest, text: fmt.Sprintf("Its variables and %s are gone.%s", record.FilesPhrase(), listDeeds(lostHeading, record.Unsaved))}
+}
+
+// describeFilesLost is for a session that is left with the files of last, which may be nil.
+func describeFilesLost(record session.Record, last *session.Checkpoint) string {
+	if last == nil {
+		return describeLoss(record).text
+	}
+	return fmt.Sprintf("Its %s are as they were at %s.%s", record.FilesPhrase(), last.Created.Format(timeLayout), listDeeds(lostHeading, record.Unsaved.Since(last)))
 }
 
 // cellsSince lists the cells whose effects a return to point takes back.

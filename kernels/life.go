@@ -310,6 +310,9 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 			if keepFiles {
 				k.record.Recovery = cmp.Or(rescued, last) // for the next try
 			}
+			if keepFiles && rescued == nil && old != nil {
+				err = fmt.Errorf("%w. %s", err, describeFilesLost(record, last))
+			}
 			k.die(fmt.Errorf("the restart failed: %w", err))
 		default:
 			k.record.Recovery, k.record.Notice, k.crashes = nil, "", 0
@@ -414,7 +417,7 @@ func (k *Kernel) recoverFrom(d death) {
 		if crashes > maxCrashes {
 			err = fmt.Errorf("it has died %d times in a row", crashes)
 		} else {
-			got, outcome, err = k.m.bootAfterCrash(ctx, k.image, record, old, how, isAtomic)
+			got, outcome, err = k.m.bootAfterCrash(ctx, k.image, record, old, how, d, isAtomic)
 		}
 		if err != nil && outcome.fate != FateRecovered {
 			rescued, letGo = k.rescue(k.ctx, record, old)
@@ -429,7 +432,9 @@ func (k *Kernel) recoverFrom(d death) {
 			k.record.Unsaved = session.Deeds{}
 		}
 		if err != nil && outcome.fate != FateRecovered {
-			k.record.Recovery = cmp.Or(rescued, k.record.Recovery)
+			if k.record.Recovery = cmp.Or(rescued, k.record.Recovery); rescued == nil {
+				err = fmt.Errorf("%w. %s", err, describeFilesLost(record, k.record.Recovery))
+			}
 			k.die(fmt.Errorf("%s It was not restarted: %w", d.text, err))
 			return
 		}

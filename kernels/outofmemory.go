@@ -31,7 +31,8 @@ func (k *Kernel) memoryLimitText() string {
 var memorySigns = []string{"MemoryError", "Cannot allocate memory", "cannot allocate vector", "can't allocate memory", "bad_alloc", "allocation failed"}
 
 func showsLackOfMemory(text []byte) bool {
-	return slices.ContainsFunc(memorySigns, func(sign string) bool { return bytes.Contains(text, []byte(sign)) })
+	has := func(sign string) bool { return bytes.Contains(text, []byte(sign)) }
+	return slices.ContainsFunc(memorySigns, has) && !has("CUDA out of memory") // that is a GPU's own
 }
 
 // nameMemoryLimit adds the limit to an error that it caused, which the kernel can't know.

@@ -12,8 +12,12 @@ import (
 	"github.com/cellblock/cellblock/session"
 )
 
-// mirrorTimeout leaves a boot the time to keep the files where they are instead.
-const mirrorTimeout = bootTimeout - 2*answerTimeout
+const (
+	// mirrorTimeout leaves a boot the time to keep the files where they are instead.
+	mirrorTimeout = bootTimeout - 2*answerTimeout
+	// thawTimeout also holds once the boot has been given up.
+	thawTimeout = 10 * time.Second
+)
 
 // remains are a sandbox whose kernel is being replaced, and which has the user's files.
 type remains struct {
@@ -40,6 +44,7 @@ func secure(ctx context.Context, box *sandbox.Sandbox) (_ *remains, err error) {
 		}
 		return err
 	}); err != nil {
+		r.thaw(ctx)
 		return nil, err
 	}
 	return r, nil
@@ -57,7 +62,7 @@ func (r *remains) hasFiles(ctx context.Context) bool {
 
 // thaw lets the sandbox go on after all.
 func (r *remains) thaw(ctx context.Context) {
-	_ = whileAlive(ctx, r.box, answerTimeout, r.box.Link().Thaw) // one that was not frozen, or has ended, needs none
+	_ = whileAlive(context.WithoutCancel(ctx), r.box, thawTimeout, r.box.Link().Thaw) // one that was not frozen, or has ended, needs none
 }
 
 // moveTo gives another sandbox these files in place of its own, and returns the commands that
@@ -83,7 +88,9 @@ func (r *remains) moveTo(ctx context.Context, box *sandbox.Sandbox) (revived []l
 		next.thaw(ctx)
 		err = remote.Copy(ctx, from, to, r.paths)
 	}
-	next.thaw(ctx)
+	if err == nil && next.canMirror {
+		err = whileAlive(ctx, box, answerTimeout, box.Link().Thaw)
+	}
 	return revived, err
 }
 

@@ -33,6 +33,8 @@ func (m *Manager) bootRestarted(ctx context.Context, image images.Image, record 
 	if err == nil {
 		if got.isOwned = got.box == old; files == nil {
 			got.filesLost = lost
+		} else if old != nil && files.box != old {
+			got.notices = append(got.notices, "The session's sandbox was lost as it restarted. "+describeFilesLost(record, last))
 		}
 	}
 	return got, err

@@ -17,8 +17,11 @@ const (
 	maxImageDepth    = 256
 )
 
+// SharedMemory is the one place whose files count as memory.
+const SharedMemory = "/dev/shm"
+
 // madeAtStart are the user's places that an image need not have.
-var madeAtStart = []string{workspace, "/home/user", "/dev/shm"}
+var madeAtStart = []string{workspace, "/home/user", SharedMemory}
 
 // PrivatePaths lists the places beneath which user code can change the sandbox's own files.
 // Host folders are not among them.

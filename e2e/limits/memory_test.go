@@ -1,6 +1,7 @@
 package limits_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/cellblock/cellblock/e2e/harness"
@@ -30,6 +31,11 @@ func TestRunningOutOfMemoryCostsOneCell(t *testing.T) {
 	// A product takes a pool of memory that it hardly uses.
 	socket.Expect("earlier = np.ones(10**7); float((np.ones((300, 300)) @ np.ones((300, 300)))[0, 0])", "300.0")
 
+	socket.Run("import mmap\nwith open('mapped', 'w+b') as f: f.truncate(1); mmap.mmap(f.fileno(), 1).resize(2**30)\nopen('mapped', 'w').close()")
+	if failure := socket.Try("raise MemoryError('CUDA out of memory')").Error; strings.Contains(failure, "limit") {
+		t.Errorf("a GPU's error is %q", failure)
+	}
+
 	socket.Run("open('large', 'w').truncate(2**30)")
 	for _, greedy := range []string{"tail /dev/zero; exit $?", `python3 -c "open('large', 'rb').read()"`} {
 		g.Call(t, "POST", route+"/commands", harness.Object{"command": greedy}).
@@ -39,7 +45,7 @@ func TestRunningOutOfMemoryCostsOneCell(t *testing.T) {
 
 	// What was granted and not yet used can't be refused any more.
 	socket.Run("%checkpoint")
-	harness.Contains(t, socket.Try("open('kept', 'w').close()\n"+harness.UnrefusableHog).Error,
+	harness.Contains(t, socket.Try("open('kept', 'w').close(); open('/dev/shm/hog', 'w').close()\n"+harness.UnrefusableHog).Error,
 		"out of memory (the limit is 384 MiB)", "files are as they were")
-	socket.Expect("len(earlier), open('kept').read()", "(10000000, '')")
+	socket.Expect("len(earlier), open('kept').read(), __import__('os').listdir('/dev/shm')", "(10000000, '', [])")
 }

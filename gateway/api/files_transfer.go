@@ -106,7 +106,7 @@ func downloadArchive(w http.ResponseWriter, c *sandboxCall) error {
 	if err != nil {
 		return err
 	}
-	archive, err := client.Pack(c.Context(), c.query.Get("path"), format, false)
+	archive, err := client.Pack(c.Context(), c.query.Get("path"), format)
 	if err != nil {
 		return err
 	}

@@ -74,9 +74,7 @@ type FileRequest struct {
 	Depth  int    `json:"depth,omitempty"`
 	Limit  int    `json:"limit,omitempty"`
 	Format Format `json:"format,omitempty"`
-	// Lenient packs what can be read, in place of failing.
-	Lenient bool   `json:"lenient,omitempty"`
-	Roots   []Path `json:"roots,omitempty"`
+	Roots  []Path `json:"roots,omitempty"`
 }
 
 // A FileReply is the outcome of an action, or of its beginning.

@@ -83,13 +83,12 @@ type Archive struct {
 	err    error
 }
 
-// Pack archives what is in a folder, without devices, pipes and sockets. If
-// isLenient, it leaves out what the user can't read, in place of failing.
-func (c *Client) Pack(ctx context.Context, dir string, format link.Format, isLenient bool) (*Archive, error) {
+// Pack archives what is in a folder, without devices, pipes and sockets.
+func (c *Client) Pack(ctx context.Context, dir string, format link.Format) (*Archive, error) {
 	if format != link.Tar && format != link.TarGz && format != link.Zip {
 		return nil, refuse(link.CauseInvalid, "the format must be tar, tar.gz or zip, not %.40q", format)
 	}
-	s, reply, err := c.begin(ctx, link.FileRequest{Action: link.FilePack, Path: link.Path(dir), Format: format, Lenient: isLenient})
+	s, reply, err := c.begin(ctx, link.FileRequest{Action: link.FilePack, Path: link.Path(dir), Format: format})
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +117,7 @@ func (a *Archive) Close() error {
 // folder that is missing, and goes on after one that fails. Bound it with ctx.
 func Copy(ctx context.Context, from, to *Client, dirs []link.Path) (failures error) {
 	for _, dir := range dirs {
-		archive, err := from.Pack(ctx, string(dir), link.Tar, true)
+		archive, err := from.Pack(ctx, string(dir), link.Tar)
 		if err == nil {
 			_, _, err = to.Unpack(ctx, string(dir), archive)
 			_ = archive.Close()

@@ -119,3 +119,11 @@ func sendPieces(out io.Writer, i item, piece []byte) error {
 	}
 	return nil
 }
+
+// zeros fill up a file that shrank after its size was written.
+type zeros struct{}
+
+func (zeros) Read(p []byte) (int, error) {
+	clear(p)
+	return len(p), nil
+}

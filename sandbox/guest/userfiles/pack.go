@@ -21,7 +21,7 @@ type packer interface {
 	io.Closer
 }
 
-func (w *Worker) pack(root string, format link.Format, isLenient bool) error {
+func (w *Worker) pack(root string, format link.Format) error {
 	if err := w.beginFolder(root); err != nil {
 		return err
 	}
@@ -29,9 +29,9 @@ func (w *Worker) pack(root string, format link.Format, isLenient bool) error {
 		archive := newPacker(body, format)
 		if err := walk(root, func(path, name string, _ fs.DirEntry, err error) error {
 			if err == nil {
-				err = packOne(archive, path, name, isLenient)
+				err = packOne(archive, path, name)
 			}
-			if errors.Is(err, fs.ErrNotExist) || (isLenient && CauseOf(err) == link.CauseDenied) {
+			if errors.Is(err, fs.ErrNotExist) {
 				return nil
 			}
 			return err
@@ -42,7 +42,7 @@ func (w *Worker) pack(root string, format link.Format, isLenient bool) error {
 	})
 }
 
-func packOne(archive packer, path, name string, isLenient bool) error {
+func packOne(archive packer, path, name string) error {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return err
@@ -56,12 +56,12 @@ func packOne(archive packer, path, name string, isLenient bool) error {
 			_, err = archive.add(name, info, target)
 		}
 	case link.TypeFile:
-		err = packFile(archive, path, name, isLenient)
+		err = packFile(archive, path, name)
 	}
 	return err
 }
 
-func packFile(archive packer, path, name string, isLenient bool) error {
+func packFile(archive packer, path, name string) error {
 	file, info, err := openRegular(path)
 	if err != nil {
 		return err
@@ -71,18 +71,7 @@ func packFile(archive packer, path, name string, isLenient bool) error {
 	if err != nil || content == nil {
 		return err
 	}
-	if isLenient {
-		return copyExactly(content, io.MultiReader(file, zeros{}), info.Size())
-	}
 	return copyExactly(content, file, info.Size())
-}
-
-// zeros fill up a file that shrank after its size was written.
-type zeros struct{}
-
-func (zeros) Read(p []byte) (int, error) {
-	clear(p)
-	return len(p), nil
 }
 
 func newPacker(body io.Writer, format link.Format) packer {

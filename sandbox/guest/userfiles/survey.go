@@ -26,7 +26,9 @@ func survey(roots []link.Path, visit func(root, path string, info fs.FileInfo) e
 	}
 	for _, root := range roots {
 		if err := filepath.WalkDir(string(root), func(path string, entry fs.DirEntry, err error) error {
-			if err != nil {
+			if errors.Is(err, fs.ErrPermission) && entry != nil && isAnothers(entry) {
+				return fs.SkipDir // the image's, and the same in every sandbox
+			} else if err != nil {
 				return unlessMissing(err)
 			}
 			if path != string(root) && (slices.Contains(apart, path) || slices.Contains(roots, link.Path(path))) {
@@ -45,6 +47,11 @@ func survey(roots []link.Path, visit func(root, path string, info fs.FileInfo) e
 		}
 	}
 	return nil
+}
+
+func isAnothers(entry fs.DirEntry) bool {
+	info, err := entry.Info()
+	return err == nil && int(rawStat(info).Uid) != os.Getuid()
 }
 
 func unlessMissing(err error) error {

@@ -64,7 +64,7 @@ func (w *Worker) act(request link.FileRequest, path string) (reply link.FileRepl
 	case link.FileRead:
 		return reply, w.read(path)
 	case link.FilePack:
-		return reply, w.pack(path, request.Format, request.Lenient)
+		return reply, w.pack(path, request.Format)
 	case link.FileWrite:
 		err = w.write(path, request.Mode)
 	case link.FileUnpack:

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/limits"
@@ -25,7 +26,7 @@ const (
 // Install wraps the system calls that bring in memory.
 func Install() {
 	sentry.Wrap(unix.SYS_MMAP, refusing(mmapGrowth))
-	sentry.Wrap(unix.SYS_MREMAP, refusing(mremapGrowth))
+	sentry.Wrap(unix.SYS_MREMAP, refusingMremap)
 	sentry.Wrap(unix.SYS_MPROTECT, refusing(mprotectGrowth))
 	sentry.Wrap(unix.SYS_BRK, refusingBrk)
 	sentry.Wrap(unix.SYS_READ, inSlices)
@@ -45,10 +46,6 @@ func mmapGrowth(args arch.SyscallArguments) uint64 {
 	return size
 }
 
-func mremapGrowth(args arch.SyscallArguments) uint64 {
-	return args[2].Uint64() - min(args[1].Uint64(), args[2].Uint64())
-}
-
 func mprotectGrowth(args arch.SyscallArguments) uint64 {
 	if size := args[1].Uint64(); args[2].Int() == linux.PROT_READ|linux.PROT_WRITE && size <= threadHeapBytes {
 		return size
@@ -65,6 +62,23 @@ func refusing(growth func(arch.SyscallArguments) uint64) func(kernel.SyscallFn) 
 			return next(t, number, args)
 		}
 	}
+}
+
+func refusingMremap(next kernel.SyscallFn) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		before, after := args[1].Uint64(), args[2].Uint64()
+		if after > before && gaugeOf(t).refuses(t, after-before) && !mapsAFile(t, args[0].Pointer()) {
+			return 0, nil, linuxerr.ENOMEM
+		}
+		return next(t, number, args)
+	}
+}
+
+func mapsAFile(t *kernel.Task, address hostarch.Addr) (isFile bool) {
+	t.MemoryManager().ReadMapsDataInto(t, func(start, end hostarch.Addr, _ hostarch.AccessType, _ string, _ uint64, _, _ uint32, inode uint64, _ string) {
+		isFile = isFile || (start <= address && address < end && inode != 0)
+	})
+	return isFile
 }
 
 // refusingBrk fails as brk does, by returning the present break.
