@@ -1,7 +1,6 @@
 package kernels
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -35,12 +34,5 @@ func (k *Kernel) tellOfChanges(changes []sandbox.FileChange) {
 	}
 	if len(lines) > 0 {
 		k.tell("The session was restored from a snapshot, and files that it had in use have changed:\n" + strings.Join(lines, "\n"))
-	}
-}
-
-// tellIfUnsavable warns of a failed save that the user can cure, since no one may have asked for it.
-func (k *Kernel) tellIfUnsavable(err error) {
-	if errors.Is(err, sandbox.ErrStaleFile) {
-		_ = k.step(func() { k.tell(fmt.Sprintf("The session can't be saved or sleep: %v.", err)) })
 	}
 }

@@ -1,6 +1,8 @@
 package kernels
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -183,10 +185,19 @@ func (k *Kernel) saveIfIdle(slots chan struct{}, wantsMemory bool) bool {
 		case err := <-ended:
 			if err != nil {
 				cfg.Log.Warn("an idle session was not saved", "session", k.id, "error", err)
-				k.tellIfUnsavable(err)
+				k.tellOfFailedSave(err)
 			}
 		case <-k.ctx.Done():
 		}
 	})
 	return sleeps
+}
+
+// tellOfFailedSave warns a user who counts on saves that no one asked for. It takes the lock itself.
+func (k *Kernel) tellOfFailedSave(err error) {
+	if !errors.Is(err, errDiedInSave) {
+		_ = k.step(func() {
+			k.tell(fmt.Sprintf("The session could not be saved automatically, so it can't sleep, and a crash would undo more: %v.", err))
+		})
+	}
 }

@@ -554,6 +554,10 @@ func (k *Kernel) fallAsleep(point session.Checkpoint) {
 	k.forgetSandbox()
 	k.feed, k.variables, k.idleness.unsaved = nil, nil, false
 	k.log(audit.Event{Type: audit.Session, Action: "hibernate"})
+	if k.idleness.connections > 0 {
+		k.tell("The session has slept, which closed its connections to the outside. Open them again.")
+		k.idleness.connections = 0
+	}
 	k.record.Sandbox, k.record.Asleep = "", &point
 	if len(k.running) == 0 {
 		k.setRecovery(point)

@@ -74,7 +74,11 @@ func (k *Kernel) act(e *execution, a action, report func(string, error)) {
 			if err == nil && e.run != nil {
 				e.run.result.Fate, e.run.result.Variables = FateRolledBack, VariableDiff{}
 			}
-			report(fmt.Sprintf("Rolled back to checkpoint %s.", label(point)), err)
+			text := fmt.Sprintf("Rolled back to checkpoint %s.", label(point))
+			if k.record.Workspace != "" {
+				text += " The workspace's files are not part of a checkpoint, and are as they were."
+			}
+			report(text, err)
 		})
 	default:
 		report("", Refuse(ErrInvalid, "this gateway has no such action"))

@@ -155,4 +155,7 @@ ask(); poller = threading.Thread(target=poll); poller.start()`)
 	}
 	socket.Expect("done.set(); poller.join(); ask(); connection.close(); failures", "[]")
 	harness.Eventually(t, "it is saved once its connection is closed", func() bool { return isSaved(id) })
+	socket.Run("ask()")
+	harness.Eventually(t, "it sleeps with a silent connection", func() bool { return g.State(t, id) == "hibernated" })
+	harness.Contains(t, socket.Run("pass").Stderr, "closed its connections")
 }

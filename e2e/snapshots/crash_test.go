@@ -65,4 +65,5 @@ func TestWhatALostSandboxTookIsNamed(t *testing.T) {
 	g.Call(t, "GET", fmt.Sprint(route, "/commands/", command), nil).Expect(404, "lost in a crash")
 	socket.Expect("x, open('/tmp/saved').read(), open('shared').read()", "(1, '1', '3')")
 	g.Call(t, "POST", route+"/execute", object{"code": "1 / 0", "atomic": true}).Expect(200, "files outside the workspace were rolled back")
+	harness.Contains(t, socket.Run("%rollback").Stdout, "workspace's files are not part of a checkpoint")
 }

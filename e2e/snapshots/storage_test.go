@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cellblock/cellblock/e2e/harness"
@@ -63,10 +64,13 @@ func TestADamagedSnapshotIsRefusedAndCostsNothingElse(t *testing.T) {
 }
 
 func TestAFullQuotaLeavesTheSessionRunningAndFailsAStop(t *testing.T) {
-	g := harness.Start(t, "--on-stop=hibernate", "--snapshot-quota=200MiB")
+	g := harness.Start(t, "--on-stop=hibernate", "--snapshot-quota=200MiB", "--auto-checkpoint-after=1s")
 	id := g.Session(t, nil)
 	socket := g.Connect(t, id)
 	socket.Run("ballast = b'x' * (150 << 20)")
+	harness.Eventually(t, "the failed automatic checkpoint is told", func() bool {
+		return strings.Contains(g.Call(t, "GET", "/v1/sessions/"+id, nil).Text(), "could not be saved automatically")
+	})
 	for _, action := range []string{"checkpoints", "hibernate", "fork"} {
 		g.Call(t, "POST", "/v1/sessions/"+id+"/"+action, nil).Expect(507, "quota", "runs on")
 		socket.Expect("len(ballast) >> 20", "150")
