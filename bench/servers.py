@@ -4,6 +4,7 @@ import json
 import os
 import re
 import secrets
+import socket
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,12 @@ def wait_for(condition: Callable[[], T | None], what: str) -> T:
             raise TimeoutError(f"waited {PATIENCE} s for {what}")
         time.sleep(0.05)
     return value
+
+
+def is_listening(address: str) -> bool:
+    host, port = address.rsplit(":", 1)
+    with socket.socket() as probe:
+        return probe.connect_ex((host, int(port))) == 0
 
 
 @contextmanager
@@ -164,6 +171,7 @@ class Bench:
             JUPYTER_NO_CONFIG="1",
         )
         address = self.stack.enter_context(server)(r"http://(127\.0\.0\.1:[1-9]\d*)/")
+        wait_for(lambda: is_listening(address), "jupyter_server to listen")  # It logs first.
         return self.warmed(Server(address, self.token, folder))
 
     def warmed(self, server: Server) -> Server:
