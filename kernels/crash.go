@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
@@ -37,6 +38,8 @@ type death struct {
 	name, text, detail string // outOfMemory needs no text
 	// isDeliberate is an exit with code 0, which asks for a clean kernel.
 	isDeliberate bool
+	// isPostponed marks one that there was no room to recover from.
+	isPostponed bool
 }
 
 func deathOfProcess(exit link.Exit) *death {
@@ -73,6 +76,24 @@ func hasEnded(box *sandbox.Sandbox) bool {
 	}
 }
 
+func isRunning(box *sandbox.Sandbox) bool { return box != nil && !hasEnded(box) }
+
+// countDeath logs a death, and completes its text.
+func (k *Kernel) countDeath(d death) death {
+	if d.name == outOfMemory {
+		k.logLimit("memory", k.record.Limits.MemoryBytes)
+		d.text = fmt.Sprintf("The kernel died: it ran out of memory (the limit is %v). %s", k.record.Limits.MemoryBytes, k.m.howToRaiseMemory(k.record))
+	}
+	k.m.cfg.Log.Warn("a kernel died", "session", k.id, "cause", d.text)
+	k.m.counters.deaths.Add(1)
+	k.log(audit.Event{Type: audit.Session, Action: "crash", Detail: d.text})
+	// However often cells crash, that is no reason to give up their checkpoint.
+	if len(k.running) == 0 || k.record.Recovery == nil {
+		k.crashes++
+	}
+	return d
+}
+
 // A recovery is what became of a session's state after a death.
 type recovery struct {
 	fate Fate
@@ -102,14 +123,14 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 		} else {
 			got, err = m.bootCheckpoint(ctx, image, record, *point, how)
 		}
-		mayWait := isPassing(err) && (files == nil || isAtomic || !files.hasFiles(ctx))
+		mayWait := isPassing(err) && (files == nil || isAtomic)
 		if mayWait || (err == nil && !outcome.keepsFiles) {
 			outcome = m.describeReturn(ctx, record, *point)
 		}
 		if mayWait {
 			outcome.variables, _ = m.snapshotVariables(point.Snapshot) // else waking fills the table
 		}
-		if err == nil || mayWait {
+		if err == nil || isPassing(err) {
 			return got, outcome, err
 		}
 		if trouble = fmt.Sprintf("Its last checkpoint could not be restored: %v. ", err); !errors.Is(err, snapshot.ErrDamaged) {

@@ -68,7 +68,7 @@ func (i *idleness) sampleNetwork(connections int, bytes int64, now time.Time) {
 
 // idleFor is how long there has been no cell, no traffic and next to no CPU.
 func (k *Kernel) idleFor(now time.Time) time.Duration {
-	if k.phase != live || len(k.running)+len(k.queue)+len(k.busy)+k.idleness.holds > 0 {
+	if k.phase != live || k.death != nil || len(k.running)+len(k.queue)+len(k.busy)+k.idleness.holds > 0 {
 		return 0
 	}
 	return min(now.Sub(k.record.LastActivity), now.Sub(k.idleness.lastBusy))

@@ -53,6 +53,8 @@ func (k *Kernel) advance() {
 		case k.phase == live && k.checkCPUTime() != nil:
 			k.logLimit("cpu_time", k.record.Limits.CPUSeconds)
 			k.die(k.checkCPUTime())
+		case k.phase == live && k.death != nil && k.death.isPostponed && len(k.queue)+len(k.held) == 0:
+			return
 		case k.phase == live && k.death != nil:
 			k.recoverFrom(*k.death)
 		case k.phase == live && len(k.held) > 0:
@@ -306,6 +308,8 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 		switch {
 		case isPassing(err) && record.Asleep != nil:
 			k.become(asleep) // as it was
+		case err != nil && keepFiles && rescued == nil && isRunning(old):
+			k.postpone(death{name: "KernelRestarted", text: "The kernel was restarted.", isDeliberate: true}, err)
 		case err != nil:
 			if keepFiles {
 				k.record.Recovery = cmp.Or(rescued, last) // for the next try
@@ -394,16 +398,8 @@ func (k *Kernel) sleepAt(point session.Checkpoint, variables []session.Variable)
 // since the answer says what became of the state.
 func (k *Kernel) recoverFrom(d death) {
 	k.stopFeed()
-	if d.name == outOfMemory {
-		k.logLimit("memory", k.record.Limits.MemoryBytes)
-		d.text = fmt.Sprintf("The kernel died: it ran out of memory (the limit is %v). %s", k.record.Limits.MemoryBytes, k.m.howToRaiseMemory(k.record))
-	}
-	k.m.cfg.Log.Warn("a kernel died", "session", k.id, "cause", d.text)
-	k.m.counters.deaths.Add(1)
-	k.log(audit.Event{Type: audit.Session, Action: "crash", Detail: d.text})
-	// However often cells crash, that is no reason to give up their checkpoint.
-	if len(k.running) == 0 || k.record.Recovery == nil {
-		k.crashes++
+	if !d.isPostponed {
+		d = k.countDeath(d)
 	}
 	isAtomic := slices.ContainsFunc(k.running, func(e *execution) bool { return e.isAtomic })
 	if !isAtomic && (d.isDeliberate || k.crashes > maxCrashesFromCheckpoint) {
@@ -419,12 +415,16 @@ func (k *Kernel) recoverFrom(d death) {
 		} else {
 			got, outcome, err = k.m.bootAfterCrash(ctx, k.image, record, old, how, d, isAtomic)
 		}
-		if err != nil && outcome.fate != FateRecovered {
+		if err != nil && outcome.fate != FateRecovered && !isPassing(err) {
 			rescued, letGo = k.rescue(k.ctx, record, old)
 		}
 		return got, err
 	}, func(got *machine, err error) {
 		defer letGo()
+		if err != nil && outcome.fate != FateRecovered && rescued == nil && isRunning(old) {
+			k.postpone(d, err)
+			return
+		}
 		if outcome.unused != nil {
 			k.addCheckpoint(*outcome.unused, crashName)
 		}
@@ -468,6 +468,21 @@ func (k *Kernel) recoverFrom(d death) {
 		}
 		k.install(got)
 	})
+}
+
+// postpone keeps a sandbox that has no kernel and the only copy of the files, as on a
+// full disk. The next request tries again to recover.
+func (k *Kernel) postpone(d death, cause error) {
+	k.become(live)
+	d.isPostponed, k.death = true, &d
+	err := Refuse(ErrBusy, "%s It can't be replaced just now: %v. Nothing more is lost, and the next request tries again", d.text, cause)
+	fate := FateLost
+	if k.record.Recovery != nil {
+		fate = FateRecovered
+	}
+	k.failRequests(ending{name: d.name, text: err.Error(), detail: d.detail, fate: fate})
+	k.refuseHeld(err)
+	k.refuseJobs(func(*job) bool { return true }, err)
 }
 
 // save takes a snapshot, which becomes the point of recovery, and goes on.

@@ -130,7 +130,7 @@ func (m *Manager) park(isReady func(*Kernel) bool, kernels ...*Kernel) (isAll bo
 }
 
 func (m *Manager) pause(box *sandbox.Sandbox) {
-	if box == nil || hasEnded(box) {
+	if !isRunning(box) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(m.ctx, pauseTimeout)

@@ -30,7 +30,7 @@ type remains struct {
 
 // secure makes a sandbox's files hold still. It fails if they are out of reach.
 func secure(ctx context.Context, box *sandbox.Sandbox) (_ *remains, err error) {
-	if box == nil || hasEnded(box) {
+	if !isRunning(box) {
 		return nil, link.ErrClosed
 	}
 	r := &remains{box: box}
@@ -111,7 +111,7 @@ func deedsOf(commands []link.Command) (deeds session.Deeds) {
 
 // rescue saves a sandbox that is about to be given up, so that a restart finds its files.
 func (k *Kernel) rescue(ctx context.Context, record session.Record, box *sandbox.Sandbox) (_ *session.Checkpoint, release func()) {
-	if box == nil || hasEnded(box) {
+	if !isRunning(box) {
 		return nil, func() {}
 	}
 	id := newID()

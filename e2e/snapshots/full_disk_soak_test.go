@@ -99,11 +99,17 @@ func TestAFullHostDiskCostsNoState(t *testing.T) {
 	socket = g.Connect(t, sleeping)
 	socket.Expect(look, "(42, 'kept')")
 
+	socket.Run("open('late', 'w').close()")
 	empty = fill(t, disk)
-	harness.Contains(t, socket.Try("import os; x = 0; os._exit(1)").Error, "It is kept as 'before-crash'", "its files are kept")
+	harness.Contains(t, socket.Try("import os; x = 0; os._exit(1)").Error, "exit code 1", "disk", "tries again")
+	harness.Contains(t, socket.Try("1").Error, "tries again")
 	empty()
-	socket.Run("%rollback before-crash")
 	socket.Expect(look, "(42, 'kept')")
+	socket.Run("open('late').close(); open('later', 'w').close()")
+	empty = fill(t, disk)
+	_, _ = g.Try(t, "POST", "/api/kernels/"+sleeping+"/restart", nil) // it may find room in the sandbox's own reserve
+	empty()
+	socket.Expect("'x' in dir(), open('later').read()", "(False, '')")
 	g.Call(t, "POST", "/v1/sessions/"+live+"/hibernate", nil).Expect(200)
 }
 
