@@ -11,7 +11,7 @@ func TestRunningOutOfMemoryCostsOneCell(t *testing.T) {
 	g := harness.Shared(t)
 	id := g.Session(t, harness.Object{"limits": harness.Object{"memory_bytes": 384 << 20}})
 	socket, route := g.Connect(t, id), "/v1/sessions/"+id
-	socket.Run("import numpy as np, concurrent.futures")
+	socket.Run("import numpy as np, pandas as pd, concurrent.futures")
 	for _, greedy := range []string{
 		"hog = np.ones(10**8)",
 		"hog = None; concurrent.futures.ThreadPoolExecutor().submit(lambda: [b'x' * 19999 + b'%d' % i for i in range(10**9)]).result()",
@@ -25,6 +25,8 @@ func TestRunningOutOfMemoryCostsOneCell(t *testing.T) {
 		socket.Await(cells[0])
 		t.Log(greedy)
 		harness.Contains(t, socket.Await(cells[1]).Error, "MemoryError", "limit on memory is 384 MiB", "a larger limits.memory_bytes")
+		socket.Try("pd.DataFrame({'a': earlier}).describe(percentiles=[2])") // an error deep in a library
+		socket.Try("!true") // a fork copies what it touches, and may be killed for that
 		socket.Expect("int(earlier[-1])", "999999")
 		socket.Expect("earlier = hog = rows = row = None\nlen(np.ones(10**7))", "10000000")
 	}

@@ -11,8 +11,9 @@ import traceback
 from typing import Any
 
 # An option of prctl in Cellblock's Sentry, which lowers RLIMIT_RSS and refuses what passes it.
-# It returns 1 if over half of the session's memory is in use.
+# It says how full the session's memory is.
 _HOLD_BACK_MEMORY = 0x43420001
+_HALF_FULL, _NEARLY_FULL = 1, 2
 # The Sentry sends this when a cell passes that limit in memory that it was granted before.
 _MEMORY_SIGNAL = 62
 # Trims take at most a tenth of the time, averaged over some seconds.
@@ -24,11 +25,12 @@ class _Headroom:
         self._libc = ctypes.PyDLL(None)
         self._usual = resource.getrlimit(resource.RLIMIT_RSS)
         self._next_trim = 0.0
+        self.fullness = 0
 
     def hold_back(self) -> None:
-        is_tight = self._libc.prctl(_HOLD_BACK_MEMORY, 0, 0, 0, 0) == 1
+        self.fullness = self._libc.prctl(_HOLD_BACK_MEMORY, 0, 0, 0, 0)
         # What malloc has freed and kept would count against the next large block.
-        if is_tight and (began := time.monotonic()) > self._next_trim:
+        if self.fullness >= _HALF_FULL and (began := time.monotonic()) > self._next_trim:
             with contextlib.suppress(AttributeError):  # Not glibc.
                 self._libc.malloc_trim(ctypes.c_size_t(0))
             earliest = max(self._next_trim, began - _TRIM_WINDOW_SECONDS)
@@ -62,8 +64,18 @@ def install(shell: Any) -> None:
     @functools.wraps(show_traceback)
     def show_with_room(*args: Any, **kwargs: Any) -> None:
         headroom.let_go()
-        _clear_frames(sys.exc_info()[1])
-        show_traceback(*args, **kwargs)
+        error, formatter = sys.exc_info()[1], shell.InteractiveTB
+        _clear_frames(error)
+        is_short = isinstance(error, MemoryError) or headroom.fullness == _NEARLY_FULL
+        if not is_short or (mode := getattr(formatter, "mode", "")) not in ("Context", "Verbose"):
+            show_traceback(*args, **kwargs)
+            return
+        # Those modes parse each file in the traceback, which for pandas takes tens of megabytes.
+        formatter.set_mode("Plain")
+        try:
+            show_traceback(*args, **kwargs)
+        finally:
+            formatter.set_mode(mode)
 
     signal.signal(_MEMORY_SIGNAL, headroom.on_warning)
     shell.run_code, shell.showtraceback = run_held_back, show_with_room

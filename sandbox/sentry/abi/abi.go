@@ -10,9 +10,15 @@ const MemorySignal = 62
 // Options of prctl.
 const (
 	// HoldBackMemory lowers the caller's RLIMIT_RSS, so that even small allocations are
-	// refused while there is still room to report that. It returns 1 if over half is in use.
+	// refused while there is still room to report that. It says how full the memory is.
 	HoldBackMemory = 0x43420001
 	// MemoryVictim returns the last process that was killed for memory in the Unix
 	// session that its argument names, or 0. Process 1 gets SIGUSR1 at each such kill.
 	MemoryVictim = 0x43420002
+)
+
+// What HoldBackMemory returns, if not 0.
+const (
+	HalfFull   = 1
+	NearlyFull = 2
 )

@@ -149,7 +149,7 @@ func answering(next kernel.SyscallFn) kernel.SyscallFn {
 			rlimit, used := t.Limits().Get(limits.Rss), g.used()
 			rlimit.Cur = min(g.levels.heldBack(used), rlimit.Max)
 			t.Limits().SetUnchecked(limits.Rss, rlimit)
-			return uintptr(min(1, used/(g.levels.limit/2))), nil, nil
+			return g.levels.fullness(used), nil, nil
 		case abi.MemoryVictim:
 			return uintptr(g.victims.lastOf(kernel.SessionID(args[1].Int()))), nil, nil
 		}

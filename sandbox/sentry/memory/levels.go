@@ -1,6 +1,10 @@
 package memory
 
-import "time"
+import (
+	"time"
+
+	"github.com/cellblock/cellblock/sandbox/sentry/abi"
+)
 
 const (
 	// cellRoom lets a cell run, and delete something, after one that filled the memory.
@@ -10,6 +14,8 @@ const (
 	threadRoom = 3 << 20
 	// warningRoom is more than refusals let any thread have.
 	warningRoom = threadRoom + 1<<20
+	// tracebackBytes is what IPython may take to parse the libraries in a traceback.
+	tracebackBytes = 80 << 20
 	// smallBytes covers the pieces in which allocators grow their heaps.
 	smallBytes = 2 << 20
 
@@ -30,6 +36,16 @@ func (l levels) usual() uint64 { return l.kill() - 20<<20 - l.limit/128 }
 // heldBack is the RLIMIT_RSS for a cell that begins with used bytes in use.
 func (l levels) heldBack(used uint64) uint64 {
 	return min(max(l.usual(), used+cellRoom), l.kill()-2*threadRoom)
+}
+
+func (l levels) fullness(used uint64) uintptr {
+	switch {
+	case used+tracebackBytes > l.kill():
+		return abi.NearlyFull
+	case used > l.limit/2:
+		return abi.HalfFull
+	}
+	return 0
 }
 
 // ceiling is the most that may be in use once a request is granted. A process that holds

@@ -35,6 +35,8 @@ func TestWhoIsKilled(t *testing.T) {
 			9: {id: 9, session: 8, bytes: otherMiB << 20},
 		}
 	}
+	fork := list(3900, 0)
+	fork[9] = process{id: 9, parent: 2, session: 8, bytes: 3800 << 20}
 	for name, c := range map[string]struct {
 		before, now map[kernel.ThreadID]process
 		want        kernel.ThreadID
@@ -42,6 +44,7 @@ func TestWhoIsKilled(t *testing.T) {
 		"a greedy command beside a large kernel": {list(3000, 100), list(3000, 900), 9},
 		"a kernel that grows":                    {list(2000, 900), list(3000, 900), 2},
 		"the largest, whoever grows":             {list(100, 3000), list(900, 3000), 9},
+		"a fork, and not its parent":             {list(100, 0), fork, 9},
 		"not a small bystander":                  {list(3900, 4), list(3900, 4), 2},
 	} {
 		v := victims{older: c.before}

@@ -16,7 +16,7 @@ const (
 )
 
 type process struct {
-	id            kernel.ThreadID
+	id, parent    kernel.ThreadID
 	session       kernel.SessionID
 	bytes         uint64
 	takesRefusals bool
@@ -63,6 +63,13 @@ func (v *victims) next(processes map[kernel.ThreadID]process) (victim process, i
 	}
 	for _, p := range processes {
 		if weigh(p) > weigh(victim) {
+			victim = p
+		}
+	}
+	// A fork looks as large as its parent, whose memory it shares, and is what makes both copy it.
+	largest := victim
+	for _, p := range processes {
+		if p.parent == largest.id && p.bytes >= largest.bytes/4*3 && (victim == largest || p.bytes > victim.bytes) {
 			victim = p
 		}
 	}

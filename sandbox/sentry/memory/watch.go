@@ -95,6 +95,9 @@ func (g *gauge) processes() map[kernel.ThreadID]process {
 		}
 		if space := memoryOf(task); space != nil {
 			p.bytes, p.session = space.ResidentSetSize(), pids.IDOfSession(group.Session())
+			if parent := task.Parent(); parent != nil {
+				p.parent = pids.IDOfThreadGroup(parent.ThreadGroup())
+			}
 			found[p.id] = p
 		}
 	}
