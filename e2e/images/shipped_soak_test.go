@@ -83,6 +83,8 @@ long <- strrep("é", 1e5); v <- c(1, 2, 3); gone <- NULL; lapply <- 1`)
 		t.Errorf("variables = %+v", got)
 	}
 	harness.Contains(t, socket.Try("plot(1:3); stop('boom')").Error, "boom")
+	harness.Contains(t, socket.Try("hog <- numeric(1e9)").Error, "cannot allocate", "limit on memory is 4 GiB")
+	prints(t, socket, "cat(v)", "1 5 3")
 }
 
 func TestAptOnTheDefaultImage(t *testing.T) {
