@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/cellblock/cellblock/internal/redistest"
 	"github.com/cellblock/cellblock/session"
@@ -111,4 +112,32 @@ func TestAnOlderDumpBringsBackNothingErasedAndLeavesNothingRunning(t *testing.T)
 	erased, slow := w.read(1), w.read(2)
 	same(r, []any{erased.Erased, erased.Code, brief(erased.Outputs)}, []any{true, "", []string{}})
 	same(r, []any{slow.Lost, slow.Code, slow.Status, brief(slow.Outputs)}, []any{true, "slow", "error", []string{"stdout:begun", "HistoryLostError:"}})
+}
+
+func TestWhatAnotherNodeDeletedStaysDeleted(t *testing.T) {
+	redis := redistest.Start(t, "--appendonly", "no")
+	maker, deleter := newRig(t, redis), newRig(t, redis)
+	deleteElsewhere := func(id string, lastActivity time.Time) {
+		record := session.Record{ID: id, Epoch: session.EpochOf(1), Sandbox: "box", LastActivity: lastActivity}
+		maker.Append(session.Change{Record: record})
+		maker.check(maker.Settle(t.Context()))
+		maker.check(maker.Close())
+		record.Epoch = session.EpochOf(2)
+		deleter.Append(session.Change{Record: record, Delete: true})
+		deleter.check(deleter.Settle(t.Context()))
+	}
+	deleteElsewhere("long-ago", time.Now().Add(-2*session.TombstoneLife))
+	maker.check(deleter.redisClient().Del(t.Context(), "cellblock:deleted:long-ago").Err()) // as when it expires
+	maker.open()
+	same(t, len(must(maker.Recover(t.Context()))), 0)
+	maker.check(maker.Own(t.Context(), nil))
+
+	deleteElsewhere("before-a-flush", time.Now())
+	deleter.check(deleter.Close()) // empties the journal
+	deleter.open()
+	deleter.check(deleter.Own(t.Context(), nil))
+	deleter.check(deleter.redisClient().FlushAll(t.Context()).Err())
+	deleter.awaitStore()
+	maker.open()
+	same(t, len(must(maker.Recover(t.Context()))), 0)
 }
