@@ -35,6 +35,21 @@ func testEmptied(t *testing.T, c *cluster, server *redistest.Server) {
 			return answer.Status == 200
 		})
 	}
+	// A node pauses its sessions at the first beat that finds its entry gone, and is back by the next.
+	var first map[string]string
+	harness.Eventually(t, "each node has beaten twice", func() bool {
+		entries := client.HGetAll(t.Context(), "cellblock:nodes").Val()
+		if len(first) < len(c.nodes) {
+			first = entries
+			return false
+		}
+		for name, entry := range first {
+			if entries[name] == entry {
+				return false
+			}
+		}
+		return true
+	})
 	c.awaitAll(t)
 	expect(t, others[1], id, "x + y", "42")
 	if history := others[0].History(t, id); len(history) != 4 || !history[0].Lost {

@@ -26,7 +26,7 @@ func TestRunningOutOfMemoryCostsOneCell(t *testing.T) {
 		t.Log(greedy)
 		harness.Contains(t, socket.Await(cells[1]).Error, "MemoryError", "limit on memory is 384 MiB", "a larger limits.memory_bytes")
 		socket.Try("pd.DataFrame({'a': earlier}).describe(percentiles=[2])") // an error deep in a library
-		socket.Try("!true") // a fork copies what it touches, and may be killed for that
+		socket.Try("!true")                                                  // a fork copies what it touches, and may be killed for that
 		socket.Expect("int(earlier[-1])", "999999")
 		socket.Expect("earlier = hog = rows = row = None\nlen(np.ones(10**7))", "10000000")
 	}

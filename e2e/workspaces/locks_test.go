@@ -203,6 +203,8 @@ other = open('other', 'wb', 0)`)
 	a.Run("wal.execute('insert into t values (0)')")
 	a.Run("%rollback held")
 	a.Expect("f.write(b'1'), wal.execute('insert into t values (1)').rowcount, db.in_transaction, db.execute('insert into t values (2)').rowcount", "(1, 1, True, 1)")
+	// That insert stayed in SQLite's cache, so it did not wait for the lock to be regained.
+	harness.Eventually(t, "the new sandbox has the lock", func() bool { return len(g.Entries("sandboxes")) == 1 && !s.isFree("plain.db") })
 	expectHeld(true)
 
 	var forks struct{ Sessions []struct{ ID string } }
