@@ -1,0 +1,9 @@
+package python_test
+
+import (
+	"testing"
+
+	"github.com/cellblock/cellblock/e2e/harness"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
