@@ -49,6 +49,8 @@ type bootFunc func(context.Context) (*machine, error)
 // A renewal makes a restored kernel differ from its clones.
 type renewal struct {
 	Reseed bool `json:"reseed"`
+	// IsTemplate says that no cell has run, so that the kernel needn't search for generators.
+	IsTemplate bool `json:"template,omitempty"`
 	// Session is kept in the kernel's headers, so JupyterLab sees no restart.
 	Session string `json:"session,omitempty"`
 }

@@ -191,7 +191,7 @@ func (ts *templates) clone(ctx context.Context, t *template, folders []sandbox.F
 		return nil, err
 	}
 	return ts.m.bootRestored(ctx, box, id, link.Cursor{Epoch: newID()}, func(box *sandbox.Sandbox) error {
-		_, err := askExtension(ctx, box, "renew", renewal{Reseed: true})
+		_, err := askExtension(ctx, box, "renew", renewal{Reseed: true, IsTemplate: true})
 		if err == nil && rehearse {
 			_, err = askExtension(ctx, box, "rehearse", struct{}{})
 		}

@@ -123,7 +123,7 @@ tuning = false
 	}
 
 	socket := g.Connect(t, g.Session(t, harness.Object{"image": "custom"}))
-	socket.Expect("import sys; 'local' in sys.modules", "True")
+	socket.Expect("get_ipython().kernel.preloaded.shelf.member('local', 'NAME')", "'local'")
 	socket.Run("import os, remote; made = os.stat('/srv/replaced/made')")
 	prints(t, socket, "print(remote.NAME, open('/srv/replaced/made').read())", "remote it's $HOME cellblock 0 True")
 	socket.Expect("made.st_uid, made.st_gid, oct(made.st_mode)", "(12, 34, '0o100755')")

@@ -46,7 +46,7 @@ func TestARestartKeepsFiles(t *testing.T) {
 		socket := g.Connect(t, id)
 		socket.Run("import pandas as pd; pd.DataFrame({'a': [1]}).plot()")
 		g.Call(t, "POST", "/api/kernels/"+id+"/restart", nil).Expect(200)
-		socket.Expect("import sys; 'pandas' in sys.modules", "True")
+		socket.Expect("get_ipython().kernel.preloaded is not None", "True")
 	})
 }
 

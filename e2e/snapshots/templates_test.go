@@ -13,7 +13,7 @@ func TestClonesOfATemplateDiffer(t *testing.T) {
 	g, seen := harness.Shared(t), map[string]bool{}
 	for range 2 {
 		socket := g.Connect(t, g.Session(t, nil))
-		socket.Expect("import sys; [n for n in ('np', 'numpy', 'pd', 'pandas', 'plt', 'matplotlib') if n in globals()], 'pandas' in sys.modules", "([], True)")
+		socket.Expect("[n for n in ('np', 'numpy', 'pd', 'pandas', 'plt', 'matplotlib') if n in globals()], get_ipython().kernel.preloaded is not None", "([], True)")
 		socket.Run("import random, numpy, uuid, secrets, tempfile, time")
 		for _, code := range []string{"random.random()", "numpy.random.rand()", "numpy.random.default_rng().random()", "uuid.uuid4()", "secrets.token_hex()", "tempfile.mktemp()"} {
 			answer := socket.Run(code)

@@ -12,10 +12,11 @@ import time
 import uuid
 from typing import Any
 
-from . import inert
+from . import generators, inert
+from .warmup import Preloaded
 
 
-def renew(session: Any, session_id: str | None, reseed: bool) -> None:
+def renew(session: Any, session_id: str | None) -> None:
     session.session = session_id or str(uuid.uuid4())
     # Ids are session_pid_counter, and a rollback may keep the session.
     session.message_count = secrets.randbits(96)
@@ -28,19 +29,18 @@ def renew(session: Any, session_id: str | None, reseed: bool) -> None:
     if add_entropy := inert.loaded("_ssl", "RAND_add"):
         add_entropy(os.urandom(48), 48.0)
 
-    if reseed:
-        _reseed()
 
-
-def _reseed() -> None:
+def reseed(preloaded: Preloaded | None, is_template: bool) -> None:
+    """A template's generators are known, which spares each start a search of all objects."""
+    generators.reseed(preloaded.generators if preloaded and is_template else generators.find())
     random.seed()
     for module, function, bits in (
         ("numpy.random", "seed", 0),
-        ("sympy.core.random", "seed", 64),
         ("polars", "set_random_seed", 63),
         ("torch", "manual_seed", 63),
     ):
-        if seed := inert.loaded(module, function):
+        waiting = preloaded and preloaded.shelf.member(module, function)
+        if seed := inert.loaded(module, function) or waiting:
             # Without an argument numpy takes 128 bits from the system; with one, only 32.
             seed(secrets.randbits(bits) if bits else None)
     process = sys.modules.get("multiprocessing.process")

@@ -14,12 +14,14 @@ from . import cells, effects, headroom, interrupts, magics, masking, operations,
 from .allocator import Allocator
 from .channel import Channel
 from .tracker import Tracker
+from .warmup import Preloaded
 
 
 class Kernel(IPythonKernel):
     tracker: Tracker | None = None
     allocator: Allocator | None = None
     channel: Channel | None = None
+    preloaded: Preloaded | None = None
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)

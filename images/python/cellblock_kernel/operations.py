@@ -34,10 +34,10 @@ def _perform(kernel: Any, request: dict[str, Any], buffers: list[bytes]) -> dict
         interrupts.set_mode(interrupts.Mode.IGNORE)
     match operation:
         case "preload":
-            missing = warmup.preload(kernel.shell, argument("modules", []))
+            kernel.preloaded = warmup.preload(kernel.shell, argument("modules", []))
             if kernel.allocator is not None:
                 kernel.allocator.release()
-            return {"missing": missing}
+            return {"missing": kernel.preloaded.missing}
         case "tidy":  # Before a snapshot.
             if kernel.allocator is not None:
                 kernel.allocator.release()
@@ -45,9 +45,11 @@ def _perform(kernel: Any, request: dict[str, Any], buffers: list[bytes]) -> dict
             with contextlib.suppress(OSError):
                 os.chdir(os.getcwd())
         case "rehearse":
-            warmup.rehearse(kernel.shell)
+            warmup.rehearse(kernel.shell, kernel.preloaded)
         case "renew":
-            clones.renew(kernel.session, argument("session", ""), argument("reseed", False))
+            clones.renew(kernel.session, argument("session", ""))
+            if argument("reseed", False):
+                clones.reseed(kernel.preloaded, argument("template", False))
         case "activate":
             clones.activate(kernel.shell, argument("env", {}), argument("dir", ""))
         case "widgets":

@@ -5,20 +5,27 @@ import contextlib
 import gc
 import importlib
 import io
+import itertools
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from . import tables
+from . import generators, tables
+from .preloads.shelf import Shelf
+from .preloads.spies import Spies
+from .preloads.survey import Survey
 from .tracker import Tracker
 
-# It draws no random numbers, so it leaves their state alone.
+# It draws no random numbers, so it leaves their state alone. It keeps its texts from Arrow, which
+# would remember this pandas even if a session imported another.
 _PANDAS_CELL = """\
 import numpy as np
 import pandas as pd
-df = pd.DataFrame({"key": ["a", "b", "a"], "n": [1, 2, 3], "x": np.arange(3) / 2})
-df["y"] = df["n"] * df["x"]
-shown = [df, df.groupby("key").sum(), df[df["n"] > 1].describe(), df["x"], df["n"].sum()]
+with pd.option_context("mode.string_storage", "python"):
+    df = pd.DataFrame({"key": ["a", "b", "a"], "n": [1, 2, 3], "x": np.arange(3) / 2})
+    df["y"] = df["n"] * df["x"]
+    shown = [df, df.groupby("key").sum(), df[df["n"] > 1].describe(), df["x"], df["n"].sum()]
 """
 _PLAIN_CELL = "shown = [1 + 1, {'a': [1.5, 'b']}]\n"
 
@@ -35,29 +42,44 @@ def _muted(stream: Any) -> Iterator[None]:
         del stream.write
 
 
-def preload(shell: Any, modules: list[str]) -> list[str]:
-    """Import the modules, and return those that could not be."""
+@dataclass
+class Preloaded:
+    shelf: Shelf
+    missing: list[str]  # The modules that could not be imported.
+    generators: list[object]  # Those that each clone must seed for itself.
+
+
+def preload(shell: Any, modules: list[str]) -> Preloaded:
+    """Import the modules as a cell would, warm them, and hide them."""
     missing = []
-    with _muted(sys.stdout), _muted(sys.stderr):
+    # With the trap, libraries find get_ipython among the built-ins, and so know a notebook.
+    with _muted(sys.stdout), _muted(sys.stderr), shell.builtin_trap, Spies() as spies:
+        survey, unseeded = Survey(spies), generators.Unseeded(spies)
         for module in modules:
             try:
-                importlib.import_module(module)
+                for name in itertools.accumulate(module.split("."), "{}.{}".format):
+                    with survey.step():
+                        importlib.import_module(name)
             except (Exception, SystemExit):
                 missing.append(module)
-        # Warming is only for speed, so a library that differs from what it expects is no error.
-        with contextlib.suppress(Exception):
-            rehearse(shell)
-        with contextlib.suppress(Exception):
-            _warm_figures()
-        with contextlib.suppress(Exception):
-            _warm_tracebacks(shell)
-        with contextlib.suppress(Exception):
-            shell.compile.get_code_name("", "", 0)  # It searches for the temporary folder.
-        gc.collect()  # Every start loads every page of the template.
-    return missing
+        for warm in (_warm_cell, _warm_figures, _warm_plotting, _warm_tracebacks, _warm_naming):
+            # It is only for speed, so a library that differs from what it expects is no error.
+            with survey.step(), contextlib.suppress(Exception):
+                warm(shell)
+    preloaded = Preloaded(Shelf(survey), missing, unseeded.find())
+    del survey, unseeded
+    gc.collect()  # Every start loads every page of the template.
+    return preloaded
 
 
-def rehearse(shell: Any) -> None:
+def rehearse(shell: Any, preloaded: Preloaded | None) -> None:
+    """Bring in the pages that a first cell needs."""
+    with preloaded.shelf.lent() if preloaded else contextlib.nullcontext():
+        _warm_cell(shell)
+    gc.collect(1)  # So that none falls due in the first cell.
+
+
+def _warm_cell(shell: Any) -> None:
     """Take a typical cell through compiling, formatting and tracking, in its own namespace."""
     source = _PANDAS_CELL if "pandas" in sys.modules else _PLAIN_CELL
     namespace: dict[str, Any] = {}
@@ -67,7 +89,10 @@ def rehearse(shell: Any) -> None:
         shell.display_formatter.format(value)
         tables.summary(value)
     Tracker(namespace, {}).changes(source, tree.body)
-    gc.collect(1)  # So that none falls due in the first cell.
+
+
+def _warm_naming(shell: Any) -> None:
+    shell.compile.get_code_name("", "", 0)  # It searches for the temporary folder.
 
 
 def _warm_tracebacks(shell: Any) -> None:
@@ -80,19 +105,21 @@ def _warm_tracebacks(shell: Any) -> None:
         formatter.tb = None
 
 
-def _warm_figures() -> None:
+def _warm_figures(shell: Any) -> None:
     if "matplotlib" not in sys.modules:
         return
     # Not through pyplot: choosing its backend is left to the user's first plot, as usual.
     importlib.import_module("IPython.core.pylabtools")
-    importlib.import_module("matplotlib_inline.config")
     figure = importlib.import_module("matplotlib.figure").Figure()
     axes = figure.subplots()
     axes.plot([0, 1, 2], [0, 1, 4], label="line")
     axes.set(title="Title", xlabel="x", ylabel="y")
     axes.legend()
     figure.savefig(io.BytesIO(), format="png", bbox_inches="tight")
-    if "pandas" in sys.modules and "matplotlib.pyplot" in sys.modules:
-        importlib.import_module("pandas.plotting._matplotlib")
     # The first plot would read every installed package's entry points.
     importlib.import_module("matplotlib.backends.registry").backend_registry.list_all()
+
+
+def _warm_plotting(shell: Any) -> None:
+    if "pandas" in sys.modules and "matplotlib.pyplot" in sys.modules:
+        importlib.import_module("pandas.plotting._matplotlib")

@@ -1,0 +1,108 @@
+"""Preloads of the tests' own making, and the newest libraries. e2e/python has the default image."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy
+import pytest
+
+LIBRARIES = {
+    "base/__init__.py": "import os\nLEVEL = os.environ.get('LEVEL')\nRUN = os.urandom(8)",
+    "base/extra.py": "from pathlib import Path\nTHEMES = [p.name for p in Path('themes').glob('*')]",
+    "top.py": "import base, os\nfrom os import stat\nRUN = os.urandom(8)\n"
+    "class Holder:\n    opener = open",
+    "apart.py": "import os\nRUN = os.urandom(8)\n"
+    "try:\n    TEXT = open(os.path.expanduser('~/.apart')).read()\n"
+    "except OSError:\n    TEXT = None",
+    "dice.py": "import random, numpy as np\n"
+    "free = random.Random(), np.random.default_rng(), np.random.RandomState()\n"
+    "fixed = random.Random(1), np.random.default_rng(2**127), np.random.RandomState(1)",
+}
+
+
+@pytest.fixture
+def preload(start_kernel):
+    def start(*modules):
+        kernel = start_kernel()
+        for name, text in LIBRARIES.items():
+            path = Path(kernel.home, "lib", name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text)
+        kernel.run("import os, sys; sys.path.append(os.path.abspath('lib'))")
+        assert kernel.op("preload", modules=modules).content["missing"] == []
+        kernel.run(
+            "shelf = get_ipython().kernel.preloaded.shelf\n"
+            "first = {name: shelf.member(name, 'RUN') for name in ('base', 'top', 'apart')}"
+        )
+        return kernel
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("change", "anew"),
+    [
+        ("os.environ['OTHER'] = '1'", []),
+        ("os.environ['LEVEL'] = '1'", ["base", "top"]),
+        ("import base; os.environ['LEVEL'] = '1'", []),
+        ("open('.apart', 'w').close()", ["apart"]),
+        ("open('lib/top.py', 'a').write('\\nEDITED = 1')", ["top"]),
+        ("os.mkdir('themes'); open('themes/dark', 'w').close()", ["base", "top"]),
+        ("import base; del sys.modules['base']", ["base", "top"]),
+    ],
+)
+def test_only_what_a_change_touches_is_imported_anew(preload, change, anew):
+    kernel = preload("top", "apart", "base.extra")
+    kernel.run(f"{change}\nimport top, apart, base")
+    assert kernel.value("[n for n, run in first.items() if sys.modules[n].RUN != run]") == anew
+    assert kernel.value("top.base is base")
+
+
+def test_other_ways_to_import(preload):
+    kernel = preload("top", "apart", "base.extra")
+    kernel.run(
+        "import importlib.util, threading\n"
+        "spec = importlib.util.find_spec('apart')\n"
+        "hidden = 'apart' not in sys.modules\n"
+        "spec.loader = importlib.util.LazyLoader(spec.loader)\n"
+        "lazy = sys.modules['apart'] = importlib.util.module_from_spec(spec)\n"
+        "spec.loader.exec_module(lazy)\n"
+        "got, together = [], threading.Barrier(9)\n"
+        "def load(name):\n"
+        "    together.wait(); got.append(importlib.import_module(name))\n"
+        "names = ['top', 'base', 'base.extra'] * 3\n"
+        "threads = [threading.Thread(target=load, args=[name]) for name in names]\n"
+        "for thread in threads: thread.start()\n"
+        "for thread in threads: thread.join()\n"
+        "import base, top"
+    )
+    assert kernel.value("[hidden, lazy.TEXT, len(got), len(set(got))]") == [True, None, 9, 3]
+    assert kernel.value("[base.RUN == first['base'], top.RUN == first['top']]") == [True, True]
+    assert kernel.value("importlib.reload(top).RUN != first['top']")
+    assert kernel.value("[top.stat is os.stat, type(os.stat) is type(len)]") == [True, True]
+
+
+def test_a_preload_keeps_the_seeds_that_it_chose(preload):
+    kernel = preload("dice")
+    kernel.run("import copy; dice = shelf.member('dice', 'free') + shelf.member('dice', 'fixed')")
+    kernel.run("before = copy.deepcopy(dice)")
+    kernel.op("renew", reseed=True, template=True)
+    differs = kernel.value("[a.random() != b.random() for a, b in zip(dice, before)]")
+    assert differs == [True] * 3 + [False] * 3
+
+
+def test_the_libraries_work_on_another_numpy(preload):
+    kernel = preload("numpy", "pandas", "matplotlib.pyplot")
+    source = Path(numpy.__file__).parent
+    # Links, as conda and uv make them, lead to the very files that are loaded already.
+    shutil.copytree(source, Path(kernel.home, "numpy"), copy_function=os.symlink)
+    result = kernel.run(
+        "import io, numpy as np, pandas as pd\n"
+        "frame = pd.DataFrame({'text': ['a', None], 'n': np.arange(2)})\n"
+        "frame.plot()\n"
+        "print(np.__file__.startswith(os.getcwd()), type(frame.n.values) is np.ndarray,\n"
+        "      pd.read_parquet(io.BytesIO(frame.to_parquet())).equals(frame))"
+    )
+    assert result.text == "True True True\n"
+    assert "image/png" in result.bundles[0]
