@@ -78,6 +78,10 @@ func TestPreloadingIsInvisible(t *testing.T) {
 			{"os.environ['OPENBLAS_NUM_THREADS'] = '1'\n" + blasThreads, "[1]"},
 			{"import pandas; os.environ['MPLBACKEND'] = 'svg'; import matplotlib.pyplot as plt; plt.get_backend(), anew", "('svg', {'matplotlib'})"},
 		},
+		"a variable is set for a library that a preload shares with others": {
+			{"os.environ['OMP_NUM_THREADS'] = '1'; import sklearn, threadpoolctl", ""},
+			{"{pool['user_api']: pool['num_threads'] for pool in threadpoolctl.threadpool_info()} == {'blas': 1, 'openmp': 1}", "True"},
+		},
 		"variables that pandas and numpy's compiled code read": {
 			{"os.environ.update(NPY_DISABLE_CPU_FEATURES='AVX2', PANDAS_COPY_ON_WRITE='1')", ""},
 			{"import numpy, pandas; numpy._core._multiarray_umath.__cpu_features__['AVX2'], pandas.options.mode.copy_on_write", "(False, True)"},
@@ -109,7 +113,7 @@ func TestAPreloadThatShowsNamesItsCure(t *testing.T) {
 	const cell = `import os; os.environ['OPENBLAS_CORETYPE'] = 'Nehalem'
 import numpy, threadpoolctl
 threadpoolctl.threadpool_info()[0]['architecture']`
-	harness.Contains(t, socket.Run(cell).Stderr, "numpy", "can't follow OPENBLAS_CORETYPE", "Restart the kernel", "CELLBLOCK_PRELOAD=off")
+	harness.Contains(t, socket.Run(cell).Stderr, "libopenblas", "can't follow OPENBLAS_CORETYPE", "Restart the kernel", "CELLBLOCK_PRELOAD=off")
 
 	g.Call(t, "POST", "/api/kernels/"+id+"/restart", nil).Expect(200)
 	unloaded := g.Session(t, harness.Object{"env": harness.Object{"CELLBLOCK_PRELOAD": "off"}})

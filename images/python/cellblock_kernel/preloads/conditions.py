@@ -3,7 +3,6 @@
 import os
 import stat
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.machinery import PathFinder
@@ -23,11 +22,37 @@ def can_change(path: str) -> bool:
     return os.access(path, os.W_OK) or os.access(folder, os.W_OK)
 
 
-class Surroundings:
-    """The session as it is now. It asks the system nothing twice, since that is dear in gVisor."""
+def _version(folder: str) -> object:
+    try:
+        found = os.stat(folder)
+    except (OSError, ValueError):
+        return None
+    return found.st_ino, found.st_mtime_ns
 
-    def __init__(self, fixed_path: Iterable[str]) -> None:
-        self._fixed_path = set(fixed_path)  # The entries of sys.path that no session can write.
+
+def _list(folder: str) -> list[str] | None:
+    try:
+        return os.listdir(folder)
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError):  # Such as a zip file.
+        return None
+
+
+class Template:
+    """sys.path as the preloads found it. Most sessions need only see that it is unchanged."""
+
+    def __init__(self) -> None:
+        self.fixed_path = {entry for entry in sys.path if not can_change(entry)}
+        changeable = [entry or "." for entry in sys.path if entry not in self.fixed_path]
+        self.listings = {(entry, _version(entry)): _list(entry) for entry in changeable}
+
+
+class Surroundings:
+    """The session as it is now. It makes few system calls, since they are dear in gVisor."""
+
+    def __init__(self, template: Template) -> None:
+        self._template = template
         self._listings: dict[str, list[str] | None] = {}
 
     @cached_property
@@ -60,11 +85,11 @@ class Surroundings:
     def _movable(self) -> set[str] | None:
         """The packages in the changeable part of sys.path, or None if they can't be listed."""
         entries = [entry for entry in sys.path if isinstance(entry, str)]
-        if not self._fixed_path.issubset(entries):
+        if not self._template.fixed_path.issubset(entries):
             return None
         packages: set[str] = set()
         for entry in entries:
-            if entry not in self._fixed_path:
+            if entry not in self._template.fixed_path:
                 if (names := self._list(entry or ".")) is None:
                     return None
                 packages.update(name.partition(".")[0] for name in names)
@@ -72,12 +97,8 @@ class Surroundings:
 
     def _list(self, path: str) -> list[str] | None:
         if path not in self._listings:
-            try:
-                self._listings[path] = os.listdir(path)
-            except FileNotFoundError:
-                self._listings[path] = []
-            except (OSError, ValueError):  # Such as a zip file.
-                self._listings[path] = None
+            known = self._template.listings.get((path, _version(path)))
+            self._listings[path] = _list(path) if known is None else known
         return self._listings[path]
 
 

@@ -3,7 +3,7 @@
 import ctypes
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 
@@ -28,12 +28,8 @@ _KINDS = (
         ("MKL_NUM_THREADS", "OMP_NUM_THREADS"),
         ("MKL_Set_Num_Threads",),
     ),
-    _Kind(
-        r"lib[gi]?omp5?[.-]",
-        ("OMP_", "GOMP_", "KMP_"),
-        ("OMP_NUM_THREADS",),
-        ("omp_set_num_threads",),
-    ),
+    _Kind(r"libgomp", ("OMP_", "GOMP_"), ("OMP_NUM_THREADS",), ("omp_set_num_threads",)),
+    _Kind(r"libi?omp5?[.-]", ("OMP_", "KMP_"), ("OMP_NUM_THREADS",), ("omp_set_num_threads",)),
     _Kind(r"libarrow\.", ("ARROW_DEFAULT_MEMORY_POOL", "ARROW_USER_SIMD_", "ARROW_DEBUG_")),
 )
 
@@ -49,14 +45,27 @@ def mapped() -> set[str]:
     return set(filter(_kind, paths))
 
 
-def catch_up(path: str, changed: set[str], environment: Mapping[str, str]) -> set[str]:
-    """Apply the variables that have changed since a library loaded. Return those that can't be."""
-    if not changed or (kind := _kind(path)) is None:
-        return set()
-    missed = {name for name in changed if name.startswith(kind.prefixes)}
-    if counts := changed.intersection(kind.thread_variables):
-        missed = missed - counts if _set_threads(path, kind, environment) else missed | counts
-    return missed
+def differences(before: Mapping[str, str], after: Mapping[str, str]) -> set[str]:
+    return set() if before == after else {name for name, _ in before.items() ^ after.items()}
+
+
+class Unclaimed:
+    """The libraries that a kernel that started cold might not have loaded yet."""
+
+    def __init__(self, paths: Iterable[str], environment: Mapping[str, str]) -> None:
+        self.paths, self._followed = set(paths), environment
+
+    def follow(self, environment: Mapping[str, str]) -> Iterator[tuple[str, set[str]]]:
+        """Apply the variables that have changed. Yield each library with those that it can't."""
+        changed, self._followed = differences(self._followed, environment), environment
+        for path in sorted(self.paths) if changed else ():
+            if kind := _kind(path):
+                missed = {name for name in changed if name.startswith(kind.prefixes)}
+                if counts := changed.intersection(kind.thread_variables):
+                    is_set = _set_threads(path, kind, environment)
+                    missed = missed - counts if is_set else missed | counts
+                if missed:
+                    yield os.path.basename(path), missed
 
 
 def _set_threads(path: str, kind: _Kind, environment: Mapping[str, str]) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 
 from .. import inert
 from . import libraries
-from .conditions import Surroundings, can_change
+from .conditions import Surroundings, Template
 from .extensions import Replacement
 from .survey import Bundle, Survey, package_of
 
@@ -39,13 +39,14 @@ class _Handover:
 
 class Shelf:
     def __init__(self, survey: Survey) -> None:
-        self._fixed_path = [entry for entry in sys.path if not can_change(entry)]
-        now = Surroundings(self._fixed_path)
-        self._environment = now.environment
-        self._bundles = survey.bundles(now)
+        self._template = Template()
+        self._environment = dict(os.environ)
+        self._bundles = survey.bundles(Surroundings(self._template))
         self._by_module = {name: bundle for bundle in self._bundles for name in bundle.modules}
         self._waiting = set(self._bundles)
         self._dropped: set[Bundle] = set()
+        loaded = (path for bundle in self._bundles for path in bundle.libraries)
+        self._libraries = libraries.Unclaimed(loaded, self._environment)
         self._reported: set[str] = set()
         # Where a package has a submodule of a later bundle as its attribute.
         self._bindings: dict[Bundle, list[tuple[dict[str, Any], str, object]]] = {}
@@ -65,7 +66,7 @@ class Shelf:
     def lent(self) -> Iterator[None]:
         """Show all modules for a while, in a kernel that has no user yet."""
         waiting = [bundle for bundle in self._bundles if bundle in self._waiting]
-        self._outdated(waiting, Surroundings(self._fixed_path))  # This too should be warm.
+        self._outdated(waiting, Surroundings(self._template))  # This too should be warm.
         self._show(waiting)
         try:
             yield
@@ -76,22 +77,23 @@ class Shelf:
         self, name: str, path: Sequence[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
         """Python holds its import lock while this runs."""
-        bundle = self._by_module.get(name)
+        bundle, package = self._by_module.get(name), package_of(name)
+        now = Surroundings(self._template)
+        if self._libraries.paths and name == package and name not in sys.stdlib_module_names:
+            self._follow_variables(now)
         # A mere search, a reload or a lazy loader needs the module's true spec.
         if bundle and sys._getframe(1).f_back.f_code.co_name == "_find_and_load_unlocked":  # type: ignore[union-attr]
             if bundle in self._waiting:
-                self._take(bundle)
+                self._take(bundle, now)
             # Another thread may have taken it since Python looked in sys.modules.
             if (module := bundle.modules[name]) is not None and sys.modules.get(name) is module:
                 spec = module.__spec__ = ModuleSpec(name, _Handover(module))  # type: ignore[arg-type]
                 return spec
-        package = package_of(name)
         if any(dropped.package == package for dropped in self._dropped):
             return self._find_replacement(name, path, bundle)
         return None
 
-    def _take(self, bundle: Bundle) -> None:
-        now = Surroundings(self._fixed_path)
+    def _take(self, bundle: Bundle, now: Surroundings) -> None:
         needed = [need for need in self._bundles if need in bundle.needs]
         wanted = [need for need in needed if need in self._waiting]
         # It is safest to import a package anew as a whole, so its later bundles have a say.
@@ -108,10 +110,10 @@ class Shelf:
         if bundle in self._waiting:
             self._waiting.difference_update(wanted)
             self._show(wanted)
-            self._catch_up(wanted, now)
+            self._libraries.paths.difference_update(*(need.libraries for need in wanted))
 
     def _outdated(self, bundles: Iterable[Bundle], now: Surroundings) -> set[Bundle]:
-        changed = self._changed_variables(now)
+        changed = libraries.differences(self._environment, now.environment)
         return {
             bundle
             for bundle in bundles
@@ -126,18 +128,10 @@ class Shelf:
             module is None or sys.modules.get(bundle.package) is module
         )
 
-    def _changed_variables(self, now: Surroundings) -> set[str]:
-        return {name for name, _ in self._environment.items() ^ now.environment.items()}
-
-    def _catch_up(self, bundles: Iterable[Bundle], now: Surroundings) -> None:
-        """This is when a kernel that started cold would load the bundles' shared libraries."""
-        changed = self._changed_variables(now)
-        for bundle in bundles:
-            missed: set[str] = set()
-            while bundle.libraries:
-                missed |= libraries.catch_up(bundle.libraries.pop(), changed, now.environment)
-            if missed:
-                self._report(bundle.package, f"it can't follow {', '.join(sorted(missed))}")
+    def _follow_variables(self, now: Surroundings) -> None:
+        """Any package may use a library that came with a preload, as scikit-learn does OpenMP."""
+        for library, missed in self._libraries.follow(now.environment):
+            self._report(library, f"it can't follow {', '.join(sorted(missed))}")
 
     def _find_replacement(
         self, name: str, path: Sequence[str] | None, bundle: Bundle | None
@@ -147,22 +141,22 @@ class Shelf:
             return None
         is_loaded = bundle is not None and _is_file_of(bundle.modules[name], spec.origin)
         if bundle is not None and is_loaded:
-            self._catch_up([bundle], Surroundings(self._fixed_path))
+            self._libraries.paths -= bundle.libraries
         failed = functools.partial(self._report, package_of(name), "importing it anew has failed")
         spec.loader = Replacement(name, spec.origin, is_loaded, failed)
         return spec
 
-    def _report(self, package: str, trouble: str) -> None:
-        if package in self._reported:
+    def _report(self, preload: str, trouble: str) -> None:
+        if preload in self._reported:
             return
-        self._reported.add(package)
+        self._reported.add(preload)
         with contextlib.suppress(OSError, ValueError, RuntimeError):
             # A kernel that restarts among files of the session's own starts cold.
             marker = Path.home() / ".cache" / "cellblock-starts-cold"
             os.makedirs(marker.parent, exist_ok=True)
             marker.touch()
         print(
-            f"Cellblock loaded {package} before this session began, and {trouble}. "
+            f"Cellblock loaded {preload} before this session began, and {trouble}. "
             "Restart the kernel, which then preloads nothing, and run the cells again. "
             "A session with CELLBLOCK_PRELOAD=off in its env starts that way.",
             file=sys.stderr,
