@@ -9,7 +9,7 @@ import pytest
 
 LIBRARIES = {
     "base/__init__.py": "import os\nLEVEL = os.environ.get('LEVEL')\nRUN = os.urandom(8)",
-    "base/extra.py": "from pathlib import Path\nTHEMES = [p.name for p in Path('themes').glob('*')]",
+    "base/extra.py": "from pathlib import Path\nTHEMES = list(Path('themes').glob('*'))",
     "top.py": "import base, os\nfrom os import stat\nRUN = os.urandom(8)\n"
     "class Holder:\n    opener = open",
     "apart.py": "import os\nRUN = os.urandom(8)\n"
