@@ -35,6 +35,9 @@ type NotebookOptions struct {
 // A NotebookRun is a notebook with its new outputs.
 type NotebookRun struct {
 	Status Status `json:"status"`
+	// Image is what ran it. Note says so in words, if no image has the notebook's kernel.
+	Image string `json:"image"`
+	Note  string `json:"note,omitempty"`
 	// FailedCell is the index, in Notebook's cells, of the one that stopped the run.
 	FailedCell *int     `json:"failed_cell"`
 	Error      *Failure `json:"error"`

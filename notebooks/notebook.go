@@ -24,6 +24,9 @@ const (
 	Raw      = "raw"
 )
 
+// SkipTag marks a cell that a run passes over.
+const SkipTag = "skip-execution"
+
 // ownTypes starts the MIME types that Cellblock adds for agents, which no notebook holds.
 const ownTypes = "application/vnd.cellblock."
 
@@ -50,6 +53,8 @@ type Cell struct {
 	Attachments      json.RawMessage
 	ExecutionCount   *int
 	Outputs          []session.Output
+	// savedOutputs are those that a skipped cell came with, and keeps.
+	savedOutputs json.RawMessage
 }
 
 // Tagged is the metadata of a cell with one tag.
@@ -69,7 +74,7 @@ func (c Cell) HasTag(tag string) bool {
 func (n *Notebook) Size() int {
 	size := len(n.Metadata)
 	for _, cell := range n.Cells {
-		size += cellOverhead + len(cell.ID) + len(cell.Source) + len(cell.Metadata) + len(cell.Attachments)
+		size += cellOverhead + len(cell.ID) + len(cell.Source) + len(cell.Metadata) + len(cell.Attachments) + len(cell.savedOutputs)
 	}
 	return size
 }
@@ -106,6 +111,9 @@ func (n *Notebook) MarshalJSONTo(encoder *jsontext.Encoder) error {
 		cells[i] = map[string]any{"id": id, "cell_type": cell.Type, "metadata": orEmpty(cell.Metadata), "source": lines(cell.Source)}
 		if cell.Type == Code {
 			cells[i]["execution_count"], cells[i]["outputs"] = count(cell.ExecutionCount), outputs(cell.Outputs)
+			if cell.savedOutputs != nil {
+				cells[i]["outputs"] = cell.savedOutputs
+			}
 		} else if len(cell.Attachments) > len("{}") {
 			cells[i]["attachments"] = cell.Attachments
 		}

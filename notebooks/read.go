@@ -24,7 +24,7 @@ const (
 	maxTags  = 1000 // of one cell
 )
 
-// A savedCell is a cell of format 3 or 4.
+// A savedCell is a cell of format 2, 3 or 4.
 type savedCell struct {
 	ID          json.RawMessage `json:"id"`
 	Type        string          `json:"cell_type"`
@@ -35,9 +35,9 @@ type savedCell struct {
 	Level       int             `json:"level"`
 }
 
-// Read takes a notebook of format 3 or 4, in UTF-8 or, after a byte order mark,
-// UTF-16. It is for running, so saved outputs and counts are dropped. The notebook
-// keeps no part of data alive.
+// Read takes a notebook of format 2, 3 or 4, in UTF-8 or, after a byte order mark,
+// UTF-16. It is for running, so only skipped cells keep their outputs and counts. NaN
+// and the infinities become null. The notebook keeps no part of data alive.
 func Read(data []byte) (*Notebook, error) {
 	data, err := validJSON(data)
 	if err != nil {
@@ -49,7 +49,7 @@ func Read(data []byte) (*Notebook, error) {
 		return nil, err
 	}
 	n, list := &Notebook{Metadata: object(found[1]).Clone()}, found[2]
-	if format == 3 {
+	if format < 4 {
 		n.Metadata, list = rawjson.Set(rawjson.Set(n.Metadata, "name", nil), "signature", nil), found[3]
 	}
 	cells, err := cellsOf(list, format)
@@ -71,13 +71,13 @@ func formatOf(saved json.RawMessage) (int, error) {
 	}
 	var number json.Number
 	_ = json.Unmarshal(saved, &number) // it stays empty, which is no format
-	if format, _ := number.Float64(); format == 3 || format == 4 {
+	if format, _ := number.Float64(); format == 2 || format == 3 || format == 4 {
 		return int(format), nil
 	}
-	return 0, fmt.Errorf("the notebook has format %.20s, and only formats 3 and 4 can be read", []byte(saved))
+	return 0, fmt.Errorf("the notebook has format %.20s, and only formats 2, 3 and 4 can be read", []byte(saved))
 }
 
-// cellsOf takes the list of cells, or in format 3 that of worksheets.
+// cellsOf takes the list of cells, or before format 4 that of worksheets.
 func cellsOf(list json.RawMessage, format int) (cells []json.RawMessage, err error) {
 	if list.Kind() != '[' {
 		return nil, fmt.Errorf("the notebook has no list of cells where format %d has it", format)
@@ -130,6 +130,7 @@ func validJSON(data []byte) (_ []byte, err error) {
 	case !utf8.Valid(data):
 		return nil, fmt.Errorf("the notebook is not UTF-8 at line %d; save it as UTF-8", lineAt(firstInvalid(data)))
 	}
+	data = rawjson.Finite(data)
 	switch offset, err := rawjson.Check(data, math.MaxInt); {
 	case errors.Is(err, rawjson.ErrTooDeep):
 		return nil, fmt.Errorf("the notebook %w at line %d", err, lineAt(offset))
@@ -190,6 +191,14 @@ func readCell(saved json.RawMessage, format int) (Cell, error) {
 		}
 		cell.Metadata = rawjson.Set(cell.Metadata, "tags", encode(tags))
 	}
+	if format == 4 && cell.HasTag(SkipTag) {
+		if found := rawjson.Fields(saved, "outputs", "execution_count"); found[0].Kind() == '[' {
+			cell.savedOutputs = found[0].Clone()
+			if json.Unmarshal(found[1], &cell.ExecutionCount) != nil {
+				cell.ExecutionCount = nil
+			}
+		}
+	}
 	return cell, nil
 }
 
@@ -224,8 +233,8 @@ func joinLines(value json.RawMessage, format int) (text string, ok bool) {
 	for line := range rawjson.Items(value) {
 		joined = rawjson.AppendText(joined, line)
 	}
-	// Early files of format 3 have lines without their ends.
-	if format == 3 && value.Kind() == '[' && !bytes.ContainsAny(joined, "\r\n") {
+	// Files of format 2, and early ones of 3, have lines without their ends.
+	if format < 4 && value.Kind() == '[' && !bytes.ContainsAny(joined, "\r\n") {
 		joined = joined[:0]
 		for line := range rawjson.Items(value) {
 			joined = append(rawjson.AppendText(joined, line), '\n')

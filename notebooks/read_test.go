@@ -18,6 +18,8 @@ func TestFormsOfOneNotebook(t *testing.T) {
 	for _, saved := range []string{
 		clean, wide, "\uFEFF" + strings.NewReplacer("\n", "\r\n", `\n`, `\r\n`).Replace(clean),
 		`{"nbformat": 4, "metadata": null, "cells": [{"cell_type": "Code", "id": 7, "source": "é = 1\né"}]}`,
+		`{"nbformat": 4, "metadata": {"a": -Infinity}, "cells": [{"cell_type": "code", "source": "é = 1\né", "outputs": [{"data": {"application/json": [NaN]}}]}]}`,
+		`{"nbformat": 2, "worksheets": [{"cells": [{"cell_type": "code", "input": ["é = 1", "é"]}]}]}`,
 		`{"nbformat": 3, "worksheets": [{"cells": [{"cell_type": "code", "input": ["é = 1", "é"]}]}]}`,
 	} {
 		if n, err := Read([]byte(saved)); err != nil || len(n.Cells) != 1 || n.Cells[0].Type != Code || n.Cells[0].Source != "é = 1\né" {

@@ -54,11 +54,13 @@ func runCommand() *cobra.Command {
 			}
 			start = session.RunNotebook
 		}
+		// The gateway's answer is strict JSON, and the saved file is to have its NaNs again.
+		notebook, restore := rawjson.Disguise(notebook)
 		run, err := start(c, notebook, &o)
 		if err != nil {
 			return err
 		}
-		return cmp.Or(c.reportRun(run, target), exitFor(run.Status))
+		return cmp.Or(c.reportRun(run, target, restore), exitFor(run.Status))
 	})
 }
 
@@ -98,14 +100,18 @@ func readParameters(pairs []string) (map[string]any, error) {
 	return parameters, err
 }
 
-func (c *call) reportRun(run *client.NotebookRun, target string) error {
+func (c *call) reportRun(run *client.NotebookRun, target string, restore func([]byte) []byte) error {
 	if failure := run.Error; failure != nil && !c.isJSON {
 		c.tell("%s", cmp.Or(strings.Join(failure.Traceback, "\n"), failure.Name+": "+failure.Value))
 	}
+	if run.Note != "" && !c.isJSON {
+		c.tell("%s", run.Note)
+	}
 	if c.isJSON && target == "-" {
+		run.Notebook = rawjson.Finite(restore(run.Notebook))
 		return c.printJSON(run)
 	}
-	if err := c.saveNotebook(target, run.Notebook); err != nil || !c.isJSON {
+	if err := c.saveNotebook(target, run.Notebook, restore); err != nil || !c.isJSON {
 		return err
 	}
 	run.Notebook = nil
@@ -113,12 +119,12 @@ func (c *call) reportRun(run *client.NotebookRun, target string) error {
 }
 
 // saveNotebook indents as Jupyter does, so that version control sees few changes.
-func (c *call) saveNotebook(target string, notebook []byte) error {
+func (c *call) saveNotebook(target string, notebook []byte, restore func([]byte) []byte) error {
 	file, err := rawjson.Indent(notebook, " ")
 	if err != nil {
 		return err
 	}
-	text := bytes.NewReader(file.Bytes())
+	text := bytes.NewReader(restore(file.Bytes()))
 	if target == "-" {
 		_, err := text.WriteTo(forScreen(c.stdout))
 		return err

@@ -52,7 +52,7 @@ func TestRunningNotebooks(t *testing.T) {
 	c.expect(`["error",4,false]`, run.Status, run.Failed, strings.Contains(string(run.Notebook), `77\n`))
 	validate(t, run.Notebook)
 	c.call("POST", "/notebook?stream=true&allow_errors=true", old).Expect(200, `{"cell":4,"total":4,"status":"running"`, "event: result", `"77\n"`)
-	c.call("POST", "/v1/notebooks/run", `{"nbformat": 2}`).Expect(400, "format 2")
+	c.call("POST", "/v1/notebooks/run", `{"nbformat": 5}`).Expect(400, "format 5")
 	c.call("POST", "/v1/notebooks/run", `{"nbformat": 4, "cells": [], "metadata": {"kernelspec": {"name": "cobol"}}}`).Expect(404, "cobol")
 
 	c.run("object()")

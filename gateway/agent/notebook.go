@@ -41,6 +41,9 @@ type NotebookOptions struct {
 // A NotebookRun is a notebook with its new outputs.
 type NotebookRun struct {
 	Status session.Status `json:"status"`
+	// Image is what ran it. Note says so in words, if no image has the notebook's kernel.
+	Image string `json:"image"`
+	Note  string `json:"note,omitempty"`
 	// FailedCell is the index in Notebook.Cells of the cell that stopped the run.
 	FailedCell *int                `json:"failed_cell"`
 	Error      *session.Failure    `json:"error"`
@@ -76,7 +79,7 @@ func (s *Service) SpecFor(tenant, image string, n *notebooks.Notebook) (kernels.
 func (s *Service) RunNotebook(ctx context.Context, k *kernels.Kernel, n *notebooks.Notebook, o NotebookOptions) (*NotebookRun, error) {
 	var runnable []int
 	for i, cell := range n.Cells {
-		if cell.Type == notebooks.Code && strings.TrimSpace(cell.Source) != "" && !cell.HasTag("skip-execution") {
+		if cell.Type == notebooks.Code && strings.TrimSpace(cell.Source) != "" && !cell.HasTag(notebooks.SkipTag) {
 			runnable = append(runnable, i)
 		}
 	}
@@ -108,7 +111,7 @@ func (s *Service) RunNotebook(ctx context.Context, k *kernels.Kernel, n *noteboo
 		cell.ExecutionCount, cell.Outputs = stored.ExecutionCount, fit(stored.Outputs, &room)
 		reading.keep(sizeOf(cell.Outputs))
 	}
-	s.nameKernel(n, k.View())
+	s.creditImage(run, k.View())
 	return run, nil
 }
 
@@ -205,7 +208,7 @@ func (s *Service) Export(ctx context.Context, k *kernels.Kernel) (*notebooks.Not
 		case session.StatusError:
 			cell.Metadata = notebooks.Tagged("raises-exception")
 		case session.StatusTimeout, session.StatusCancelled:
-			cell.Metadata = notebooks.Tagged("skip-execution")
+			cell.Metadata = notebooks.Tagged(notebooks.SkipTag)
 		}
 		n.Cells = append(n.Cells, cell)
 		return nil

@@ -1400,12 +1400,15 @@ components:
       additionalProperties: false
       required:
       - status
+      - image
       - failed_cell
       - error
       - duration_ms
       - notebook
       properties:
         status: {$ref: '#/components/schemas/Status'}
+        image: {type: string, description: The image that ran it.}
+        note: {type: string, description: "Says so in words, if no image has the notebook's kernel."}
         failed_cell: {type: integer, format: int64, nullable: true, description: An index into notebook.cells.}
         error: {allOf: [{$ref: '#/components/schemas/Failure'}], nullable: true}
         duration_ms: {type: number}

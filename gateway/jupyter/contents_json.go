@@ -27,6 +27,8 @@ type savedFile struct {
 	Chunk  *int   `json:"chunk"`
 	// Content is a part of the request's body, and never decoded into values.
 	Content json.RawMessage `json:"-"`
+	// restore puts back the NaNs that a Python client sent, and that nbformat would save.
+	restore func([]byte) []byte
 }
 
 func readSavedFile(w http.ResponseWriter, r *web.Request) (body savedFile, err error) {
@@ -34,6 +36,7 @@ func readSavedFile(w http.ResponseWriter, r *web.Request) (body savedFile, err e
 	if err != nil || len(bytes.TrimSpace(raw)) == 0 {
 		return body, err
 	}
+	raw, body.restore = rawjson.Disguise(raw)
 	if err := json.Unmarshal(raw, &body); err != nil {
 		return body, web.ExplainJSON(err)
 	}
@@ -50,7 +53,7 @@ func (body savedFile) decode(ctx context.Context) ([]byte, error) {
 		if err := budget.Of(ctx).Take(file.Size - int64(len(body.Content))); err != nil {
 			return nil, err
 		}
-		return file.Bytes(), nil
+		return body.restore(file.Bytes()), nil
 	}
 	if (body.Format != "text" && body.Format != "base64") || body.Content.Kind() != '"' {
 		return nil, web.Errorf(http.StatusBadRequest, "a file's content must be a string, and its format text or base64")
@@ -70,7 +73,7 @@ func (body savedFile) decode(ctx context.Context) ([]byte, error) {
 func (model *contentsModel) fit(data []byte, format string) ([]byte, error) {
 	switch {
 	case model.Type == "notebook":
-		data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF")))
+		data = rawjson.Finite(bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF"))))
 		if len(data) == 0 {
 			data = []byte(emptyNotebook)
 		}

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
@@ -16,6 +17,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cellblock/cellblock/internal/rawjson"
 )
 
 const (
@@ -208,7 +211,8 @@ func (f *Files) withCells(name string, id, last Identity) Identity {
 
 // markCells gives what it has when the text ends or stops making sense.
 func markCells(notebook io.Reader) (ids, sources string) {
-	decoder := json.NewDecoder(notebook)
+	text, _ := io.ReadAll(notebook)
+	decoder := json.NewDecoder(bytes.NewReader(rawjson.Finite(text)))
 	if !seekCells(decoder) {
 		return "", ""
 	}

@@ -165,3 +165,11 @@ func TestAUsersOwnFilesGoToTheTrash(t *testing.T) {
 		t.Error("a link out of the folder was used as a trash")
 	}
 }
+
+func TestCellsAreKnownPastANaN(t *testing.T) {
+	const notebook = `{"cells": [{"id": "abcdef12", "outputs": [{"data": 0}], "source": "x"}]}`
+	ids, sources := markCells(strings.NewReader(notebook))
+	if got, same := markCells(strings.NewReader(strings.Replace(notebook, "0", "NaN", 1))); ids == "" || got != ids || same != sources {
+		t.Fatalf("got %q and %q, want %q and %q", got, same, ids, sources)
+	}
+}
