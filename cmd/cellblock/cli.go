@@ -84,7 +84,7 @@ func withExitCode(err error) error {
 // addClientCommands adds the commands that call a running gateway.
 func addClientCommands(root *cobra.Command) {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return misuse("%w; see `%s --help`", err, cmd.CommandPath())
+		return misuse("%w; see `%s --help`", explainFlag(err), cmd.CommandPath())
 	})
 	group := &cobra.Group{ID: "sessions", Title: "Commands that call a running gateway:"}
 	root.AddGroup(group)

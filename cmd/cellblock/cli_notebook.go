@@ -60,7 +60,8 @@ func runCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return cmp.Or(c.reportRun(run, target, restore), exitFor(run.Status))
+		run.Notebook = restore(run.Notebook)
+		return cmp.Or(c.reportRun(run, target), exitFor(run.Status))
 	})
 }
 
@@ -100,7 +101,7 @@ func readParameters(pairs []string) (map[string]any, error) {
 	return parameters, err
 }
 
-func (c *call) reportRun(run *client.NotebookRun, target string, restore func([]byte) []byte) error {
+func (c *call) reportRun(run *client.NotebookRun, target string) error {
 	if failure := run.Error; failure != nil && !c.isJSON {
 		c.tell("%s", cmp.Or(strings.Join(failure.Traceback, "\n"), failure.Name+": "+failure.Value))
 	}
@@ -108,10 +109,10 @@ func (c *call) reportRun(run *client.NotebookRun, target string, restore func([]
 		c.tell("%s", run.Note)
 	}
 	if c.isJSON && target == "-" {
-		run.Notebook = rawjson.Finite(restore(run.Notebook))
+		run.Notebook = rawjson.Finite(run.Notebook)
 		return c.printJSON(run)
 	}
-	if err := c.saveNotebook(target, run.Notebook, restore); err != nil || !c.isJSON {
+	if err := c.saveNotebook(target, run.Notebook); err != nil || !c.isJSON {
 		return err
 	}
 	run.Notebook = nil
@@ -119,7 +120,8 @@ func (c *call) reportRun(run *client.NotebookRun, target string, restore func([]
 }
 
 // saveNotebook indents as Jupyter does, so that version control sees few changes.
-func (c *call) saveNotebook(target string, notebook []byte, restore func([]byte) []byte) error {
+func (c *call) saveNotebook(target string, notebook []byte) error {
+	notebook, restore := rawjson.Disguise(notebook)
 	file, err := rawjson.Indent(notebook, " ")
 	if err != nil {
 		return err

@@ -1,22 +1,20 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
-	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/pelletier/go-toml/v2"
 	"github.com/spf13/pflag"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/cellblock/cellblock/internal/configfile"
 )
 
 // load completes the settings from the environment and the config file, where
@@ -50,10 +48,20 @@ func applyEnvironment(flags *pflag.FlagSet) (err error) {
 		// An env file saved on Windows leaves a carriage return on each value.
 		if value := strings.TrimSpace(os.Getenv(name)); value != "" && !flag.Changed {
 			if setErr := flags.Set(flag.Name, value); setErr != nil {
-				err = errors.Join(err, fmt.Errorf("%s: %w", name, setErr))
+				err = errors.Join(err, fmt.Errorf("%s: %w", name, explainFlag(setErr)))
 			}
 		}
 	})
+	return err
+}
+
+// explainFlag names an odd character in a flag's refused value.
+func explainFlag(err error) error {
+	if invalid, ok := errors.AsType[*pflag.InvalidValueError](err); ok {
+		if odd := configfile.OddCharacter(invalid.GetValue()); odd != "" {
+			return fmt.Errorf("%w (it has %s)", err, odd)
+		}
+	}
 	return err
 }
 
@@ -81,77 +89,20 @@ func (s *settings) readFile(path string) error {
 
 func (s *settings) decode(path string, raw []byte) error {
 	// Windows editors add a byte order mark, or save as UTF-16.
-	text, err := io.ReadAll(transform.NewReader(bytes.NewReader(raw), unicode.BOMOverride(transform.Nop)))
-	if err == nil {
-		err = toml.NewDecoder(bytes.NewReader(text)).DisallowUnknownFields().Decode(s)
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if s.fileText = string(text); err == nil {
+		err = configfile.DecodeTOML(s.fileText, s)
 	}
 	if err == nil {
 		err = s.inheritProfiles(text)
 	}
-	var unknown *toml.StrictMissingError
-	var faulty *toml.DecodeError
-	switch {
-	case errors.As(err, &unknown):
-		line, _ := unknown.Errors[0].Position()
-		key := unknown.Errors[0].Key()
-		return fmt.Errorf("%s:%d: unknown key %q%s", path, line, strings.Join(key, "."), suggestKey(reflect.TypeFor[settings](), key))
-	case errors.As(err, &faulty):
-		line, _ := faulty.Position()
-		return fmt.Errorf("%s:%d: %s", path, line, strings.TrimPrefix(faulty.Error(), "toml: "))
-	case err != nil:
-		return fmt.Errorf("%s: %w", path, err)
+	if fault, ok := errors.AsType[*configfile.Fault](err); ok {
+		_, message, _ := strings.Cut(configfile.WithHint(fault, s.fileText).Error(), ": ")
+		return fmt.Errorf("%s:%d: %s", path, fault.Line, message)
+	} else if err != nil {
+		return fmt.Errorf("%s: %w", path, configfile.WithHint(err, s.fileText))
 	}
 	return nil
-}
-
-// suggestKey follows a key down the settings, and names the nearest to the part
-// of it that doesn't exist.
-func suggestKey(table reflect.Type, key []string) string {
-	switch {
-	case len(key) == 0:
-		return ""
-	case table.Kind() == reflect.Map:
-		return suggestKey(table.Elem(), key[1:])
-	case table.Kind() == reflect.Slice || table.Kind() == reflect.Pointer:
-		return suggestKey(table.Elem(), key)
-	case table.Kind() != reflect.Struct:
-		return ""
-	}
-	suggestion, best := "", 3
-	for _, field := range reflect.VisibleFields(table) {
-		known, _, _ := strings.Cut(field.Tag.Get("toml"), ",")
-		typed := strings.ToLower(key[0][:min(len(key[0]), 64)])
-		distance := editDistance(typed, known)
-		if strings.HasPrefix(typed, known+"_") {
-			distance = min(distance, 2) // as in memory_bytes, the API's spelling
-		}
-		switch {
-		case known == "" || known == "-":
-		case distance == 0:
-			return suggestKey(field.Type, key[1:])
-		case distance < best:
-			suggestion, best = fmt.Sprintf("; did you mean %q?", known), distance
-		}
-	}
-	return suggestion
-}
-
-func editDistance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0] = i + 1
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }
 
 func expandHome(path string) string {

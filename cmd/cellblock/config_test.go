@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -80,7 +81,7 @@ func TestFilesAsWindowsSavesThemReadTheSame(t *testing.T) {
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
-		if got.Config = clean.Config; !reflect.DeepEqual(got, clean) {
+		if got.Config, got.fileText = clean.Config, clean.fileText; !reflect.DeepEqual(got, clean) {
 			t.Errorf("%s gave %+v", name, got)
 		}
 	}
@@ -114,6 +115,60 @@ func TestBadSettingsNameTheirCause(t *testing.T) {
 	} {
 		if _, err := loadSettings(t, config); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("%q gave %v, want %s", config, err, says)
+		}
+	}
+}
+
+func TestAnErrorNamesTheKeyAndTheKindOfValue(t *testing.T) {
+	for config, says := range map[string]string{
+		"\nlisten = 8890":        `:2: "listen" must be a string, not the number 8890`,
+		"allow = 'pypi'":         `"allow" must be a list of strings, not a string`,
+		"allow = ['a', 1]":       `each item of "allow" must be a string`,
+		"no_token = 'yes'":       `"no_token" must be true or false`,
+		"pool_size = 1.5":        `"pool_size" must be a whole number`,
+		"memory = true":          `"memory" must be a size, such as "512MiB", not true`,
+		"retention = 2026-01-01": `"retention" must be a length of time`,
+		"[listen]\nport = 1":     `:1: "listen" must be a string, not a table`,
+		"listen.port = 1":        `"listen" must be a string, not a table`,
+		"[[profiles]]":           `"profiles" must be a table, not a list`,
+		"[profiles.b]\ncpus = '2'\n[profiles.a]\ncpus = []": `:2: "profiles.b.cpus" must be a number`,
+		"profiles = {a = {disk = 'big'}}":                   `for the key "profiles.a.disk"`,
+		"[profiles.a]\ncredentials = 'x'":                   `"profiles.a.credentials" must be a list of tables`,
+		"[[profiles.a.credentials]]\nhost = 1":              `:2: "profiles.a.credentials.host" must be a string`,
+		"[tenants.a]\nsessions = '3'":                       `"tenants.a.sessions" must be a whole number`,
+		"[data_sets]\na = ['/x']":                           `"data_sets.a" must be a string, not a list`,
+		"\nlisten\u00a0= 'a:1'":                             `:2: '\u00a0' can't stand here (line 2 has a no-break space, U+00A0; use a plain space)`,
+		"memory = '4\u202fGiB'":                             "a narrow no-break space",
+		"listen = “a:1”":                                    "a left double quotation mark, U+201C; use a straight quote",
+		"pool_size = \u22121":                               "a minus sign",
+		"# a\u00a0b\nprofile = 'strict\u200b'":              "line 2 has a zero width space",
+		"\nprofile = 'stri\u0441t'":                         "line 2 has a cyrillic small letter",
+	} {
+		if _, err := loadSettings(t, config); err == nil || !strings.Contains(err.Error(), says) {
+			t.Errorf("%q gave %v, want %s", config, err, says)
+		}
+	}
+	if _, err := loadSettings(t, "token = 'a\u00a0b'\nlisten = 1"); err == nil || strings.Contains(err.Error(), "space") {
+		t.Errorf("another line's character is blamed: %v", err)
+	}
+	t.Setenv("CELLBLOCK_MAX_SESSIONS", "10\u00a0000")
+	if _, err := loadSettings(t, ""); err == nil || !strings.Contains(err.Error(), "it has a no-break space") {
+		t.Errorf("the variable gave %v", err)
+	}
+}
+
+func TestNoErrorOfAnyKeySpeaksOfGo(t *testing.T) {
+	goWords := regexp.MustCompile(`struct|decode|store |int64|float64|\b(main|policy|kernels|egress)\.[a-zA-Z]`)
+	for table, fields := range map[string]reflect.Type{"": reflect.TypeFor[settings](), "[profiles.a]\n": reflect.TypeFor[profileTable](), "[tenants.a]\n": reflect.TypeFor[tenantTable]()} {
+		for _, field := range reflect.VisibleFields(fields) {
+			key, _, _ := strings.Cut(field.Tag.Get("toml"), ",")
+			for _, value := range []string{"= 'x'", "= 1", "= -1.5", "= true", "= 10:00:00", "= [1]", "= [[]]", "= [{}]", "= {}", ".x = 1"} {
+				if err := new(settings).decode("file", []byte(table+key+value)); len(key) > 1 && err != nil {
+					if goWords.MatchString(err.Error()) || !strings.Contains(err.Error(), strings.TrimSuffix(key, "s")) {
+						t.Errorf("%q gave %v", table+key+value, err)
+					}
+				}
+			}
 		}
 	}
 }

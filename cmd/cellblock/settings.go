@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cellblock/cellblock/gateway"
+	"github.com/cellblock/cellblock/internal/configfile"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/sandbox/egress"
 )
@@ -69,6 +70,9 @@ type settings struct {
 	SnapshotQuota       policy.Size    `toml:"snapshot_quota"`
 	WorkspaceQuota      policy.Size    `toml:"workspace_quota"`
 	OnStop              string         `toml:"on_stop"`
+
+	// fileText is the config file's, in which a refused value is looked for.
+	fileText string
 }
 
 // bindLocation adds the flags that say where a gateway keeps its things.
@@ -135,7 +139,9 @@ func (s *settings) bind(flags *pflag.FlagSet) {
 	period(&s.DrainGrace, "drain-grace", 10*time.Second, "how long a drain waits for a session's requests and running cell before it moves it")
 }
 
-func (s *settings) check() error {
+func (s *settings) check() error { return configfile.WithHint(s.checkValues(), s.fileText) }
+
+func (s *settings) checkValues() error {
 	_, _, addressErr := net.SplitHostPort(s.Listen)
 	switch {
 	case addressErr != nil:

@@ -15,6 +15,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/cellblock/cellblock/internal/configfile"
 )
 
 // BuildDir is a folder that exists while an image is built, and is not part of it.
@@ -96,7 +98,9 @@ func (d Definition) validateContent() error {
 	var problems []error
 	check := func(what string, pattern *regexp.Regexp, values ...string) {
 		for _, value := range values {
-			if !pattern.MatchString(value) {
+			if odd := configfile.OddCharacter(value); odd != "" {
+				problems = append(problems, fmt.Errorf("the %s %q has %s", what, value, odd))
+			} else if !pattern.MatchString(value) {
 				problems = append(problems, fmt.Errorf("%q is not a valid %s", value, what))
 			}
 		}
@@ -106,6 +110,11 @@ func (d Definition) validateContent() error {
 	check("conda channel", packagePattern, d.Channels...)
 	check("npm package", packagePattern, d.Npm...)
 	check("module to preload", modulePattern, d.Preload...)
+	for _, line := range slices.Concat(d.Pip, d.Constraints) {
+		if odd := configfile.OddCharacter(line); odd != "" && !strings.Contains(line, "/") { // a path may have any character
+			problems = append(problems, fmt.Errorf("the pip package %q has %s", line, odd))
+		}
+	}
 	for name, value := range d.Env {
 		check("name of a variable", variablePattern, name)
 		if strings.ContainsRune(value, 0) {

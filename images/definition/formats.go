@@ -3,14 +3,13 @@ package definition
 import (
 	"errors"
 	"fmt"
-	"io"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/pelletier/go-toml/v2"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/cellblock/cellblock/internal/configfile"
 )
 
 // ownFile is Cellblock's format.
@@ -45,35 +44,9 @@ type condaFile struct {
 	Platforms []string `yaml:"platforms"`
 }
 
-var (
-	yamlUnknownKey = regexp.MustCompile(`field (.*) not found in type .*`)
-	yamlWrongType  = regexp.MustCompile(`cannot unmarshal !!\w+( .*)? into (.*)`)
-	tomlWrongType  = regexp.MustCompile(`cannot (?:decode|store) .* (?:of type|into|in) (\S+)$`)
-	typeWords      = strings.NewReplacer("map[string]string", "a table of strings", "[]string", "a list of strings",
-		"[]yaml.Node", "a list", "*bool", "true or false", "bool", "true or false", "string", "a string",
-		"definition.ownFile", "a table of keys", "definition.Kernelspec", "a table")
-)
-
 func (r *reader) readTOML(text, dir string) error {
 	var file ownFile
-	err := toml.NewDecoder(strings.NewReader(text)).DisallowUnknownFields().Decode(&file)
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		var problems []error
-		for _, e := range unknown.Errors {
-			line, _ := e.Position()
-			problems = append(problems, fmt.Errorf("line %d: unknown key %q", line, strings.Join(e.Key(), ".")))
-		}
-		return errors.Join(problems...)
-	}
-	if malformed, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, _ := malformed.Position()
-		message := strings.TrimPrefix(err.Error(), "toml: ")
-		if match := tomlWrongType.FindStringSubmatch(message); match != nil {
-			message = "the value must be " + typeWords.Replace(match[1])
-		}
-		return fmt.Errorf("line %d: %s", line, message)
-	}
-	if err != nil {
+	if err := configfile.DecodeTOML(text, &file); err != nil {
 		return err
 	}
 	return r.take(file, dir)
@@ -86,42 +59,15 @@ func (r *reader) readYAML(text, dir string) error {
 		return r.readConda(text, dir)
 	}
 	var file ownFile
-	if err := decodeYAML(text, &file); err != nil {
+	if err := configfile.DecodeYAML(text, &file); err != nil {
 		return err
 	}
 	return r.take(file, dir)
 }
 
-func decodeYAML(text string, into any) error {
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	decoder.KnownFields(true)
-	err := decoder.Decode(into)
-	if mismatch, ok := errors.AsType[*yaml.TypeError](err); ok {
-		var problems []error
-		for _, problem := range mismatch.Errors {
-			if match := yamlWrongType.FindStringSubmatch(problem); match != nil {
-				problem = strings.Replace(problem, match[0], "the value must be "+typeWords.Replace(match[2]), 1)
-			}
-			problems = append(problems, errors.New(yamlUnknownKey.ReplaceAllString(problem, `unknown key "$1"`)))
-		}
-		return errors.Join(problems...)
-	}
-	if errors.Is(err, io.EOF) {
-		return errors.New("it is empty")
-	}
-	if err != nil {
-		return errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
-	}
-	var more any
-	if err := decoder.Decode(&more); more != nil || (err != nil && !errors.Is(err, io.EOF)) {
-		return errors.New("it has more than one YAML document")
-	}
-	return nil
-}
-
 func (r *reader) readConda(text, dir string) error {
 	var conda condaFile
-	if err := decodeYAML(text, &conda); err != nil {
+	if err := configfile.DecodeYAML(text, &conda); err != nil {
 		return err
 	}
 	file := ownFile{Name: NameFrom(conda.Name), Channels: conda.Channels, Env: conda.Variables}

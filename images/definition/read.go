@@ -16,6 +16,8 @@ import (
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/cellblock/cellblock/internal/configfile"
 )
 
 const maxFileBytes = 4 << 20
@@ -73,7 +75,7 @@ func (r *reader) read(name string) error {
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("%w%s", err, pasteHint(text))
+		return configfile.WithHint(err, text)
 	}
 
 	stem := NameFrom(strings.TrimSuffix(path.Base(name), path.Ext(name)))
@@ -86,19 +88,6 @@ func (r *reader) read(name string) error {
 	}
 	r.Base = cmp.Or(r.Base, defaultPython)
 	return r.validateContent()
-}
-
-// pasteHint points out what copying from a web page leaves, which parsers report obscurely.
-func pasteHint(text string) string {
-	for number, line := range strings.Split(text, "\n") {
-		if strings.HasPrefix(line, "```") {
-			return fmt.Sprintf(" (line %d is a Markdown fence; remove it)", number+1)
-		}
-		if strings.ContainsRune(line, '\u00a0') {
-			return fmt.Sprintf(" (line %d has a non-breaking space; use a plain one)", number+1)
-		}
-	}
-	return ""
 }
 
 // readText gives a file as UTF-8 with plain line ends, however an editor or shell saved it.

@@ -45,6 +45,9 @@ func (s Size) String() string {
 // Type names the value in a flag's help.
 func (s *Size) Type() string { return "size" }
 
+// Kind names the value in a config file's errors.
+func (s *Size) Kind() string { return `a size, such as "512MiB"` }
+
 // UnmarshalText is Set.
 func (s *Size) UnmarshalText(text []byte) error { return s.Set(string(text)) }
 
@@ -88,6 +91,9 @@ func (s Seconds) String() string {
 
 // Type names the value in a flag's help.
 func (s *Seconds) Type() string { return "duration" }
+
+// Kind names the value in a config file's errors.
+func (s *Seconds) Kind() string { return `a length of time, such as "10m"` }
 
 // UnmarshalText is Set.
 func (s *Seconds) UnmarshalText(text []byte) error { return s.Set(string(text)) }
