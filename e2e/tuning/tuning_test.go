@@ -22,12 +22,12 @@ func check(t *testing.T, what string, got, want any) {
 }
 
 func TestTunedAndStockKernelsAgree(t *testing.T) {
-	for mode, module := range map[string]string{"on": "cellblock_kernel.streams", "off": "ipykernel.iostream"} {
+	for mode, isTuned := range map[string]string{"on": "True", "off": "False"} {
 		t.Run(mode, func(t *testing.T) {
 			g := harness.Shared(t)
 			id := g.Session(t, object{"env": object{"CELLBLOCK_TUNING": mode}})
 			s := g.Connect(t, id)
-			s.Expect("import sys; type(sys.stdout).__module__", "'"+module+"'")
+			s.Expect("import sys; bool(get_ipython().kernel.channel)", isTuned)
 			interrupt := func() { g.Call(t, "POST", "/api/kernels/"+id+"/interrupt", nil).Expect(204) }
 
 			checkCells(t, s)

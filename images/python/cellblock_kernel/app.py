@@ -4,6 +4,7 @@
 # mypy: allow-untyped-calls
 
 import json
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from jupyter_client.jsonutil import json_default
 from traitlets import Type
 from traitlets.config import Config
 
-from . import tuning
+from . import identity, tuning
 from .kernel import Kernel
 
 
@@ -28,6 +29,7 @@ def _surviving_surrogates(pack: Callable[[Any], bytes]) -> Callable[[Any], bytes
     return packer
 
 
+@identity.named_as_stock
 class App(IPKernelApp):
     kernel_class = Type[Any, Any](Kernel, klass="ipykernel.kernelbase.Kernel").tag(config=True)
 
@@ -36,6 +38,9 @@ class App(IPKernelApp):
         kwargs.setdefault("config", Config({"HistoryManager": {"hist_file": ":memory:"}}))
         super().__init__(**kwargs)
 
+    def initialize(self, argv: list[str] | None = None) -> None:
+        super().initialize(identity.take_arguments() if argv is None else argv)
+
     def init_sockets(self) -> None:
         self.session.pack = _surviving_surrogates(self.session.pack)
         self._channel = tuning.connect(self)
@@ -43,7 +48,16 @@ class App(IPKernelApp):
         if self._channel is not None:
             tuning.take_output(self, self._channel)
 
+    def init_io(self) -> None:
+        super().init_io()
+        if type(sys.stdout).__module__.startswith(f"{__package__}."):
+            identity.named_as_stock(type(sys.stdout))
+
     def init_kernel(self) -> None:
+        identity.name_parent()
+        if not issubclass(chosen := self.kernel_class, Kernel):  # A config file names another.
+            is_stock = issubclass(Kernel, chosen)
+            self.kernel_class = Kernel if is_stock else type("Configured", (chosen, Kernel), {})
         super().init_kernel()
         self.kernel.channel = self._channel
 

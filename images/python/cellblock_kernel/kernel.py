@@ -10,13 +10,25 @@ from typing import Any
 
 from ipykernel.ipkernel import IPythonKernel
 
-from . import cells, effects, headroom, interrupts, magics, masking, operations, outputs, tuning
+from . import (
+    cells,
+    effects,
+    headroom,
+    identity,
+    interrupts,
+    magics,
+    masking,
+    operations,
+    outputs,
+    tuning,
+)
 from .allocator import Allocator
 from .channel import Channel
 from .tracker import Tracker
 from .warmup import Preloaded
 
 
+@identity.named_as_stock
 class Kernel(IPythonKernel):
     tracker: Tracker | None = None
     allocator: Allocator | None = None

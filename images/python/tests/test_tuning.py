@@ -85,8 +85,7 @@ def kernel(request):
                 StandIn(kernel, listener)
             else:
                 kernel.client.wait_for_ready(timeout=TIMEOUT)
-            module = kernel.value("type(__import__('sys').stdout).__module__")
-            assert module.startswith("cellblock") == (request.param == "on")
+            assert kernel.value("bool(get_ipython().kernel.channel)") == (request.param == "on")
             yield kernel
         finally:
             kernel.client.stop_channels()
