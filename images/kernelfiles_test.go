@@ -23,7 +23,7 @@ func filesIn(t *testing.T, root fs.FS) (paths []string) {
 
 func TestKernelFilesAreAllTheSourceAndNoMore(t *testing.T) {
 	source := slices.DeleteFunc(filesIn(t, os.DirFS("python")), func(path string) bool {
-		return strings.HasPrefix(path, "tests/") || !strings.HasSuffix(path, ".py")
+		return strings.HasPrefix(path, "tests/") || (!strings.HasSuffix(path, ".py") && !strings.HasSuffix(path, ".json"))
 	})
 	if embedded := filesIn(t, KernelFiles); !slices.Equal(embedded, source) || !slices.Contains(embedded, "launch.py") {
 		t.Fatalf("embedded %q\nof %q", embedded, source)

@@ -31,6 +31,7 @@ const (
 type stopping struct {
 	stoppedAs     session.Status // timeout, cancelled, or error for another limit
 	wantsSignal   bool
+	isInterrupted bool
 	isWatched     bool
 	isProbing     bool
 	probeID       string
@@ -134,7 +135,7 @@ func (k *Kernel) Interrupt() error {
 }
 
 func (k *Kernel) interruptCell(e *execution) {
-	if e.hasBegun {
+	if e.isInterrupted = true; e.hasBegun {
 		k.signal()
 	} else if !e.wantsSignal {
 		e.wantsSignal = true
@@ -193,6 +194,18 @@ func (k *Kernel) probeSoon(e *execution) {
 	})
 }
 
+// missingReply is the error of a cell that the kernel finished without a reply.
+func (e *execution) missingReply() ending {
+	const text = "The kernel left the cell without a reply."
+	switch {
+	case e.failure != nil:
+		return ending{name: e.failure.Name, text: e.failure.Value}
+	case e.isInterrupted:
+		return ending{name: "KeyboardInterrupt", text: text}
+	}
+	return ending{name: "KernelError", text: text}
+}
+
 // takeOwn reports whether a message answers one of the host's own requests.
 func (k *Kernel) takeOwn(m *wire.Message) bool {
 	if !strings.HasPrefix(m.ParentID, ownPrefix) || (m.Channel == wire.IOPub && m.Type != "status") {
@@ -206,7 +219,7 @@ func (k *Kernel) takeOwn(m *wire.Message) bool {
 			break
 		}
 		if e.reply == nil {
-			content := errorContent(ending{name: "KeyboardInterrupt", text: "The kernel left the cell without a reply."})
+			content := errorContent(e.missingReply())
 			if e.failure == nil {
 				k.publish(e, k.invent(wire.IOPub, "error", e.message, content))
 			}

@@ -138,7 +138,7 @@ func TestAKernelThatSkipsItsReplyDoesNotHangTheCell(t *testing.T) {
 real = handlers["execute_request"]
 def once(*args): handlers["execute_request"] = real
 handlers["execute_request"] = once`)
-	harness.Contains(t, socket.Try("1").Error, "without a reply")
+	harness.Contains(t, socket.Try("1").Error, "KernelError: The kernel left the cell without a reply")
 	socket.Expect("1+1", "2")
 }
 

@@ -74,6 +74,9 @@ await refused("run_code", { code: spoil, atomic: true }, /ZeroDivisionError: div
 await call("inspect", { variable: "sales", offset: 1, rows: 1 }, /\| 1 \| south \| 5 \|\n\[dataframe of shape 3×2; 1 rows/);
 await call("read_file", { path: "data/sales.csv" }, /^region,units/);
 
+// An exit stops the cell, and the next ones still have the variables.
+await refused("run_code", { code: "exit(); sales = None" }, /SystemExit/);
+
 // A fork goes its own way.
 const fork = idIn(await call("session", { action: "fork" }));
 await run("sales = sales.head(1); len(sales)", /^1\n/, { session: fork });

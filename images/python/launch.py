@@ -22,6 +22,15 @@ def add_user_site() -> None:
     sys.path.insert(position, folder)
 
 
+def report_untuned(reason: str) -> None:
+    """Have the stock kernel tell the host what cellblock_kernel would have."""
+    from ipykernel.kernelbase import Kernel
+
+    stock, report = vars(Kernel)["kernel_info"].fget, {"on": False, "reason": reason}
+    info = property(lambda kernel: {**stock(kernel), "cellblock_tuning": report})
+    Kernel.kernel_info = info  # type: ignore[method-assign, assignment]
+
+
 def main() -> None:
     os.environ.setdefault("PYDEVD_DISABLE_FILE_VALIDATION", "1")
     add_user_site()
@@ -41,6 +50,7 @@ def main() -> None:
         print(f"cellblock: running the stock kernel: {error!r}", file=sys.stderr)
         from ipykernel.kernelapp import IPKernelApp
 
+        report_untuned(f"Cellblock's additions did not load: {error!r}")
         launch = IPKernelApp.launch_instance
     launch()
 

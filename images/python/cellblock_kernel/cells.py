@@ -17,6 +17,7 @@ class Cell:
     code: str
     silent: bool
     describe: bool
+    is_submitted: bool  # Through Cellblock's own API, and not by a Jupyter client.
     actions: list[dict[str, str]] = field(default_factory=list)
     # The top-level statements that ran to their end.
     finished: list[ast.stmt] = field(default_factory=list)
@@ -70,6 +71,7 @@ def running(request: dict[str, Any]) -> Iterator[None]:
         code=code if isinstance(code, str) else "",
         silent=bool(_field(request.get("content"), "silent")),
         describe=_field(options, "describe") is True,
+        is_submitted=options is not None,
     )
     token = _current.set(cell)
     try:

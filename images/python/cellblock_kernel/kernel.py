@@ -3,6 +3,7 @@
 # ipykernel's methods have no annotations.
 # mypy: allow-untyped-calls
 
+import asyncio
 import contextlib
 import functools
 from collections.abc import Iterator
@@ -11,12 +12,17 @@ from typing import Any
 from ipykernel.ipkernel import IPythonKernel
 
 from . import (
+    breakpoints,
     cells,
+    contexts,
     effects,
+    escapes,
+    exits,
     headroom,
     identity,
     interrupts,
     magics,
+    mainloop,
     masking,
     operations,
     outputs,
@@ -44,6 +50,10 @@ class Kernel(IPythonKernel):
             magics.install,
             outputs.install,
             headroom.install,
+            contexts.install,
+            escapes.install,
+            exits.install,
+            breakpoints.install,
         ):
             try:
                 install(self.shell)
@@ -56,6 +66,9 @@ class Kernel(IPythonKernel):
     def start(self) -> None:
         super().start()
         interrupts.install()
+        mainloop.keep_running(self)
+        with contextlib.suppress(AttributeError):  # A later ipykernel may be built otherwise.
+            contexts.take_requests(self)
         tuning.hide_from_debugger()
         if self.channel is not None:
             self._dispatcher = tuning.Dispatcher(self, self.channel)
@@ -63,6 +76,30 @@ class Kernel(IPythonKernel):
             tuning.remember_cell_folder()
             with contextlib.suppress(AttributeError, OSError):  # Not glibc.
                 self.allocator = Allocator()
+
+    @property
+    def kernel_info(self) -> dict[str, Any]:
+        return {**super().kernel_info, "cellblock_tuning": tuning.describe()}
+
+    async def dispatch_queue(self) -> None:
+        """The one task that handles ipykernel 6's requests. A cell may cancel all tasks."""
+        while True:
+            with contextlib.suppress(asyncio.CancelledError):
+                await contexts.in_shell(super().dispatch_queue())  # type: ignore[misc]
+
+    async def shell_main(self, subshell_id: str | None, msg: Any) -> None:
+        """The task of one of ipykernel 7's requests."""
+        await contexts.in_shell(super().shell_main(subshell_id, msg))
+
+    async def dispatch_shell(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            await super().dispatch_shell(*args, **kwargs)
+        except BaseException as error:  # Such as sys.exit() in a widget's callback.
+            if isinstance(error, GeneratorExit) or exits.is_leaving(self.shell):
+                raise
+            self.log.exception("cellblock: a request ended in an error")
+            if not kwargs.get("concurrent"):
+                self._publish_status("idle", "shell")
 
     def pre_handler_hook(self) -> None:
         interrupts.begin_request()
@@ -85,13 +122,21 @@ class Kernel(IPythonKernel):
     # ipykernel reads this method's signature to choose the arguments that it passes.
     @functools.wraps(IPythonKernel.do_execute)
     async def do_execute(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        shell: Any = self.shell
+        count = shell.execution_count
         try:
             if (cell := cells.current()) and cell.describe:
                 with contextlib.suppress(Exception):
                     effects.begin()
-            return await super().do_execute(*args, **kwargs)
-        finally:
+            reply = await super().do_execute(*args, **kwargs)
             interrupts.set_mode(interrupts.Mode.IGNORE)
+        except BaseException as error:
+            interrupts.set_mode(interrupts.Mode.IGNORE)
+            if kwargs.get("store_history") and not kwargs.get("silent"):
+                shell.execution_count = max(shell.execution_count, count + 1)
+            reply = escapes.reply(shell, error)
+        exits.end_cell(shell)
+        return reply
 
     def finish_metadata(self, parent: Any, metadata: Any, reply_content: Any) -> Any:
         metadata = super().finish_metadata(parent, metadata, reply_content)

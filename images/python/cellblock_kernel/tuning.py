@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 import ipykernel
@@ -17,7 +18,7 @@ from .direct import Direct, Request
 from .streams import Stream
 
 _VERSION = tuple(vars(ipykernel)["version_info"][:2])
-_KNOWN_VERSIONS = {(6, 29), (7, 4)}
+_why_off = ""
 
 
 def is_wanted() -> bool:
@@ -25,20 +26,32 @@ def is_wanted() -> bool:
     return value not in ("off", "0", "false", "no")
 
 
+def describe() -> dict[str, object]:
+    """For the session's description."""
+    return {"on": not _why_off, "reason": _why_off}
+
+
+def _obstacle(app: Any) -> str:
+    if not is_wanted():
+        return "CELLBLOCK_TUNING is off"
+    known = json.loads(Path(__file__).with_name("tuned_versions.json").read_bytes())
+    if (release := "{}.{}".format(*_VERSION)) not in known:
+        return f"ipykernel {release} is not one of {', '.join(known)}"
+    if app.outstream_class != "ipykernel.iostream.OutStream" or app.trio_loop:
+        return "the kernel's configuration sets outstream_class or trio_loop"
+    return ""
+
+
 def connect(app: Any) -> Channel | None:
     """Take up the guest's offer. It stands only until ZeroMQ's sockets are bound."""
-    if (
-        not is_wanted()
-        or _VERSION not in _KNOWN_VERSIONS
-        or app.outstream_class != "ipykernel.iostream.OutStream"
-        or app.trio_loop
-    ):
-        return None
-    try:
-        with open(app.abs_connection_file, "rb") as file:
-            return Channel(json.load(file)["cellblock_socket"])
-    except (OSError, KeyError, ValueError):
-        return None
+    global _why_off
+    if not (_why_off := _obstacle(app)):
+        try:
+            with open(app.abs_connection_file, "rb") as file:
+                return Channel(json.load(file)["cellblock_socket"])
+        except (OSError, KeyError, ValueError) as error:
+            _why_off = f"the direct connection failed: {error!r}"
+    return None
 
 
 def take_output(app: Any, channel: Channel) -> None:
@@ -50,6 +63,7 @@ class Dispatcher:
     """Feeds the main shell from the main thread's own event loop."""
 
     def __init__(self, kernel: Any, channel: Channel) -> None:
+        global _why_off
         self._kernel, self._channel = kernel, channel
         self._loop = kernel.io_loop.asyncio_loop
         self._tasks: set[asyncio.Future[Any]] = set()
@@ -61,7 +75,8 @@ class Dispatcher:
                 self._fit_version_6()
             else:
                 self._fit_version_7()
-        except AttributeError:
+        except AttributeError as error:
+            _why_off = f"this build of ipykernel differs from its release: {error}"
             self._use_zeromq()
             return
         # A GUI's event loop watches ZeroMQ's socket to know when to yield.

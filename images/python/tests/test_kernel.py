@@ -319,6 +319,9 @@ def test_activate(start_kernel, tmp_path):
 def test_the_kernel_runs_when_a_hook_does_not_fit(start_kernel, launch_path, sabotage, tracked):
     script = f"import runpy, sys, ipykernel.zmqshell; {sabotage}\n"
     script += f"runpy.run_path({launch_path!r}, run_name='__main__')"
-    result = start_kernel(["-c", script]).run("x = 6; x * 7")
+    kernel = start_kernel(["-c", script])
+    said = kernel.finish(kernel.send("kernel_info_request", {})).content["cellblock_tuning"]
+    assert ("did not load" in said["reason"]) != tracked
+    result = kernel.run("x = 6; x * 7")
     assert result.bundles == [{"text/plain": "42"}]
     assert ("x" in result.set) == tracked

@@ -10,6 +10,34 @@ kernel = test_tuning.kernel
 CASES = tomllib.loads(Path(__file__).with_name("shell.toml").read_text())["case"]
 
 
+def test_an_exit_in_a_callback_spares_the_kernel(kernel):
+    kernel.run("import comm, sys; c = comm.create_comm(comm_id='c'); c.on_msg(sys.exit)")
+    request = kernel.send("comm_msg", {"comm_id": "c", "data": {}})
+    while kernel.next_output(request)["content"].get("execution_state") != "idle":
+        pass
+    assert kernel.value("6 * 7") == 42
+
+
+def test_an_escaped_error_takes_one_execution_count(kernel):
+    kernel.run(
+        "def fail(lines, all=get_ipython().input_transformers_post): all.pop(); raise SystemExit\n"
+        "get_ipython().input_transformers_post.append(fail)"
+    )
+    count = kernel.run("1", status="error").content["execution_count"]
+    assert kernel.run("1").content["execution_count"] == count + 1
+
+
+def test_a_subshell_has_a_context_of_its_own(start_kernel):
+    kernel = start_kernel()
+    subshell = test_tuning.control(kernel, "create_subshell_request", {})["subshell_id"]
+    kernel.run("import asyncio, contextvars; v = contextvars.ContextVar('v', default=0); v.set(1)")
+    kernel.run("await asyncio.sleep(0); v.set(v.get() + 2)", subshell=subshell)
+    assert [kernel.run("print(v.get())", subshell=s).text for s in (None, subshell)] == [
+        "1\n",
+        "2\n",
+    ]
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_case(kernel, case):
     for cell in case["cells"]:
@@ -27,6 +55,27 @@ def test_case(kernel, case):
             assert cell["mentions"] in result.text, cell
         else:
             assert result.text == cell.get("stdout", ""), cell
+
+
+def test_a_request_that_comes_during_a_nested_loop_is_answered(kernel):
+    # As the first nest_asyncio does, it runs every callback, whatever context is entered.
+    cell = kernel.start("""
+import asyncio, os
+try: import nest_asyncio
+except ImportError:
+    import nest_asyncio2 as nest_asyncio
+    nest_asyncio._context_entered = lambda context: False
+nest_asyncio.apply()
+async def wait():
+    print(flush=True)
+    while not os.path.exists('sent'): await asyncio.sleep(0.01)
+    await asyncio.sleep(0.2)
+asyncio.run(wait())""")
+    kernel.await_print(cell)
+    request = kernel.send("is_complete_request", {"code": "1"})
+    Path(kernel.home, "sent").touch()
+    assert kernel.finish(cell).content["status"] == "ok"
+    assert kernel.finish(request).content["status"] == "complete"
 
 
 def test_config_sections_apply_once(start_kernel, launch_path, tmp_path):

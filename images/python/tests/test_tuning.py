@@ -85,7 +85,8 @@ def kernel(request):
                 StandIn(kernel, listener)
             else:
                 kernel.client.wait_for_ready(timeout=TIMEOUT)
-            assert kernel.value("bool(get_ipython().kernel.channel)") == (request.param == "on")
+            said = kernel.finish(kernel.send("kernel_info_request", {})).content["cellblock_tuning"]
+            assert said["on"] == (request.param == "on"), said
             yield kernel
         finally:
             kernel.client.stop_channels()
@@ -165,14 +166,16 @@ def test_the_debugger_stops_at_a_breakpoint(kernel):
     path = debug("dumpCell", code=code)["sourcePath"]
     debug("setBreakpoints", source={"path": path}, breakpoints=[{"line": 2}])
     debug("configurationDone")
-    request = kernel.start(code)
-    while (event := kernel.client.get_iopub_msg(timeout=TIMEOUT)["content"]).get(
-        "event"
-    ) != "stopped":
-        pass
-    debug("continue", threadId=event["body"]["threadId"])
-    assert kernel.finish(request).text == "2\n"
+    for cell in (code, "breakpoint()\nprint(2)"):
+        request = kernel.start(cell)
+        while (event := kernel.client.get_iopub_msg(timeout=TIMEOUT)["content"]).get(
+            "event"
+        ) != "stopped":
+            pass
+        debug("continue", threadId=event["body"]["threadId"])
+        assert kernel.finish(request).text == "2\n"
     debug("disconnect", restart=False, terminateDebuggee=False)
+    kernel.run("breakpoint()", status="error", allow_stdin=False)  # It is pdb's again.
 
 
 def test_a_subshell_runs_beside_a_cell(kernel):
