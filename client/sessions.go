@@ -37,6 +37,8 @@ type SessionInfo struct {
 	Reason string `json:"reason,omitempty"`
 	// Notice tells of a loss of state, or a refusal, that no cell has shown yet.
 	Notice string `json:"notice,omitempty"`
+	// Tuning is nil unless the kernel reports it, as Python's do.
+	Tuning *Tuning `json:"tuning,omitempty"`
 	// Node names the session's node, in a cluster.
 	Node      string            `json:"node,omitempty"`
 	Labels    map[string]string `json:"labels"`
@@ -55,6 +57,12 @@ type SessionInfo struct {
 	LastActivity time.Time `json:"last_activity"`
 	// Expires is zero for a session without a lifetime.
 	Expires time.Time `json:"expires,omitzero"`
+}
+
+// Tuning says whether a Python kernel has the quick message path, and if not why.
+type Tuning struct {
+	On     bool   `json:"on"`
+	Reason string `json:"reason,omitempty"`
 }
 
 // Usage is what a session consumes.

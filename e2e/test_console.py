@@ -271,6 +271,7 @@ def test_only_a_request_for_files_wakes_a_session(console, based):
     console.shows(".variable", "41")
     console.click("Details")
     console.shows(".details", session_id)
+    console.shows(".details", "Tuning")
     console.click("Files")
     console.shows(".files", "Wake and list files")
     polls = len(console.requests())

@@ -112,5 +112,3 @@ func (l layered) describeKernel(ctx context.Context, d *draft, w *install.Worksh
 	}
 	return nil
 }
-
-const tuningVariable = "CELLBLOCK_TUNING"

@@ -91,7 +91,7 @@ func (k *Kernel) connect(got *machine) {
 
 func (k *Kernel) learnIdentity(greeting link.Greeting) {
 	if info, err := wire.FromParts([][]byte{[]byte(wire.Shell), []byte(`{"msg_type":"kernel_info_reply"}`), nil, nil, greeting.KernelInfo}); err == nil {
-		k.kernelInfo = info.Content
+		k.setKernelInfo(info.Content)
 	}
 	k.kernelSession = truncate(greeting.KernelSession, 256)
 	for _, secret := range greeting.Secrets {

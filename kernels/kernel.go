@@ -65,6 +65,7 @@ type Kernel struct {
 	feed          *feed
 	toldFolder    toldFolder
 	kernelInfo    json.RawMessage
+	tuning        *images.Tuning
 	kernelSession string // header.session of the kernel's messages, and so of ours
 	comms         *comms // nil until knownComms
 
@@ -127,6 +128,8 @@ type View struct {
 	Language    string
 	// TracksVariables is false for kernels that can't report their variables.
 	TracksVariables bool
+	// Tuning is nil unless the kernel has reported it, as Python's do.
+	Tuning *images.Tuning
 	// Usage is the latest sample, at most a second old, and zero without a sandbox.
 	Usage sandbox.Usage
 	// CPU is the time that the session has used in all its life.
@@ -152,7 +155,7 @@ func (k *Kernel) View() View {
 	defer k.mu.Unlock()
 	view := View{
 		Record: k.record, State: k.state(), Language: k.image.Kernel.Language, TracksVariables: k.image.TracksVariables,
-		Queued: len(k.queue), Usage: k.idleness.usage, CPU: k.cpuUsed(),
+		Queued: len(k.queue), Usage: k.idleness.usage, CPU: k.cpuUsed(), Tuning: k.tuning,
 	}
 	for _, box := range k.mailboxes {
 		if box.isAttached() {

@@ -136,7 +136,8 @@ func (m *Manager) adopt(ctx context.Context, record session.Record, how arrival)
 	}
 	if record.Asleep != nil {
 		if meta, err := m.snapshotMeta(record.Asleep.Snapshot); err == nil {
-			k.kernelInfo, k.kernelSession = meta.KernelInfo, meta.KernelSession
+			k.setKernelInfo(meta.KernelInfo)
+			k.kernelSession = meta.KernelSession
 		}
 	}
 	k.listed.Store(true)

@@ -39,6 +39,16 @@ func milliseconds(ms float64) string {
 	return time.Duration(ms * float64(time.Millisecond)).Round(time.Millisecond).String()
 }
 
+func tuningText(tuning *client.Tuning) string {
+	switch {
+	case tuning == nil:
+		return ""
+	case tuning.On:
+		return "on"
+	}
+	return "off: " + tuning.Reason
+}
+
 func lsCommand() *cobra.Command {
 	var o client.ListOptions
 	command := &cobra.Command{Use: "ls [SESSION:FOLDER]", Short: "List sessions, or a session's files", ValidArgsFunction: completePlace}
@@ -53,9 +63,9 @@ func lsCommand() *cobra.Command {
 			return err
 		}
 		slices.SortFunc(infos, func(a, b client.SessionInfo) int { return a.Created.Compare(b.Created) })
-		heading, rows := []string{"ID", "STATE", "IMAGE", "CELLS", "MEMORY", "LAST USED", "LABELS"}, [][]string{}
+		heading, rows := []string{"ID", "STATE", "IMAGE", "CELLS", "MEMORY", "LAST USED", "LABELS", "TUNING"}, [][]string{}
 		for _, info := range infos {
-			row := []string{info.ID, string(info.State), info.Image, fmt.Sprint(info.Executions), render.Bytes(info.Usage.MemoryBytes), localTime(info.LastActivity), render.Labels(info.Labels)}
+			row := []string{info.ID, string(info.State), info.Image, fmt.Sprint(info.Executions), render.Bytes(info.Usage.MemoryBytes), localTime(info.LastActivity), render.Labels(info.Labels), tuningText(info.Tuning)}
 			if *onlyIDs {
 				row = row[:1]
 			}

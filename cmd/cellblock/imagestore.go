@@ -48,10 +48,11 @@ func imageInspectCommand() *cobra.Command {
 		out.SetIndent("", "  ")
 		out.SetEscapeHTML(false)
 		return out.Encode(struct {
-			ID   string `json:"id"`
-			File string `json:"file"`
+			ID     string         `json:"id"`
+			File   string         `json:"file"`
+			Tuning *images.Tuning `json:"tuning,omitempty"`
 			images.Image
-		}{image.ID, image.RootFS, image})
+		}{image.ID, image.RootFS, image.Tuning(), image})
 	})
 }
 

@@ -128,6 +128,7 @@ func TestASessionsLife(t *testing.T) {
 	}
 	cellblock(t, "__complete", "exec", "-s", id[:4]).exits(0, id)
 	cellblock(t, "completion", "bash").exits(0, "cellblock")
+	cellblock(t, "ls", "-l", "test").exits(0, "TUNING\n", "  on\n")
 	cellblock(t, "ls", "-q", "-l", "test").prints(id + "\n")
 	cellblock(t, "vars", id).exits(0, "pandas.DataFrame[2×2]")
 	cellblock(t, "vars", id, "df", "-n", "1").exits(0, "1152921504606846976", "1 rows of 2×2")

@@ -58,6 +58,7 @@ func refused(t *testing.T, g *harness.Gateway, args []string, words ...string) {
 
 type inspection struct {
 	ID, File string
+	Tuning   struct{ Reason string }
 	Lock     map[string]map[string]string
 }
 

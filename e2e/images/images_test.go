@@ -114,7 +114,7 @@ preload = ["local"]
 tuning = false
 `
 	built := image(t, g, "build", write(t, dir, "custom.toml", text))
-	if got := inspect(t, g, "custom"); got.File+"\n" != built || got.Lock["pip"]["remote"] != "1.2" || got.Lock["pip"]["local"] != "1.2" {
+	if got := inspect(t, g, "custom"); got.File+"\n" != built || got.Tuning.Reason != "CELLBLOCK_TUNING is off" || got.Lock["pip"]["remote"] != "1.2" || got.Lock["pip"]["local"] != "1.2" {
 		t.Errorf("built %q, inspected %+v", built, got)
 	}
 	write(t, dir, "custom.toml", "\uFEFF# saved on Windows\r\n"+strings.ReplaceAll(text, "\n", "\r\n"))

@@ -1069,6 +1069,12 @@ components:
         node: {type: string, description: "The node that has the session, in a cluster"}
         notice: {type: string, description: A loss of state or a refusal that no cell has shown yet}
         language: {type: string}
+        tuning:
+          type: object
+          description: Whether a Python kernel has the quick message path, and if not why
+          additionalProperties: false
+          required: ['on']
+          properties: {'on': {type: boolean}, reason: {type: string}}
         state: {type: string, enum: [starting, idle, busy, hibernated, dead]}
         reason: {type: string}
         labels: {type: object, additionalProperties: {type: string}}

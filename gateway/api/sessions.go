@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
@@ -20,6 +21,7 @@ type sessionModel struct {
 	Image        string            `json:"image"`
 	ImageID      string            `json:"image_id"`
 	Language     string            `json:"language"`
+	Tuning       *images.Tuning    `json:"tuning,omitempty"`
 	State        kernels.State     `json:"state"`
 	Reason       string            `json:"reason,omitempty"`
 	Notice       string            `json:"notice,omitempty"`
@@ -60,7 +62,7 @@ func describeSession(view kernels.View) sessionModel {
 		Labels: view.Labels, Limits: view.Limits, Usage: usageModel{view.Usage.MemoryBytes, view.CPU.Seconds()},
 		Profile: view.Profile, Network: view.Network, Recording: view.Recording, Workspace: view.Workspace, DataSets: view.DataSets,
 		KeepAwake: view.KeepAwake, Parent: view.Parent, Executions: view.Timeline.Last, Queued: view.Queued, Connections: view.Connections,
-		Created: view.Created, LastActivity: view.LastActivity, Expires: view.Expires,
+		Created: view.Created, LastActivity: view.LastActivity, Expires: view.Expires, Tuning: view.Tuning,
 	}
 	if model.Notice = view.Notice; view.Fence() > 0 {
 		model.Node = view.Node

@@ -8,12 +8,13 @@ function limitText(name, value) {
 }
 
 function groupsOf(session) {
-  const { last_saved: saved, network } = session;
+  const { last_saved: saved, network, tuning } = session;
   return {
     Session: [
       ["Id", session.id],
       ["Node", session.node],
       ["Image", session.image],
+      ["Tuning", tuning && (tuning.on ? "On" : `Off: ${tuning.reason}`)],
       ["Profile", session.profile],
       ["Network", network.allow?.join(", ") || "None"],
       ["Workspace", session.workspace],
