@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy
 import pytest
+from cellblock_kernel.preloads import libraries
 
 LIBRARIES = {
     "base/__init__.py": "import os\nLEVEL = os.environ.get('LEVEL')\nRUN = os.urandom(8)",
@@ -15,6 +16,10 @@ LIBRARIES = {
     "apart.py": "import os\nRUN = os.urandom(8)\n"
     "try:\n    TEXT = open(os.path.expanduser('~/.apart')).read()\n"
     "except OSError:\n    TEXT = None",
+    "host.py": "import os, importlib.metadata as m\nRUN = os.urandom(8)\n"
+    "PLUG_INS = [entry.name for entry in m.entry_points(group='host.plug_ins')]",
+    "once.py": "import os, sys\nos.environ.get('LEVEL')\n"
+    "assert not hasattr(sys, 'has_run')\nsys.has_run = True",
     "dice.py": "import random, numpy as np\n"
     "free = random.Random(), np.random.default_rng(), np.random.RandomState()\n"
     "fixed = random.Random(1), np.random.default_rng(2**127), np.random.RandomState(1)",
@@ -81,6 +86,39 @@ def test_other_ways_to_import(preload):
     assert kernel.value("[base.RUN == first['base'], top.RUN == first['top']]") == [True, True]
     assert kernel.value("importlib.reload(top).RUN != first['top']")
     assert kernel.value("[top.stat is os.stat, type(os.stat) is type(len)]") == [True, True]
+
+
+@pytest.mark.parametrize(("group", "found"), [("host.plug_ins", ["x"]), ("console_scripts", [])])
+def test_a_new_distribution_counts_if_it_has_a_plug_in(preload, group, found):
+    kernel = preload("host")
+    folder = Path(kernel.home, "lib", "new-1.dist-info")
+    folder.mkdir()
+    (folder / "entry_points.txt").write_text(f"[{group}]\nx = new:x")
+    kernel.run("run = shelf.member('host', 'RUN'); import host")
+    assert kernel.value("[host.PLUG_INS, host.RUN != run]") == [found, bool(found)]
+
+
+def test_a_package_that_fails_anew_names_the_cure(preload):
+    result = preload("once").run("os.environ['LEVEL'] = '1'; import once", status="error")
+    assert "Cellblock loaded once" in result.text
+    assert "Restart the kernel" in result.text
+
+
+@pytest.mark.parametrize("is_base_replaced", [False, True])
+def test_a_package_with_a_library_of_its_own_is_never_loaded_twice(preload, is_base_replaced):
+    kernel = preload("top")
+    kernel.run("shelf._stuck = {'top'}; os.environ['LEVEL'] = '1'")
+    if is_base_replaced:
+        assert kernel.run("import base; print(base.LEVEL)").text == "1\n"
+    result = kernel.run("import top", status="error" if is_base_replaced else "ok")
+    assert "Cellblock loaded top" in result.text
+    assert "Restart the kernel" in result.text
+    assert is_base_replaced or kernel.value("top.RUN == first['top']")
+
+
+def test_which_packages_can_load_twice():
+    assert libraries.can_load_twice("small", ["/lib/libstdc++.so.6", "/lib/libgomp.so.1"])
+    assert not libraries.can_load_twice("torch", ["/lib/libm.so.6", "/lib/libtorch_python.so"])
 
 
 def test_a_preload_keeps_the_seeds_that_it_chose(preload):

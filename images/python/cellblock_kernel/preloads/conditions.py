@@ -6,8 +6,8 @@ import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.machinery import PathFinder
-
-_DISTRIBUTIONS = (".dist-info", ".egg-info")
+from importlib.metadata import PathDistribution
+from pathlib import Path
 
 
 def can_change(path: str) -> bool:
@@ -39,6 +39,12 @@ def _list(folder: str) -> list[str] | None:
         return None
 
 
+def _has_plug_ins(distribution: str, package: str) -> bool:
+    return distribution.endswith((".dist-info", ".egg-info")) and any(
+        package in entry.group for entry in PathDistribution(Path(distribution)).entry_points
+    )
+
+
 class Template:
     """sys.path as the preloads found it. Most sessions need only see that it is unchanged."""
 
@@ -68,10 +74,10 @@ class Surroundings:
             return found.st_size, found.st_mtime_ns
         return stat.S_IFMT(found.st_mode)
 
-    def folder(self, path: str) -> object:
+    def folder(self, path: str, reader: str) -> object:
         names = self._list(path) or []
         if path == "." or path in sys.path:  # It was listed in search of plug-ins.
-            names = [name for name in names if name.endswith(_DISTRIBUTIONS)]
+            names = [name for name in names if _has_plug_ins(os.path.join(path, name), reader)]
         return frozenset(names)
 
     def package(self, name: str) -> object:
@@ -111,11 +117,11 @@ class Conditions:
     folders: dict[str, object] = field(default_factory=dict)
     packages: dict[str, object] = field(default_factory=dict)
 
-    def hold(self, now: Surroundings) -> bool:
+    def hold(self, now: Surroundings, reader: str) -> bool:
         return (
             all(now.environment.get(name) == was for name, was in self.variables.items())
             and all(now.file(path) == was for path, was in self.files.items())
-            and all(now.folder(path) == was for path, was in self.folders.items())
+            and all(now.folder(path, reader) == was for path, was in self.folders.items())
             and all(
                 not now.may_have_moved(name) or now.package(name) == was
                 for name, was in self.packages.items()

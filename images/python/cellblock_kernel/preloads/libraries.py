@@ -32,6 +32,8 @@ _KINDS = (
     _Kind(r"libi?omp5?[.-]", ("OMP_", "KMP_"), ("OMP_NUM_THREADS",), ("omp_set_num_threads",)),
     _Kind(r"libarrow\.", ("ARROW_DEFAULT_MEMORY_POOL", "ARROW_USER_SIMD_", "ARROW_DEBUG_")),
 )
+_STATELESS = r"lib(stdc\+\+|gcc_s|gfortran|quadmath|c?blas|lapack|m|dl|rt|pthread|util|z)[.-]"
+_KNOWN_TO_LOAD_TWICE = {"numpy", "matplotlib", "PIL", "pyarrow"}
 
 
 def _kind(path: str) -> _Kind | None:
@@ -39,10 +41,16 @@ def _kind(path: str) -> _Kind | None:
 
 
 def mapped() -> set[str]:
-    """The libraries of a known kind that this process has loaded."""
+    """The shared objects that this process has loaded."""
     with open("/proc/self/maps", errors="surrogateescape") as maps:
-        paths = {line[line.index("/") : -1] for line in maps if "/" in line}
-    return set(filter(_kind, paths))
+        return {line[line.index("/") : -1] for line in maps if "/" in line and ".so" in line}
+
+
+def can_load_twice(package: str, paths: Iterable[str]) -> bool:
+    """A library of a package's own keeps state, such as PyTorch's operators, that would clash."""
+    return package in _KNOWN_TO_LOAD_TWICE or all(
+        _kind(path) or re.match(_STATELESS, os.path.basename(path)) for path in paths
+    )
 
 
 def differences(before: Mapping[str, str], after: Mapping[str, str]) -> set[str]:
@@ -53,7 +61,7 @@ class Unclaimed:
     """The libraries that a kernel that started cold might not have loaded yet."""
 
     def __init__(self, paths: Iterable[str], environment: Mapping[str, str]) -> None:
-        self.paths, self._followed = set(paths), environment
+        self.paths, self._followed = set(filter(_kind, paths)), environment
 
     def follow(self, environment: Mapping[str, str]) -> Iterator[tuple[str, set[str]]]:
         """Apply the variables that have changed. Yield each library with those that it can't."""

@@ -9,7 +9,7 @@ import functools
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -17,7 +17,7 @@ from typing import Any
 from .. import inert
 from . import libraries
 from .conditions import Surroundings, Template
-from .extensions import Replacement
+from .loaders import ExtensionLoader, PackageLoader
 from .survey import Bundle, Survey, package_of
 
 # Compiled code reads variables unseen. A package's own are those that begin with its name, or so.
@@ -47,6 +47,9 @@ class Shelf:
         self._dropped: set[Bundle] = set()
         loaded = (path for bundle in self._bundles for path in bundle.libraries)
         self._libraries = libraries.Unclaimed(loaded, self._environment)
+        self._stuck = {
+            b.package for b in self._bundles if not libraries.can_load_twice(b.package, b.libraries)
+        }
         self._reported: set[str] = set()
         # Where a package has a submodule of a later bundle as its attribute.
         self._bindings: dict[Bundle, list[tuple[dict[str, Any], str, object]]] = {}
@@ -100,13 +103,20 @@ class Shelf:
         packages = {need.package for need in wanted if need.package in need.modules}
         judged = [b for b in self._waiting if b in wanted or b.package in packages]
         outdated = self._outdated(judged, now)
-        spoilt = {b.package for b in outdated} & packages
-        outdated |= {b for b in judged if b.package in spoilt}
+        packages &= {b.package for b in outdated}
+        outdated |= {b for b in judged if b.package in packages}
         outdated |= {need for need in needed if need not in wanted and not self._is_in_use(need)}
-        if outdated:
-            dropped = {b for b in self._waiting if not outdated.isdisjoint(b.needs)}
-            self._waiting -= dropped
-            self._dropped |= dropped
+        spoilt = {b for b in self._waiting if not outdated.isdisjoint(b.needs)}
+        if stuck := sorted(self._stuck.intersection(b.package for b in spoilt if b in wanted)):
+            if not outdated <= self._waiting:
+                self._report(stuck[0], "it can't work with the packages imported since")
+                raise ImportError(f"{stuck[0]} can be imported after a restart", name=stuck[0])
+            self._report(stuck[0], "it can't follow the packages, variables or files changed since")
+        else:
+            # One that is stuck waits on, and so explains itself if it is imported.
+            spoilt = {b for b in spoilt if b.package not in self._stuck}
+            self._waiting -= spoilt
+            self._dropped |= spoilt
         if bundle in self._waiting:
             self._waiting.difference_update(wanted)
             self._show(wanted)
@@ -119,7 +129,7 @@ class Shelf:
             for bundle in bundles
             if not sys.modules.keys().isdisjoint(bundle.modules)
             or any(name.startswith(_prefixes(bundle.package)) for name in changed)
-            or not bundle.conditions.hold(now)
+            or not bundle.conditions.hold(now, bundle.package)
         }
 
     def _is_in_use(self, bundle: Bundle) -> bool:
@@ -137,13 +147,18 @@ class Shelf:
         self, name: str, path: Sequence[str] | None, bundle: Bundle | None
     ) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path)
-        if spec is None or spec.origin is None or type(spec.loader) is not ExtensionFileLoader:
+        if spec is None or spec.origin is None:
             return None
-        is_loaded = bundle is not None and _is_file_of(bundle.modules[name], spec.origin)
-        if bundle is not None and is_loaded:
-            self._libraries.paths -= bundle.libraries
-        failed = functools.partial(self._report, package_of(name), "importing it anew has failed")
-        spec.loader = Replacement(name, spec.origin, is_loaded, failed)
+        if type(spec.loader) is ExtensionFileLoader:
+            is_loaded = bundle is not None and _is_file_of(bundle.modules[name], spec.origin)
+            if bundle is not None and is_loaded:
+                self._libraries.paths -= bundle.libraries
+            spec.loader = ExtensionLoader(name, spec.origin, is_loaded)
+        elif type(spec.loader) is SourceFileLoader and path is None:
+            failed = functools.partial(self._report, name, "importing it anew has failed")
+            spec.loader = PackageLoader(name, spec.origin, failed)
+        else:
+            return None
         return spec
 
     def _report(self, preload: str, trouble: str) -> None:

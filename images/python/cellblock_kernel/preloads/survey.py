@@ -34,7 +34,7 @@ class Bundle:
     # The bundles that a cold import would bring in too, and this one.
     needs: set["Bundle"] = field(default_factory=set)
     conditions: Conditions = field(default_factory=Conditions)
-    libraries: set[str] = field(default_factory=set)
+    libraries: set[str] = field(default_factory=set)  # The shared ones that it was first to load.
 
 
 class Survey:
@@ -93,7 +93,8 @@ class Survey:
 
     def _on_extension(self, _: object, loader: object, spec: Any) -> None:
         before, self._mapped = self._mapped, libraries.mapped()
-        self._reads[spec.name]["libraries"] |= self._mapped - before
+        itself = os.path.realpath(spec.origin)
+        self._reads[spec.name]["libraries"] |= self._mapped - before - {itself}
 
     def _note(self, kind: str, what: str) -> None:
         """Charge the innermost module that is being imported, or else the innermost that runs."""
@@ -141,7 +142,7 @@ class Survey:
             bundle.conditions = Conditions(
                 {name: now.environment.get(name) for name in read["variables"]},
                 {path: now.file(path) for path in _changeable(read["files"])},
-                {path: now.folder(path) for path in _changeable(read["folders"])},
+                {path: now.folder(path, bundle.package) for path in _changeable(read["folders"])},
                 {name: now.package(name) for name in sought},
             )
             bundle.libraries = read["libraries"]
@@ -153,7 +154,7 @@ class Survey:
 
 
 def _changeable(paths: set[str]) -> set[str]:
-    """A path in the working folder is taken to follow that folder."""
-    here = os.getcwd()
-    inside = {path for path in paths if f"{path}/".startswith(f"{here}/")}
+    """A path in the working folder is taken to follow that folder, unless home is in it too."""
+    here, home = f"{os.getcwd()}/", os.path.expanduser("~/")
+    inside = {path for path in paths if f"{path}/".startswith(here) and not home.startswith(here)}
     return set(filter(can_change, paths - inside)) | {os.path.relpath(path) for path in inside}

@@ -1,4 +1,4 @@
-"""Loads the compiled modules of a package that takes the place of a preloaded one."""
+"""Loads a package that takes the place of a preloaded one."""
 
 import builtins
 import contextlib
@@ -6,7 +6,7 @@ import ctypes
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
 
@@ -43,24 +43,28 @@ def _own_registries() -> Iterator[None]:
             _swap_registries()
 
 
-class Replacement(ExtensionFileLoader):
-    """A file that is loaded already keeps its state, so such a one is loaded through a copy."""
-
-    def __init__(self, name: str, path: str, is_loaded: bool, failed: Callable[[], None]) -> None:
+class PackageLoader(SourceFileLoader):
+    def __init__(self, name: str, path: str, failed: Callable[[], None]) -> None:
         super().__init__(name, path)
-        self._is_loaded, self._failed = is_loaded, failed
+        self._failed = failed
 
-    @contextlib.contextmanager
-    def _loading(self) -> Iterator[None]:
+    def exec_module(self, module: ModuleType) -> None:
         try:
-            with _own_registries():
-                yield
+            super().exec_module(module)
         except Exception:
             self._failed()
             raise
 
+
+class ExtensionLoader(ExtensionFileLoader):
+    """A file that is loaded already keeps its state, so such a one is loaded through a copy."""
+
+    def __init__(self, name: str, path: str, is_loaded: bool) -> None:
+        super().__init__(name, path)
+        self._is_loaded = is_loaded
+
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        with self._loading():
+        with _own_registries():
             if not self._is_loaded:
                 return super().create_module(spec)
             with tempfile.NamedTemporaryFile(suffix=".so") as copy:
@@ -70,5 +74,5 @@ class Replacement(ExtensionFileLoader):
         return module
 
     def exec_module(self, module: ModuleType) -> None:
-        with self._loading():
+        with _own_registries():
             super().exec_module(module)
