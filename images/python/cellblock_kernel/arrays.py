@@ -1,104 +1,172 @@
-"""Reads numpy, pandas and polars values, if the user has imported those libraries.
+"""Takes numpy, pandas, polars and pyarrow values apart into stores, without reading any element.
 
 A subclass is read as its base class, so that nothing that it overrides runs.
 """
 
-from dataclasses import dataclass
+import itertools
 from typing import Any
 
-from . import inert
+from . import inert, masking, ndarrays, stores
+from .memory import Unreadable
 
-_LIBRARIES = (
-    ("numpy", "ndarray"),
-    ("pandas", "DataFrame"),
-    ("pandas", "Series"),
-    ("polars", "DataFrame"),
-    ("polars", "Series"),
-)
+_MAX_NAME = 200
 
 
-@dataclass
 class Array:
-    library: str
-    is_frame: bool
-    # An instance of exactly the library's class, sharing the data.
-    plain: Any
-    # False where the elements are not the value (a masked array), or reading may fault (a map).
-    readable: bool = True
+    """An array, a series or a frame, as it was when it was recognised."""
 
-    @property
-    def shape(self) -> list[int]:
-        return [int(length) for length in self.plain.shape]
+    library: str
+    is_frame = False
+    is_masked = False
+    shape: list[int]
+    # The only store of what is not a frame. Of numpy's, it has any number of dimensions.
+    store: Any
+    name: object = None
 
     def column(self, position: int) -> Any:
-        """The storage of a frame's column, or of a series, without a copy."""
-        if self.library == "polars":
-            return self.plain.to_series(position) if self.is_frame else self.plain
-        return self.plain._mgr.iget_values(position) if self.is_frame else self.plain._values
+        return self.store
 
-    def column_names(self, count: int) -> list[object]:
-        names = self.plain.columns[:count]
-        return list(names if self.library == "polars" else names.tolist())
+    def column_names(self, count: int) -> list[Any]:
+        return [self.name]
 
     def size(self) -> int:
-        if self.library == "numpy":
-            return int(self.plain.nbytes)
-        if self.library == "polars":
-            return int(self.plain.estimated_size())
-        stores = [block.values for block in self.plain._mgr.blocks]
-        index = self.plain.index
-        # A MultiIndex would build its hash table to measure it.
-        stores += [*index.codes, *index.levels] if index.nlevels > 1 else [index]
-        return sum(int(store.nbytes) for store in stores if is_known(store))
+        return stores.size(self.store)
+
+
+class Numpy(Array):
+    library = "numpy"
+
+    def __init__(self, value: Any, base: Any) -> None:
+        self.store = base.view(value, base)
+        self.shape = list(self.store.shape)
+        if type(value) is not base:
+            self.is_masked = "MaskedArray" in map(inert.class_name, inert.ancestors(type(value)))
+        self.mask = ndarrays.plain(inert.attributes(value).get("_mask")) if self.is_masked else None
+
+
+class Pandas(Array):
+    library = "pandas"
+
+    def __init__(self, value: Any, base: Any) -> None:
+        state = inert.attributes(value)
+        manager = state["_mgr"]
+        self._blocks, axes = manager.blocks, list(manager.axes)
+        self.index, self.is_frame = axes[-1], len(axes) == 2
+        self.shape = [len(axis) for axis in reversed(axes)]
+        if self.is_frame:
+            self.columns = axes[0]
+            self._places: Any = manager._blknos, manager._blklocs
+            self._names: list[Any] = []
+            self._stores: dict[int, Any] = {}
+        else:
+            self.store, self.name = self._blocks[0].values, state.get("_name")
+
+    def column(self, position: int) -> Any:
+        if not self.is_frame:
+            return self.store
+        if position not in self._stores:
+            values, row = self._find(position)
+            if (array := ndarrays.plain(values)) is not None:
+                values = array[row]
+            elif stores.is_known(values) and values.ndim == 2:
+                values = values[row]
+            self._stores[position] = values
+        return self._stores[position]
+
+    def _find(self, position: int) -> tuple[Any, int]:
+        """The block's values that hold a column, and its row in them."""
+        blocks, rows = self._places
+        if blocks is None or rows is None:
+            if len(self._blocks) == 1 and type(run := self._blocks[0].mgr_locs.indexer) is slice:
+                return self._blocks[0].values, range(self.shape[1])[run].index(position)
+            # pandas would keep its answer, which is wrong if a thread is just adding a column.
+            blocks, rows = self._places = {}, {}
+            for number, block in enumerate(self._blocks):
+                places = block.mgr_locs.indexer
+                places = range(self.shape[1])[places] if type(places) is slice else places.tolist()
+                blocks.update(dict.fromkeys(places, number))
+                rows.update(zip(places, itertools.count()))
+        return self._blocks[blocks[position]].values, rows[position]
+
+    def column_names(self, count: int) -> list[Any]:
+        if not self.is_frame:
+            return [self.name]
+        if len(self._names) < min(count, self.shape[1]):
+            self._names = stores.elements(self.columns, 0, count, masking.window(_MAX_NAME))
+        return self._names[:count]
+
+    def size(self) -> int:
+        return stores.size(self.index) + sum([stores.size(b.values) for b in self._blocks])
+
+
+class Polars(Array):
+    library = "polars"
+
+    def __init__(self, value: Any, base: Any) -> None:
+        plain = base.__new__(base)
+        vars(plain).update(inert.attributes(value))
+        # A clone shares the buffers, and no other thread can change its shape.
+        self.store = plain.clone()
+        self.is_frame = inert.class_name(base) == "DataFrame"
+        self.shape = list(self.store.shape)
+        self.name = None if self.is_frame else self.store.name
+
+    def column(self, position: int) -> Any:
+        return self.store.to_series(position) if self.is_frame else self.store
+
+    def column_names(self, count: int) -> list[Any]:
+        return list(self.store.columns[:count]) if self.is_frame else [self.name]
+
+    def size(self) -> int:
+        try:
+            return sum(
+                map(stores.size, self.store.get_columns() if self.is_frame else [self.store])
+            )
+        except Unreadable:
+            return 0
+
+
+class Pyarrow(Array):
+    library = "pyarrow"
+
+    def __init__(self, value: Any, base: Any) -> None:
+        self.store = value
+        self.is_frame = inert.class_name(base) in ("Table", "RecordBatch")
+        self.shape = [base.__len__(value)]
+        if self.is_frame:
+            self.shape.append(value.num_columns)
+
+    def column(self, position: int) -> Any:
+        return self.store.column(position) if self.is_frame else self.store
+
+    def column_names(self, count: int) -> list[Any]:
+        if not self.is_frame:
+            return [None]
+        schema = self.store.schema
+        return [schema.field(i).name for i in range(min(count, self.shape[1]))]
+
+
+_CLASSES: dict[tuple[str, str], Any] = {
+    ("numpy", "ndarray"): Numpy,
+    ("pandas", "DataFrame"): Pandas,
+    ("pandas", "Series"): Pandas,
+    ("polars", "DataFrame"): Polars,
+    ("polars", "Series"): Polars,
+    ("pyarrow", "Table"): Pyarrow,
+    ("pyarrow", "RecordBatch"): Pyarrow,
+    ("pyarrow", "ChunkedArray"): Pyarrow,
+    ("pyarrow", "Array"): Pyarrow,
+}
+_NAMES = {name for _, name in _CLASSES}
 
 
 def recognise(value: Any) -> Array | None:
-    ancestors = inert.ancestors(type(value))
-    for cls in ancestors:
-        library = inert.class_module(cls).partition(".")[0]
-        name = inert.class_name(cls)
-        if (library, name) in _LIBRARIES and cls is inert.loaded(library, name):
-            break
-    else:
-        return None
-    base: Any = cls
-    if library == "numpy":
-        plain = value if type(value) is base else base.view(value, base)
-        masked = any(inert.class_name(cls) == "MaskedArray" for cls in ancestors)
-        return Array(library, False, plain, not masked and not _is_mapped(value, base))
-    if type(value) is not base:
-        state = inert.attributes(value)
-        if library == "polars":
-            plain = base.__new__(base)
-            vars(plain).update(state)
-        else:
-            plain = base._from_mgr(state["_mgr"], state["_mgr"].axes)
-            if name == "Series":
-                plain._name = state.get("_name")
-        value = plain
-    return Array(library, name == "DataFrame", value)
-
-
-def _is_mapped(array: object, ndarray: Any) -> bool:
-    owner = array
-    while inert.is_a(owner, ndarray):
-        owner = ndarray.base.__get__(owner)
-    return inert.class_module(type(owner)) == "mmap"
-
-
-def is_known(store: object) -> bool:
-    """Whether this is the libraries' own storage, and not somebody's extension array."""
-    return inert.class_module(type(store)).partition(".")[0] in ("numpy", "pandas", "polars")
-
-
-def head(store: Any, count: int) -> list[object] | None:
-    """A column's first elements, or None if they cannot be had safely and cheaply."""
-    if not is_known(store):
-        return None
-    if inert.class_module(type(store)).startswith("polars") and store.dtype.is_nested():
-        return None  # One element can be of any size.
-    return list(store[:count])
-
-
-def dtype_name(store: Any) -> str:
-    return str(store.dtype) if is_known(store) else inert.class_name(type(store))
+    for cls in inert.ancestors(type(value)):
+        if (name := inert.class_name(cls)) in _NAMES:
+            library = inert.class_module(cls).partition(".")[0]
+            if (library, name) in _CLASSES and cls is inert.loaded(library, name):
+                if library == "pyarrow" and not stores.is_known(value):
+                    return None
+                array: Array = _CLASSES[library, name](value, cls)
+                return array
+    return None

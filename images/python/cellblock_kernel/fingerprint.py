@@ -3,12 +3,12 @@
 The bounds count elements, never time, so an unchanged value always gives the same number.
 """
 
-import zlib
 from itertools import islice
 from types import FunctionType, ModuleType
 from typing import Any
 
-from . import arrays, inert
+from . import arrays, inert, ndarrays, stores
+from .memory import Unreadable
 
 _ELEMENTS = 600
 _MAX_DEPTH = 5
@@ -16,6 +16,9 @@ _ENDS = 100
 _WHOLE_BYTES = 1 << 16
 _COLUMNS = 50
 _ARRAY_COST = 10
+_OBJECTS = 20
+_CHARACTERS = 256
+_ARROW_BYTES = 1 << 18
 
 
 def is_small_constant(value: Any) -> bool:
@@ -28,10 +31,11 @@ def is_small_constant(value: Any) -> bool:
     return cls is float or cls is bool or value is None or cls is complex
 
 
-def fingerprint(value: object) -> int:
+def fingerprint(value: object, array: arrays.Array | None = None) -> int:
+    """`array` is the value, if the caller has recognised it already."""
     try:
-        return hash(_Walk().visit(value, 0))
-    except Exception:
+        return hash(_Walk().visit(value, 0, array))
+    except BaseException:  # A panic in polars is no Exception.
         return id(type(value))
 
 
@@ -39,7 +43,7 @@ class _Walk:
     def __init__(self) -> None:
         self.left = _ELEMENTS
 
-    def visit(self, value: Any, depth: int) -> object:
+    def visit(self, value: Any, depth: int, array: arrays.Array | None = None) -> object:
         self.left -= 1
         cls = type(value)
         if is_small_constant(value):
@@ -59,8 +63,8 @@ class _Walk:
             return id(value.__code__)
         if issubclass(cls, (ModuleType, type)):
             return id(value)
-        if array := arrays.recognise(value):
-            return id(cls), tuple(array.shape), array.readable and self.array(array, depth)
+        if array := array or arrays.recognise(value):
+            return id(cls), tuple(array.shape), array.is_masked or self.array(array, depth)
         fields = inert.fields(value, _ENDS)
         if not inert.is_users(cls):
             # Libraries fill private caches when an object is merely read.
@@ -74,49 +78,59 @@ class _Walk:
 
     def array(self, array: arrays.Array, depth: int) -> object:
         if array.library == "numpy":
-            return self.store(array.plain, depth)
-        plain = array.plain
-        if array.is_frame:
-            names = array.column_names(_COLUMNS)
-            positions = [*range(len(names)), array.shape[1] - 1] if names else []
-        else:
-            names, positions = [plain.name], [0]
+            return self.store(array.store, depth)
+        names = array.column_names(_COLUMNS)
+        positions = list(range(len(names)))
+        if array.is_frame and array.shape[1] > _COLUMNS:
+            positions.append(array.shape[1] - 1)
         labels = tuple([name for name in names if is_small_constant(name)])
         # An index cannot change, only be replaced.
-        index = id(plain.index) if array.library == "pandas" else 0
+        index = id(array.index) if isinstance(array, arrays.Pandas) else 0
         return labels, index, tuple([self.store(array.column(i), depth) for i in positions])
 
     def store(self, store: Any, depth: int) -> object:
         self.left -= _ARRAY_COST
-        if type(store) is inert.loaded("numpy", "ndarray"):
-            return self.ndarray(store, depth)
-        if not arrays.is_known(store):
-            return id(type(store))
-        if inert.class_module(type(store)).startswith("polars"):
-            if store.dtype.is_nested() or store.dtype.is_object():
-                return str(store.dtype)
-            ends = store.head(_ENDS).to_list() + store.tail(_ENDS).to_list()
-            return str(store.dtype), repr([v[:256] if type(v) in (str, bytes) else v for v in ends])
-        # pandas' own arrays wrap numpy's, or an immutable Arrow array that a write replaces.
-        wrapped = [getattr(store, name, None) for name in ("_ndarray", "_mask", "_pa_array")]
-        if wrapped[1] is not None:
-            wrapped.append(store._data)
-        ndarray = inert.loaded("numpy", "ndarray")
-        parts = [self.ndarray(w, depth) if type(w) is ndarray else id(w) for w in wrapped]
-        return str(store.dtype), tuple(parts)
+        try:
+            if (array := ndarrays.plain(store)) is not None:
+                return self.ndarray(array, depth)
+            if not stores.is_known(store):
+                return id(type(store))
+            if inert.library(store) != "pandas":
+                return stores.dtype_name(store), self.arrow(store, depth)
+            # pandas' own arrays wrap numpy's, or an immutable Arrow array that a write replaces.
+            parts = [
+                id(part) if inert.library(part) == "pyarrow" else self.store(part, depth)
+                for part in stores.parts(store)
+            ]
+            return stores.dtype_name(store), tuple(parts)
+        except Unreadable:
+            return None
+
+    def arrow(self, store: Any, depth: int) -> object:
+        ends = stores.elements(store, 0, _ENDS, _CHARACTERS, _ARROW_BYTES)
+        if (length := len(store)) > _ENDS:
+            ends += stores.elements(store, length - _ENDS, length, _CHARACTERS, _ARROW_BYTES)
+        # Any other column's values were made just now, of Python's own classes.
+        return self.each(ends, depth) if stores.dtype_name(store) == "Object" else repr(ends)
 
     def ndarray(self, array: Any, depth: int) -> object:
-        if array.dtype.hasobject:
-            if array.dtype.kind not in "OT" or self.left <= 0:
-                return array.dtype.str
-            flat = array.flat if array.dtype.kind == "O" else array[(0,) * max(array.ndim - 1, 0)]
-            return self.each(flat[:20].tolist() + flat[-20:].tolist(), depth)
+        dtype = array.dtype
+        if dtype.hasobject:
+            if dtype.kind not in "OT" or self.left <= 0:
+                return dtype.str
+            ends = [ndarrays.objects(end) for end in _corners(array, _OBJECTS)]
+            return self.each([value for end in ends for value in end], depth)
         if array.nbytes <= _WHOLE_BYTES:
-            return array.dtype.str, zlib.crc32(array.tobytes())
+            return dtype.str, hash(ndarrays.data(array))
         # Only the ends: reading a page that was never written would allocate it.
         count = _WHOLE_BYTES // 16 // array.itemsize
-        ends = array.flat[:count].tobytes() + array.flat[array.size - count :].tobytes()
-        return array.dtype.str, zlib.crc32(ends)
+        return dtype.str, count and hash(tuple(map(ndarrays.data, _corners(array, count))))
+
+
+def _corners(array: Any, count: int) -> list[Any]:
+    if array.size <= 2 * count:
+        return [array]
+    return [ndarrays.corner(array, count), ndarrays.corner(array, count, last=True)]
 
 
 def _ends(value: Any, base: Any) -> list[Any]:

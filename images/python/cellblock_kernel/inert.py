@@ -40,6 +40,11 @@ def class_module(cls: type) -> str:
     return module if type(module) is str else ""
 
 
+def library(value: object) -> str:
+    """The top package of the value's class."""
+    return class_module(type(value)).partition(".")[0]
+
+
 def is_users(cls: type) -> bool:
     return class_module(cls) == "__main__"
 
@@ -71,6 +76,8 @@ def fields(value: object, limit: int) -> list[tuple[str, object]]:
 def loaded(module: str, name: str) -> Any:
     """A member of a module that is already imported, or None."""
     found = sys.modules.get(module)
+    if type(found) is ModuleType:
+        return found.__dict__.get(name)
     # Read past `__getattribute__`, with which a lazy module would import itself.
     return attributes(found).get(name) if is_a(found, ModuleType) else None
 

@@ -30,7 +30,7 @@ def hide(password: str) -> None:
 
 def window(limit: int) -> int:
     """How much of a text `clip` has to see to keep `limit` characters."""
-    return limit + 1 + max(map(len, _patterns), default=0)
+    return limit + 1 + (max(map(len, _patterns)) if _patterns else 0)
 
 
 def clip(text: str, limit: int) -> str:

@@ -4,16 +4,25 @@ import datetime
 import enum
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-from . import arrays, inert, masking
+from . import arrays, inert, masking, ndarrays, stores, times
 from .masking import ELLIPSIS
+from .memory import Unreadable
 
 LENGTH = 120
 _MAX_DEPTH = 4
 _MAX_INT_BITS = 2000  # Below the lowest limit that Python allows for int to str.
 _COLUMN_VALUES = 5
+_READ_BYTES = 1 << 20
+_DTYPES = {
+    "numpy": ("numpy", "dtype"),
+    "pandas": ("pandas.api.extensions", "ExtensionDtype"),
+    "polars": ("polars", "DataType"),
+    "pyarrow": ("pyarrow", "DataType"),
+}
 _BRACKETS = {list: "[]", tuple: "()", dict: "{}", set: "{}"}
 _ZONE_MODULES = ("datetime", "zoneinfo", "pytz", "dateutil")
 # Classes, not their subclasses, whose text is short and comes from the library alone.
@@ -53,7 +62,11 @@ def _render(value: Any, room: int, depth: int) -> str:
     if cls is int:
         bits = value.bit_length()
         return repr(value) if bits <= _MAX_INT_BITS else f"<int of {bits} bits>"
-    if cls is not str and inert.is_a(value, enum.Enum):
+    if cls is str:
+        return repr(masking.clip(value[: masking.window(room)], room))
+    if issubclass(cls, arrays.Array):
+        return _array(value, room, depth)
+    if inert.is_a(value, enum.Enum):
         member = inert.attributes(value).get("_name_")
         return f"{inert.class_name(cls)}.{member if type(member) is str else ELLIPSIS}"
     if issubclass(cls, str):
@@ -67,9 +80,8 @@ def _render(value: Any, room: int, depth: int) -> str:
         return _container(value, base, room, depth)
     if array := arrays.recognise(value):
         return _array(array, room, depth)
-    if inert.class_module(cls).startswith("pandas") and _is_index(value):
-        labels = value[: room // 3 + 1].tolist()
-        return f"{inert.class_name(cls)}([{_join(labels, len(value), room, depth, _render)}])"
+    if stores.is_index(value):
+        return f"{inert.class_name(cls)}({_store(value, len(value), room // 3 + 1, room, depth)})"
     return _code(value) or _scalar(value) or _instance(value, room, depth)
 
 
@@ -115,33 +127,40 @@ def _container(value: Any, base: Any, room: int, depth: int) -> str:
 
 
 def _array(array: arrays.Array, room: int, depth: int) -> str:
-    if not array.readable:
+    if array.is_masked:
         return f"[{ELLIPSIS}]"
     if array.library == "numpy":
-        return _ndarray(array.plain, room, depth)
-
-    def column(position: int, room: int, depth: int) -> str:
-        count = _COLUMN_VALUES if array.is_frame else room // 3 + 1
-        values = arrays.head(array.column(position), count) or []
-        return f"[{_join(values, array.shape[0], room, depth, _render)}]"
-
-    def named_column(pair: tuple[int, object], room: int, depth: int) -> str:
-        return f"{_render(pair[1], room, depth)}: {column(pair[0], room, depth)}"
-
+        count = min(room // 3 + 1, _READ_BYTES // max(array.store.itemsize, 1) + 1)
+        try:
+            corner = ndarrays.copy(ndarrays.corner(array.store, count))
+        except Unreadable:
+            return f"[{ELLIPSIS}]"
+        rows = corner.tolist() if corner.dtype.names and array.shape else corner
+        return _ndarray(array.shape, rows, room, depth)
     if not array.is_frame:
-        return column(0, room, depth)
+        return _store(array.store, array.shape[0], room // 3 + 1, room, depth)
+
+    def column(pair: tuple[int, object], room: int, depth: int) -> str:
+        values = _store(array.column(pair[0]), array.shape[0], _COLUMN_VALUES, room, depth)
+        return f"{_render(pair[1], room, depth)}: {values}"
+
     names = enumerate(array.column_names(room // 6 + 1))
-    return "{" + _join(names, array.shape[1], room, depth, named_column) + "}"
+    return "{" + _join(names, array.shape[1], room, depth, column) + "}"
 
 
-def _is_index(value: Any) -> bool:
-    return inert.is_a(value, inert.loaded("pandas", "Index")) and arrays.is_known(value.dtype)
+def _store(store: Any, total: int, count: int, room: int, depth: int) -> str:
+    try:
+        values = stores.elements(store, 0, count, masking.window(room), _READ_BYTES)
+    except Unreadable:
+        values = []
+    return f"[{_join(values, total, room, depth, _render)}]"
 
 
-def _ndarray(array: Any, room: int, depth: int) -> str:
-    if array.ndim == 0:
-        return _render(array[()], room, depth + 1) if depth < _MAX_DEPTH else ELLIPSIS
-    return f"[{_join(array, len(array), room, depth, _render if array.ndim == 1 else _ndarray)}]"
+def _ndarray(shape: list[int], corner: Any, room: int, depth: int) -> str:
+    if not shape:
+        return _render(corner[()], room, depth + 1) if depth < _MAX_DEPTH else ELLIPSIS
+    render = partial(_ndarray, shape[1:]) if shape[1:] else _render
+    return f"[{_join(corner, shape[0], room, depth, render)}]"
 
 
 def _code(value: Any) -> str:
@@ -174,12 +193,16 @@ def _parameters(function: FunctionType) -> list[str]:
 
 def _scalar(value: Any) -> str:
     cls = type(value)
-    library = inert.class_module(cls).partition(".")[0]
+    library = inert.library(value)
+    if cls is times.Precise:
+        return str(value.text)
     if cls is range:
         bounds = [value.start, value.stop] + ([value.step] if value.step != 1 else [])
         return f"range({', '.join(_render(bound, LENGTH, 0) for bound in bounds)})"
     if library == "numpy" and inert.is_a(value, inert.loaded("numpy", "generic")):
         return "" if value.dtype.kind == "V" else str(value)
+    if library in _DTYPES and (base := inert.loaded(*_DTYPES[library])) and inert.is_a(value, base):
+        return masking.clip(str(value), 2 * LENGTH)
     if (library, inert.class_name(cls)) not in _PLAIN_TEXT:
         return ""
     if issubclass(cls, (datetime.datetime, datetime.time)) and value.tzinfo is not None:

@@ -4,16 +4,18 @@ import csv
 import importlib
 import io
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from . import arrays, masking
-from .preview import name_text
-from .tablecells import Encoder, duration
+from . import arrays, inert, masking, stores
+from .memory import Unreadable
+from .tablecells import Encoder
 
 MAX_PAGE_ROWS = 100_000
 MAX_EXPORT_BYTES = 32 << 20
+_MAX_CATEGORIES = 100
+_FIRST_BATCH, _LARGEST_BATCH = 32, 4096
 
 
 class NotFound(Exception):
@@ -33,22 +35,24 @@ class Bounds:
     columns: int
     cell_length: int
     characters: int  # No further row is added past this.
+    asking: float = 0  # Seconds in which cells may be asked for their text.
 
 
 _SUMMARY_ROWS = 20
-_SUMMARY = Bounds(columns=50, cell_length=500, characters=100_000)
+_SUMMARY = Bounds(columns=50, cell_length=500, characters=100_000, asking=1)
 _PAGE = Bounds(columns=1000, cell_length=10_000, characters=4_000_000)
 
 
 @dataclass
 class _Column:
     name: object
-    dtype: Any
-    values: Iterable[object]
+    store: Any
+    mask: Any = None  # A masked array's.
+    codes: Any = None  # For a level of a MultiIndex: each row's place in the store.
 
 
 def summary(value: object) -> dict[str, Any] | None:
-    """The first rows of a dataframe or series; None for anything else."""
+    """The first rows of a displayed dataframe or series; None for anything else."""
     array = arrays.recognise(value)
     if array is None or array.library == "numpy":
         return None
@@ -64,19 +68,13 @@ class Page:
         array = arrays.recognise(value)
         if array is None or len(array.shape) not in (1, 2):
             raise NotATable("only a dataframe, a series or an array of 1 or 2 dimensions has pages")
-        self._library, self._is_frame = array.library, array.is_frame
+        self._array, self._library, self._is_frame = array, array.library, array.is_frame
         self.shape = array.shape
         self.offset = min(offset, self.shape[0])
         self.count = min(limit, MAX_PAGE_ROWS, self.shape[0] - self.offset)
-        rows = slice(self.offset, self.offset + self.count)
-        if self._library == "pandas":
-            self._rows = array.plain.iloc[rows]
-        else:
-            # A masked array has to stay one, to keep its mask.
-            self._rows = (array.plain if array.readable else value)[rows]
 
     def json(self, bounds: Bounds = _PAGE) -> dict[str, Any]:
-        encoder = Encoder(bounds.cell_length)
+        encoder = Encoder(bounds.cell_length, bounds.asking)
         columns, levels = self._columns(bounds.columns), self._index_levels()
         table: dict[str, Any] = {
             "version": 1,
@@ -89,11 +87,12 @@ class Page:
         }
         if self._library == "numpy":
             table["kind"] = "array"
-        elif self._library == "pandas" and self._is_frame:
-            table["column_levels"] = [encoder.cell(name) for name in self._rows.columns.names]
+        elif isinstance(self._array, arrays.Pandas) and self._is_frame:
+            table["column_levels"] = [encoder.cell(name) for name in self._array.columns.names]
 
         rows, index = [], []
-        readers = [iter(column.values) for column in levels + columns]
+        characters = masking.window(bounds.cell_length)
+        readers = [self._values(column, characters) for column in levels + columns]
         for _ in range(self.count):
             cells = [encoder.cell(next(reader)) for reader in readers]
             index.append(cells[: len(levels)])
@@ -111,13 +110,11 @@ class Page:
     def export(self, form: str) -> bytes:
         if form not in ("csv", "arrow"):
             raise Unsupported(f"unknown format {form!r}: use json, csv or arrow")
-        too_large = ValueError(f"the page is over {MAX_EXPORT_BYTES >> 20} MiB: ask for fewer rows")
-        if self.count * self._width() > MAX_EXPORT_BYTES // 2:
-            raise too_large
-        data = self._csv() if form == "csv" else self._arrow()
-        if len(data) > MAX_EXPORT_BYTES:
-            raise too_large
-        return data
+        if self.count * self._width() <= MAX_EXPORT_BYTES // 2:
+            data = self._csv() if form == "csv" else self._arrow()
+            if len(data) <= MAX_EXPORT_BYTES:
+                return data
+        raise ValueError(f"the page is over {MAX_EXPORT_BYTES >> 20} MiB: ask for fewer rows")
 
     def _width(self) -> int:
         if self._library == "numpy" and self._fields():
@@ -125,60 +122,96 @@ class Page:
         return self.shape[1] if len(self.shape) == 2 else 1
 
     def _fields(self) -> tuple[str, ...]:
-        return (self._rows.dtype.names or ()) if self._rows.ndim == 1 else ()
+        return (self._array.store.dtype.names or ()) if len(self.shape) == 1 else ()
 
     def _columns(self, limit: int) -> list[_Column]:
-        rows, positions = self._rows, range(min(limit, self._width()))
-        if self._library == "numpy":
-            if fields := self._fields():
-                stores = {name: rows[name] for name in fields[:limit]}
-                return [_Column(name, s.dtype, _unmasked(s)) for name, s in stores.items()]
-            grid = rows if rows.ndim == 2 else rows[:, None]
-            return [_Column(i, rows.dtype, _unmasked(grid[:, i])) for i in positions]
-        if self._library == "polars":
-            series = [rows.to_series(i) for i in positions] if self._is_frame else [rows]
-            return [_Column(s.name, s.dtype, _polars_values(s)) for s in series]
-        series = [rows.iloc[:, i] for i in positions] if self._is_frame else [rows]
-        return [_Column(s.name, s.dtype, _pandas_values(s)) for s in series]
-
-    def _index_levels(self) -> list[_Column]:
-        if self._library != "pandas":
-            return []
-        index = self._rows.index
-        if type(index).__name__ != "MultiIndex":
-            return [_Column(index.name, index.dtype, _pandas_values(index))]
-        # Not get_level_values, which turns integers into floats when one is missing.
+        array = self._array
+        if not isinstance(array, arrays.Numpy):
+            return [_Column(n, array.column(i)) for i, n in enumerate(array.column_names(limit))]
+        keys: dict[object, Any] = {name: name for name in self._fields()[:limit]}
+        if not keys and len(self.shape) == 1:
+            keys = {0: ...}
+        elif not keys:
+            keys = {i: (..., i) for i in range(min(limit, self._width()))}
         return [
-            _Column(name, level.dtype, _decoded(codes, level))
-            for name, level, codes in zip(index.names, index.levels, index.codes, strict=True)
+            _Column(name, array.store[key], None if array.mask is None else array.mask[key])
+            for name, key in keys.items()
         ]
 
-    def _has_default_index(self) -> bool:
-        index = self._rows.index
-        return bool(index.names == [None] and type(index).__name__ == "RangeIndex")
+    def _index_levels(self) -> list[_Column]:
+        if not isinstance(self._array, arrays.Pandas):
+            return []
+        index = self._array.index
+        if type(index).__name__ != "MultiIndex":
+            return [_Column(index.name, index)]
+        levels = zip(index.names, index._levels, index._codes, strict=True)
+        return [_Column(name, level, codes=codes) for name, level, codes in levels]
+
+    def _values(self, column: _Column, characters: int) -> Iterator[object]:
+        """The page's rows, in growing batches: it may be full long before the last."""
+        # In a column of floats NaN is a value; in any other it is pandas' way to say "missing".
+        nan_is_missing = self._library == "pandas" and column.store.dtype.kind != "f"
+        start, end, batch = self.offset, self.offset + self.count, _FIRST_BATCH
+        while start < end:
+            stop = min(start + batch, end)
+            values = _batch(column, start, stop, characters)
+            if len(values) != stop - start:
+                raise Unreadable("it changed meanwhile")
+            for value in values:
+                is_nan = nan_is_missing and inert.is_a(value, float) and float.__ne__(value, value)
+                yield None if is_nan else value
+            start, batch = stop, min(2 * batch, _LARGEST_BATCH)
+
+    def _frame(self) -> Any:
+        """A copy of the page's rows, as a frame of their own library."""
+        array, columns = self._array, self._columns(self._width())
+        start, stop = self.offset, self.offset + self.count
+        copies = [stores.copy(column.store, start, stop) for column in columns]
+        if any(len(copy) != self.count for copy in copies):
+            raise Unreadable("it changed meanwhile")
+        library = importlib.import_module(self._library)
+        if self._library == "polars":
+            return library.DataFrame(copies)
+        if not isinstance(array, arrays.Pandas):
+            return library.table(copies, names=[column.name or "" for column in columns])
+        series = [library.Series(copy, dtype=copy.dtype, name=array.name) for copy in copies]
+        if self._is_frame:
+            frame = library.DataFrame(dict(enumerate(series)), library.RangeIndex(self.count))
+            frame.columns = stores.copy(array.columns, 0, len(series))
+        else:
+            frame = series[0].to_frame()
+        frame.index = stores.copy(array.index, start, stop)
+        return frame
 
     def _csv(self) -> bytes:
         if self._library == "pandas":
-            text = self._rows.to_csv(index=not self._has_default_index(), lineterminator="\n")
+            frame = self._frame()
+            text = frame.to_csv(index=not _has_default_index(frame), lineterminator="\n")
         elif self._library == "polars":
+            frame = self._frame()
             try:
-                text = (self._rows if self._is_frame else self._rows.to_frame()).write_csv()
+                text = frame.write_csv()
             except Exception as error:
                 raise Unsupported(f"this table has no CSV form: {error}") from None
         else:
             columns, file = self._columns(self._width()), io.StringIO()
             writer = csv.writer(file, lineterminator="\n")
             writer.writerow(column.name for column in columns)
-            for row in zip(*(column.values for column in columns), strict=True):
+            for row in zip(*map(self._whole_values, columns), strict=True):
                 writer.writerow("" if cell is None else str(cell) for cell in row)
             text = file.getvalue()
         return bytes(text.encode(errors="backslashreplace"))
+
+    def _whole_values(self, column: _Column) -> list[object]:
+        if self._library == "numpy":
+            return list(self._values(column, MAX_EXPORT_BYTES))
+        return list(stores.copy(column.store, self.offset, self.offset + self.count).to_pylist())
 
     def _arrow(self) -> bytes:
         file = io.BytesIO()
         try:
             if self._library == "polars":
-                (self._rows if self._is_frame else self._rows.to_frame()).write_ipc_stream(file)
+                self._frame().write_ipc_stream(file)
                 return file.getvalue()
             arrow = importlib.import_module("pyarrow")
             table = self._arrow_table(arrow)
@@ -186,6 +219,8 @@ class Page:
                 writer.write_table(table)
         except ImportError:
             raise Unsupported("Arrow needs pyarrow, which this image lacks") from None
+        except Unreadable:
+            raise
         except Exception as error:
             raise Unsupported(f"this table has no Arrow form: {error}") from None
         return file.getvalue()
@@ -193,13 +228,14 @@ class Page:
     def _arrow_table(self, arrow: Any) -> Any:
         if self._library == "numpy":
             columns = self._columns(self._width())
-            types = [
-                None if c.dtype.kind in "OT" else arrow.from_numpy_dtype(c.dtype) for c in columns
-            ]
-            data = [arrow.array(list(c.values), t) for c, t in zip(columns, types, strict=True)]
+            dtypes = [column.store.dtype for column in columns]
+            types = [None if d.kind in "OT" else arrow.from_numpy_dtype(d) for d in dtypes]
+            data = list(map(arrow.array, map(self._whole_values, columns), types))
             return arrow.table(data, names=[str(column.name) for column in columns])
-        frame = self._rows if self._is_frame else self._rows.to_frame()
-        keep_index = not self._has_default_index()
+        frame = self._frame()
+        if self._library == "pyarrow":
+            return frame
+        keep_index = not _has_default_index(frame)
         if frame.columns.is_unique:
             return arrow.Table.from_pandas(frame, preserve_index=keep_index)
         # Arrow allows equal names, but its conversion from pandas does not.
@@ -210,54 +246,38 @@ class Page:
         return table.replace_schema_metadata().rename_columns(names)
 
 
+def _has_default_index(frame: Any) -> bool:
+    return bool(frame.index.names == [None] and type(frame.index).__name__ == "RangeIndex")
+
+
 def _heading(column: _Column, encoder: Encoder) -> dict[str, Any]:
+    dtype = stores.dtype(column.store)
     heading: dict[str, Any] = {
-        "name": "" if column.name is None else name_text(column.name),
-        "dtype": masking.label(str(column.dtype), 200),
+        "name": "" if column.name is None else encoder.name(column.name),
+        "dtype": masking.label(str(dtype), 200),
     }
     if type(column.name) is not str:
         heading["label"] = encoder.cell(column.name)
-    if zone := getattr(column.dtype, "tz", None) or getattr(column.dtype, "time_zone", None):
+    if zone := getattr(dtype, "tz", None) or getattr(dtype, "time_zone", None):
         heading["timezone"] = masking.label(str(zone))
-    categories = getattr(column.dtype, "categories", None)
-    if (
-        categories is not None
-        and hasattr(categories, "__getitem__")
-        and hasattr(categories, "dtype")
-    ):
-        heading["categories"] = [encoder.cell(category) for category in categories[:100]]
-        heading["ordered"] = bool(getattr(column.dtype, "ordered", True))
+    categories = getattr(dtype, "categories", None)
+    if hasattr(categories, "__getitem__") and hasattr(categories, "dtype"):
+        first = _batch(_Column(None, categories), 0, _MAX_CATEGORIES, masking.window(10_000))
+        heading["categories"] = [encoder.cell(category) for category in first]
+        heading["ordered"] = bool(getattr(dtype, "ordered", True))
     return heading
 
 
-def _unmasked(store: Any) -> Iterator[object]:
-    return (None if type(value).__name__ == "MaskedConstant" else value for value in store)
-
-
-def _decoded(codes: Iterable[int], values: Any) -> Iterator[object]:
-    return (None if code < 0 else values[code] for code in codes)
-
-
-def _pandas_values(series: Any) -> Iterator[object]:
-    # In a column of floats NaN is a value; in any other it is pandas' way to say "missing".
-    nan_is_missing = series.dtype.kind != "f"
-    values = series.array
-    if series.dtype.name == "category":
-        # Iterating would turn integers into floats when one is missing.
-        values = _decoded(values.codes, values.categories)
-    for value in values:
-        yield None if nan_is_missing and isinstance(value, float) and value != value else value
-
-
-def _polars_values(series: Any) -> Iterator[object]:
-    kind = type(series.dtype).__name__
-    if kind == "Datetime" and series.dtype.time_unit == "ns":
-        # Python's datetime would drop the nanoseconds.
-        offset = "%:z" if series.dtype.time_zone else ""
-        series = series.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + offset)
-    elif kind == "Duration" and series.dtype.time_unit == "ns":
-        return (None if count is None else duration(count) for count in series.to_physical())
-    elif kind == "Float32":
-        # By way of the shortest text, so that 0.1 stays 0.1.
-        return (None if text is None else float(text) for text in series.cast(str))
-    return iter(series)
+def _batch(column: _Column, start: int, stop: int, characters: int) -> list[Any]:
+    store = column.store
+    if column.codes is not None:
+        return stores.decoded(
+            stores.elements(column.codes, start, stop, 0), store, characters, None
+        )
+    if not stores.is_known(store):  # Somebody's extension array, whose rows were asked for.
+        return list(store[start:stop])
+    values = stores.elements(store, start, stop, characters)
+    if column.mask is None:
+        return values
+    mask = stores.elements(column.mask, start, stop, 0)
+    return [None if masked is True else v for v, masked in zip(values, mask, strict=True)]

@@ -1,6 +1,7 @@
 """Reports, after each cell, how the user's variables differ from the last report."""
 
 import ast
+import contextlib
 import threading
 from collections import OrderedDict
 from collections.abc import Iterable
@@ -9,7 +10,7 @@ from time import perf_counter
 from types import ModuleType
 from typing import Any
 
-from . import inert, masking, mentions
+from . import arrays, inert, masking, mentions
 from .bindings import Bindings
 from .fingerprint import fingerprint, is_small_constant
 from .variables import Variable, describe, outline
@@ -180,6 +181,9 @@ class Tracker:
     def _describe(self, name: str, value: object) -> Variable:
         if is_small_constant(value):
             self._constants[name] = value
-        else:
-            self._fingerprints[name] = fingerprint(value)
-        return describe(name, value)
+            return describe(name, value, None)
+        array = None
+        with contextlib.suppress(Exception):  # Half built, or of a library version unknown here.
+            array = arrays.recognise(value)
+        self._fingerprints[name] = fingerprint(value, array)
+        return describe(name, value, array)

@@ -3,13 +3,15 @@
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from . import arrays, inert, masking
+from . import arrays, inert, masking, stores
 from .preview import name_text, preview
 
 Variable = dict[str, Any]
 
 MAX_COLUMNS = 50
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodType)
+# Another class's `__sizeof__` may follow a pointer of an object that is closed or half built.
+_MEASURED = ("builtins", "collections", "array", "decimal", "re", "_io", "numpy")
 _CALLABLE_TYPES = ("ufunc", "_ArrayFunctionDispatcher", "_lru_cache_wrapper", "partial")
 
 
@@ -37,37 +39,38 @@ def outline(name: str, value: object) -> Variable:
     }
 
 
-def describe(name: str, value: object) -> Variable:
+def describe(name: str, value: object, array: arrays.Array | None) -> Variable:
     variable = outline(name, value)
     try:
-        if base := inert.container_base(value):
-            variable["shape"] = [base.__len__(value)]
-        array = None if base else arrays.recognise(value)
-        variable.update(_array_facts(array) if array else {"size": _size(value)})
-        variable["preview"] = preview(value)
-    except Exception:
+        if array:
+            variable["shape"] = array.shape
+            variable["size"] = array.size()
+            variable.update(_dtypes(array))
+        else:
+            if base := inert.container_base(value):
+                variable["shape"] = [base.__len__(value)]
+            variable["size"] = _size(value)
+        variable["preview"] = preview(array or value)
+    except BaseException:  # A panic in polars is no Exception.
         # Half-built, changed by another thread meanwhile, or of a library version unknown here.
         variable["preview"] = f"<{variable['type']}>"
     return variable
 
 
 def _size(value: object) -> int:
-    """Like `sys.getsizeof` without the collector's header, and only ever through C code."""
+    """Like `sys.getsizeof` without the collector's header, and only through Python's own C."""
     for cls in inert.ancestors(type(value)):
         method = inert.class_dict(cls).get("__sizeof__")
-        if type(method) is MethodDescriptorType:
+        if type(method) is MethodDescriptorType and inert.class_module(cls) in _MEASURED:
             return min(max(int(method(value)), 0), 2**63 - 1)
     return 0
 
 
-def _array_facts(array: arrays.Array) -> Variable:
-    facts: Variable = {"size": array.size(), "shape": array.shape}
-    if array.is_frame:
-        facts["columns"] = [
-            {"name": name_text(name), "dtype": masking.label(arrays.dtype_name(array.column(i)))}
-            for i, name in enumerate(array.column_names(MAX_COLUMNS))
-        ]
-    else:
-        store = array.plain if array.library == "numpy" else array.column(0)
-        facts["dtype"] = masking.label(arrays.dtype_name(store))
-    return facts
+def _dtypes(array: arrays.Array) -> Variable:
+    if not array.is_frame:
+        return {"dtype": masking.label(stores.dtype_name(array.store))}
+    columns = [
+        {"name": name_text(name), "dtype": masking.label(stores.dtype_name(array.column(i)))}
+        for i, name in enumerate(array.column_names(MAX_COLUMNS))
+    ]
+    return {"columns": columns}

@@ -1,6 +1,8 @@
 import base64
 import datetime
+import enum
 import io
+import ipaddress
 import json
 import random
 from decimal import Decimal
@@ -10,7 +12,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from cellblock_kernel import masking, tables
+from cellblock_kernel import masking, stores, tables
 
 NAN, INF = float("nan"), float("inf")
 INSTANT = "2024-07-01T12:00:00.000000001+02:00"
@@ -63,6 +65,10 @@ def from_arrow(value, offset=0, limit=100):
         (pl.Series([[2**60], None]), [[str(2**60)], None]),
         (pl.Series([{"a": 1}]), [{"a": 1}]),
         (pl.Series(["b", None], dtype=pl.Categorical), ["b", None]),
+        (pa.array([0.1, None, NAN], pa.float32()), [0.1, None, "NaN"]),
+        (pa.array([pd.Timestamp(INSTANT).value], pa.timestamp("ns", "+02:00")), [INSTANT]),
+        (pa.array([[("k", 1)]], pa.map_(pa.string(), pa.int8())), [[["k", 1]]]),
+        (pd.Series([0, 5, 0], dtype="Sparse[int]"), [0, 5, 0]),
         (np.array(["2024-01-02", "NaT"], dtype="M8[D]"), ["2024-01-02", None]),
         (np.ma.array([1, 2], mask=[False, True]), [1, None]),
     ],
@@ -122,7 +128,101 @@ def test_passwords_are_masked_before_cells_are_cut(monkeypatch):
     assert (text, base64.b64decode(data)) == ("." * 495 + "********", b"********")
 
 
-@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, lambda d: np.array([*d.values()]).T])
+class Money:
+    def __init__(self, text):
+        self.text = text
+
+    def __str__(self):
+        return self.text
+
+
+class Colour(str, enum.Enum):
+    RED = "r"
+
+
+def test_a_displayed_table_shows_its_cells_own_text(monkeypatch):
+    frame = pd.DataFrame({"a": [1.5], "b": pd.Series(["x"], dtype=object), "c": pd.array([1])})
+    assert tables.summary(frame.dtypes)["rows"] == [["float64"], ["object"], ["Int64"]]
+
+    monkeypatch.setattr(masking, "_patterns", {})
+    masking.hide("hunter2")
+    cells = {
+        "$5": Money("$5"),
+        "10.0.0.1": ipaddress.ip_address("10.0.0.1"),
+        "Colour.RED": Colour.RED,
+        "<class 'int'>": int,
+        "x" * 500 + "…": Money("x" * 10**6),
+        "is ********": Money("is hunter2"),
+        "<Money>": Money(None),
+        "<object>": object(),
+    }
+    table = tables.summary(pd.Series(list(cells.values()), name=Money("price")))
+    assert table["rows"] == [[text] for text in cells]
+    assert table["columns"][0]["name"] == "price"
+    # A variable's page was not displayed.
+    assert encoded(pd.Series([Money("$5")]))["rows"] == [["<Money>"]]
+
+
+def arrow_column(rng, length, depth=0):
+    """A random column that is a slice of a longer one, and has nulls."""
+    size = length + 11
+    words = [rng.choice("aé") * rng.choice([0, 3, 40]) for _ in range(size)]
+    numbers = pa.array([rng.randint(0, 80) for _ in range(size)])
+    mask = pa.array([rng.random() < 0.2 for _ in range(size)])
+    kind = rng.randrange(9 if depth < 2 else 6)
+    if kind == 0:
+        kinds = ["int8", "uint32", "float32", "float64", "bool", pa.decimal128(25, 2)]
+        column = numbers.cast(rng.choice(kinds))
+    elif kind == 1:
+        kinds = [pa.timestamp("ms", "Asia/Tokyo"), pa.timestamp("us"), pa.duration("ms")]
+        column = numbers.cast(rng.choice([*kinds, pa.time64("us")]))
+    elif kind == 2:
+        column = numbers.cast("int32").cast(pa.date32())
+    elif kind < 6:
+        kinds = [pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.binary_view()]
+        column = pa.array(words, rng.choice(kinds))
+    elif kind == 6:
+        offsets = sorted(rng.randint(0, 30) for _ in range(size + 1))
+        column = pa.ListArray.from_arrays(offsets, arrow_column(rng, 30, depth + 1), mask=mask)
+    elif kind == 7:
+        column = pa.FixedSizeListArray.from_arrays(arrow_column(rng, 2 * size, depth + 1), 2)
+    else:
+        fields = [arrow_column(rng, size, depth + 1) for _ in "xy"]
+        column = pa.StructArray.from_arrays(fields, ["x", "y"], mask=mask)
+    if kind < 6:
+        values = [None if m.as_py() else v for v, m in zip(column.to_pylist(), mask, strict=True)]
+        column = pa.array(values, column.type)
+    if kind == 5:
+        column = pa.array(words, mask=mask).dictionary_encode()
+    return column.slice(rng.randint(0, 11), length)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_arrow_rows_are_what_their_library_reads(seed):
+    rng = random.Random(seed)
+    for _ in range(80):
+        column = arrow_column(rng, 20)
+        start, stop = sorted(rng.sample(range(21), 2))
+        chunked, series = pa.chunked_array([column[:7], column[7:]]), pl.Series(column)
+        for store in (column, chunked):
+            assert stores.elements(store, start, stop, 100) == column[start:stop].to_pylist()
+            assert stores.copy(store, start, stop).to_pylist() == column[start:stop].to_pylist()
+        assert stores.elements(series, start, stop, 100) == series[start:stop].to_list()
+        copy = stores.copy(series, start, stop)
+        assert (copy.dtype, copy.to_list()) == (series.dtype, series[start:stop].to_list())
+
+
+def test_a_displayed_arrow_table_is_described_and_bounded():
+    table = tables.summary(pa.table({"s": ["x" * 10**6] * 30, "l": [[1] * 10**4] * 30}))
+    assert (table["library"], table["kind"], table["shape"]) == ("pyarrow", "dataframe", [30, 2])
+    assert table["rows"][19] == ["x" * 500 + "…", [1] * 63]
+    assert table["truncated"] == {"rows": True, "columns": False, "cells": True}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch, lambda d: np.array([*d.values()]).T],
+)
 def test_pages_in_each_format_are_slices_of_the_table(make):
     rng = random.Random(1)
     for _ in range(20):

@@ -44,6 +44,7 @@ def forget_passwords(monkeypatch):
 
 SETUP = """
 import collections, datetime, decimal, enum, os, pathlib, numpy as np, pandas as pd, polars as pl
+import pyarrow as pa
 n = 1; lst = [1, -1]; alias = lst; d = {'k': [0]}; s = {1}; a = np.zeros(10); big = np.zeros(10**6)
 df = pd.DataFrame({'a': [1, 2], 'b': ['x', 'y'], 'c': pd.array([1, None], dtype='Int64')})
 pf = pl.DataFrame({'a': [1, 2]}); path = pathlib.Path('a') / 'b'
@@ -107,6 +108,9 @@ def test_a_change_through_a_view_or_a_container_is_found():
     assert session.run("box[0].append(1)") == {"box", "inner"}
 
 
+NONES = "None, " * 5 + "…]}"
+
+
 @pytest.mark.parametrize(
     ("expression", "expected"),
     [
@@ -131,6 +135,13 @@ def test_a_change_through_a_view_or_a_container_is_found():
         ("pd.Series(pd.to_datetime(['2024-01-02', None]))", "[2024-01-02 00:00:00, NaT]"),
         ("df.columns, df.index", "(Index(['a', 'b', 'c']), RangeIndex([0, 1]))"),
         ("pf", "{'a': [1, 2]}"),
+        ("pl.Series(['a', None]).to_numpy()", "['a', None]"),
+        ("pd.Series(['a', 1]).to_frame('o').to_records()", "[(0, 'a'), (1, 1)]"),
+        ("df.dtypes[['a', 'c']], pf.dtypes", "([int64, Int64], [Int64])"),
+        ("pa.table({'a': range(9), 'b': [None] * 9})", "{'a': [0, 1, 2, 3, 4, …], 'b': [" + NONES),
+        ("pa.record_batch({'s': ['x', None]})", "{'s': ['x', None]}"),
+        ("pa.chunked_array([[[1.5]], [], [[]]])", "[[1.5], []]"),
+        ("pa.array([1], pa.timestamp('ns')), pa.int8()", "([1970-01-01T00:00:00.000000001], int8)"),
     ],
 )
 def test_preview(expression, expected):
@@ -151,6 +162,15 @@ def test_facts_of_large_values():
     assert wide["columns"][1] == {"name": "1", "dtype": "float64"}
     assert text["size"] > 10**7
     assert all(len(v["preview"]) <= 121 for v in (a, wide, text))
+
+
+def test_facts_of_arrow_values():
+    session = Session()
+    session.run("import pyarrow as pa; t = pa.table({'a': [1, 2], 'b': ['x', 'y']}); c = t['a']")
+    table, column = session.table["t"], session.table["c"]
+    assert (table["type"], table["shape"]) == ("pyarrow.Table", [2, 2])
+    assert table["columns"] == [{"name": "a", "dtype": "int64"}, {"name": "b", "dtype": "string"}]
+    assert (column["shape"], column["dtype"], column["size"]) == ([2], "int64", 16)
 
 
 def test_no_code_of_the_users_runs():
