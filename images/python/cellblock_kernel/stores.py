@@ -136,12 +136,14 @@ def copy(store: Any, start: int, stop: int) -> Any:
     match inert.library(store):
         case "pandas":
             return (_copy_index if is_index(store) else _copy_pandas)(store, start, stop)
+        case "numpy":
+            raise Unreadable("it belongs to a numpy that is no longer imported")
         case "pyarrow":
             return _copy_pyarrow(store, start, stop)
         case "polars" if inert.class_name(type(store.dtype)) not in _POLARS_OWN:
             values = arrowvalues.exact(store, start, stop)
             return type(store)(store.name, values, dtype=store.dtype, strict=False)
-    return store[start:stop]
+    return store[start:stop]  # polars' own, or somebody's extension array that was asked for.
 
 
 def _whole(store: Any) -> Any:

@@ -49,10 +49,10 @@ def truncated_file():
 
 def freed_by_c():
     libc = ctypes.CDLL(None)
-    libc.malloc.restype = ctypes.POINTER(ctypes.c_int64)
-    pointer = libc.malloc(8 * HUGE)
-    yield np.ctypeslib.as_array(pointer, [HUGE])[-ROWS:]
-    libc.free(pointer)
+    libc.mmap.restype = ctypes.POINTER(ctypes.c_int64)
+    pointer = libc.mmap(None, 8 * ROWS, 3, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, None)
+    yield np.ctypeslib.as_array(pointer, [ROWS])
+    libc.munmap(pointer, 8 * ROWS)
 
 
 def resized_owner():
