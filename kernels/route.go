@@ -178,6 +178,9 @@ func (k *Kernel) askForInput(e *execution, m *wire.Message) {
 // execution that it belongs to, if any.
 func (k *Kernel) publish(e *execution, m *wire.Message) {
 	if m.IsOutput() {
+		if e == nil {
+			e = k.adopter(m)
+		}
 		if k.admitToHistory(len(m.Content)) {
 			k.recorder.Observe(k.numberFor(e, m), m)
 		}
@@ -188,6 +191,21 @@ func (k *Kernel) publish(e *execution, m *wire.Message) {
 	if len(k.mailboxes) > 0 {
 		k.broadcast(withoutExtras(m))
 	}
+}
+
+// adopter finds the running submission that takes an output of an earlier cell's thread,
+// task or child. That may well be at work for the submission, whose caller sees no other
+// cell. It only gains by this: nothing of its own is cleared, and it doesn't fail.
+func (k *Kernel) adopter(m *wire.Message) *execution {
+	if m.Type == "clear_output" || m.Type == "error" || m.Type == "execute_result" || strings.HasPrefix(m.ParentType, "comm_") {
+		return nil
+	}
+	for _, e := range k.running {
+		if e.run != nil {
+			return e
+		}
+	}
+	return nil
 }
 
 // numberFor finds the execution in whose history an output belongs, or 0.

@@ -39,11 +39,17 @@ type direct struct {
 }
 
 func (d *direct) listen(path string) (err error) {
-	if d.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path}); err != nil {
-		return err
-	}
 	d.requests = make(chan [][]byte, sendQueueLength)
-	return os.Chown(path, userID, userID)
+	d.listener, err = listenForUser(path)
+	return err
+}
+
+func listenForUser(path string) (*net.UnixListener, error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err != nil {
+		return nil, err
+	}
+	return listener, os.Chown(path, userID, userID)
 }
 
 // offer serves the first connection, if one comes before withdraw.

@@ -32,6 +32,7 @@ type kernel struct {
 	pid      int
 	outbox   *outbox
 	sockets  *sockets
+	output   *descriptors
 	alive    context.Context // ends with the process
 	heard    chan struct{}   // closed at the first iopub message
 	hearing  sync.Once
@@ -44,6 +45,7 @@ type kernel struct {
 	asks       map[string]chan *wire.Message
 	info       json.RawMessage
 	lastHeader []byte
+	lastCell   []byte // the header of the latest execute_request
 }
 
 func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, error) {
@@ -52,7 +54,7 @@ func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, er
 	if err != nil {
 		return nil, err
 	}
-	defer connection.direct.withdraw()
+	defer connection.withdraw()
 	argv := make([]string, len(spec.Argv))
 	for i, arg := range spec.Argv {
 		argv[i] = strings.ReplaceAll(arg, "{connection_file}", connection.path)
@@ -73,10 +75,13 @@ func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, er
 		heard: make(chan struct{}), finished: make(chan struct{}),
 	}
 	k.sockets = newSockets(connection)
+	k.output = &descriptors{publish: k.publishText, lastWords: stderrTail}
+	k.sockets.readers.Go(func() { k.output.offer(alive, connection.descriptors) })
 	go func() {
 		status := <-ended
 		died()
 		k.sockets.close(lastWordsWait)
+		k.output.close()
 		k.exit = describeExit(status, stderrTail.text(lastWordsWait))
 		k.exit.OutOfMemory = memoryVictim(pid) == pid
 		out.report(link.JSONFrame(link.KindExit, k.exit))
@@ -140,7 +145,29 @@ func (k *kernel) prod(repliesBefore int64) {
 	}
 }
 
-func (k *kernel) send(parts [][]byte) { k.sockets.send(k.alive, parts) }
+func (k *kernel) send(parts [][]byte) {
+	if bytes.Contains(parts[1], []byte(`"execute_request"`)) {
+		k.mu.Lock()
+		k.lastCell = bytes.Clone(parts[1]) // or it would keep the whole frame
+		k.mu.Unlock()
+	}
+	k.sockets.send(k.alive, parts)
+}
+
+// publishText sends text in the kernel's name. A nil parent stands for the latest cell.
+func (k *kernel) publishText(name string, text, parent []byte) {
+	k.mu.Lock()
+	if parent == nil {
+		parent = k.lastCell
+	}
+	header := k.lastHeader
+	k.mu.Unlock()
+	m := wire.New(wire.IOPub, "stream", wire.Text(header, "session"), nil, nil)
+	if m.Content = wire.StreamContent(name, text); parent != nil {
+		m.Parent = parent
+	}
+	k.forward(m.Parts(), true)
+}
 
 // ask returns the reply to a private request, or nil if none can come.
 func (k *kernel) ask(ctx context.Context, request *wire.Message) *wire.Message {
@@ -177,6 +204,10 @@ func (k *kernel) receive(parts [][]byte, size int64) {
 		k.mu.Lock()
 		k.lastHeader = parts[1]
 		k.mu.Unlock()
+	}
+	if isIOPub && bytes.Contains(parts[1], []byte(markType)) && wire.Text(parts[1], "msg_type") == markType {
+		k.output.mark(parts[2])
+		return
 	}
 	if size <= wire.StreamPieceBytes && !bytes.Contains(parts[2], []byte(link.AskSession)) {
 		k.forward(parts, isIOPub)

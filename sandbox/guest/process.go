@@ -177,7 +177,9 @@ func describeExit(status syscall.WaitStatus, stderr string) link.Exit {
 type tail struct {
 	reader *os.File
 	done   chan struct{}
-	kept   []byte
+
+	mu   sync.Mutex // others may write too, but not after the call of text
+	kept []byte
 }
 
 func newTail() (*os.File, *tail, error) {
@@ -195,6 +197,8 @@ func newTail() (*os.File, *tail, error) {
 }
 
 func (t *tail) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	t.kept = append(t.kept, p[max(0, len(p)-tailBytes):]...)
 	t.kept = t.kept[max(0, len(t.kept)-tailBytes):]
 	return len(p), nil

@@ -43,6 +43,16 @@ type connectionFile struct {
 	path, prefix, key string
 	tcp               bool // for kernels that know nothing else
 	direct            *direct
+	descriptors       *net.UnixListener // where a kernel can ask to have them read
+}
+
+// withdraw ends the offers. A kernel takes them up before it binds its sockets, so
+// user code never can.
+func (c connectionFile) withdraw() {
+	c.direct.withdraw()
+	if c.descriptors != nil {
+		_ = c.descriptors.Close()
+	}
 }
 
 // tcpPortBase is below gVisor's ephemeral ports, which begin at 16000, and away
@@ -68,11 +78,15 @@ func writeConnectionFile(tcp bool) (connectionFile, error) {
 		fields["cellblock_socket"] = path
 		err = errors.Join(err, c.direct.listen(path))
 	}
+	path := filepath.Join(dir, "descriptors")
+	fields["cellblock_descriptors"] = path
+	var listenErr error
+	c.descriptors, listenErr = listenForUser(path)
 	body, encodingErr := json.Marshal(fields)
-	err = errors.Join(err, encodingErr, os.WriteFile(c.path, body, 0o600),
+	err = errors.Join(err, listenErr, encodingErr, os.WriteFile(c.path, body, 0o600),
 		os.Chown(c.path, userID, userID), os.Chown(dir, userID, userID))
 	if err != nil {
-		c.direct.withdraw()
+		c.withdraw()
 		return c, fmt.Errorf("write the connection file: %w", err)
 	}
 	return c, nil
@@ -100,9 +114,8 @@ func newSockets(connection connectionFile) *sockets {
 func (s *sockets) connect(alive context.Context, receive func(parts [][]byte, size int64)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// A kernel takes up the offer before it binds its sockets, so user code never can.
 	s.connection.direct.offer(alive, &s.readers, receive)
-	defer s.connection.direct.withdraw()
+	defer s.connection.withdraw()
 	for channel, port := range ports {
 		conn, err := s.connection.dialWhenReady(alive, port)
 		if err != nil {

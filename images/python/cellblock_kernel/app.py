@@ -13,7 +13,7 @@ from jupyter_client.jsonutil import json_default
 from traitlets import Type
 from traitlets.config import Config
 
-from . import identity, tuning
+from . import children, identity, textfile, tuning
 from .kernel import Kernel
 
 
@@ -44,6 +44,7 @@ class App(IPKernelApp):
     def init_sockets(self) -> None:
         self.session.pack = _surviving_surrogates(self.session.pack)
         self._channel = tuning.connect(self)
+        textfile.take_output(self)
         super().init_sockets()
         if self._channel is not None:
             tuning.take_output(self, self._channel)
@@ -58,7 +59,8 @@ class App(IPKernelApp):
         if not issubclass(chosen := self.kernel_class, Kernel):  # A config file names another.
             is_stock = issubclass(Kernel, chosen)
             self.kernel_class = Kernel if is_stock else type("Configured", (chosen, Kernel), {})
-        super().init_kernel()
+        with children.own_environment():
+            super().init_kernel()
         self.kernel.channel = self._channel
 
     def init_iopub(self, context: Any) -> None:

@@ -6,7 +6,6 @@ ZeroMQ's sockets stay open for what is rare: control, answers to input(), the de
 import json
 import mmap
 import os
-import select
 import threading
 import time
 from datetime import datetime, timezone
@@ -16,6 +15,8 @@ from jupyter_client._version import protocol_version
 from jupyter_client.jsonutil import json_default, parse_date
 
 from .channel import Bytes, Channel, encode
+from .descriptors import MARK
+from .textfile import TextFile, encode_text
 
 if TYPE_CHECKING:
     from .streams import Stream
@@ -42,7 +43,8 @@ class Direct:
     def __init__(self, app: Any, channel: Channel) -> None:
         self.channel = channel
         self.streams: list[Stream] = []
-        self.descriptors = select.poll()  # Both streams'; polled under the channel's lock.
+        if TextFile.descriptors is not None:
+            TextFile.descriptors.lock = channel.lock  # Two could be taken in either order.
         self._app, self._session, self._iopub = app, app.session, app.iopub_thread
         self._iopub_sockets = (app.iopub_thread, app.iopub_socket)
         self._pid = os.getpid()
@@ -116,12 +118,8 @@ class Direct:
 
     def send_text(self, name: str, text: str, parent: dict[str, Any]) -> None:
         """Send a stream's bare text. The guest joins texts, and is quicker at making JSON."""
-        try:
-            body = text.encode(errors="surrogateescape")
-        except UnicodeEncodeError:
-            body = text.encode(errors="replace")
         headers = self._pack(self._header("stream")), self._pack_parent(parent)
-        self.channel.send(encode((b"text", *headers, name.encode(), body)))
+        self.channel.send(encode((b"text", *headers, name.encode(), encode_text(text))))
 
     def _route(self, stream: Any, ident: Any) -> bytes | None:
         if self.channel.in_child or stream is None:
@@ -166,9 +164,9 @@ class Direct:
                 raise ValueError("a message's buffers must be contiguous")
             parts.append(view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes("A"))
 
-        if kind not in ("status", "execute_input"):
+        if kind not in ("status", "execute_input", MARK):
             self._collect_output()
-        is_awaited = route == b"stdin" or content == {"execution_state": "idle"}
+        is_awaited = route == b"stdin" or kind == MARK or content == {"execution_state": "idle"}
         self.channel.send(encode(parts), urgent=is_awaited)
         return message
 
@@ -181,11 +179,9 @@ class Direct:
             self._iopub.schedule(self._iopub._pipe_in.flush)
             self._iopub.schedule(relayed.set)
             relayed.wait(10)
-        with self.channel.lock:
-            written = self.descriptors.poll(0)
+        if TextFile.descriptors is not None:
+            TextFile.descriptors.collect()
         for stream in self.streams:
-            if written:
-                stream.take_descriptor_output()
             stream.flush()
 
     def _publish(self, frames: Any, *args: Any, **kwargs: Any) -> None:

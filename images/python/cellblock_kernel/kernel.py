@@ -14,6 +14,7 @@ from ipykernel.ipkernel import IPythonKernel
 from . import (
     breakpoints,
     cells,
+    children,
     contexts,
     effects,
     escapes,
@@ -26,6 +27,7 @@ from . import (
     masking,
     operations,
     outputs,
+    redirection,
     tuning,
 )
 from .allocator import Allocator
@@ -54,6 +56,8 @@ class Kernel(IPythonKernel):
             escapes.install,
             exits.install,
             breakpoints.install,
+            redirection.install,
+            children.install,
         ):
             try:
                 install(self.shell)

@@ -3,29 +3,25 @@
 # ipykernel's methods have no annotations.
 # mypy: allow-untyped-calls
 
-import codecs
-import contextlib
-import os
-import select
-import threading
 from collections import deque
 from time import monotonic
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ipykernel.iostream import OutStream
+from .textfile import TextFile
 
 if TYPE_CHECKING:
     from .direct import Direct
 
 _PIECE_CHARACTERS = 256 << 10
-_PIPE_BYTES = 1 << 20
 _QUEUED_WRITES = 8192
 # No subprocess runs between writes as close as this, so they are spared a system call.
 _BURST_SECONDS = 0.0005
+# C code can, so this many of them look into its buffer.
+_WARY_WRITES = 32
 
 
-class Stream(OutStream):
-    """In a forked child it is ipykernel's stream, which reaches the parent over loopback."""
+class Stream(TextFile):
+    """In a forked child it is an untuned stream, which reaches the parent over loopback."""
 
     direct: ClassVar["Direct"]
 
@@ -35,23 +31,31 @@ class Stream(OutStream):
         self._characters = 0
         self._last_write = 0.0
         self._timer_due = 0.0  # Unlike a flag, it can't stick after a stall or an interrupt.
-        self._undecoded = b""
-        self._descriptor: select.poll | None = None  # Polled under the channel's lock.
+        self._wary_writes = 0
         super().__init__(*args, **kwargs)
         self.direct.streams.append(self)
 
-    def write(self, string: str) -> int | None:  # type: ignore[override]
-        if self._channel.in_child or self.pub_thread is None or not isinstance(string, str):
+    def write(self, string: str) -> int:
+        if self._channel.in_child or not isinstance(string, str):
             return super().write(string)
         if self.echo is not None:
             self.echo.write(string)
         if (now := monotonic()) - self._last_write > _BURST_SECONDS:
-            self.take_descriptor_output()  # What C or a subprocess wrote comes first.
-            now = monotonic()
+            if self.descriptors is not None:
+                self.descriptors.collect()  # What C or a subprocess wrote comes first.
+                now, self._wary_writes = monotonic(), _WARY_WRITES
+        elif self._wary_writes > 0 and self.descriptors is not None:
+            self._wary_writes -= 1
+            if self.descriptors.is_buffered():
+                self.descriptors.collect()
         self._last_write = now
         self._queued.append((self.parent_header, string))
         self._characters += len(string)
-        if self._characters > _PIECE_CHARACTERS or len(self._queued) > _QUEUED_WRITES:
+        if (
+            self._characters > _PIECE_CHARACTERS
+            or len(self._queued) > _QUEUED_WRITES
+            or (self.line_buffering and "\n" in string)
+        ):
             self.flush()
         elif monotonic() >= self._timer_due:
             self._set_timer()
@@ -85,37 +89,3 @@ class Stream(OutStream):
                     text = "".join(pieces)
                     for at in range(0, len(text), _PIECE_CHARACTERS):
                         self.direct.send_text(self.name, text[at : at + _PIECE_CHARACTERS], parent)
-
-    def take_descriptor_output(self) -> None:
-        """Queue what was written to the file descriptor, without waiting for its watcher."""
-        with self._channel.lock:
-            if self._descriptor is None or not (events := self._descriptor.poll(0)):
-                return
-            descriptor, event = events[0]
-            data = os.read(descriptor, _PIPE_BYTES) if event & select.POLLIN else b""
-            if not data or not self._should_watch:
-                self._descriptor = None
-                return
-            undecoded = self._undecoded + data
-            text, used = codecs.utf_8_decode(undecoded, "replace", False)
-            self._undecoded = undecoded[used:]
-            self._queued.append((self.parent_header, text))
-            self._characters += len(text)
-            with contextlib.suppress(OSError):
-                os.write(self._original_stdstream_copy, data)  # For the report of a crash.
-
-    def _watch_pipe_fd(self) -> None:
-        # A debugger must not stop a thread that can hold the lock.
-        vars(threading.current_thread()).update(pydev_do_not_trace=True)
-        assert self._fid is not None
-        waiting, glancing = select.poll(), select.poll()
-        for poller in (waiting, glancing, self.direct.descriptors):
-            poller.register(self._fid, select.POLLIN)
-        self._descriptor = glancing
-        while self._descriptor is not None:
-            waiting.poll()
-            self.take_descriptor_output()
-            if self._characters > _PIECE_CHARACTERS:
-                self.flush()
-            elif self._queued and monotonic() >= self._timer_due:
-                self._set_timer()

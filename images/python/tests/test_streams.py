@@ -1,0 +1,42 @@
+"""What cells do to their streams, on ipykernel 7. e2e/python runs the same cells in a sandbox."""
+
+import json
+import random
+from pathlib import Path
+from types import SimpleNamespace
+
+from cellblock_kernel.textfile import Buffer
+from test_tuning import kernel  # noqa: F401
+
+CELLS = json.loads(Path(__file__).with_name("streams.json").read_text())
+
+
+def test_cells(kernel):  # noqa: F811
+    for cell in CELLS:
+        result = kernel.finish(kernel.start(cell["code"]))
+        seen = dict.fromkeys(("stdout", "stderr", "result", "displayed", "error"), "")
+        wanted = {key: cell.get(key, "") for key in seen}
+        for message in result.outputs:
+            content = message["content"]
+            if message["msg_type"] == "stream":
+                seen[content["name"]] += content["text"].replace("\r", "")
+            elif message["msg_type"] == "error":
+                seen["error"] += content["ename"]
+            else:
+                key = "result" if message["msg_type"] == "execute_result" else "displayed"
+                seen[key] += content["data"]["text/plain"]
+        if "ends" in cell:
+            seen["stdout"], wanted["stdout"] = seen["stdout"][-len(cell["ends"]) :], cell["ends"]
+        assert seen == wanted, cell["name"]
+
+
+def test_bytes_give_the_same_text_however_they_are_cut():
+    rng = random.Random(12)
+    for _ in range(300):
+        data = b"".join(rng.choices([c.encode() for c in "aé€😀"] + [b"\xff", b"\xe2"], k=12))
+        texts = []
+        buffer, at = Buffer(SimpleNamespace(name="stdout", write=texts.append)), 0
+        while at < len(data):
+            at += buffer.write(data[at : at + rng.randrange(1, 5)])
+        buffer.finish()
+        assert "".join(texts) == data.decode(errors="replace")
