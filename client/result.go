@@ -104,6 +104,12 @@ type Output struct {
 	ErrorName      string                     `json:"ename,omitempty"`
 	ErrorValue     string                     `json:"evalue,omitempty"`
 	Traceback      []string                   `json:"traceback,omitempty"`
+	// Widget is the id of the widget that this is, or is part of. While output is followed,
+	// and in the history, a widget is one display, with its outputs and images in Parts.
+	Widget string   `json:"widget,omitempty"`
+	Parts  []Output `json:"parts,omitempty"`
+	// Aside marks what a notebook would show outside this cell.
+	Aside bool `json:"aside,omitempty"`
 	// Wait is clear_output's: clear only when the next output comes.
 	Wait bool `json:"wait,omitempty"`
 	// Blob is set in a page of the history, for an output too large for it.

@@ -134,6 +134,9 @@ func (c *Client) show(a *attachment) *int {
 	var newestFirst []*wire.Message
 	size := 0
 	for _, output := range slices.Backward(recorded.Outputs) {
+		if output.Aside {
+			continue
+		}
 		m := withoutExtras(wire.New(wire.IOPub, output.Type, kernelSession, a.request, contentOf(output)))
 		if size += m.Size() + messageOverhead; size > maxShownBytes || len(output.Text) > maxShownBytes/4 {
 			if output.Type == "stream" && len(output.Text) > maxShownBytes/4 {

@@ -161,6 +161,9 @@ func (k *Kernel) dispatch(e *execution) {
 	k.meters.outputBytes = 0
 	k.beginRecord(e)
 	k.logStart(e)
+	if e.run != nil {
+		k.recallWidgets()
+	}
 	e.frame = k.pipe.Sent() + 1
 	k.running = append(k.running, e)
 	k.idleness.unsaved = true
@@ -232,6 +235,8 @@ func (k *Kernel) finishIfComplete(e *execution) {
 		return
 	}
 	k.crashes = 0
+	k.finishWidgets(e)
+	k.showPayloads(e)
 	status := k.recordEnd(e)
 	if status != session.StatusOK && e.stopOnError {
 		k.abortAfter(e)
@@ -311,6 +316,7 @@ func (k *Kernel) answer(e *execution) {
 
 // failCell ends a running execution with an error of the host's.
 func (k *Kernel) failCell(e *execution, end ending) {
+	k.finishWidgets(e)
 	content := errorContent(end)
 	k.publish(e, k.invent(wire.IOPub, "error", e.message, content))
 	content["status"], content["execution_count"] = "error", e.count

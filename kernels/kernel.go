@@ -68,6 +68,7 @@ type Kernel struct {
 	tuning        *images.Tuning
 	kernelSession string // header.session of the kernel's messages, and so of ours
 	comms         *comms // nil until knownComms
+	board         *board // nil until knownBoard
 
 	// Requests.
 	mailboxes   []*mailbox

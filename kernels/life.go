@@ -43,6 +43,7 @@ func (k *Kernel) become(next phase) {
 	if k.phase = next; next == asleep || next == dead || next == closed {
 		k.m.ledger.leave(k)
 		k.admitted.Store(false)
+		k.restWidgets()
 	}
 }
 

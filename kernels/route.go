@@ -101,6 +101,7 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 		k.kernelSession = m.Session
 	}
 	k.commFromKernel(m)
+	k.followComm(m)
 	if k.takeOwn(m) {
 		return
 	}
@@ -121,7 +122,8 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 			k.touch()
 		}
 		k.record.HasComms = k.record.HasComms || m.Type == "comm_open"
-		k.publish(e, m)
+		k.keep(e, k.asShown(m))
+		k.relay(m)
 		k.explain(m)
 		if e != nil {
 			k.observe(e, m)
@@ -177,17 +179,27 @@ func (k *Kernel) askForInput(e *execution, m *wire.Message) {
 // publish records an iopub message and sends it to every client. e is the running
 // execution that it belongs to, if any.
 func (k *Kernel) publish(e *execution, m *wire.Message) {
-	if m.IsOutput() {
-		if e == nil {
-			e = k.adopter(m)
-		}
-		if k.admitToHistory(len(m.Content)) {
-			k.recorder.Observe(k.numberFor(e, m), m)
-		}
-		if e != nil && e.run != nil {
-			e.run.observe(m)
-		}
+	k.keep(e, m)
+	k.relay(m)
+}
+
+// keep gives a message, if it is an output, to the history and to e's caller.
+func (k *Kernel) keep(e *execution, m *wire.Message) {
+	if m == nil || !m.IsOutput() {
+		return
 	}
+	if e == nil {
+		e = k.adopter(m)
+	}
+	if k.admitToHistory(len(m.Content)) {
+		k.recorder.Observe(k.numberFor(e, m), m)
+	}
+	if e != nil && e.run != nil {
+		e.run.observe(m)
+	}
+}
+
+func (k *Kernel) relay(m *wire.Message) {
 	if len(k.mailboxes) > 0 {
 		k.broadcast(withoutExtras(m))
 	}
@@ -197,7 +209,7 @@ func (k *Kernel) publish(e *execution, m *wire.Message) {
 // task or child. That may well be at work for the submission, whose caller sees no other
 // cell. It only gains by this: nothing of its own is cleared, and it doesn't fail.
 func (k *Kernel) adopter(m *wire.Message) *execution {
-	if m.Type == "clear_output" || m.Type == "error" || m.Type == "execute_result" || strings.HasPrefix(m.ParentType, "comm_") {
+	if m.Type == "clear_output" || m.Type == "error" || m.Type == "execute_result" || isCallback(m) {
 		return nil
 	}
 	for _, e := range k.running {
@@ -213,8 +225,8 @@ func (k *Kernel) numberFor(e *execution, m *wire.Message) uint64 {
 	if e != nil {
 		return e.number
 	}
-	if strings.HasPrefix(m.ParentType, "comm_") || len(k.recent) == 0 {
-		return 0 // a widget's callback is no execution
+	if isCallback(m) || len(k.recent) == 0 {
+		return 0
 	}
 	for _, ended := range slices.Backward(k.recent) {
 		if ended.messageID == m.ParentID {

@@ -110,9 +110,15 @@ func (k *Kernel) followWidgets() {
 		c.subshells = map[string]bool{}
 		k.sendToKernel(link.KindMessage, ownRequest(wire.Control, "list_subshell_request", ""))
 	}
-	if k.image.Extension {
+	k.knownBoard().StopCapturing()
+	k.askForWidgets(c.open, c.closed)
+}
+
+// askForWidgets has the kernel send its widgets' state, and mend the comms that are wrongly open or closed.
+func (k *Kernel) askForWidgets(open, closed []string) {
+	if k.board.isBehind = false; k.image.Extension {
 		request := ownRequest(wire.Shell, "cellblock_request", "")
-		request.Content = wire.Edit(nil, map[string]any{"op": "widgets", "open": c.open, "closed": c.closed})
+		request.Content = wire.Edit(nil, map[string]any{"op": "widgets", "open": open, "closed": closed})
 		k.sendToKernel(link.KindMessage, request)
 	}
 }

@@ -27,9 +27,6 @@ const (
 // SkipTag marks a cell that a run passes over.
 const SkipTag = "skip-execution"
 
-// ownTypes starts the MIME types that Cellblock adds for agents, which no notebook holds.
-const ownTypes = "application/vnd.cellblock."
-
 const cellOverhead = 128
 
 var (
@@ -176,7 +173,7 @@ func formatOutput(o session.Output) map[string]any {
 	data := map[string]any{}
 	for mimeType, value := range o.Data {
 		switch {
-		case strings.HasPrefix(mimeType, ownTypes):
+		case strings.HasPrefix(mimeType, session.OwnTypes):
 		case jsonType.MatchString(mimeType) || isText(value):
 			data[mimeType] = value
 		default:
@@ -218,6 +215,6 @@ func orEmpty(object json.RawMessage) json.RawMessage {
 }
 
 func encode(value any) json.RawMessage {
-	data, _ := jsonv2.Marshal(value, writing) // its callers give only strings
+	data, _ := jsonv2.Marshal(value, writing) // its callers give only strings and valid JSON
 	return data
 }

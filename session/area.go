@@ -9,8 +9,8 @@ import (
 const (
 	// chunkBytes of finished lines are sealed in a slot, never to be rewritten.
 	chunkBytes = 1 << 10
-	// An update reaches the newest maxDisplayCopies with its id, among an
-	// execution's newest maxDisplays.
+	// An update reaches the newest maxDisplayCopies with its id, among the
+	// maxDisplays that an execution last showed or updated.
 	maxDisplays      = 1024
 	maxDisplayCopies = 16
 	// Past its limit, an area still takes maxLateErrors errors, cut short.
@@ -34,6 +34,16 @@ type AreaState struct {
 	Streaming bool `json:"streaming,omitempty"`
 	Line      int  `json:"line,omitempty"`
 	Cursor    int  `json:"cursor,omitempty"`
+	// Behind is the other stream's unfinished line, if the open stream has come after one.
+	Behind LinePlace `json:"behind,omitzero"`
+}
+
+// A LinePlace is a stream's last line in an earlier slot. Its zero value is none.
+type LinePlace struct {
+	IsSet  bool `json:"set"`
+	Slot   int  `json:"slot"`
+	Line   int  `json:"line"`
+	Cursor int  `json:"cursor"`
 }
 
 // An area is a cell's output area: a row of slots, of which it holds only those
@@ -44,6 +54,7 @@ type area struct {
 	length   int
 	slots    map[int]Output
 	stream   *stream // the last slot, if that is an open stream
+	behind   *stream // the one at state.Behind
 	displays []display
 }
 
@@ -98,9 +109,7 @@ func (a *area) print(name, text string, secrets *masker) {
 	kept := clip(text, a.room(len(text)))
 	if kept != "" {
 		if a.stream == nil || a.stream.name != name {
-			a.grow()
-			a.stream = &stream{name: name}
-			a.state.Bytes += itemOverhead
+			a.open(name, kept)
 		}
 		before := len(a.stream.text)
 		a.stream.write(kept)
@@ -111,8 +120,25 @@ func (a *area) print(name, text string, secrets *masker) {
 	}
 }
 
+// open begins a slot for text of another stream. A progress bar that is redrawn after the
+// other stream's text moves here, so that only its last form is kept.
+func (a *area) open(name, text string) {
+	left, behind, behindSlot := a.stream, a.behind, a.state.Behind.Slot
+	slot := a.grow()
+	a.stream = &stream{name: name}
+	a.state.Bytes += itemOverhead
+	if behind != nil && behind.isRedrawnBy(text) {
+		a.stream.text, a.stream.cursor = slices.Clone(behind.text[behind.line:]), behind.cursor-behind.line
+		behind.text = behind.text[:behind.line]
+		a.set(behindSlot, behind.output())
+	}
+	if left != nil && left.line < len(left.text) {
+		a.behind, a.state.Behind = left, LinePlace{true, slot - 1, left.line, left.cursor}
+	}
+}
+
 func (a *area) show(output Output) {
-	if size := output.size(); a.room(size) < size {
+	if size := output.Size(); a.room(size) < size {
 		if output.Type != "error" || a.state.LateErrors == maxLateErrors {
 			a.miss(size)
 			return
@@ -122,7 +148,7 @@ func (a *area) show(output Output) {
 	}
 	slot := a.grow()
 	a.set(slot, output)
-	a.state.Bytes += int64(output.size())
+	a.state.Bytes += int64(output.Size())
 	a.remember(slot, output)
 }
 
@@ -130,7 +156,7 @@ func (a *area) remember(slot int, output Output) {
 	if output.DisplayID == "" {
 		return
 	}
-	size := output.size()
+	size := output.Size()
 	if output.Blob != nil {
 		size = int(output.Blob.Size)
 	}
@@ -140,7 +166,7 @@ func (a *area) remember(slot int, output Output) {
 
 // update gives new content to the displays with its id, and counts them.
 func (a *area) update(content Output) int {
-	copies, size := 0, content.size()
+	copies, size := 0, content.Size()
 	for i, old := range slices.Backward(a.displays) {
 		if old.id != content.DisplayID {
 			continue
@@ -156,6 +182,11 @@ func (a *area) update(content Output) int {
 		if copies++; copies == maxDisplayCopies {
 			break
 		}
+	}
+	if copies > 0 && len(a.displays) > maxDisplays/2 { // an outer progress bar outlasts many inner ones
+		isOther := func(d display) bool { return d.id != content.DisplayID }
+		updated := slices.DeleteFunc(slices.Clone(a.displays), isOther)
+		a.displays = append(slices.DeleteFunc(a.displays, func(d display) bool { return !isOther(d) }), updated...)
 	}
 	return copies
 }
@@ -178,7 +209,7 @@ func (a *area) grow() int {
 	if a.stream != nil && a.stream.changed {
 		a.set(a.length-1, a.stream.output())
 	}
-	a.stream = nil
+	a.stream, a.behind, a.state.Behind = nil, nil, LinePlace{}
 	a.length++
 	return a.length - 1
 }

@@ -43,7 +43,7 @@ func (c *Change) size() int {
 			size += execution.Head.size()
 		}
 		for _, output := range execution.Slots {
-			size += output.size()
+			size += output.Size()
 		}
 	}
 	if c.Variables != nil {
@@ -63,10 +63,14 @@ func (e *Execution) size() int {
 	return size
 }
 
-func (o *Output) size() int {
+// Size estimates the memory that the output holds.
+func (o *Output) Size() int {
 	size := itemOverhead + len(o.Text) + len(o.Metadata) + len(o.ErrorName) + len(o.ErrorValue) + linesSize(o.Traceback)
 	for mimeType, value := range o.Data {
 		size += 32 + len(mimeType) + len(value)
+	}
+	for _, part := range o.Parts {
+		size += part.Size()
 	}
 	return size
 }

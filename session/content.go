@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/cellblock/cellblock/internal/rawjson"
 	"github.com/cellblock/cellblock/internal/wire"
 )
 
@@ -31,8 +32,44 @@ func readEvent(m *wire.Message, secrets *masker) event {
 		}
 	}
 	fields := members(m.Content)
-	e := event{Output: Output{Type: m.Type}}
-	switch m.Type {
+	e := readFields(m.Type, fields, secrets)
+	if e.Data == nil {
+		return e
+	}
+	e.Widget, e.Aside = clip(unquote(fields["widget"]), maxDisplayIDBytes), string(fields["aside"]) == "true"
+	for item := range rawjson.Items(fields["parts"]) {
+		if len(e.Parts) == MaxParts {
+			break
+		}
+		if part, isOutput := readOutput(item, secrets); isOutput {
+			e.Parts = append(e.Parts, part)
+		}
+	}
+	return e
+}
+
+// readOutput reads an output that is whole, and in nbformat's form.
+func readOutput(raw json.RawMessage, secrets *masker) (_ Output, isOutput bool) {
+	if rawjson.IsWide(raw, MaxParts) {
+		return Output{}, false
+	}
+	fields := members(raw)
+	kind := unquote(fields["output_type"])
+	if kind != "stream" && kind != "display_data" && kind != "execute_result" && kind != "error" {
+		return Output{}, false
+	}
+	return readOutputAs(kind, fields, secrets), true
+}
+
+func readOutputAs(kind string, fields map[string]json.RawMessage, secrets *masker) Output {
+	output := readFields(kind, fields, secrets).Output
+	output.Text, output.DisplayID = secrets.text(output.Text), ""
+	return output
+}
+
+func readFields(msgType string, fields map[string]json.RawMessage, secrets *masker) event {
+	e := event{Output: Output{Type: msgType}}
+	switch msgType {
 	case "stream": // masked on writing, where the text before it is known
 		e.Name, e.Text = "stdout", unquote(fields["text"])
 		if unquote(fields["name"]) == "stderr" {
@@ -51,7 +88,7 @@ func readEvent(m *wire.Message, secrets *masker) event {
 				e.Metadata = metadata
 			}
 		}
-		if count, err := strconv.Atoi(string(fields["execution_count"])); err == nil && m.Type == "execute_result" {
+		if count, err := strconv.Atoi(string(fields["execution_count"])); err == nil && msgType == "execute_result" {
 			e.ExecutionCount = &count
 		}
 		if id := unquote(members(fields["transient"])["display_id"]); len(id) <= maxDisplayIDBytes {
@@ -80,6 +117,27 @@ func readBundle(raw json.RawMessage, secrets *masker) map[string]json.RawMessage
 		bundle[secrets.structural(mimeType)] = cleanJSON(value, secrets, hide)
 	}
 	return bundle
+}
+
+// A Cleaner treats as the history does what a kernel has said elsewhere. Its zero value
+// knows no secrets. It is for any goroutine.
+type Cleaner struct{ secrets masker }
+
+// JSON cleans a valid value. One that isStructure keeps the secrets that could be in it by chance.
+func (c Cleaner) JSON(raw json.RawMessage, isStructure bool) json.RawMessage {
+	if isStructure {
+		return cleanJSON(raw, &c.secrets, c.secrets.structural)
+	}
+	return cleanJSON(raw, &c.secrets, c.secrets.text)
+}
+
+// Output hides the secrets in one of a Reducer's outputs.
+func (c Cleaner) Output(o Output) Output {
+	if !c.secrets.active() {
+		return o
+	}
+	raw, _ := encode(&o) // it was read from JSON
+	return readOutputAs(o.Type, members(raw), &c.secrets)
 }
 
 // cleanJSON compacts valid JSON, repairs lone surrogates and hides secrets in

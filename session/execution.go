@@ -57,6 +57,13 @@ type Failure struct {
 	Traceback []string `json:"traceback"`
 }
 
+const (
+	// OwnTypes starts the MIME types that Cellblock adds for agents, which no notebook holds.
+	OwnTypes = "application/vnd.cellblock."
+	// MaxParts bounds an Output's Parts.
+	MaxParts = 4096
+)
+
 // An Output is one item of a cell's output area, with nbformat's field names.
 type Output struct {
 	Type           string                     `json:"output_type"`
@@ -69,6 +76,12 @@ type Output struct {
 	ErrorValue     string                     `json:"evalue,omitempty"`
 	Traceback      []string                   `json:"traceback,omitempty"`
 	DisplayID      string                     `json:"display_id,omitempty"`
+	// Widget is the id of the widget that a display shows. Its text/plain is all that the
+	// widget shows as text. If that has outputs or images in it, Parts has all of it in order.
+	Widget string   `json:"widget,omitempty"`
+	Parts  []Output `json:"parts,omitempty"`
+	// Aside marks a display that a notebook would show outside this cell.
+	Aside bool `json:"aside,omitempty"`
 	// Blob stands in for the payload of a large output.
 	Blob *BlobRef `json:"blob,omitempty"`
 }

@@ -215,7 +215,7 @@ func (b *Book) whole(ctx context.Context, id string, number uint64, admit func(i
 		}
 		size := p.Head.size()
 		for _, output := range p.Slots {
-			size += output.size()
+			size += output.Size()
 		}
 		if err := admit(int64(size)); err != nil {
 			return part{}, err

@@ -11,6 +11,8 @@ const (
 	defaultOutputBytes = 128 << 20
 	// recentExecutions is how many ended executions still take output and updates.
 	recentExecutions = 64
+	// olderWithDisplays more of them still take updates, as a long notebook's first cells do.
+	olderWithDisplays = 192
 )
 
 // RecorderLimits bounds what is recorded.
@@ -35,6 +37,7 @@ type Recorder struct {
 	secrets masker
 	tracks  map[uint64]*track
 	recent  []*track // the ended ones, longest quiet first
+	older   []*track // those that have left recent, and have displays
 	changed []*track
 	pending int
 }
@@ -77,13 +80,13 @@ func (r *Recorder) Observe(number uint64, m *wire.Message) {
 	if e.DisplayID != "" {
 		for _, t := range r.tracks {
 			if copies := t.area.update(e.Output); copies > 0 {
-				r.touch(t, copies*e.size())
+				r.touch(t, copies*e.Size())
 			}
 		}
 	}
 	if t := r.tracks[number]; t != nil && e.Type != "update_display_data" {
 		t.area.apply(e, &r.secrets)
-		r.touch(t, e.size())
+		r.touch(t, e.Size())
 	}
 }
 
@@ -125,10 +128,17 @@ func (r *Recorder) Fail(e Execution, failure Failure) Execution {
 func (r *Recorder) retire(t *track) {
 	t.ended, r.recent = true, append(r.recent, t)
 	if len(r.recent) > recentExecutions {
-		if oldest := r.recent[0]; r.tracks[oldest.number] == oldest {
+		oldest := r.recent[0]
+		if r.recent = slices.Delete(r.recent, 0, 1); len(oldest.area.displays) > 0 {
+			if r.older = append(r.older, oldest); len(r.older) <= olderWithDisplays {
+				return
+			}
+			oldest = r.older[0]
+			r.older = slices.Delete(r.older, 0, 1)
+		}
+		if r.tracks[oldest.number] == oldest {
 			delete(r.tracks, oldest.number)
 		}
-		r.recent = slices.Delete(r.recent, 0, 1)
 	}
 }
 
@@ -138,13 +148,18 @@ func (r *Recorder) touch(t *track, size int) {
 		t.changed, r.changed = true, append(r.changed, t)
 	}
 	if t.ended { // one that a thread still writes to stays recent
-		r.recent = append(slices.DeleteFunc(r.recent, func(other *track) bool { return other == t }), t)
+		isIt := func(other *track) bool { return other == t }
+		r.recent, r.older = slices.DeleteFunc(r.recent, isIt), slices.DeleteFunc(r.older, isIt)
+		r.retire(t)
 	}
 }
 
 // Hide masks a secret in all that is recorded from now on. Secrets are never
 // stored, so a resumed recorder knows none.
 func (r *Recorder) Hide(secret string) { r.secrets.add(secret) }
+
+// Cleaner knows the secrets that the recorder knows now.
+func (r *Recorder) Cleaner() Cleaner { return Cleaner{r.secrets} }
 
 // MaskVariable returns the variable with the secrets masked.
 func (r *Recorder) MaskVariable(v Variable) Variable {

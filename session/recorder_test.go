@@ -79,10 +79,26 @@ func TestEndedExecutionsStillChange(t *testing.T) {
 		for i := range 100 {
 			w.run("", update("d", fmt.Sprint(i)))
 		}
-		w.Observe(2, stdout("too late"))
+		w.Observe(3, stdout("too late"))
 		same(r, w.PendingBytes(), 0)
 		same(r, brief(w.read(1).Outputs)[0], `:"99"`)
 	})
+}
+
+func TestAnUpdateReachesAnOldDisplay(t *testing.T) {
+	w := newRig(t, nil).writer("s")
+	w.run("", display("first", "1"))
+	for range 100 {
+		w.run("")
+	}
+	all := messages{update("first", "2"), display("outer", "")}
+	for i := range 1500 {
+		if all = append(all, display(fmt.Sprint(i), "")); i%500 == 499 {
+			all = append(all, update("outer", fmt.Sprint(i+1)))
+		}
+	}
+	same(t, brief(w.read(w.run("", all...)).Outputs)[0], `:"1500"`)
+	same(t, brief(w.read(1).Outputs), []string{`:"2"`})
 }
 
 func TestEndlessOutputIsRewrittenBoundedly(t *testing.T) {

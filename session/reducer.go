@@ -9,6 +9,12 @@ type Reducer struct {
 	secrets masker
 }
 
+// NewReducer returns one that keeps about limit bytes, and says how much it lacks.
+func NewReducer(limit int64) *Reducer { return &Reducer{area: area{limit: limit}} }
+
+// Size estimates the memory that the outputs hold.
+func (r *Reducer) Size() int { return int(r.area.state.Bytes) }
+
 // Apply takes any message, and ignores those that are not output.
 func (r *Reducer) Apply(m *wire.Message) {
 	if !m.IsOutput() {

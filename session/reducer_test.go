@@ -26,16 +26,19 @@ func TestReducer(t *testing.T) {
 		in   messages
 		want []string
 	}{
-		"merges a stream":  {messages{stdout("a"), stdout("b"), stream("stderr", "c"), stdout("d")}, []string{"stdout:ab", "stderr:c", "stdout:d"}},
-		"overwrites":       {messages{stdout("x\n10% é"), stdout("\r"), stdout("█")}, []string{"stdout:x\n█0% é"}},
-		"keeps CRLF lines": {messages{stdout("a\r"), stdout("\nb\r\n")}, []string{"stdout:a\nb\n"}},
-		"backspaces":       {messages{stdout("a\né"), stdout("\b\b\bc")}, []string{"stdout:a\nc"}},
-		"clears":           {messages{stdout("a"), clearOutput(false)}, []string{}},
-		"waits to clear":   {messages{display("d", "1"), clearOutput(true), update("d", "2")}, []string{`:"2"`}},
-		"clears on output": {messages{stdout("a"), clearOutput(true), stdout("b")}, []string{"stdout:b"}},
-		"updates all":      {messages{display("d", "1"), display("", "x"), display("d", "2"), update("d", "3"), update("", "y")}, []string{`:"3"`, `:"x"`, `:"3"`}},
-		"forgets cleared":  {messages{display("d", "1"), clearOutput(false), stdout("a"), update("d", "2")}, []string{"stdout:a"}},
-		"ignores the rest": {messages{message("status", `{}`), message("comm_msg", `{"data":{}}`)}, []string{}},
+		"merges a stream":                 {messages{stdout("a"), stdout("b"), stream("stderr", "c"), stdout("d")}, []string{"stdout:ab", "stderr:c", "stdout:d"}},
+		"overwrites":                      {messages{stdout("x\n10% é"), stdout("\r"), stdout("█")}, []string{"stdout:x\n█0% é"}},
+		"keeps CRLF lines":                {messages{stdout("a\r"), stdout("\nb\r\n")}, []string{"stdout:a\nb\n"}},
+		"moves a bar":                     {messages{stream("stderr", "hi\n\r0%"), stdout("a\n"), stream("stderr", "\r50%"), stdout("b\n"), stream("stderr", "\r100%\n")}, []string{"stderr:hi\n", "stdout:a\nb\n", "stderr:100%\n"}},
+		"moves one that ends in a return": {messages{stdout("1/2\r"), stream("stderr", "x\n"), stdout("2/2\r")}, []string{"stderr:x\n", "stdout:2/2"}},
+		"moves no other line":             {messages{stdout("a"), stream("stderr", "x"), stdout("\r\n"), display("", "d"), stream("stderr", "\ry")}, []string{"stdout:a", "stderr:x", "stdout:\n", `:"d"`, "stderr:y"}},
+		"backspaces":                      {messages{stdout("a\né"), stdout("\b\b\bc")}, []string{"stdout:a\nc"}},
+		"clears":                          {messages{stdout("a"), clearOutput(false)}, []string{}},
+		"waits to clear":                  {messages{display("d", "1"), clearOutput(true), update("d", "2")}, []string{`:"2"`}},
+		"clears on output":                {messages{stdout("a"), clearOutput(true), stdout("b")}, []string{"stdout:b"}},
+		"updates all":                     {messages{display("d", "1"), display("", "x"), display("d", "2"), update("d", "3"), update("", "y")}, []string{`:"3"`, `:"x"`, `:"3"`}},
+		"forgets cleared":                 {messages{display("d", "1"), clearOutput(false), stdout("a"), update("d", "2")}, []string{"stdout:a"}},
+		"ignores the rest":                {messages{message("status", `{}`), message("comm_msg", `{"data":{}}`)}, []string{}},
 	} {
 		t.Run(name, func(t *testing.T) { same(t, brief(reduce(c.in...)), c.want) })
 	}

@@ -56,13 +56,26 @@ func (b *Book) resumeTrack(ctx context.Context, id string, p part, l RecorderLim
 	for _, slot := range slices.Sorted(maps.Keys(p.Slots)) {
 		t.area.remember(slot, p.Slots[slot])
 	}
-	if last, ok := p.Slots[p.Length-1]; ok && p.State.Streaming {
-		if err := inflate(ctx, b, id, last.Blob, &last); err != nil {
-			return nil, err
-		}
-		// A store that lost writes can hold a text that its state doesn't match.
-		cursor := min(p.State.Cursor, len(last.Text))
-		t.area.stream = &stream{name: last.Name, text: []byte(last.Text), line: min(p.State.Line, cursor), cursor: cursor}
+	var err error
+	if p.State.Streaming {
+		t.area.stream, err = b.resumeStream(ctx, id, p, LinePlace{true, p.Length - 1, p.State.Line, p.State.Cursor})
 	}
-	return t, nil
+	if p.State.Behind.IsSet && err == nil {
+		t.area.behind, err = b.resumeStream(ctx, id, p, p.State.Behind)
+	}
+	return t, err
+}
+
+// resumeStream gives nil for a slot that the store has lost.
+func (b *Book) resumeStream(ctx context.Context, id string, p part, at LinePlace) (*stream, error) {
+	output, ok := p.Slots[at.Slot]
+	if !ok {
+		return nil, nil
+	}
+	if err := inflate(ctx, b, id, output.Blob, &output); err != nil {
+		return nil, err
+	}
+	// A store that lost writes can hold a text that its state doesn't match.
+	cursor := min(at.Cursor, len(output.Text))
+	return &stream{name: output.Name, text: []byte(output.Text), line: min(at.Line, cursor), cursor: cursor}, nil
 }

@@ -232,7 +232,7 @@ func randomMessage(random *rand.Rand) *wire.Message {
 		return display(id, text)
 	case 5, 6:
 		return update(id, text)
-	case 7:
+	case 7, 8, 9, 10:
 		return stream("stderr", text)
 	}
 	return stdout(text)

@@ -69,6 +69,11 @@ func (s *stream) writePlain(text string) {
 	}
 }
 
+// isRedrawnBy reports whether text begins by overwriting the last line.
+func (s *stream) isRedrawnBy(text string) bool {
+	return s.cursor < len(s.text) || (strings.HasPrefix(text, "\r") && !strings.HasPrefix(text, "\r\n"))
+}
+
 // takeBack removes the bytes before the cursor.
 func (s *stream) takeBack(size int) {
 	s.text = slices.Delete(s.text, s.cursor-size, s.cursor)

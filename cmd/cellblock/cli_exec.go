@@ -57,7 +57,7 @@ func execCommand() *cobra.Command {
 		}
 		printer := &outputPrinter{call: c, imageDir: *imageDir}
 		if !c.isJSON || *imageDir != "" {
-			o.OnOutput = printer.print
+			o.OnOutput = printer.follow
 		}
 		var result *client.Result
 		var session *client.Session
@@ -139,6 +139,7 @@ type outputPrinter struct {
 	imageDir   string
 	images     int
 	shownError string
+	status     statusLine
 	err        error
 }
 
@@ -177,6 +178,7 @@ func (p *outputPrinter) save(extension string, image []byte) error {
 }
 
 func (p *outputPrinter) finish(result *client.Result) error {
+	p.printWidgets(result)
 	if p.isJSON {
 		return cmp.Or(p.printJSON(result), p.err)
 	}

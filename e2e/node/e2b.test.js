@@ -62,6 +62,18 @@ test('a dataframe has all of its data, or none', async () => {
   assert.deepEqual(results[1].data, { n: [...Array(500).keys()] })
 })
 
+test('widgets come once, in their final state, and so does help', async () => {
+  const { results, logs } = await run(box, `import ipywidgets as w
+bar, out = w.IntProgress(max=3), w.Output()
+display(bar, out)
+with out: print("old"); out.clear_output(); print("new")
+bar.value = 3
+len?`)
+  assert.match(results[0].text, /^Signature: len/)
+  assert.deepEqual(results.slice(1).map((result) => result.text), ['IntProgress(value=3, max=3)'])
+  assert.deepEqual(logs.stdout, ['new\n'])
+})
+
 test('output streams while the cell runs, and text stays whole', async () => {
   const code = `import os, sys, time
 print("waiting", file=sys.stderr, flush=True)

@@ -68,7 +68,7 @@ func (c *collector) feed(msgType string, content any) {
 	c.reducer.Apply(wire.New(wire.IOPub, msgType, "", nil, content))
 }
 
-func (c *collector) outputs() []session.Output { return cut(c.reducer.Outputs(), c.limit) }
+func (c *collector) outputs() []session.Output { return cut(unfold(c.reducer.Outputs()), c.limit) }
 
 func size(o session.Output) int {
 	if o.DisplayID == gapID {
@@ -81,7 +81,7 @@ func size(o session.Output) int {
 	for _, line := range o.Traceback {
 		total += len(line) + 3
 	}
-	return total
+	return total + sizeOf(o.Parts)
 }
 
 func sizeOf(outputs []session.Output) (total int) {
@@ -150,6 +150,7 @@ func shrink(o session.Output, limit int) session.Output {
 	if len(quote(text)) > limit*3/2 {
 		text = Shorten(text, limit/6)
 	}
+	o.Parts = nil
 	o.Data, o.Metadata = map[string]json.RawMessage{"text/plain": quote(text)}, json.RawMessage(`{"cellblock":{"shortened":true}}`)
 	return o
 }

@@ -114,6 +114,9 @@ func readEvent(m *wire.Message, number uint64) Event {
 		reducer.Apply(&shown)
 		event.Output = reducer.Outputs()[0]
 		event.Traceback = withoutColours(event.Traceback)
+		for i, part := range event.Parts {
+			event.Parts[i].Traceback = withoutColours(part.Traceback)
+		}
 	}
 	event.Type = m.Type
 	return event

@@ -204,7 +204,7 @@ func (e *Execution) finish(ran kernels.Result, err error) {
 		return
 	}
 	if e.hasEnded, e.err = true, err; err == nil {
-		e.result = e.describe(ran.Execution, &e.outputs)
+		e.result = e.describe(ran.Execution, e.outputs.outputs())
 		e.result.takeEffects(ran, e.timeout)
 	}
 	e.run, e.outputs = nil, collector{} // the run holds the code, and the kernel's whole report
@@ -249,7 +249,7 @@ func (e *Execution) Peek(ctx context.Context) (*Result, error) {
 	if e.hasEnded {
 		return e.result, e.err
 	}
-	return e.describe(head, &e.outputs), nil
+	return e.describe(head, e.outputs.outputs()), nil
 }
 
 // Cancel withdraws the execution if it is queued, and interrupts it if it runs.

@@ -79,6 +79,9 @@ func (s *Service) SpecFor(tenant, image string, n *notebooks.Notebook) (kernels.
 func (s *Service) RunNotebook(ctx context.Context, k *kernels.Kernel, n *notebooks.Notebook, o NotebookOptions) (*NotebookRun, error) {
 	var runnable []int
 	for i, cell := range n.Cells {
+		if !cell.HasTag(notebooks.SkipTag) {
+			n.Cells[i].SetTiming(time.Time{}, time.Time{})
+		}
 		if cell.Type == notebooks.Code && strings.TrimSpace(cell.Source) != "" && !cell.HasTag(notebooks.SkipTag) {
 			runnable = append(runnable, i)
 		}
@@ -109,10 +112,12 @@ func (s *Service) RunNotebook(ctx context.Context, k *kernels.Kernel, n *noteboo
 		}
 		cell := &n.Cells[runnable[at]]
 		cell.ExecutionCount, cell.Outputs = stored.ExecutionCount, fit(stored.Outputs, &room)
+		cell.SetTiming(stored.Started, stored.Finished)
 		reading.keep(sizeOf(cell.Outputs))
 	}
 	s.creditImage(run, k.View())
-	return run, nil
+	n.SetLanguageInfo(k.LanguageInfo())
+	return run, reading.addWidgets(n, k.Widgets())
 }
 
 // runCell runs code whose outputs are read from the history afterwards.
@@ -139,7 +144,7 @@ func runCell(ctx context.Context, k *kernels.Kernel, cell kernels.Submission, p 
 
 // fit cuts one cell's outputs to half of the room that a notebook has left.
 func fit(outputs []session.Output, room *int) []session.Output {
-	outputs = cut(outputs, max(*room/2, MinOutputBytes))
+	outputs = cut(notebooks.InCell(outputs), max(*room/2, MinOutputBytes))
 	*room -= sizeOf(outputs)
 	return outputs
 }
@@ -187,8 +192,9 @@ func (r *reading) whole(ctx context.Context, record session.Record, e session.Ex
 func (s *Service) Export(ctx context.Context, k *kernels.Kernel) (*notebooks.Notebook, error) {
 	view, n, room, codeBytes := k.View(), &notebooks.Notebook{}, maxNotebookBytes, 0
 	s.nameKernel(n, view)
+	n.SetLanguageInfo(k.LanguageInfo())
 	lastRun, reading := -1, s.newReading(ctx, false)
-	return n, s.eachExecution(ctx, view.Record, 0, func(e session.Execution) (err error) {
+	err := s.eachExecution(ctx, view.Record, 0, func(e session.Execution) (err error) {
 		if e.Silent || e.Erased {
 			return nil
 		}
@@ -210,7 +216,15 @@ func (s *Service) Export(ctx context.Context, k *kernels.Kernel) (*notebooks.Not
 		case session.StatusTimeout, session.StatusCancelled:
 			cell.Metadata = notebooks.Tagged(notebooks.SkipTag)
 		}
+		cell.SetTiming(e.Started, e.Finished)
 		n.Cells = append(n.Cells, cell)
 		return nil
 	})
+	switch {
+	case err != nil:
+		return nil, err
+	case len(view.Erased) > 0: // a widget may hold what an erased execution printed
+		return n, reading.addWidgets(n, nil)
+	}
+	return n, reading.addWidgets(n, k.Widgets())
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
+	"github.com/cellblock/cellblock/session/widgets"
 )
 
 const (
@@ -199,7 +200,10 @@ func parts(e session.Execution) map[string]string {
 	if e.Error != nil {
 		found["error"] = e.Error.Name + ": " + e.Error.Value
 	}
-	for _, output := range e.Outputs {
+	for _, output := range unfold(e.Outputs) {
+		if output.Aside { // only some cells have them
+			continue
+		}
 		switch output.Type {
 		case "stream":
 			streams[output.Name] = append(streams[output.Name], output.Text)
@@ -208,7 +212,7 @@ func parts(e session.Execution) map[string]string {
 			for mimeType, value := range output.Data {
 				text := string(value)
 				_ = json.Unmarshal(value, &text) // any other value is compared as JSON
-				if mimeType != kernels.TableType && mimeType != kernels.FigureType {
+				if !strings.HasPrefix(mimeType, session.OwnTypes) && mimeType != widgets.ViewType {
 					found[fmt.Sprintf("output %d %s", shown, prefix(mimeType, 100))] = text
 				}
 			}

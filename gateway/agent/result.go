@@ -65,10 +65,10 @@ type FileChange struct {
 	Size   int64  `json:"size"`
 }
 
-func (e *Execution) describe(head session.Execution, outputs *collector) *Result {
+func (e *Execution) describe(head session.Execution, outputs []session.Output) *Result {
 	r := &Result{
 		ID: e.id, Number: head.Number, ExecutionCount: head.ExecutionCount, Status: head.Status, DurationMS: head.DurationMS,
-		Error: plainFailure(head.Error), Outputs: outputs.outputs(), Warnings: e.warnings, Files: []FileChange{},
+		Error: plainFailure(head.Error), Outputs: outputs, Warnings: e.warnings, Files: []FileChange{},
 		Variables: VariableDiff{Added: []session.Variable{}, Changed: []session.Variable{}, Removed: []string{}},
 	}
 	var stdout, stderr strings.Builder

@@ -107,9 +107,7 @@ func (e *Execution) readStored(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	outputs := collector{limit: e.limit}
-	outputs.refill(cut(stored.Outputs, e.limit))
-	result := e.describe(stored, &outputs)
+	result := e.describe(stored, cut(unfold(stored.Outputs), e.limit))
 	result.FromHistory, result.Warnings = true, findWarnings(stored.Code)
 	if stored.Undone {
 		result.State = kernels.FateRolledBack

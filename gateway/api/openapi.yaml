@@ -1182,6 +1182,12 @@ components:
         evalue: {type: string}
         traceback: {type: array, items: {type: string}}
         display_id: {type: string}
+        widget: {type: string, description: 'The id of the widget that this is, or is part of.'}
+        parts:
+          type: array
+          items: {$ref: '#/components/schemas/Output'}
+          description: In events and the history, all that a widget with outputs or images shows. A result has these in the widget's place.
+        aside: {type: boolean, description: A notebook would show this outside the cell.}
         blob: {$ref: '#/components/schemas/Blob'}
     Result:
       type: object

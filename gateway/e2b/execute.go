@@ -12,6 +12,7 @@ import (
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
 )
 
 const (
@@ -82,26 +83,31 @@ func (f *face) execute(w http.ResponseWriter, c *call) error {
 // relay sends an execution's outputs as they come, until it ends or the client leaves.
 func relay(ctx context.Context, k *kernels.Kernel, execution *agent.Execution, out *stream) {
 	var last uint64
+	var lines []byte
 	var hasFailed bool
-	for {
+	add := func(output session.Output) {
+		switch output.Type {
+		case "stream":
+			lines = append(lines, textLine(output.Name, output.Text)...)
+		case "error":
+			lines, hasFailed = append(lines, errorLine(output.ErrorName, output.ErrorValue, output.Traceback)...), true
+		case "execute_result", "display_data", "update_display_data":
+			lines = append(lines, resultLine(ctx, k, output)...)
+		}
+	}
+	for ; ; lines = nil {
 		events, err := execution.Events(ctx, last, nil)
 		if err != nil {
 			return
 		} else if len(events) == 0 {
 			break
 		}
-		var lines []byte
 		if missed := events[0].Number - last - 1; missed > 0 {
 			lines = textLine("stderr", fmt.Sprintf("[… %d outputs left out, as they were read too slowly …]\n", missed))
 		}
 		for _, event := range events {
-			switch last = event.Number; event.Type {
-			case "stream":
-				lines = append(lines, textLine(event.Name, event.Text)...)
-			case "error":
-				lines, hasFailed = append(lines, errorLine(event.ErrorName, event.ErrorValue, event.Traceback)...), true
-			case "execute_result", "display_data", "update_display_data":
-				lines = append(lines, resultLine(ctx, k, event.Output)...)
+			if last = event.Number; event.Widget == "" {
+				add(event.Output)
 			}
 		}
 		if _, err := out.Write(lines); err != nil {
@@ -109,7 +115,15 @@ func relay(ctx context.Context, k *kernels.Kernel, execution *agent.Execution, o
 		}
 	}
 	result, err := execution.Wait(ctx)
-	_, _ = out.Write(closingLines(result, err, hasFailed)) // the client may have left
+	if err == nil {
+		// No line can be taken back, so widgets come last, in their final state.
+		for _, output := range result.Outputs {
+			if output.Widget != "" && (output.Type != "error" || result.Error == nil) {
+				add(output)
+			}
+		}
+	}
+	_, _ = out.Write(append(lines, closingLines(result, err, hasFailed)...)) // the client may have left
 }
 
 func closingLines(result *agent.Result, err error, hasFailed bool) (lines []byte) {

@@ -66,7 +66,10 @@ func (r *reply) result() *sdk.CallToolResult {
 func describeResult(result *client.Result) *reply {
 	outputs, outcome := new(reply), describeOutcome(result)
 	for _, output := range result.Outputs {
-		outputs.addOutput(output)
+		// The outcome has the cell's own error. One in a formatter or a widget may not end the cell.
+		if failure := result.Error; output.Type != "error" || failure == nil || output.ErrorName != failure.Name || output.Widget != "" {
+			outputs.addOutput(output)
+		}
 	}
 	answer := &reply{content: outputs.content, isError: result.Status != client.StatusOK}
 	return answer.say(render.HeadAndTail(render.WithoutColours(outputs.text.String()), maxTextBytes-len(outcome)-1)).say(outcome)
@@ -75,7 +78,8 @@ func describeResult(result *client.Result) *reply {
 func (r *reply) addOutput(output client.Output) {
 	_, image := output.Image()
 	switch table := output.Table(); {
-	case output.Type == "error": // the outcome has it
+	case output.Type == "error":
+		r.say(describeFailure(output.ErrorName, output.ErrorValue, output.Traceback))
 	case output.Name == "stderr":
 		r.say("[stderr]\n" + output.Text)
 	case output.Type == "stream":
@@ -93,14 +97,18 @@ func (r *reply) addOutput(output client.Output) {
 	}
 }
 
+func describeFailure(name, value string, traceback []string) string {
+	text, last := strings.TrimSpace(strings.Join(traceback, "\n")), name+": "+value
+	if !strings.Contains(text, last) {
+		text += "\n" + last
+	}
+	return render.HeadAndTail(strings.TrimLeft(text, "-\n"), maxTextBytes/4)
+}
+
 func describeOutcome(result *client.Result) string {
 	outcome := new(reply)
 	if failure := result.Error; failure != nil {
-		text, last := strings.TrimSpace(strings.Join(failure.Traceback, "\n")), failure.Name+": "+failure.Value
-		if !strings.Contains(text, last) {
-			text += "\n" + last
-		}
-		outcome.say(render.HeadAndTail(strings.TrimLeft(text, "-\n"), maxTextBytes/4))
+		outcome.say(describeFailure(failure.Name, failure.Value, failure.Traceback))
 	}
 	if result.Status != client.StatusOK {
 		outcome.say("[" + strings.TrimSpace(fmt.Sprintf("Status: %s. %s", result.Status, result.Note)) + "]")

@@ -97,8 +97,8 @@ func within(data jsontext.Value, opener jsontext.Kind) iter.Seq[jsontext.Value] 
 	}
 }
 
-// members gives each name, still in its quotes, with its value.
-func members(object jsontext.Value) iter.Seq2[jsontext.Value, jsontext.Value] {
+// Members gives each name, still in its quotes, with its value.
+func Members(object jsontext.Value) iter.Seq2[jsontext.Value, jsontext.Value] {
 	return func(yield func(name, value jsontext.Value) bool) {
 		var name jsontext.Value
 		for value := range within(object, '{') {
@@ -118,7 +118,7 @@ func members(object jsontext.Value) iter.Seq2[jsontext.Value, jsontext.Value] {
 func Fields(object jsontext.Value, names ...string) []jsontext.Value {
 	values := make([]jsontext.Value, len(names))
 	var plain []byte
-	for name, value := range members(object) {
+	for name, value := range Members(object) {
 		plain = AppendText(plain[:0], name)
 		for i := range names {
 			if string(plain) == names[i] {
@@ -155,7 +155,7 @@ func Set(object jsontext.Value, name string, value jsontext.Value) jsontext.Valu
 		out = append(append(append(out, name...), ':'), value...)
 	}
 	var plain []byte
-	for other, kept := range members(object) {
+	for other, kept := range Members(object) {
 		if plain = AppendText(plain[:0], other); value != nil && string(plain) >= name {
 			add(quoted, value)
 			value = nil

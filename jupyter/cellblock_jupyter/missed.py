@@ -59,7 +59,8 @@ async def restore_missed_outputs(notebook: Any, path: str, saved: datetime) -> N
         if execution["status"] == "running":
             outputs.append({"output_type": "stream", "name": "stderr", "text": STILL_RUNNING})
             notebook.metadata[MARK] = {session: execution["number"]}
-        cell.outputs = [_in_nbformat(o) for o in outputs if o["output_type"] in FIELDS]
+        shown = [o for o in outputs if o["output_type"] in FIELDS and not o.get("aside")]
+        cell.outputs = [_in_nbformat(o) for o in shown]
         cell.execution_count = execution["execution_count"]
         # The notebook's signature covers only what was saved, and anyone may have run this.
         cell.setdefault("metadata", {})["trusted"] = False
