@@ -72,6 +72,8 @@ type request struct {
 	query        url.Values
 	header       http.Header
 	body         any
+	// contentType is that of an io.Reader.
+	contentType string
 }
 
 func (c *Client) address(r request) string {
@@ -91,7 +93,7 @@ func (c *Client) authorize(header http.Header) http.Header {
 // open returns a successful response, whose body the caller closes.
 func (c *Client) open(ctx context.Context, r request) (*http.Response, error) {
 	body, isRaw := r.body.(io.Reader)
-	contentType := "application/octet-stream"
+	contentType := cmp.Or(r.contentType, "application/octet-stream")
 	if !isRaw && r.body != nil {
 		encoded, err := json.Marshal(r.body)
 		if err != nil {

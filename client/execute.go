@@ -176,19 +176,33 @@ type OnceOptions struct {
 	Inputs         []string      `json:"-"`
 	MaxOutputBytes int           `json:"-"`
 	OnOutput       func(Output)  `json:"-"`
+
+	Cargo Cargo `json:"-"`
 }
 
 // ExecuteOnce runs code in a fresh sandbox, which is destroyed when the code, ctx
-// or the connection ends.
+// or the connection ends. [Result.Files] has the files that the code wrote.
 func (c *Client) ExecuteOnce(ctx context.Context, code string, o *OnceOptions) (result *Result, err error) {
 	options := orZero(o)
-	r := request{method: http.MethodPost, path: "/v1/execute", body: struct {
+	cargo := options.Cargo
+	r, err := cargo.attach(request{method: http.MethodPost, path: "/v1/execute", body: struct {
 		OnceOptions
 		codeBody
-	}{options, codeBody{Code: code, Timeout: options.Timeout.Seconds(), Inputs: options.Inputs, MaxOutputBytes: options.MaxOutputBytes}}}
-	if options.OnOutput == nil {
+		Dir          string `json:"cwd,omitempty"`
+		MaxFileBytes *int64 `json:"max_file_bytes,omitempty"`
+	}{options, codeBody{Code: code, Timeout: options.Timeout.Seconds(), Inputs: options.Inputs, MaxOutputBytes: options.MaxOutputBytes}, cargo.Dir, cargo.maxBytes()}})
+	switch {
+	case err != nil:
+		return nil, err
+	case options.OnOutput == nil && cargo.OnPiece == nil && cargo.MaxBytes <= 0:
 		return fetch[Result](ctx, c, r)
+	case options.OnOutput == nil:
+		options.OnOutput = func(Output) {}
 	}
-	err = outputStream(r, options.OnOutput, &result).read(ctx, c)
+	stream := outputStream(r, options.OnOutput, &result)
+	fill := cargo.receive(stream)
+	if err = stream.read(ctx, c); err == nil {
+		fill(result.Files)
+	}
 	return result, err
 }

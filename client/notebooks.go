@@ -30,6 +30,8 @@ type NotebookOptions struct {
 	// AllowErrors goes on after a cell that raises.
 	AllowErrors bool
 	OnProgress  func(Progress)
+	// Cargo is for [Client.RunNotebook]. A session keeps its files.
+	Cargo Cargo
 }
 
 // A NotebookRun is a notebook with its new outputs.
@@ -44,6 +46,9 @@ type NotebookRun struct {
 	DurationMS float64  `json:"duration_ms"`
 	// Notebook is the content of an .ipynb file.
 	Notebook json.RawMessage `json:"notebook,omitempty"`
+	// Files are those that a fresh sandbox's code wrote, as in a [Result].
+	Files          []FileChange `json:"files,omitzero"`
+	FilesTruncated bool         `json:"files_truncated,omitempty"`
 }
 
 // RunNotebook runs the content of an .ipynb file in a fresh sandbox, which is then
@@ -57,11 +62,17 @@ func (s *Session) RunNotebook(ctx context.Context, notebook []byte, o *NotebookO
 	if orZero(o).Image != "" || orZero(o).Profile != "" {
 		return nil, fmt.Errorf("%w: a session keeps its own image and profile", ErrInvalid)
 	}
+	if cargo := orZero(o).Cargo; len(cargo.Files) > 0 || cargo.Archive != nil || cargo.Dir != "" || cargo.MaxBytes != 0 {
+		return nil, fmt.Errorf("%w: a session takes files by Upload, and keeps them", ErrInvalid)
+	}
 	return s.client.runNotebook(ctx, s.post("/notebook", nil), notebook, orZero(o))
 }
 
-func (c *Client) runNotebook(ctx context.Context, r request, notebook []byte, o NotebookOptions) (*NotebookRun, error) {
-	r.body, r.query = bytes.NewReader(notebook), queryOf("image", o.Image, "profile", o.Profile, "timeout", o.Timeout.Seconds(), "allow_errors", o.AllowErrors)
+func (c *Client) runNotebook(ctx context.Context, r request, notebook []byte, o NotebookOptions) (run *NotebookRun, err error) {
+	r.body, r.query = bytes.NewReader(notebook), queryOf("image", o.Image, "profile", o.Profile, "timeout", o.Timeout.Seconds(), "allow_errors", o.AllowErrors, "cwd", o.Cargo.Dir)
+	if most := o.Cargo.maxBytes(); most != nil {
+		r.query.Set("max_file_bytes", fmt.Sprint(*most))
+	}
 	if len(o.Parameters) > 0 {
 		parameters, err := json.Marshal(o.Parameters)
 		if err != nil {
@@ -69,14 +80,22 @@ func (c *Client) runNotebook(ctx context.Context, r request, notebook []byte, o 
 		}
 		r.query.Set("parameters", string(parameters))
 	}
-	return withProgress[NotebookRun](ctx, c, r, o.OnProgress)
+	if r, err = o.Cargo.attach(r); err != nil {
+		return nil, err
+	}
+	stream := progressStream(r, o.OnProgress, &run)
+	fill := o.Cargo.receive(stream)
+	if err = stream.read(ctx, c); err == nil {
+		fill(run.Files)
+	}
+	return run, err
 }
 
-// withProgress always asks for a stream, whose heartbeats keep proxies patient.
-func withProgress[T any](ctx context.Context, c *Client, r request, onProgress func(Progress)) (result *T, err error) {
-	stream := eventStream{request: r, handle: func(name string, data []byte) error {
+// progressStream is always used, since its heartbeats keep proxies patient.
+func progressStream[T any](r request, onProgress func(Progress), result **T) *eventStream {
+	return &eventStream{request: r, handle: func(name string, data []byte) error {
 		if name == "result" {
-			return last(data, &result)
+			return last(data, result)
 		}
 		if name != "cell" || onProgress == nil {
 			return nil
@@ -87,8 +106,6 @@ func withProgress[T any](ctx context.Context, c *Client, r request, onProgress f
 		}
 		return err
 	}}
-	err = stream.read(ctx, c)
-	return result, err
 }
 
 // ExportNotebook gives the session's history as the content of an .ipynb file.
@@ -130,9 +147,10 @@ type Difference struct {
 }
 
 // Replay runs the session's history in a fresh session, and compares the outputs.
-func (s *Session) Replay(ctx context.Context, o *ReplayOptions) (*Replay, error) {
+func (s *Session) Replay(ctx context.Context, o *ReplayOptions) (replay *Replay, err error) {
 	options := orZero(o)
-	return withProgress[Replay](ctx, s.client, s.post("/replay", struct {
+	err = progressStream(s.post("/replay", struct {
 		Timeout float64 `json:"timeout,omitempty"`
-	}{options.Timeout.Seconds()}), options.OnProgress)
+	}{options.Timeout.Seconds()}), options.OnProgress, &replay).read(ctx, s.client)
+	return replay, err
 }

@@ -79,6 +79,11 @@ type FileChange struct {
 	// Change is "created", "changed" or "deleted".
 	Change string `json:"change"`
 	Size   int64  `json:"size"`
+	// From a fresh sandbox, a file comes back with its Mode, in octal, and its Content, or
+	// Omitted says why not. See [Cargo].
+	Mode    string `json:"mode,omitempty"`
+	Content []byte `json:"content,omitzero"`
+	Omitted string `json:"omitted,omitempty"`
 }
 
 // A Warning is a hint from reading the code. It stops nothing.

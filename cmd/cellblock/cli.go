@@ -187,6 +187,14 @@ func (c *call) session(prefix string) (*client.Session, error) {
 	return c.gateway.Session(id), err
 }
 
+// optionalSession is nil for no prefix, which asks for a fresh sandbox.
+func (c *call) optionalSession(prefix string) (*client.Session, error) {
+	if prefix == "" {
+		return nil, nil
+	}
+	return c.session(prefix)
+}
+
 func uniqueID(infos []client.SessionInfo, prefix string) (string, error) {
 	var ids []string
 	for _, info := range infos {

@@ -30,7 +30,7 @@ func execCommand() *cobra.Command {
 	var o client.ExecuteOptions
 	command := &cobra.Command{
 		Use: "exec [CODE]", Short: "Run code in a session, or once in a fresh sandbox", ValidArgsFunction: cobra.NoFileCompletions,
-		Example: "  cellblock exec '6 * 7'\n  cellblock exec -s 3f2a -f clean.py --atomic\n  cellblock exec --images plots < plot.py",
+		Example: "  cellblock exec '6 * 7'\n  cellblock exec -s 3f2a -f clean.py --atomic\n  cellblock exec -f clean.py --with sales.csv\n  cellblock exec --images plots < plot.py",
 	}
 	flags, prefix := command.Flags(), sessionFlag(command, "`session` to run in, in place of a fresh one")
 	file := flags.StringP("file", "f", "", "`file` of code; without it or CODE, standard input is read")
@@ -40,6 +40,7 @@ func execCommand() *cobra.Command {
 	flags.DurationVarP(&o.Timeout, "timeout", "t", 0, "time until the code is interrupted (default 30s)")
 	flags.BoolVar(&o.Atomic, "atomic", false, "roll the session back if the code fails")
 	flags.StringArrayVar(&o.Inputs, "input", nil, "`answer` for input(); repeatable")
+	files := addFileFlags(command)
 	return onGateway(0, 1, command, func(c *call) error {
 		switch {
 		case len(c.args) == 1 && *file != "":
@@ -59,17 +60,33 @@ func execCommand() *cobra.Command {
 		if !c.isJSON || *imageDir != "" {
 			o.OnOutput = printer.follow
 		}
+		session, err := c.optionalSession(*prefix)
+		if err != nil {
+			return err
+		}
+		x, err := c.beginExchange(files, session, ".", defaultFolder)
+		if err != nil {
+			return err
+		}
+		defer x.close()
 		var result *client.Result
-		var session *client.Session
-		if *prefix == "" {
-			result, err = c.gateway.ExecuteOnce(c, code, &client.OnceOptions{Image: *image, Profile: *profile, Timeout: o.Timeout, Inputs: o.Inputs, OnOutput: o.OnOutput})
-		} else if session, err = c.session(*prefix); err == nil {
+		if session == nil {
+			result, err = c.gateway.ExecuteOnce(c, code, &client.OnceOptions{Image: *image, Profile: *profile, Timeout: o.Timeout, Inputs: o.Inputs, OnOutput: o.OnOutput, Cargo: x.cargo})
+		} else {
 			result, err = session.Execute(c, code, &o)
 		}
 		if err != nil {
 			return err
 		}
-		return cmp.Or(printer.finish(result), exitFor(result.Status))
+		printer.finish(result)
+		folder, err := x.finish(result.Files, result.FilesTruncated, result.Outputs)
+		if c.isJSON {
+			err = cmp.Or(c.printJSON(struct {
+				*client.Result
+				Folder string `json:"folder,omitempty"`
+			}{result, folder}), err)
+		}
+		return cmp.Or(printer.err, err, exitFor(result.Status))
 	})
 }
 
@@ -177,10 +194,10 @@ func (p *outputPrinter) save(extension string, image []byte) error {
 	}
 }
 
-func (p *outputPrinter) finish(result *client.Result) error {
+func (p *outputPrinter) finish(result *client.Result) {
 	p.printWidgets(result)
 	if p.isJSON {
-		return cmp.Or(p.printJSON(result), p.err)
+		return
 	}
 	if failure := result.Error; failure != nil && failure.Name != p.shownError {
 		p.tell("%s: %s", failure.Name, failure.Value)
@@ -188,7 +205,6 @@ func (p *outputPrinter) finish(result *client.Result) error {
 	if result.Note != "" {
 		p.tell("%s", result.Note)
 	}
-	return p.err
 }
 
 func outputText(output client.Output) string {

@@ -18,7 +18,7 @@ func runCommand() *cobra.Command {
 	var o client.NotebookOptions
 	command := &cobra.Command{
 		Use: "run NOTEBOOK", Short: "Run a notebook, and save it with its outputs",
-		Example:           "  cellblock run report.ipynb -p year=2026 -p region=north -o north.ipynb",
+		Example:           "  cellblock run report.ipynb -p year=2026 -p region=north -o north.ipynb\n  cellblock run report.ipynb --with sales.csv --with data",
 		ValidArgsFunction: cobra.FixedCompletions([]string{"ipynb"}, cobra.ShellCompDirectiveFilterFileExt),
 	}
 	flags, prefix := command.Flags(), sessionFlag(command, "`session` to run in, in place of a fresh one")
@@ -29,6 +29,7 @@ func runCommand() *cobra.Command {
 	flags.StringVar(&o.Profile, "profile", "", "`profile` of the fresh sandbox")
 	flags.DurationVarP(&o.Timeout, "timeout", "t", 0, "time for each cell (default 30s)")
 	flags.BoolVar(&o.AllowErrors, "allow-errors", false, "go on after a cell that raises")
+	files := addFileFlags(command)
 	return onGateway(1, 1, command, func(c *call) error {
 		notebook, err := c.readInput(c.args[0])
 		if err == nil {
@@ -46,12 +47,17 @@ func runCommand() *cobra.Command {
 				c.tell("[%d/%d] %s in %s", p.Cell, p.Total, p.Status, milliseconds(p.DurationMS))
 			}
 		}
+		session, err := c.optionalSession(*prefix)
+		if err != nil {
+			return err
+		}
+		x, err := c.beginExchange(files, session, filepath.Dir(c.args[0]), folderNameOf(target))
+		if err != nil {
+			return err
+		}
+		defer x.close()
 		start := c.gateway.RunNotebook
-		if *prefix != "" {
-			session, err := c.session(*prefix)
-			if err != nil {
-				return err
-			}
+		if o.Cargo = x.cargo; session != nil {
 			start = session.RunNotebook
 		}
 		// The gateway's answer is strict JSON, and the saved file is to have its NaNs again.
@@ -60,8 +66,7 @@ func runCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		run.Notebook = restore(run.Notebook)
-		return cmp.Or(c.reportRun(run, target), exitFor(run.Status))
+		return cmp.Or(x.reportRun(run, restore, target), exitFor(run.Status))
 	})
 }
 
@@ -70,6 +75,14 @@ func outputNameOf(input string) string {
 		return input
 	}
 	return strings.TrimSuffix(input, filepath.Ext(input)) + ".out.ipynb"
+}
+
+// folderNameOf puts a run's files beside its saved notebook, unless that goes to a stream.
+func folderNameOf(target string) string {
+	if info, err := os.Lstat(target); target == "-" || (err == nil && !info.Mode().IsRegular() && filepath.Ext(target) == "") {
+		return defaultFolder
+	}
+	return strings.TrimSuffix(target, filepath.Ext(target)) + "-files"
 }
 
 // checkWritable finds out before a long run that its result could not be saved.
@@ -101,22 +114,28 @@ func readParameters(pairs []string) (map[string]any, error) {
 	return parameters, err
 }
 
-func (c *call) reportRun(run *client.NotebookRun, target string) error {
-	if failure := run.Error; failure != nil && !c.isJSON {
-		c.tell("%s", cmp.Or(strings.Join(failure.Traceback, "\n"), failure.Name+": "+failure.Value))
+// reportRun saves the notebook and the files, each even if the other fails.
+func (x *exchange) reportRun(run *client.NotebookRun, restore func([]byte) []byte, target string) (err error) {
+	if failure := run.Error; failure != nil && !x.isJSON {
+		x.tell("%s", cmp.Or(strings.Join(failure.Traceback, "\n"), failure.Name+": "+failure.Value))
 	}
-	if run.Note != "" && !c.isJSON {
-		c.tell("%s", run.Note)
+	if run.Note != "" && !x.isJSON {
+		x.tell("%s", run.Note)
 	}
-	if c.isJSON && target == "-" {
-		run.Notebook = rawjson.Finite(run.Notebook)
-		return c.printJSON(run)
+	outputs, notebook := complaints(run.Notebook), restore(run.Notebook)
+	if x.isJSON && target == "-" {
+		run.Notebook = rawjson.Finite(notebook)
+	} else {
+		run.Notebook, err = nil, x.saveNotebook(target, notebook)
 	}
-	if err := c.saveNotebook(target, run.Notebook); err != nil || !c.isJSON {
-		return err
+	folder, filesErr := x.finish(run.Files, run.FilesTruncated, outputs)
+	if err == nil && x.isJSON {
+		err = x.printJSON(struct {
+			*client.NotebookRun
+			Folder string `json:"folder,omitempty"`
+		}{run, folder})
 	}
-	run.Notebook = nil
-	return c.printJSON(run)
+	return cmp.Or(err, filesErr)
 }
 
 // saveNotebook indents as Jupyter does, so that version control sees few changes.

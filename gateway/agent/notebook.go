@@ -49,6 +49,9 @@ type NotebookRun struct {
 	Error      *session.Failure    `json:"error"`
 	DurationMS float64             `json:"duration_ms"`
 	Notebook   *notebooks.Notebook `json:"notebook"`
+	// Files are those of a fresh sandbox, as in a Result.
+	Files          []FileChange `json:"files,omitzero"`
+	FilesTruncated bool         `json:"files_truncated,omitempty"`
 }
 
 // SpecFor picks what to run a notebook on: the image asked for, else the

@@ -63,6 +63,10 @@ type FileChange struct {
 	Path   string `json:"path"`
 	Change string `json:"change"`
 	Size   int64  `json:"size"`
+	// From a fresh sandbox, a file comes back with its mode and content, or Omitted says why not.
+	Mode    string `json:"mode,omitempty"`
+	Content []byte `json:"content,omitzero"`
+	Omitted string `json:"omitted,omitempty"`
 }
 
 func (e *Execution) describe(head session.Execution, outputs []session.Output) *Result {
@@ -123,7 +127,7 @@ func (r *Result) takeEffects(ran kernels.Result, timeout time.Duration) {
 	r.FilesTruncated = report.FilesTruncated || len(files) > maxFiles
 	for _, file := range files[:min(len(files), maxFiles)] {
 		if file.Change == "created" || file.Change == "changed" || file.Change == "deleted" {
-			r.Files = append(r.Files, FileChange{prefix(file.Path, maxPathBytes), file.Change, max(0, file.Size)})
+			r.Files = append(r.Files, FileChange{Path: prefix(file.Path, maxPathBytes), Change: file.Change, Size: max(0, file.Size)})
 		}
 	}
 }

@@ -102,8 +102,13 @@ func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
 	var body struct {
 		codeBody
 		freshBody
+		cargo
 	}
-	request, err := readCode(w, r, &body, &body.codeBody)
+	form, first, err := openForm(w, r)
+	if err != nil {
+		return err
+	}
+	request, err := readCode(w, first, &body, &body.codeBody)
 	if err != nil {
 		return err
 	}
@@ -112,13 +117,23 @@ func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
 	}
 	options := body.options(r)
 	options.Lifetime = max(request.Timeout, agent.DefaultTimeout) + time.Minute
+	isStream, files := body.Stream || wantsEvents(r), &body.cargo
+	files.form = form
+	if err := files.prepare(&options, isStream); err != nil {
+		return err
+	}
 	return f.agents.InFreshSession(r.Context(), options, func(k *kernels.Kernel) error {
+		if err := f.load(r, k, files); err != nil {
+			return err
+		}
 		e, err := f.agents.Start(r.Context(), k, request)
 		if err != nil {
 			return err
 		}
-		if body.Stream || wantsEvents(r) {
-			streamExecution(w, r, e, 0, withoutURL)
+		if isStream {
+			streamExecution(w, r, e, 0, func(stream *eventStream, result agent.Result) agent.Result {
+				return f.completeOnce(r, k, files, stream, result)
+			})
 			return nil
 		}
 		result, err := e.Wait(r.Context())
@@ -127,16 +142,8 @@ func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
 		}
 		// The caller needn't wait for the sandbox to be removed.
 		defer func() { _ = http.NewResponseController(w).Flush() }()
-		return web.WriteJSON(w, http.StatusOK, withoutURL(*result))
+		return web.WriteJSON(w, http.StatusOK, f.completeOnce(r, k, files, nil, *result))
 	})
-}
-
-// withoutURL drops the reference to a history that is about to be deleted.
-func withoutURL(result agent.Result) agent.Result {
-	if result.Truncated != nil {
-		result.Truncated = &agent.Truncation{OmittedBytes: result.Truncated.OmittedBytes}
-	}
-	return result
 }
 
 // withExecution serves a route whose {execution} is an execution's id.
@@ -189,7 +196,7 @@ func followExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution) 
 
 // streamExecution sends the events that follow after, and then the result,
 // through edit if that is set.
-func streamExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution, after uint64, edit func(agent.Result) agent.Result) {
+func streamExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution, after uint64, edit func(*eventStream, agent.Result) agent.Result) {
 	stream := openEventStream(w)
 	defer stream.close()
 	stream.send("started", 0, map[string]string{"id": e.ID()})
@@ -212,7 +219,7 @@ func streamExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution, 
 			case err != nil:
 				stream.fail(err)
 			case edit != nil:
-				stream.send("result", 0, edit(*result))
+				stream.send("result", 0, edit(stream, *result))
 			default:
 				stream.send("result", 0, result)
 			}

@@ -19,7 +19,7 @@ const maxNotebookBytes = 64 << 20
 
 var (
 	notebookParameters = []string{"parameters", "timeout", "allow_errors", "stream"}
-	freshParameters    = []string{"image", "profile", "replay", "workspace", "data_set" + web.Repeatable, "allow" + web.Repeatable, "private" + web.Repeatable}
+	freshParameters    = []string{"image", "profile", "replay", "workspace", "cwd", "max_file_bytes", "data_set" + web.Repeatable, "allow" + web.Repeatable, "private" + web.Repeatable}
 )
 
 func (f *face) exportNotebook(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
@@ -56,6 +56,7 @@ func readNotebookRequest(w http.ResponseWriter, r *web.Request) (request noteboo
 	request.parameters, request.options.By = query.Get("parameters"), r.TokenName
 	request.options.AllowErrors, allowErr = web.QuerySwitch(r, "allow_errors")
 	request.isStream, streamErr = web.QuerySwitch(r, "stream")
+	request.isStream = request.isStream || wantsEvents(r)
 	if text := query.Get("timeout"); query.Has("timeout") {
 		seconds, err := strconv.ParseFloat(text, 64)
 		if err != nil {
@@ -86,7 +87,11 @@ func asBadRequest(err error) error {
 }
 
 func (f *face) runNotebookOnce(w http.ResponseWriter, r *web.Request) error {
-	request, err := readNotebookRequest(w, r)
+	form, first, err := openForm(w, r)
+	if err != nil {
+		return err
+	}
+	request, err := readNotebookRequest(w, first)
 	if err != nil {
 		return err
 	}
@@ -104,8 +109,22 @@ func (f *face) runNotebookOnce(w http.ResponseWriter, r *web.Request) error {
 	} else if query.Has("private") {
 		return web.Errorf(http.StatusBadRequest, "private needs allow, since a range allows no host by itself")
 	}
-	return f.agents.InFreshSession(r.Context(), fresh.options(r), func(k *kernels.Kernel) error {
-		return f.answerWithRun(w, r, k, request)
+	options, files := fresh.options(r), &cargo{Dir: query.Get("cwd"), form: form}
+	if query.Has("max_file_bytes") {
+		most, err := web.QueryNumber(r, "max_file_bytes")
+		if err != nil {
+			return err
+		}
+		files.MaxBytes = new(int64(most))
+	}
+	if err := files.prepare(&options, request.isStream); err != nil {
+		return err
+	}
+	return f.agents.InFreshSession(r.Context(), options, func(k *kernels.Kernel) error {
+		if err := f.load(r, k, files); err != nil {
+			return err
+		}
+		return f.answerWithRun(w, r, k, request, files)
 	})
 }
 
@@ -117,13 +136,19 @@ func (f *face) runNotebook(w http.ResponseWriter, r *web.Request, k *kernels.Ker
 	if err := request.notebook.Inject([]byte(request.parameters), k.View().Language); err != nil {
 		return asBadRequest(err)
 	}
-	return f.answerWithRun(w, r, k, request)
+	return f.answerWithRun(w, r, k, request, nil)
 }
 
-func (f *face) answerWithRun(w http.ResponseWriter, r *web.Request, k *kernels.Kernel, request notebookRequest) error {
-	return withProgress(w, request.isStream || wantsEvents(r), func(report func(agent.Progress)) (any, error) {
+// answerWithRun has files only for a fresh sandbox.
+func (f *face) answerWithRun(w http.ResponseWriter, r *web.Request, k *kernels.Kernel, request notebookRequest, files *cargo) error {
+	return withProgress(w, request.isStream, func(report func(agent.Progress), stream *eventStream) (any, error) {
 		request.options.Report = report
-		return f.agents.RunNotebook(r.Context(), k, request.notebook, request.options)
+		run, err := f.agents.RunNotebook(r.Context(), k, request.notebook, request.options)
+		if err == nil && files != nil && k.View().Workspace == "" {
+			written := f.unload(r, k, files, stream)
+			run.Files, run.FilesTruncated = written.Files, written.IsTruncated
+		}
+		return run, err
 	})
 }
 
@@ -139,15 +164,15 @@ func (f *face) replay(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) 
 	if err != nil {
 		return err
 	}
-	return withProgress(w, body.Stream || wantsEvents(r), func(report func(agent.Progress)) (any, error) {
+	return withProgress(w, body.Stream || wantsEvents(r), func(report func(agent.Progress), _ *eventStream) (any, error) {
 		return f.agents.Replay(r.Context(), k, agent.ReplayOptions{By: r.TokenName, Timeout: timeout, Report: report})
 	})
 }
 
 // withProgress answers with work's result, in a stream after an event for each cell.
-func withProgress(w http.ResponseWriter, isStream bool, work func(report func(agent.Progress)) (any, error)) error {
+func withProgress(w http.ResponseWriter, isStream bool, work func(report func(agent.Progress), stream *eventStream) (any, error)) error {
 	if !isStream {
-		result, err := work(nil)
+		result, err := work(nil, nil)
 		if err != nil {
 			return err
 		}
@@ -158,7 +183,7 @@ func withProgress(w http.ResponseWriter, isStream bool, work func(report func(ag
 	result, err := work(func(p agent.Progress) {
 		stream.send("cell", 0, p)
 		_ = stream.flush() // a client that has left ends the request's context
-	})
+	}, stream)
 	if err != nil {
 		stream.fail(err)
 	} else {

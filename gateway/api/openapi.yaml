@@ -142,7 +142,16 @@ paths:
       summary: Run code in a fresh sandbox, and destroy it
       requestBody:
         required: true
-        content: {application/json: {schema: {$ref: '#/components/schemas/ExecuteOnce'}}}
+        content:
+          application/json: {schema: {$ref: '#/components/schemas/ExecuteOnce'}}
+          multipart/form-data:
+            schema:
+              type: object
+              required: [request]
+              properties:
+                request: {$ref: '#/components/schemas/ExecuteOnce'}
+                file: {$ref: '#/components/schemas/FileParts'}
+                archive: {$ref: '#/components/schemas/ArchiveParts'}
       responses:
         '200':
           description: OK
@@ -330,9 +339,20 @@ paths:
       - {name: data_set, in: query, schema: {type: array, items: {type: string}}}
       - {name: allow, in: query, schema: {type: array, items: {type: string}}}
       - {name: private, in: query, schema: {type: array, items: {type: string}}}
+      - {name: cwd, in: query, schema: {type: string}}
+      - {name: max_file_bytes, in: query, schema: {type: integer, format: int64}}
       requestBody:
         required: true
-        content: {application/json: {schema: {$ref: '#/components/schemas/Notebook'}}}
+        content:
+          application/json: {schema: {$ref: '#/components/schemas/Notebook'}}
+          multipart/form-data:
+            schema:
+              type: object
+              required: [request]
+              properties:
+                request: {$ref: '#/components/schemas/Notebook'}
+                file: {$ref: '#/components/schemas/FileParts'}
+                archive: {$ref: '#/components/schemas/ArchiveParts'}
       responses:
         '200':
           description: OK
@@ -1145,6 +1165,46 @@ components:
           type: array
           items: {type: string}
           description: Those of the profile's to mount beneath /data.
+        cwd: {type: string, description: The folder beneath /workspace that the code starts in.}
+        files:
+          type: array
+          maxItems: 1000
+          description: Put in the sandbox before the code runs.
+          items:
+            type: object
+            additionalProperties: false
+            required:
+            - path
+            properties:
+              path: {type: string, description: Beneath /workspace.}
+              content: {type: string}
+              encoding: {type: string, enum: [text, base64], default: text}
+        max_file_bytes:
+          type: integer
+          format: int64
+          description: Bounds the contents of the files that come back. 16 MiB by default; up to 64 MiB, or 1 TiB with stream.
+    FileParts:
+      type: array
+      items: {type: string, format: binary}
+      description: These follow the part named request. Each part's filename is its path beneath /workspace.
+    ArchiveParts:
+      type: array
+      items: {type: string, format: binary}
+      description: These follow the part named request. Each is a tar, tar.gz or zip to unpack in /workspace.
+    FileChange:
+      type: object
+      additionalProperties: false
+      required:
+      - path
+      - change
+      - size
+      properties:
+        path: {type: string}
+        change: {type: string, enum: [created, changed, deleted]}
+        size: {type: integer, format: int64}
+        mode: {type: string, description: From a fresh sandbox. In octal.}
+        content: {type: string, format: byte, description: 'From a fresh sandbox. A stream has it in file events instead.'}
+        omitted: {type: string, description: Why a fresh sandbox's file does not come back.}
     Status: {type: string, enum: [queued, running, ok, error, aborted, timeout, cancelled]}
     Failure:
       type: object
@@ -1246,19 +1306,7 @@ components:
             changed: {type: array, items: {$ref: '#/components/schemas/Variable'}}
             removed: {type: array, items: {type: string}}
             unlisted: {type: string, description: 'Names the limit that keeps variables out of the table, if one does.'}
-        files:
-          type: array
-          items:
-            type: object
-            additionalProperties: false
-            required:
-            - path
-            - change
-            - size
-            properties:
-              path: {type: string}
-              change: {type: string, enum: [created, changed, deleted]}
-              size: {type: integer, format: int64}
+        files: {type: array, items: {$ref: '#/components/schemas/FileChange'}}
         files_truncated: {type: boolean}
         warnings:
           type: array
@@ -1425,6 +1473,8 @@ components:
         error: {allOf: [{$ref: '#/components/schemas/Failure'}], nullable: true}
         duration_ms: {type: number}
         notebook: {$ref: '#/components/schemas/Notebook'}
+        files: {type: array, items: {$ref: '#/components/schemas/FileChange'}, description: From a fresh sandbox.}
+        files_truncated: {type: boolean}
     Replay:
       type: object
       additionalProperties: false

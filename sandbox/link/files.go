@@ -75,6 +75,8 @@ type FileRequest struct {
 	Limit  int    `json:"limit,omitempty"`
 	Format Format `json:"format,omitempty"`
 	Roots  []Path `json:"roots,omitempty"`
+	// Only names the regular files to pack, from Path down. Those that can't be opened are passed over.
+	Only []Path `json:"only,omitempty"`
 }
 
 // A FileReply is the outcome of an action, or of its beginning.

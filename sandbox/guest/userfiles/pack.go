@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"syscall"
 
 	"github.com/cellblock/cellblock/sandbox/link"
@@ -37,6 +38,24 @@ func (w *Worker) pack(root string, format link.Format) error {
 			return err
 		}); err != nil {
 			return err // and no trailer, so the archive is plainly not whole
+		}
+		return archive.Close()
+	})
+}
+
+// packOnly sends a tar in which each file has its content, even if it is a hard link.
+func (w *Worker) packOnly(root string, names []link.Path) error {
+	if err := w.beginFolder(root); err != nil {
+		return err
+	}
+	return w.send(func(body io.Writer) error {
+		archive := &tarPacker{archive: tar.NewWriter(body), names: map[[2]uint64]string{}}
+		for _, name := range names {
+			clear(archive.names)
+			// After a failure in mid-file, the tar can't go on.
+			if err := packFile(archive, filepath.Join(root, string(name)), string(name)); err != nil && archive.archive.Flush() != nil {
+				return err
+			}
 		}
 		return archive.Close()
 	})

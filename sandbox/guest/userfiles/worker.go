@@ -64,6 +64,9 @@ func (w *Worker) act(request link.FileRequest, path string) (reply link.FileRepl
 	case link.FileRead:
 		return reply, w.read(path)
 	case link.FilePack:
+		if len(request.Only) > 0 {
+			return reply, w.packOnly(path, request.Only)
+		}
 		return reply, w.pack(path, request.Format)
 	case link.FileWrite:
 		err = w.write(path, request.Mode)
