@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -53,6 +54,7 @@ def cellblock_lab(home, folder, browser, *arguments, **variables):
         assert server.popen.wait(PATIENCE) == 0, server.output()
     assert "DATA RACE" not in server.output(), server.output()
     assert "cellblock_jupyter/" not in server.output(), "the extension raised an exception"
+    assert not re.search(r"\] 500 |Uncaught exception", server.output()), server.output()
     assert "JupyterLab did not stop" not in server.output()
     assert not gateway.sandbox_processes()
 
@@ -231,6 +233,62 @@ def test_a_terminal_is_in_a_sandbox_on_the_workspace(watched):
     watched.browser.switch_to.active_element.send_keys("exit\n")
     watched.wait_until("!document.querySelector('.jp-Terminal')")
     assert (watched.home / "started").read_text() == ""
+
+
+def ask(lab, *calls):
+    """The page's own requests, each a method, a path and perhaps a body, as statuses and texts."""
+    return lab.evaluate(
+        """(async calls => {
+        const headers = {Authorization: `token ${jupyterapp.serviceManager.serverSettings.token}`};
+        const answers = [];
+        for (const [method, path, body] of calls) {
+            const r = await fetch(path, {method, headers, body: body && JSON.stringify(body)});
+            answers.push([r.status, await r.text()]);
+        }
+        return answers; })(arguments[0])""",
+        calls,
+    )
+
+
+def test_a_traceback_links_to_the_workspaces_files_and_to_no_others(watched):
+    (watched.root / "lib").mkdir()
+    (watched.root / "lib" / "faulty.py").write_text("def fail():\n    1 / 0\n")
+    (watched.root / "outside").symlink_to(watched.home)
+    notebook = watched.open_notebook("lib/trace.ipynb")
+    route = f"/api/resolvePath?kernel={notebook.session_id}&path="
+    strangers = ["3/3", "~/lab.log", f"{watched.home}/lab.log", "/workspace/outside/lab.log"]
+    strangers += ["/workspace/../lab.log", "../../lab.log", "%00.py", "x" * 300 + ".py"]
+    answers = ask(watched, *[("GET", route + path) for path in ["./faulty.py", *strangers]])
+    found = {"resolved": [{"scope": "server", "path": "lib/faulty.py"}]}
+    assert answers == [[200, json.dumps(found)]] + [[200, '{"resolved": []}']] * len(strangers)
+    notebook.run("import faulty; faulty.fail()").find('a[href^="lib/faulty.py"]').click()
+    watched.wait_until("panel?.context?.path === 'lib/faulty.py'")
+
+
+def test_the_routes_of_an_ordinary_day_never_fail(watched):
+    shown = nbformat.v4.new_output("display_data", {"application/json": {"loss": float("nan")}})
+    notebook = watched.open_notebook("day.ipynb", [nbformat.v4.new_code_cell(outputs=[shown])])
+    file, kernel = "/api/contents/day.ipynb", f"/api/kernels/{notebook.session_id}"
+    reads = ["/api", "/api/status", "/api/me", "/api/spec.yaml", "/api/config/notebook"]
+    reads += ["/api/kernelspecs/python3", "/api/terminals", "/api/nbconvert", kernel]
+    reads += [f"{file}?hash=1", "/files/day.ipynb", "/view/day.ipynb", "/lab/tree/day.ipynb"]
+    reads += ["/lab/api/workspaces", "/lab/api/translations", "/api/resolvePath?path=a.py"]
+    served = [("GET", path) for path in reads] + [
+        ("POST", f"{file}/trust"),
+        ("POST", f"{file}/checkpoints"),
+        ("POST", f"{file}/checkpoints/checkpoint"),
+        ("POST", "/api/contents", {"copy_from": "day.ipynb"}),
+        *[("POST", "/api/contents", {"type": kind}) for kind in ("notebook", "file", "directory")],
+        *[("POST", f"{kernel}/{action}") for action in ("interrupt", "restart")],
+    ]
+    gone = "00000000-0000-4000-8000-000000000000"
+    missing = [("GET", f"/api/{kind}/{gone}") for kind in ("kernels", "sessions", "kernelspecs")]
+    missing += [("POST", f"/api/kernels/{gone}/{action}") for action in ("interrupt", "restart")]
+    missing += [("GET", path) for path in ("/files/gone", "/nbconvert/html/gone.ipynb")]
+    missing += [("POST", "/api/contents/gone.ipynb/trust"), ("GET", "/kernelspecs/gone/logo.png")]
+    for calls, expected in ((served, range(200, 300)), (missing, [404])):
+        answers = zip(calls, ask(watched, *calls), strict=True)
+        assert [(call, got) for call, got in answers if got[0] not in expected] == []
 
 
 def test_deleted_files_go_to_the_trash(watched):

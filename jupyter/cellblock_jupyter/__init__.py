@@ -8,11 +8,11 @@ from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
 from traitlets.config import Config
 
-from . import exports, host, routes, terminals
+from . import exports, host, paths, routes, terminals
 from .connection import MAX_MESSAGE_BYTES, Connection
 from .contents import WorkspaceContents
 from .gateway import Cellblock, lab_folder
-from .kernels import Kernels
+from .kernels import ActionHandler, Kernels
 from .sessions import SessionHandler, Sessions
 
 
@@ -49,6 +49,7 @@ def _load_jupyter_server_extension(server: ServerApp) -> None:
     routes.guard(server)  # first, since the server goes on after an extension's failure
     host.check_folder(server)
     own: list[tuple[str, type]] = [(r"api/sessions/(?P<session_id>\w+(?:-\w+){4})", SessionHandler)]
+    own += [(r"api/kernels/(\w+(?:-\w+){4})/(restart|interrupt)", ActionHandler), *paths.ROUTES]
     if not Cellblock.instance().trusts("jupyter_server"):  # as for exports to PDF
         own += exports.ROUTES
     if server.terminals_enabled:

@@ -4,9 +4,11 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
+from jupyter_server.auth.decorator import authorized
 from jupyter_server.gateway.managers import GatewayMappingKernelManager
+from jupyter_server.services.kernels.handlers import KernelsAPIHandler
 from jupyter_server.utils import url_escape, url_path_join
-from tornado.web import HTTPError
+from tornado.web import HTTPError, authenticated
 
 from .closings import Closings
 from .connection import Connection
@@ -97,3 +99,15 @@ class Kernels(GatewayMappingKernelManager):
         except HTTPError as error:
             if error.status_code != 404:
                 self.log.warning("Session %s was not put to sleep: %s", kernel_id, error)
+
+
+class ActionHandler(KernelsAPIHandler):
+    """The stock one makes a 500 of a refused restart, and loses the gateway's reason."""
+
+    @authenticated
+    @authorized
+    async def post(self, kernel_id: str, action: str) -> None:
+        model = await call("POST", f"/api/kernels/{kernel_id}/{action}")
+        self.kernel_manager.get_kernel(kernel_id)  # so that it sleeps at exit
+        self.set_status(200 if model else 204)
+        await self.finish(model)
