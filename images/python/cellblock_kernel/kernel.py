@@ -3,7 +3,6 @@
 # ipykernel's methods have no annotations.
 # mypy: allow-untyped-calls
 
-import asyncio
 import contextlib
 import functools
 from collections.abc import Iterator
@@ -88,10 +87,13 @@ class Kernel(IPythonKernel):
         return {**super().kernel_info, "cellblock_tuning": tuning.describe()}
 
     async def dispatch_queue(self) -> None:
-        """The one task that handles ipykernel 6's requests. A cell may cancel all tasks."""
+        """The one task that handles ipykernel 6's requests."""
         while True:
-            with contextlib.suppress(asyncio.CancelledError):
+            try:
                 await contexts.in_shell(super().dispatch_queue())  # type: ignore[misc]
+            except BaseException as error:  # As when a cell cancels all tasks.
+                if mainloop.is_final(self, error):
+                    raise
 
     async def shell_main(self, subshell_id: str | None, msg: Any) -> None:
         """The task of one of ipykernel 7's requests."""
@@ -101,7 +103,7 @@ class Kernel(IPythonKernel):
         try:
             await super().dispatch_shell(*args, **kwargs)
         except BaseException as error:  # Such as sys.exit() in a widget's callback.
-            if isinstance(error, GeneratorExit) or exits.is_leaving(self.shell):
+            if mainloop.is_final(self, error):
                 raise
             self.log.exception("cellblock: a request ended in an error")
             if not kwargs.get("concurrent"):

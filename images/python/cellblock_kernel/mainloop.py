@@ -12,6 +12,11 @@ from . import exits
 _MAX_FALSE_STARTS = 1000
 
 
+def is_final(kernel: Any, error: BaseException) -> bool:
+    """Whether an error may end a task that handles requests."""
+    return isinstance(error, GeneratorExit) or exits.is_leaving(kernel.shell)
+
+
 def keep_running(kernel: Any) -> None:
     loop, false_starts = kernel.io_loop, 0
 

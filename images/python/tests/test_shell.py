@@ -18,6 +18,11 @@ def test_an_exit_in_a_callback_spares_the_kernel(kernel):
     assert kernel.value("6 * 7") == 42
 
 
+def test_a_forked_child_exits_with_its_status(kernel):
+    kernel.run("import os\nif not (child := os.fork()): exit(3)\nstatus = os.waitpid(child, 0)[1]")
+    assert kernel.value("os.waitstatus_to_exitcode(status)") == 3
+
+
 def test_an_escaped_error_takes_one_execution_count(kernel):
     kernel.run(
         "def fail(lines, all=get_ipython().input_transformers_post): all.pop(); raise SystemExit\n"
