@@ -124,7 +124,7 @@ class Kernel(IPythonKernel):
     async def execute_request(self, stream: Any, ident: Any, parent: Any) -> None:
         interrupts.set_mode(interrupts.Mode.POSTPONE)
         working = self.allocator.working if self.allocator else contextlib.nullcontext
-        with cells.running(parent), working():
+        with cells.running(parent), working(), mainloop.restored():
             await super().execute_request(stream, ident, parent)
 
     # ipykernel reads this method's signature to choose the arguments that it passes.

@@ -4,6 +4,9 @@ Cells share that loop. It ends when one stops it, when a task raises SystemExit,
 nest_asyncio runs callbacks that the outer loop had counted on.
 """
 
+import asyncio
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from . import exits
@@ -15,6 +18,16 @@ _MAX_FALSE_STARTS = 1000
 def is_final(kernel: Any, error: BaseException) -> bool:
     """Whether an error may end a task that handles requests."""
     return isinstance(error, GeneratorExit) or exits.is_leaving(kernel.shell)
+
+
+@contextlib.contextmanager
+def restored() -> Iterator[None]:
+    """A cell may unset the running loop so as to run another. No later cell could run."""
+    loop = asyncio._get_running_loop()
+    try:
+        yield
+    finally:
+        asyncio._set_running_loop(loop)
 
 
 def keep_running(kernel: Any) -> None:
