@@ -14,12 +14,12 @@ from IPython.core.autocall import ZMQExitAutocall
 
 from . import cells
 
-_in_child = False
+in_child = False
 
 
 def _note_fork() -> None:
-    global _in_child
-    _in_child = True
+    global in_child
+    in_child = True
 
 
 class _Exit(ZMQExitAutocall):
@@ -27,7 +27,7 @@ class _Exit(ZMQExitAutocall):
 
     def __call__(self, code: Any = None, *, keep_kernel: bool | None = None) -> None:  # type: ignore[override]
         cell = cells.current()
-        is_jupyters = code is None and cell is not None and not cell.is_submitted and not _in_child
+        is_jupyters = code is None and cell is not None and not cell.is_submitted and not in_child
         if keep_kernel is None and not is_jupyters:
             sys.exit(code)
         super().__call__(bool(keep_kernel))
@@ -45,12 +45,12 @@ def install(shell: Any) -> None:
 
 
 def is_leaving(shell: Any) -> bool:
-    return _in_child or bool(shell.exit_now)
+    return in_child or bool(shell.exit_now)
 
 
 def end_cell(shell: Any) -> None:
     """Leave without a reply, where a reply would be false."""
-    if _in_child:  # It would go on as a second kernel, on the first one's sockets.
+    if in_child:  # It would go on as a second kernel, on the first one's sockets.
         _flush()
         os._exit(_status(shell.last_execution_result))
     if shell.exit_now and (cell := cells.current()) and cell.is_submitted:

@@ -169,6 +169,8 @@ class Kernel(IPythonKernel):
         return metadata
 
     def _input_request(self, prompt: Any, ident: Any, parent: Any, password: bool = False) -> Any:
+        if exits.in_child:  # It can't use the kernel's sockets, and would wait for ever.
+            raise EOFError("a forked process has no input")
         answer = super()._input_request(prompt, ident, parent, password)
         if password and isinstance(answer, str):
             masking.hide(answer)
