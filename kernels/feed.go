@@ -48,6 +48,7 @@ func (k *Kernel) connect(got *machine) {
 	if !isSameKernel {
 		k.followWidgets()
 	}
+	k.resumeWidgets()
 	for _, e := range k.running {
 		k.watch(e)
 	}

@@ -143,6 +143,22 @@ func (k *Kernel) recallWidgets() {
 	}
 }
 
+// resumeWidgets is for cells that have run on while the gateway restarted. The kernel
+// tells of their progress bars as soon as they end.
+func (k *Kernel) resumeWidgets() {
+	if k.board != nil || !k.record.HasComms {
+		return
+	}
+	for _, e := range k.running {
+		for displayID, widget := range k.recorder.Controls(e.number) {
+			k.knownBoard().Adopt(displayID, widget)
+		}
+	}
+	if k.board != nil {
+		k.recallWidgets()
+	}
+}
+
 // restWidgets lets go of most of the memory that a sleeping session's widgets take.
 func (k *Kernel) restWidgets() {
 	if b := k.board; b != nil && len(k.running) == 0 && b.Shrink(restingBoardBytes) {

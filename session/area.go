@@ -61,6 +61,7 @@ type area struct {
 // A display is what an update needs to know of the slot that it replaces.
 type display struct {
 	id, outputType string
+	controls       string // the widget that it began as, if that has no Parts
 	count          *int
 	slot, size     int
 }
@@ -160,7 +161,11 @@ func (a *area) remember(slot int, output Output) {
 	if output.Blob != nil {
 		size = int(output.Blob.Size)
 	}
-	a.displays = append(a.displays, display{output.DisplayID, output.Type, output.ExecutionCount, slot, size})
+	d := display{id: output.DisplayID, outputType: output.Type, count: output.ExecutionCount, slot: slot, size: size}
+	if output.Parts == nil {
+		d.controls = output.Widget
+	}
+	a.displays = append(a.displays, d)
 	a.displays = a.displays[max(0, len(a.displays)-maxDisplays):]
 }
 

@@ -51,6 +51,20 @@ func (b *Book) ResumeRecorder(ctx context.Context, r Record, open []uint64, l Re
 	return recorder, nil
 }
 
+// Controls gives, by display id, the widgets in a resumed recorder's execution that hold
+// no outputs. A kernel knows all that those show.
+func (r *Recorder) Controls(number uint64) map[string]string {
+	widgets := map[string]string{}
+	if t := r.tracks[number]; t != nil {
+		for _, d := range t.area.displays {
+			if d.controls != "" {
+				widgets[d.id] = d.controls
+			}
+		}
+	}
+	return widgets
+}
+
 func (b *Book) resumeTrack(ctx context.Context, id string, p part, l RecorderLimits) (*track, error) {
 	t := &track{number: p.Number, area: area{limit: l.OutputBytes, state: p.State, length: p.Length}}
 	for _, slot := range slices.Sorted(maps.Keys(p.Slots)) {

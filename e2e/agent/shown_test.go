@@ -104,3 +104,15 @@ func TestProgressIsShownInItsFinalState(t *testing.T) {
 	})
 	c.call("POST", "/executions/"+running.ID+"/cancel", nil).Expect(200)
 }
+
+func TestWidgetsOutliveTheGateway(t *testing.T) {
+	c := openOn(t, harness.Start(t))
+	c.run(widgetImports + "\nlog = w.Output(); display(log)\nwith log: print('one')")
+	c.run("import os, time, tqdm.notebook\nfor _ in tqdm.notebook.trange(2):\n  while not os.path.exists('go'): time.sleep(0.01)", "background", true, "timeout", 600)
+	harness.Eventually(t, "the bar is recorded", func() bool { return strings.Contains(shown(c.recorded(2)), "| 0/2 [") })
+	c.g.Kill()
+	c.g.Run(t)
+	c.g.Call(t, "PUT", "/v1/sessions/"+c.id+"/files?path=go", "").Expect(200)
+	harness.Eventually(t, "the bar is full", func() bool { return strings.Contains(shown(c.recorded(2)), "| 2/2 [") })
+	c.shows("with log: print('two')", "one\ntwo\n")
+}

@@ -38,7 +38,7 @@ func (a *outputArea) take(m *wire.Message) {
 }
 
 // set takes the kernel's list. One that has only grown adds to what was captured
-// meanwhile, and an echo has nothing that the area lacks.
+// meanwhile. An echo has nothing that the area lacks, nor has a list that is only repeated.
 func (a *outputArea) set(list json.RawMessage, isAfresh, isEcho bool) {
 	count := 0
 	for range rawjson.Items(list) {
@@ -46,7 +46,7 @@ func (a *outputArea) set(list json.RawMessage, isAfresh, isEcho bool) {
 	}
 	skipped := a.told
 	switch {
-	case isEcho:
+	case isEcho, isAfresh && a.isAhead && count == a.told && sumOf(list, count) == a.toldSum:
 		skipped = count
 	case isAfresh || count <= a.told || sumOf(list, a.told) != a.toldSum:
 		a.reducer, a.isAhead, skipped = session.NewReducer(maxAreaBytes), false, 0

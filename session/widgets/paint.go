@@ -47,8 +47,11 @@ func (b *Board) paint(v *view, room int, isHasty bool) *painter {
 // use finds a model that the view rests on.
 func (p *painter) use(id string) *model {
 	w := p.board.models[id]
+	if id != "" { // it may yet come
+		p.uses = append(p.uses, id)
+	}
 	if w != nil {
-		p.uses, w.mayBeShown = append(p.uses, w.id), true
+		w.mayBeShown = true
 		p.board.byUse.MoveToBack(w.place)
 	}
 	return w

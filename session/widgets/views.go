@@ -79,6 +79,12 @@ func (b *Board) standardIn(bundle json.RawMessage) *model {
 	return w
 }
 
+// Adopt takes over a view that an earlier board made. It is painted once its widget is known again.
+func (b *Board) Adopt(displayID, widget string) {
+	b.views = append(b.views, &view{displayID: displayID, root: widget, uses: []string{widget}})
+	b.trimViews()
+}
+
 func (b *Board) trimViews() {
 	uses := 0
 	for i, v := range slices.Backward(b.views) {
@@ -101,7 +107,7 @@ func (b *Board) Updates(room int) (updates []*wire.Message) {
 	for _, v := range b.views {
 		request, isChanged := b.changeTo(v)
 		root := b.models[v.root]
-		if root == nil || (!isChanged && !v.isStale) {
+		if root == nil || root.kind() == "" || (!isChanged && !v.isStale) {
 			still = append(still, v)
 			continue
 		}
