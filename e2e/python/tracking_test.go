@@ -20,7 +20,7 @@ grid = pd.DataFrame(np.ndarray((4, 2), 'i8', seg.buf), copy=False)`)
 	socket.Expect("grid.shape", "(4, 2)")
 }
 
-func TestAgentsSeeCellsTextAndArrowTables(t *testing.T) {
+func TestAgentsSeeTheTextOfDisplayedCells(t *testing.T) {
 	t.Parallel()
 	g := harness.Shared(t)
 	id := g.Session(t, nil)

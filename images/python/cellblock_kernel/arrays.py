@@ -3,10 +3,11 @@
 A subclass is read as its base class, so that nothing that it overrides runs.
 """
 
+import functools
 import itertools
 from typing import Any
 
-from . import inert, masking, ndarrays, stores
+from . import inert, masking, memory, ndarrays, stores
 from .memory import Unreadable
 
 _MAX_NAME = 200
@@ -25,6 +26,9 @@ class Array:
 
     def column(self, position: int) -> Any:
         return self.store
+
+    def dtype_name(self, position: int) -> str:
+        return stores.dtype_name(self.column(position))
 
     def column_names(self, count: int) -> list[Any]:
         return [self.name]
@@ -80,7 +84,7 @@ class Pandas(Array):
             if len(self._blocks) == 1 and type(run := self._blocks[0].mgr_locs.indexer) is slice:
                 return self._blocks[0].values, range(self.shape[1])[run].index(position)
             # pandas would keep its answer, which is wrong if a thread is just adding a column.
-            blocks, rows = self._places = {}, {}
+            blocks, rows = self._places = dict[int, int](), dict[int, int]()
             for number, block in enumerate(self._blocks):
                 places = block.mgr_locs.indexer
                 places = range(self.shape[1])[places] if type(places) is slice else places.tolist()
@@ -111,8 +115,25 @@ class Polars(Array):
         self.shape = list(self.store.shape)
         self.name = None if self.is_frame else self.store.name
 
-    def column(self, position: int) -> Any:
+    def _series(self, position: int) -> Any:
         return self.store.to_series(position) if self.is_frame else self.store
+
+    def column(self, position: int) -> Any:
+        if self.is_read_by_polars(position) and self._is_at_risk:
+            raise Unreadable("it may lie in a mapped file that has been cut short")
+        return self._series(position)
+
+    def is_read_by_polars(self, position: int) -> bool:
+        """polars reads a column's offsets and nulls before it tells where they are."""
+        series = self._series(position)
+        return bool(series.null_count() or series.dtype.is_nested())
+
+    @functools.cached_property
+    def _is_at_risk(self) -> bool:
+        return memory.has_truncated_file()
+
+    def dtype_name(self, position: int) -> str:
+        return stores.dtype_name(self._series(position))
 
     def column_names(self, count: int) -> list[Any]:
         return list(self.store.columns[:count]) if self.is_frame else [self.name]
@@ -120,7 +141,7 @@ class Polars(Array):
     def size(self) -> int:
         try:
             return sum(
-                map(stores.size, self.store.get_columns() if self.is_frame else [self.store])
+                map(stores.size, map(self.column, range(self.shape[1] if self.is_frame else 1)))
             )
         except Unreadable:
             return 0

@@ -8,7 +8,6 @@ import contextlib
 import datetime
 import decimal
 import struct
-import zoneinfo
 from itertools import pairwise
 from typing import Any
 
@@ -206,7 +205,7 @@ def _time(number: int, form: str, zone: str) -> object:
         moment = _EPOCH + span
         if zone:
             moment = moment.replace(tzinfo=datetime.timezone.utc).astimezone(_zone(zone))
-    except (OverflowError, ValueError, zoneinfo.ZoneInfoNotFoundError):
+    except (OverflowError, ValueError, KeyError):
         return number  # Python has no such year or zone.
     if form[1] == "d":
         return moment.date()
@@ -220,4 +219,6 @@ def _zone(name: str) -> datetime.tzinfo:
     if name[0] in "+-":
         offset = datetime.timedelta(hours=int(name[1:3]), minutes=int(name[3:].lstrip(":") or 0))
         return datetime.timezone(-offset if name[0] == "-" else offset)
+    import zoneinfo  # Not before it is needed: it reads its variables once.
+
     return zoneinfo.ZoneInfo(name)

@@ -78,7 +78,7 @@ class _Walk:
 
     def array(self, array: arrays.Array, depth: int) -> object:
         if array.library == "numpy":
-            return self.store(array.store, depth)
+            return self.column(array, 0, depth)
         names = array.column_names(_COLUMNS)
         positions = list(range(len(names)))
         if array.is_frame and array.shape[1] > _COLUMNS:
@@ -86,25 +86,31 @@ class _Walk:
         labels = tuple([name for name in names if is_small_constant(name)])
         # An index cannot change, only be replaced.
         index = id(array.index) if isinstance(array, arrays.Pandas) else 0
-        return labels, index, tuple([self.store(array.column(i), depth) for i in positions])
+        return labels, index, tuple([self.column(array, i, depth) for i in positions])
+
+    def column(self, array: arrays.Array, position: int, depth: int) -> object:
+        # Making that safe takes milliseconds, which is too long for every sweep.
+        if isinstance(array, arrays.Polars) and array.is_read_by_polars(position):
+            return array.dtype_name(position)
+        try:
+            return self.store(array.column(position), depth)
+        except Unreadable:
+            return None
 
     def store(self, store: Any, depth: int) -> object:
         self.left -= _ARRAY_COST
-        try:
-            if (array := ndarrays.plain(store)) is not None:
-                return self.ndarray(array, depth)
-            if not stores.is_known(store):
-                return id(type(store))
-            if inert.library(store) != "pandas":
-                return stores.dtype_name(store), self.arrow(store, depth)
-            # pandas' own arrays wrap numpy's, or an immutable Arrow array that a write replaces.
-            parts = [
-                id(part) if inert.library(part) == "pyarrow" else self.store(part, depth)
-                for part in stores.parts(store)
-            ]
-            return stores.dtype_name(store), tuple(parts)
-        except Unreadable:
-            return None
+        if (array := ndarrays.plain(store)) is not None:
+            return self.ndarray(array, depth)
+        if not stores.is_known(store):
+            return id(type(store))
+        if inert.library(store) != "pandas":
+            return stores.dtype_name(store), self.arrow(store, depth)
+        # pandas' own arrays wrap numpy's, or an immutable Arrow array that a write replaces.
+        parts = [
+            id(part) if inert.library(part) == "pyarrow" else self.store(part, depth)
+            for part in stores.parts(store)
+        ]
+        return stores.dtype_name(store), tuple(parts)
 
     def arrow(self, store: Any, depth: int) -> object:
         ends = stores.elements(store, 0, _ENDS, _CHARACTERS, _ARROW_BYTES)

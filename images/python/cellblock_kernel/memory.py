@@ -5,12 +5,15 @@
 
 import ctypes
 import os
+import re
 import struct
 from collections.abc import Sequence
 
 MAX_BYTES = 256 << 20
 _PIPE_BYTES = 1 << 16
 _MAX_RUNS = 1024  # IOV_MAX
+# The end of a file's mapping that can be read and not run, and the file.
+_MAPPING = re.compile(rb"-(\w+) r.-. \w+ \S+ \d+ +(/.*)")
 
 # PyDLL keeps the GIL, which a busy thread would take milliseconds to give back.
 _libc = ctypes.PyDLL(None)
@@ -80,3 +83,15 @@ class Reader:
                 parts.append(self._buffer[:count])
                 waiting -= count
         return b"".join(parts)  # type: ignore[arg-type]
+
+
+def has_truncated_file() -> bool:
+    """Whether some mapped file of data has become shorter than its mapping."""
+    try:
+        with open("/proc/self/maps", "rb") as file:
+            mappings = _MAPPING.findall(file.read())
+        with Reader() as reader:
+            reader.gather([int(end, 16) - 1 for end, path in mappings if b".so" not in path], 1)
+    except (OSError, Unreadable):
+        return True
+    return False

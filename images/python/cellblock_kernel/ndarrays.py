@@ -37,7 +37,8 @@ def corner(array: Any, count: int, last: bool = False) -> Any:
     return array[tuple(reversed(slices))]
 
 
-def copy(array: Any) -> Any:
+def copy(array: Any, depth: int = 0) -> Any:
+    """With a `depth`, the arrays so far down among its objects are copies too."""
     memory.check_size(array.nbytes)
     ndarray, dtype = type(array), array.dtype
     if not dtype.hasobject:
@@ -45,12 +46,26 @@ def copy(array: Any) -> Any:
     if dtype.names:
         result = ndarray(array.shape, dtype)
         for name in dtype.names:
-            result[name] = copy(array[name])
+            result[name] = copy(array[name], depth)
         return result
     result = ndarray(array.size, dtype)
     for position, item in enumerate(objects(array)):
-        result[position] = item
+        result[position] = detached(item, depth)
     return result.reshape(array.shape)
+
+
+def detached(value: Any, depth: int) -> Any:
+    """The value, with copies for the arrays that it is or that Python's containers hold in it."""
+    cls = type(value)
+    if not depth or cls is str:
+        return value
+    if cls is list or cls is tuple:
+        return cls([detached(item, depth - 1) for item in value])
+    if cls is dict:
+        return {key: detached(item, depth - 1) for key, item in list(value.items())}
+    if (array := plain(value)) is None or "_mask" in inert.attributes(value):
+        return value
+    return copy(array, depth - 1)
 
 
 def data(array: Any) -> bytes:

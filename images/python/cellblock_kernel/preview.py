@@ -81,7 +81,8 @@ def _render(value: Any, room: int, depth: int) -> str:
     if array := arrays.recognise(value):
         return _array(array, room, depth)
     if stores.is_index(value):
-        return f"{inert.class_name(cls)}({_store(value, len(value), room // 3 + 1, room, depth)})"
+        labels = _store(lambda: value, len(value), room // 3 + 1, room, depth)
+        return f"{inert.class_name(cls)}({labels})"
     return _code(value) or _scalar(value) or _instance(value, room, depth)
 
 
@@ -135,22 +136,23 @@ def _array(array: arrays.Array, room: int, depth: int) -> str:
             corner = ndarrays.copy(ndarrays.corner(array.store, count))
         except Unreadable:
             return f"[{ELLIPSIS}]"
-        rows = corner.tolist() if corner.dtype.names and array.shape else corner
+        rows = corner.tolist() if corner.dtype.names and corner.ndim == 1 else corner
         return _ndarray(array.shape, rows, room, depth)
     if not array.is_frame:
-        return _store(array.store, array.shape[0], room // 3 + 1, room, depth)
+        return _store(partial(array.column, 0), array.shape[0], room // 3 + 1, room, depth)
 
     def column(pair: tuple[int, object], room: int, depth: int) -> str:
-        values = _store(array.column(pair[0]), array.shape[0], _COLUMN_VALUES, room, depth)
+        store = partial(array.column, pair[0])
+        values = _store(store, array.shape[0], _COLUMN_VALUES, room, depth)
         return f"{_render(pair[1], room, depth)}: {values}"
 
     names = enumerate(array.column_names(room // 6 + 1))
     return "{" + _join(names, array.shape[1], room, depth, column) + "}"
 
 
-def _store(store: Any, total: int, count: int, room: int, depth: int) -> str:
+def _store(store: Callable[[], Any], total: int, count: int, room: int, depth: int) -> str:
     try:
-        values = stores.elements(store, 0, count, masking.window(room), _READ_BYTES)
+        values = stores.elements(store(), 0, count, masking.window(room), _READ_BYTES)
     except Unreadable:
         values = []
     return f"[{_join(values, total, room, depth, _render)}]"

@@ -15,6 +15,7 @@ LIBRARIES = ("numpy", "pandas", "polars", "pyarrow")
 _PARTS = ("_data", "_mask", "_left", "_right", "_pa_array")
 # numpy works these out anew each time, in Python.
 _NUMPY_NAMES = {"<i8": "int64", "<f8": "float64", "|b1": "bool", "|O": "object"}
+_COPY_DEPTH = 3
 _POLARS_OWN = ("Categorical", "Enum", "Object")  # Never borrowed: polars encodes these itself.
 _POLARS_VARIABLE = ("String", "Binary", "List", "Array", "Struct")
 
@@ -132,7 +133,7 @@ def is_index(value: object) -> bool:
 def copy(store: Any, start: int, stop: int) -> Any:
     """Some rows, whole, as a store of the same kind that shares no memory with anything."""
     if (array := ndarrays.plain(store)) is not None:
-        return ndarrays.copy(array[start:stop])
+        return ndarrays.copy(array[start:stop], _COPY_DEPTH)
     match inert.library(store):
         case "pandas":
             return (_copy_index if is_index(store) else _copy_pandas)(store, start, stop)

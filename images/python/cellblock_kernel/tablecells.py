@@ -1,6 +1,7 @@
 """Turns a table's cells into JSON that any reader, JavaScript too, takes without loss."""
 
 import base64
+import contextlib
 import datetime
 import decimal
 import enum
@@ -9,6 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from . import arrays, inert, masking, stores, times
+from .memory import Unreadable
 from .preview import name_text, preview
 
 _MAX_SAFE_INTEGER = 2**53 - 1
@@ -109,10 +111,15 @@ class Encoder:
                 return self._nested(items, base.__len__(value), base is dict, depth)
             array = arrays.recognise(value)
             if array and not array.is_masked and not array.is_frame and array.shape:
-                items = stores.elements(array.store, 0, _MAX_ITEMS, masking.window(self._room()))
-                return self._nested(items, array.shape[0], False, depth)
+                with contextlib.suppress(Unreadable):
+                    return self._nested(self._items(array), array.shape[0], False, depth)
         text = None if inert.container_base(value) else self._ask(value)
         return self._text(preview(value, max(self._room(), 1)) if text is None else text)
+
+    def _items(self, array: arrays.Array) -> list[Any]:
+        if len(array.shape) > 1:
+            return list(array.store[:_MAX_ITEMS])  # Views, of which only those that fit are read.
+        return stores.elements(array.column(0), 0, _MAX_ITEMS, masking.window(self._room()))
 
     def _bytes(self, value: Any) -> str:
         room = self._room() * 3 // 4

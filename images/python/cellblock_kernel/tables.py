@@ -203,9 +203,10 @@ class Page:
         return bytes(text.encode(errors="backslashreplace"))
 
     def _whole_values(self, column: _Column) -> list[object]:
-        if self._library == "numpy":
-            return list(self._values(column, MAX_EXPORT_BYTES))
-        return list(stores.copy(column.store, self.offset, self.offset + self.count).to_pylist())
+        rows = stores.copy(column.store, self.offset, self.offset + self.count)
+        if self._library == "pyarrow":
+            return list(rows.to_pylist())
+        return _unmasked(list(rows), column, self.offset)
 
     def _arrow(self) -> bytes:
         file = io.BytesIO()
@@ -276,8 +277,11 @@ def _batch(column: _Column, start: int, stop: int, characters: int) -> list[Any]
         )
     if not stores.is_known(store):  # Somebody's extension array, whose rows were asked for.
         return list(store[start:stop])
-    values = stores.elements(store, start, stop, characters)
+    return _unmasked(stores.elements(store, start, stop, characters), column, start)
+
+
+def _unmasked(values: list[Any], column: _Column, start: int) -> list[Any]:
     if column.mask is None:
         return values
-    mask = stores.elements(column.mask, start, stop, 0)
+    mask = stores.elements(column.mask, start, start + len(values), 0)
     return [None if masked is True else v for v, masked in zip(values, mask, strict=True)]

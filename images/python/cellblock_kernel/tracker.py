@@ -126,8 +126,11 @@ class Tracker:
         unlisted = self._count_unlisted()
         listed, removed = self._admit(changed)
         described, spare = [], self._budgets.always
-        for name, value in sorted(listed.items()):
-            if is_small_constant(value) or (spare := spare - 1) >= 0 or perf_counter() < deadline:
+        for name, was_reported in sorted(listed.items()):
+            # One value is held at a time, since other threads may want to resize or free them.
+            if (value := self._namespace.get(name, _MISSING)) is _MISSING:
+                removed += [masking.encodable(name)] if was_reported else []
+            elif is_small_constant(value) or (spare := spare - 1) >= 0 or perf_counter() < deadline:
                 described.append(self._describe(name, value))
             else:
                 self._outlined[name] = None
@@ -151,8 +154,8 @@ class Tracker:
     def _count_unlisted(self) -> int:
         return len(self._waiting) + len(self._too_long)
 
-    def _admit(self, changed: set[str]) -> tuple[dict[str, object], list[str]]:
-        """The values to report, within the table's limits, and the names to remove from it."""
+    def _admit(self, changed: set[str]) -> tuple[dict[str, bool], list[str]]:
+        """The names that fit the table, each with whether it is there, and those to remove."""
         tables: tuple[dict[str, Any], ...] = (self._constants, self._fingerprints, self._outlined)
         listed, removed = {}, []
         for name in sorted(changed):
@@ -166,7 +169,7 @@ class Tracker:
                 if was_reported:
                     removed.append(masking.encodable(name))
             elif was_reported:
-                listed[name] = value
+                listed[name] = True
             elif len(masking.encodable(name).encode()) > MAX_NAME_BYTES:
                 self._too_long.add(name)
             else:
@@ -174,8 +177,8 @@ class Tracker:
         room = MAX_VARIABLES - len(listed) - sum(map(len, tables))
         for _ in range(min(room, len(self._waiting))):
             name, _ = self._waiting.popitem(last=False)
-            if (value := self._namespace.get(name, _MISSING)) is not _MISSING:
-                listed[name] = value
+            if name in self._namespace:
+                listed[name] = False
         return listed, removed
 
     def _describe(self, name: str, value: object) -> Variable:

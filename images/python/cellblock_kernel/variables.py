@@ -3,7 +3,7 @@
 from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, MethodType, ModuleType
 from typing import Any
 
-from . import arrays, inert, masking, stores
+from . import arrays, inert, masking
 from .preview import name_text, preview
 
 Variable = dict[str, Any]
@@ -68,9 +68,9 @@ def _size(value: object) -> int:
 
 def _dtypes(array: arrays.Array) -> Variable:
     if not array.is_frame:
-        return {"dtype": masking.label(stores.dtype_name(array.store))}
+        return {"dtype": masking.label(array.dtype_name(0))}
     columns = [
-        {"name": name_text(name), "dtype": masking.label(stores.dtype_name(array.column(i)))}
+        {"name": name_text(name), "dtype": masking.label(array.dtype_name(i))}
         for i, name in enumerate(array.column_names(MAX_COLUMNS))
     ]
     return {"columns": columns}

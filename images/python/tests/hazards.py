@@ -85,15 +85,16 @@ def holders(a):
     yield a.view("M8[s]")
     yield a.view([("n", "i8")])
     yield {"inside": [a]}
-    yield pd.Series([a, None])
+    yield pd.Series([None, a, {"in": [a]}])
     yield pd.DataFrame(a.reshape(-1, 2), copy=False)
     yield pd.Series(a.view("m8[ns]"), copy=False)
     yield pd.Series(pd.arrays.IntegerArray(a, np.zeros(ROWS, bool)), copy=False)
     yield pd.Series(pd.arrays.IntervalArray.from_arrays(a, a), copy=False)
+    yield pd.Series(pd.arrays.SparseArray(a, pd.arrays.SparseArray(a + 1).sp_index), copy=False)
     labels = pd.Index(a, copy=False)
     yield labels
     yield pd.Series(0, labels)
-    yield pd.DataFrame([range(3)], columns=labels[:3])
+    yield pd.DataFrame([range(3)] * 2, columns=labels[:3])
     yield pd.Series(pd.Categorical.from_codes([0, 2], labels[:3]))
     yield pd.Series(0, pd.MultiIndex([labels[:3]], [[0, 2]]))
     if pa:
@@ -128,12 +129,23 @@ def truncated_arrow_file():
     words = [None, "a text too long to lie in its own view"] * ROWS
     table = pa.table({"s": pa.array(words, pa.string_view()), "l": [[w] for w in words]})
     table = table.append_column("d", pa.array(words).dictionary_encode())
+    table = table.append_column("t", table["s"].cast("string").fill_null("").cast("string_view"))
     with tempfile.NamedTemporaryFile() as file:
         with pa.ipc.new_file(file.name, table.schema) as writer:
             writer.write_table(table)
         mapped = pa.ipc.open_file(pa.memory_map(file.name)).read_all()
         values = [mapped, mapped["l"].chunk(0)[3:], mapped.to_pandas(types_mapper=pd.ArrowDtype)]
-        yield values + ([pl.from_arrow(mapped, rechunk=False)] if pl else [])
+        yield values + ([pl.from_arrow(mapped["t"], rechunk=False)] if pl else [])
+        file.truncate(0)
+
+
+def truncated_polars_file():
+    """polars has to read these itself, so they are safe only if the file is cut beforehand."""
+    frame = pl.DataFrame({"n": [1, None] * ROWS, "l": [[1], None] * ROWS})
+    with tempfile.NamedTemporaryFile() as file:
+        frame.with_columns(s=pl.struct("n")).write_ipc(file.name)
+        mapped = pl.read_ipc(file.name, memory_map=True)
+        yield [mapped, mapped[3:], mapped["n"][3:] + 1]
         file.truncate(0)
 
 
@@ -156,7 +168,7 @@ def forms():
 
 def one_after_another():
     """Every value shows its elements while it has them, and is still listed afterwards."""
-    for name, lifetime in lifetimes().items():
+    for name, lifetime in (lifetimes() | ({"polars": truncated_polars_file} if pl else {})).items():
         namespace = {}
         tracker = Tracker(namespace, {}, AMPLE)
         for values in lifetime():
@@ -164,6 +176,11 @@ def one_after_another():
             live = tracker.table()["set"]
             for variable in live:
                 assert not variable["preview"].startswith(("<", "[…]")), (name, variable)
+            for value in values:
+                if isinstance(value, pd.Series | pd.DataFrame):
+                    assert page(value, "json")["rows"]
+                    has_index = not isinstance(value.index, pd.RangeIndex)
+                    assert page(value, "csv").decode() == value.iloc[1:4].to_csv(index=has_index)
         tracker.changes(" ".join(namespace))
         dead = tracker.table()["set"]
         assert [v.get("shape") for v in dead] == [v.get("shape") for v in live], name
@@ -172,6 +189,7 @@ def one_after_another():
             for form in forms():
                 with contextlib.suppress(ValueError, tables.NotATable, tables.Unsupported):
                     page(value, form)
+        del values, value  # A truncated file's mapping counts against polars' columns.
 
 
 def change_in_place(rng, publish):

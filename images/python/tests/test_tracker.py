@@ -135,6 +135,7 @@ NONES = "None, " * 5 + "…]}"
         ("pd.Series(pd.to_datetime(['2024-01-02', None]))", "[2024-01-02 00:00:00, NaT]"),
         ("df.columns, df.index", "(Index(['a', 'b', 'c']), RangeIndex([0, 1]))"),
         ("pf", "{'a': [1, 2]}"),
+        ("pl.Series([[1], None])", "[[1], None]"),
         ("pl.Series(['a', None]).to_numpy()", "['a', None]"),
         ("pd.Series(['a', 1]).to_frame('o').to_records()", "[(0, 'a'), (1, 1)]"),
         ("df.dtypes[['a', 'c']], pf.dtypes", "([int64, Int64], [Int64])"),
