@@ -85,7 +85,7 @@ def holders(a):
     yield a.view("M8[s]")
     yield a.view([("n", "i8")])
     yield {"inside": [a]}
-    yield pd.Series([None, a, {"in": [a]}])
+    yield pd.Series([None, a, {"in": [np.asarray(a)]}])
     yield pd.DataFrame(a.reshape(-1, 2), copy=False)
     yield pd.Series(a.view("m8[ns]"), copy=False)
     yield pd.Series(pd.arrays.IntegerArray(a, np.zeros(ROWS, bool)), copy=False)
@@ -134,7 +134,8 @@ def truncated_arrow_file():
         with pa.ipc.new_file(file.name, table.schema) as writer:
             writer.write_table(table)
         mapped = pa.ipc.open_file(pa.memory_map(file.name)).read_all()
-        values = [mapped, mapped["l"].chunk(0)[3:], mapped.to_pandas(types_mapper=pd.ArrowDtype)]
+        frame = mapped.select(["l", "d"]).to_pandas(types_mapper=pd.ArrowDtype)
+        values = [mapped, mapped["l"].chunk(0)[3:], frame]
         yield values + ([pl.from_arrow(mapped["t"], rechunk=False)] if pl else [])
         file.truncate(0)
 
