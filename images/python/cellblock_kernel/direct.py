@@ -107,7 +107,8 @@ class Direct:
             text = value if isinstance(value, str) else _encode_json(value)
             return text.encode(errors="surrogateescape")
         except (TypeError, ValueError):
-            return bytes(self._session.pack(value))  # It repairs what it can, and warns.
+            pass  # Or a failure below would show this one's traceback too.
+        return bytes(self._session.pack(value))  # It repairs what it can, and warns.
 
     def _pack_parent(self, parent: Any) -> bytes:
         known, packed = self._parent

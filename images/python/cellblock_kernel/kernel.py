@@ -28,6 +28,7 @@ from . import (
     operations,
     outputs,
     redirection,
+    tracebacks,
     tuning,
 )
 from .allocator import Allocator
@@ -52,6 +53,7 @@ class Kernel(IPythonKernel):
             magics.install,
             outputs.install,
             formatters.install,
+            tracebacks.install,  # Beneath headroom, which makes room for it.
             headroom.install,
             contexts.install,
             escapes.install,
