@@ -55,6 +55,7 @@ class Shelf:
         self._bindings: dict[Bundle, list[tuple[dict[str, Any], str, object]]] = {}
         for bundle in self._bundles:
             self._bindings[bundle] = list(_outer_bindings(bundle))
+            bundle.filters.withdraw()
         self._hide(self._bundles)
         sys.meta_path.insert(0, self)
 
@@ -120,6 +121,8 @@ class Shelf:
         if bundle in self._waiting:
             self._waiting.difference_update(wanted)
             self._show(wanted)
+            for need in wanted:
+                need.filters.add_once()
             self._libraries.paths.difference_update(*(need.libraries for need in wanted))
 
     def _outdated(self, bundles: Iterable[Bundle], now: Surroundings) -> set[Bundle]:

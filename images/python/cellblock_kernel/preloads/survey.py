@@ -7,6 +7,7 @@ import io
 import os
 import pathlib
 import sys
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from typing import Any
 from .. import inert
 from . import libraries
 from .conditions import Conditions, Surroundings, can_change
+from .filters import AddedFilters
 from .spies import Spies
 
 
@@ -30,6 +32,7 @@ class Bundle:
 
     package: str
     step: int
+    filters: AddedFilters  # Those of its whole step.
     modules: dict[str, Any] = field(default_factory=dict)
     # The bundles that a cold import would bring in too, and this one.
     needs: set["Bundle"] = field(default_factory=set)
@@ -67,12 +70,13 @@ class Survey:
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:
+        filters = list(warnings.filters)
         sys.meta_path.insert(0, self)
         try:
             yield
         finally:
             sys.meta_path.remove(self)
-            self._bundle_new_modules()
+            self._bundle_new_modules(AddedFilters(filters))
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         """This sees the imports of compiled code too, and searches for optional packages."""
@@ -111,12 +115,13 @@ class Survey:
         if reader is not None:
             self._reads[reader][kind].add(what)
 
-    def _bundle_new_modules(self) -> None:
+    def _bundle_new_modules(self, filters: AddedFilters) -> None:
         self._steps += 1
         new: dict[str, Bundle] = {}
         for name, module in list(sys.modules.items()):
             if name not in self._seen and self._is_hidden(package := package_of(name)):
-                new.setdefault(package, Bundle(package, self._steps)).modules[name] = module
+                bundle = new.setdefault(package, Bundle(package, self._steps, filters))
+                bundle.modules[name] = module
         self._seen.update(sys.modules)
         self._bundles += new.values()
 
