@@ -2,6 +2,7 @@ package main
 
 import (
 	"archive/tar"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -161,7 +162,7 @@ func packFile(archive *tar.Writer, header *tar.Header, name string) error {
 	if err := archive.WriteHeader(header); err != nil {
 		return err
 	}
-	if _, err = io.CopyN(archive, file, header.Size); err == io.EOF {
+	if _, err = io.CopyN(archive, file, header.Size); errors.Is(err, io.EOF) {
 		return fmt.Errorf("%s shrank while it was read", name)
 	}
 	return err
