@@ -9,11 +9,13 @@ import (
 	"github.com/cellblock/cellblock/sandbox/sentry/held"
 	"github.com/cellblock/cellblock/sandbox/sentry/locks"
 	"github.com/cellblock/cellblock/sandbox/sentry/memory"
+	"github.com/cellblock/cellblock/sandbox/sentry/procfiles"
 )
 
 func main() {
 	held.Install()
 	locks.Install()
 	memory.Install()
+	procfiles.Install()
 	sentrycli.Main(&gvisorbinaries.GvisorSentry)
 }
