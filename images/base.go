@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/cellblock/cellblock/images/definition"
-	"github.com/cellblock/cellblock/images/internal/install"
+	"github.com/cellblock/cellblock/images/internal/debian"
 	"github.com/cellblock/cellblock/images/internal/oci"
 	"github.com/cellblock/cellblock/images/internal/progress"
 	"github.com/cellblock/cellblock/images/rootfs"
@@ -32,8 +32,8 @@ func (b builder) findBase(ctx context.Context, def definition.Definition) (base,
 		}}, nil
 	}
 	name := strings.ToLower(def.Base)
-	if name == definition.Debian {
-		j, err := b.newJob(bootstrap{b.options.Libexec})
+	if suite := suites[name]; suite != "" {
+		j, err := b.newJob(bootstrap{name, suite, b.options.Libexec})
 		return base{j.key, func(ctx context.Context, tree *rootfs.Tree) (Image, error) {
 			m, err := b.cached(ctx, j)
 			if err != nil {
@@ -57,7 +57,7 @@ func (b builder) namedBase(ctx context.Context, name, building string) (manifest
 		}
 	}
 	if !slices.Contains(Shipped(), name) {
-		return manifest{}, fmt.Errorf("it is not debian, another built image, or one of %s; an image in a registry needs a tag or a slash, as in %s:latest",
+		return manifest{}, fmt.Errorf("it is not debian, debian-testing, another built image, or one of %s; an image in a registry needs a tag or a slash, as in %s:latest",
 			strings.Join(Shipped(), ", "), name)
 	}
 	b.options.Rebuild = false
@@ -79,11 +79,14 @@ func (b builder) cached(ctx context.Context, j job) (manifest, error) {
 	return j.provide(ctx, cache, j.def.imageName()+"-"+j.key, j.fillByBuilding)
 }
 
-// bootstrap makes the base named debian, which has no kernel.
-type bootstrap struct{ libexec string }
+// suites are Debian's releases, by the names of their bases.
+var suites = map[string]string{definition.Debian: debian.Stable, definition.DebianTesting: debian.Testing}
 
-func (bootstrap) imageName() string    { return definition.Debian }
-func (bootstrap) key() (string, error) { return recipeKey(definition.Debian, install.Suite), nil }
+// bootstrap makes one of Debian's bases, which have no kernel.
+type bootstrap struct{ name, suite, libexec string }
+
+func (b bootstrap) imageName() string    { return b.name }
+func (b bootstrap) key() (string, error) { return recipeKey(b.name, b.suite), nil }
 
 func (b bootstrap) build(ctx context.Context, d *draft, display *progress.Display) (Image, error) {
 	w, err := newWorkshop(d, b.libexec, display)
@@ -91,11 +94,11 @@ func (b bootstrap) build(ctx context.Context, d *draft, display *progress.Displa
 		return Image{}, err
 	}
 	defer w.Tree.Close()
-	if err := w.Bootstrap(ctx); err != nil {
+	if err := w.Bootstrap(ctx, b.suite); err != nil {
 		return Image{}, err
 	}
 	if err := w.Seal(); err != nil {
 		return Image{}, err
 	}
-	return Image{Name: definition.Debian, Env: w.Env, Lock: w.Lock()}, addRootFS(ctx, d, w)
+	return Image{Name: b.name, Env: w.Env, Lock: w.Lock()}, addRootFS(ctx, d, w)
 }

@@ -32,7 +32,7 @@ type BuildOptions struct {
 
 // Shipped lists the names of the definitions that come with Cellblock.
 func Shipped() []string {
-	names := []string{Default}
+	var names []string
 	files, _ := fs.Glob(shippedFiles, "definitions/*.toml") // fails only on a malformed pattern
 	for _, file := range files {
 		names = append(names, strings.TrimSuffix(path.Base(file), ".toml"))
@@ -43,7 +43,7 @@ func Shipped() []string {
 // Build makes the user's definition an image, unless its name already points to one from the
 // same definition, files and base. After a failure the name is as it was.
 func (s *Store) Build(ctx context.Context, def definition.Definition, o BuildOptions) (Image, error) {
-	b := builder{store: s, options: o, display: progress.New(o.Progress)}
+	b := s.newBuilder(o)
 	defer b.display.Close()
 	j, err := b.jobFor(ctx, def)
 	if err != nil {
@@ -56,9 +56,9 @@ func (s *Store) Build(ctx context.Context, def definition.Definition, o BuildOpt
 // BuildShipped is Build for one of Shipped. These go through the user's cache.
 func (s *Store) BuildShipped(ctx context.Context, name string, o BuildOptions) (Image, error) {
 	if name == Default && !o.Rebuild {
-		return s.EnsureDefault(ctx, o.Progress)
+		return s.EnsureDefault(ctx, o)
 	}
-	b := builder{store: s, options: o, display: progress.New(o.Progress)}
+	b := s.newBuilder(o)
 	defer b.display.Close()
 	j, err := b.shippedJob(ctx, name)
 	if err != nil {
@@ -72,6 +72,10 @@ type builder struct {
 	store   *Store
 	options BuildOptions
 	display *progress.Display
+}
+
+func (s *Store) newBuilder(o BuildOptions) builder {
+	return builder{store: s, options: o, display: progress.New(o.Progress)}
 }
 
 func (b builder) finish(ctx context.Context, j job, fill func(context.Context, *draft) (manifest, error)) (Image, error) {
@@ -90,9 +94,6 @@ func (b builder) newJob(r recipe) (job, error) {
 }
 
 func (b builder) shippedJob(ctx context.Context, name string) (job, error) {
-	if name == Default {
-		return b.newJob(defaultDefinition)
-	}
 	if !slices.Contains(Shipped(), name) {
 		return job{}, fmt.Errorf("no such definition ships with Cellblock; there are %s", strings.Join(Shipped(), ", "))
 	}
@@ -111,14 +112,14 @@ func (b builder) jobFor(ctx context.Context, def definition.Definition) (job, er
 	if err != nil {
 		return job{}, fmt.Errorf("base %s: %w", def.Base, err)
 	}
-	return b.newJob(layered{def: def, base: base, libexec: b.options.Libexec})
+	return b.newJob(layered{def: def, base: base, options: b.options})
 }
 
 // layered is an image made of a base and what a definition adds to it.
 type layered struct {
 	def     definition.Definition
 	base    base
-	libexec string
+	options BuildOptions
 }
 
 func (l layered) imageName() string { return l.def.Name }
@@ -137,11 +138,16 @@ func (l layered) build(ctx context.Context, d *draft, display *progress.Display)
 	if err := install.CheckHost(l.def); err != nil {
 		return Image{}, err
 	}
-	w, err := newWorkshop(d, l.libexec, display)
+	w, err := newWorkshop(d, l.options.Libexec, display)
 	if err != nil {
 		return Image{}, err
 	}
 	defer w.Tree.Close()
+	if l.options.Rebuild {
+		if err := w.Downloads.Forget(l.def.Name); err != nil {
+			return Image{}, err
+		}
+	}
 	base, err := l.base.load(ctx, w.Tree)
 	if err != nil {
 		return Image{}, fmt.Errorf("base %s: %w", l.def.Base, err)
@@ -167,7 +173,9 @@ func newWorkshop(d *draft, libexec string, display *progress.Display) (*install.
 		return nil, err
 	}
 	tree, err := rootfs.New(dir)
-	return &install.Workshop{Tree: tree, Env: install.SessionEnv(nil), Libexec: libexec, Scratch: d.scratch, Display: display}, err
+	return &install.Workshop{
+		Tree: tree, Env: install.SessionEnv(nil), Libexec: libexec, Scratch: d.scratch, Downloads: d.store.downloads(), Display: display,
+	}, err
 }
 
 func addRootFS(ctx context.Context, d *draft, w *install.Workshop) error {

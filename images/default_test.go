@@ -9,15 +9,20 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/cellblock/cellblock/images/definition"
 )
+
+var libexec = must(filepath.Abs(cmp.Or(os.Getenv("CELLBLOCK_LIBEXEC"), "../libexec/cellblock")))
 
 // defaultImage is the real one, from the user's cache if it is there.
 func defaultImage(t *testing.T) (*Store, Image) {
 	store := must(Open(t.TempDir()))
-	image, err := store.EnsureDefault(t.Context(), t.Output())
+	image, err := store.EnsureDefault(t.Context(), BuildOptions{Libexec: libexec, Progress: t.Output()})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -36,8 +41,8 @@ func TestDefaultImageDescribesItself(t *testing.T) {
 	if logo := must(store.Resource(image, "logo-64x64.png")); !bytes.HasPrefix(logo, []byte("\x89PNG")) {
 		t.Errorf("the logo starts %.8q", logo)
 	}
-	for _, name := range defaultDefinition.Recipe.Packages {
-		if image.Lock["apt"][name] == "" {
+	for _, name := range must(definition.Read(shippedFiles, "definitions/python3.toml")).Apt {
+		if name, _, _ = strings.Cut(name, "/"); image.Lock["apt"][name] == "" {
 			t.Errorf("the lock lacks %s", name)
 		}
 	}
@@ -76,8 +81,7 @@ func TestDefaultImageWorksInGVisor(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	runsc := filepath.Join(cmp.Or(os.Getenv("CELLBLOCK_LIBEXEC"), "../libexec/cellblock"), "runsc")
-	output, err := exec.CommandContext(t.Context(), must(filepath.Abs(runsc)), "--root", filepath.Join(bundle, "state"),
+	output, err := exec.CommandContext(t.Context(), filepath.Join(libexec, "runsc"), "--root", filepath.Join(bundle, "state"),
 		"--network=none", "--gofer-network-namespace=new", "--ignore-cgroups", "--overlay2=root:memory",
 		"run", "--bundle", bundle, "image-test").CombinedOutput()
 	if err != nil || !bytes.Contains(output, []byte("answer 42")) {

@@ -12,10 +12,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
-	"time"
 
-	"github.com/cellblock/cellblock/internal/wait"
+	"github.com/cellblock/cellblock/images/internal/filelock"
 )
 
 // A draft is an image on its way into a store. Nobody sees it before publish, and it holds
@@ -29,7 +27,7 @@ type draft struct {
 
 // openDraft waits for the name's lock, calling onWait once if another has it.
 func (s *Store) openDraft(ctx context.Context, name string, onWait func()) (*draft, error) {
-	lock, err := lockFile(ctx, s.path(locksDir, name), onWait)
+	lock, err := filelock.Lock(ctx, s.path(locksDir, name), onWait)
 	if err != nil {
 		return nil, err
 	}
@@ -141,32 +139,7 @@ func (d *draft) commit(id, name string) (manifest, error) {
 
 // lockContent keeps Prune from taking new content, which has no name yet, for unused.
 func (s *Store) lockContent(ctx context.Context) (*os.File, error) {
-	return lockFile(ctx, s.path(locksDir, ".content"), func() {})
-}
-
-const lockPollInterval = 50 * time.Millisecond
-
-// lockFile polls, because a blocked flock can't be cancelled.
-func lockFile(ctx context.Context, path string, onWait func()) (*os.File, error) {
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	for first := true; ; first = false {
-		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if err == nil {
-			return file, nil
-		}
-		if !errors.Is(err, syscall.EWOULDBLOCK) {
-			return nil, errors.Join(&os.PathError{Op: "lock", Path: path, Err: err}, file.Close())
-		}
-		if first {
-			onWait()
-		}
-		if !wait.Sleep(ctx, lockPollInterval) {
-			return nil, errors.Join(context.Cause(ctx), file.Close())
-		}
-	}
+	return filelock.Lock(ctx, s.path(locksDir, ".content"), func() {})
 }
 
 func linkOrCopy(ctx context.Context, from, to string) error {

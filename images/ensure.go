@@ -3,7 +3,6 @@ package images
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 
@@ -20,7 +19,7 @@ type recipe interface {
 }
 
 // ensure returns the image of a definition that ships with Cellblock, making it if need be.
-func (s *Store) ensure(ctx context.Context, def recipe, out io.Writer) (Image, error) {
+func (s *Store) ensure(ctx context.Context, def recipe, display *progress.Display) (Image, error) {
 	key, err := def.key()
 	if err != nil {
 		return Image{}, err
@@ -31,8 +30,6 @@ func (s *Store) ensure(ctx context.Context, def recipe, out io.Writer) (Image, e
 		return existing.Image, nil
 	}
 
-	display := progress.New(out)
-	defer display.Close()
 	job := job{def: def, key: key, display: display}
 	m, err := job.provide(ctx, s, name, job.fillFromCache)
 	switch {

@@ -95,11 +95,11 @@ func (l layered) describeKernel(ctx context.Context, d *draft, w *install.Worksh
 	}
 	image.Extension = ipykernelOption(image.Kernel.Argv) >= 0
 	image.TracksVariables = image.TracksVariables || def.TracksVariables
-	image.Kernel.DisplayName = cmp.Or(def.DisplayName, image.Kernel.DisplayName, def.Name)
+	image.Kernel.DisplayName = cmp.Or(def.DisplayName, def.Name)
 	if def.Preload != nil {
 		image.Preload = def.Preload
 	} else if !keepsBase && image.Extension {
-		image.Preload = defaultDefinition.Preload // those that are missing are skipped
+		image.Preload = defaultPreload
 	}
 	if def.Template != nil {
 		image.NoTemplate = !*def.Template

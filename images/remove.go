@@ -25,7 +25,16 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 	if err := os.Remove(pointer); err != nil {
 		return err
 	}
-	return syncDir(s.path(namesDir))
+	return errors.Join(syncDir(s.path(namesDir)), s.downloads().Forget(name))
+}
+
+// ClearDownloads deletes what builds have fetched, here and in the user's cache.
+func (s *Store) ClearDownloads(ctx context.Context) error {
+	err := s.downloads().Clear(ctx)
+	if cache, openErr := openCache(); openErr == nil {
+		err = errors.Join(err, cache.downloads().Clear(ctx))
+	}
+	return err
 }
 
 // Prune deletes the images that have no name and whose ids inUse does not return, and what killed

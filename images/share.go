@@ -78,7 +78,7 @@ func decodeNames(data []byte) (map[string]string, error) {
 
 // JoinBucket gives the store the bucket's images. The first node to join
 // supplies the default one.
-func (s *Store) JoinBucket(ctx context.Context, bucket *blob.Bucket, progress io.Writer) error {
+func (s *Store) JoinBucket(ctx context.Context, bucket *blob.Bucket, o BuildOptions) error {
 	data, _, err := bucket.Read(ctx, namesKey)
 	if err != nil {
 		return err
@@ -86,7 +86,7 @@ func (s *Store) JoinBucket(ctx context.Context, bucket *blob.Bucket, progress io
 	names, err := decodeNames(data)
 	if err == nil && names[Default] == "" {
 		var image Image
-		if image, err = s.EnsureDefault(ctx, progress); err == nil {
+		if image, err = s.EnsureDefault(ctx, o); err == nil {
 			err = s.push(ctx, bucket, image, false)
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/cellblock/cellblock/images/internal/downloads"
 )
 
 var (
@@ -25,12 +27,14 @@ var (
 //	names/NAME.json    points to an ID
 //	staging/NAME/      an image on its way in
 //	scratch/NAME/      what its build needs meanwhile
+//	downloads/         what builds fetched, for the next ones
 //	locks/NAME         held by whoever changes NAME
 const (
 	contentDir   = "content"
 	namesDir     = "names"
 	stagingDir   = "staging"
 	scratchDir   = "scratch"
+	downloadsDir = "downloads"
 	locksDir     = "locks"
 	manifestFile = "manifest.json"
 	rootFSFile   = "rootfs.erofs"
@@ -153,6 +157,12 @@ func (s *Store) manifestByID(id string) (manifest, error) {
 
 // needsBuild tells whether a failed look-up is one that a build cures.
 func needsBuild(err error) bool { return errors.Is(err, ErrNotFound) || errors.Is(err, ErrDamaged) }
+
+const maxDownloadBytes = 4 << 30
+
+func (s *Store) downloads() downloads.Cache {
+	return downloads.Cache{Dir: s.path(downloadsDir), MaxBytes: maxDownloadBytes}
+}
 
 func (s *Store) path(parts ...string) string {
 	return filepath.Join(s.dir, filepath.Join(parts...))

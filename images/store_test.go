@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -67,7 +68,7 @@ func TestBuiltImageIsSeenThroughAnotherHandle(t *testing.T) {
 	if _, err := other.Get("demo"); !errors.Is(err, ErrNotFound) {
 		t.Fatalf("before the build: %v", err)
 	}
-	built := must(store.ensure(t.Context(), &textDefinition{text: "one"}, nil))
+	built := must(ensure(t.Context(), store, &textDefinition{text: "one"}, nil))
 
 	for _, image := range []Image{must(other.Get("Demo")), must(other.ByID(built.ID)), must(other.List())[0]} {
 		if image.ID != built.ID || image.Name != "demo" || !image.Extension || image.Kernel.InterruptMode != "signal" {
@@ -84,7 +85,7 @@ func TestBuiltImageIsSeenThroughAnotherHandle(t *testing.T) {
 
 func TestLookUpsStayInsideTheStore(t *testing.T) {
 	store := newStore(t)
-	image := must(store.ensure(t.Context(), &textDefinition{text: "one"}, nil))
+	image := must(ensure(t.Context(), store, &textDefinition{text: "one"}, nil))
 	for _, text := range []string{"", ".", "../names/demo", "../manifest.json", "demo\x00", image.ID + "/.", strings.Repeat("a", 5000)} {
 		_, byName := store.Get(text)
 		_, byID := store.ByID(text)
@@ -104,7 +105,7 @@ func TestConcurrentStoresShareOneBuild(t *testing.T) {
 	built := make([]Image, len(stores))
 	var group sync.WaitGroup
 	for i, store := range stores {
-		group.Go(func() { built[i] = must(store.ensure(t.Context(), def, nil)) })
+		group.Go(func() { built[i] = must(ensure(t.Context(), store, def, nil)) })
 	}
 	group.Wait()
 
@@ -134,7 +135,7 @@ func TestInterruptedBuildLeavesNothing(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	def := &textDefinition{text: "one", midway: func(ctx context.Context) error { cancel(); return ctx.Err() }}
-	if _, err := store.ensure(ctx, def, nil); !errors.Is(err, context.Canceled) {
+	if _, err := ensure(ctx, store, def, nil); !errors.Is(err, context.Canceled) {
 		t.Fatalf("got %v", err)
 	}
 	for _, s := range []*Store{store, must(openCache())} {
@@ -152,7 +153,7 @@ func TestFilesOfAKilledBuildAreDropped(t *testing.T) {
 	if err := errors.Join(killed.add(t.Context(), rootFSFile, strings.NewReader("half")), killed.lock.Close()); err != nil {
 		t.Fatal(err)
 	}
-	image := must(store.ensure(t.Context(), &textDefinition{text: "one"}, nil))
+	image := must(ensure(t.Context(), store, &textDefinition{text: "one"}, nil))
 	if content := must(os.ReadFile(image.RootFS)); string(content) != "one" {
 		t.Errorf("file system = %q", content)
 	}
@@ -160,15 +161,15 @@ func TestFilesOfAKilledBuildAreDropped(t *testing.T) {
 
 func TestNewDefinitionMovesTheNameAndKeepsTheOldImage(t *testing.T) {
 	store := newStore(t)
-	old := must(store.ensure(t.Context(), &textDefinition{text: "one"}, nil))
+	old := must(ensure(t.Context(), store, &textDefinition{text: "one"}, nil))
 
 	var shown bytes.Buffer
 	failing := &textDefinition{text: "two", midway: func(context.Context) error { return errors.New("offline") }}
-	if kept := must(store.ensure(t.Context(), failing, &shown)); kept.ID != old.ID || !strings.Contains(shown.String(), "offline") {
+	if kept := must(ensure(t.Context(), store, failing, &shown)); kept.ID != old.ID || !strings.Contains(shown.String(), "offline") {
 		t.Errorf("after a failed upgrade: image %s, progress %q", kept.ID, &shown)
 	}
 
-	current := must(store.ensure(t.Context(), &textDefinition{text: "two"}, nil))
+	current := must(ensure(t.Context(), store, &textDefinition{text: "two"}, nil))
 	if current.ID == old.ID || must(store.Get("demo")).ID != current.ID {
 		t.Errorf("the name did not move from %s", old.ID)
 	}
@@ -193,14 +194,14 @@ func TestDamageIsReportedAndRepaired(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			store, def := newStore(t), &textDefinition{text: "one"}
-			damage(t, store, must(store.ensure(t.Context(), def, nil)))
+			damage(t, store, must(ensure(t.Context(), store, def, nil)))
 			if _, err := store.Get("demo"); !errors.Is(err, ErrDamaged) {
 				t.Errorf("Get: %v", err)
 			}
 			if list := must(store.List()); len(list) > 0 {
 				t.Errorf("List = %v", list)
 			}
-			image := must(store.ensure(t.Context(), def, nil))
+			image := must(ensure(t.Context(), store, def, nil))
 			if content := must(os.ReadFile(image.RootFS)); string(content) != "one" || image.Kernel.Language != "python" {
 				t.Errorf("repaired to %q, %+v", content, image)
 			}
@@ -210,11 +211,11 @@ func TestDamageIsReportedAndRepaired(t *testing.T) {
 
 func TestNewerFormatIsRefusedAndKept(t *testing.T) {
 	store, def := newStore(t), &textDefinition{text: "one"}
-	image := must(store.ensure(t.Context(), def, nil))
+	image := must(ensure(t.Context(), store, def, nil))
 	const newer = `{"version": 2, "kernel": 7}`
 	path := store.path(contentDir, image.ID, manifestFile)
 	replaceFile(t, path, newer)
-	if _, err := store.ensure(t.Context(), def, nil); err == nil || !strings.Contains(err.Error(), "format version 2") {
+	if _, err := ensure(t.Context(), store, def, nil); err == nil || !strings.Contains(err.Error(), "format version 2") {
 		t.Errorf("got %v", err)
 	}
 	if content := must(os.ReadFile(path)); string(content) != newer {
@@ -225,7 +226,7 @@ func TestNewerFormatIsRefusedAndKept(t *testing.T) {
 func TestBuildNeedsNoCache(t *testing.T) {
 	store := newStore(t)
 	t.Setenv("CELLBLOCK_CACHE_DIR", filepath.Join(os.DevNull, "cache"))
-	image := must(store.ensure(t.Context(), &textDefinition{text: "one"}, nil))
+	image := must(ensure(t.Context(), store, &textDefinition{text: "one"}, nil))
 	if mode := must(os.Stat(image.RootFS)).Mode(); mode != fs.FileMode(0o444) {
 		t.Errorf("mode = %v", mode)
 	}
@@ -250,4 +251,10 @@ func TestCommand(t *testing.T) {
 			t.Errorf("%q was changed in place", test.argv)
 		}
 	}
+}
+
+func ensure(ctx context.Context, store *Store, def recipe, out io.Writer) (Image, error) {
+	display := progress.New(out)
+	defer display.Close()
+	return store.ensure(ctx, def, display)
 }

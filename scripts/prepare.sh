@@ -4,8 +4,8 @@
 source "$(dirname "$0")/lib.sh"
 
 case ${1-} in
-test) groups=(compiler image redis browser curl) ;;
-bench) groups=(compiler image redis) ;;
+test) groups=(compiler image erofs redis browser curl) ;;
+bench) groups=(compiler image erofs redis) ;;
 *) die "usage: $0 {test|bench}" ;;
 esac
 have micromamba || groups+=(venv)
@@ -16,12 +16,11 @@ have micromamba || groups+=(venv)
 in_background python scripts/python-env.sh
 [[ $1 == bench ]] || in_background node scripts/node-env.sh
 [[ $1 == bench ]] || in_background s3 scripts/s3-server.sh
-# The image's build waits for the gateway, and leaves a core idle for these compiles.
-in_background gvisor nice make --no-print-directory --silent gvisor guest
 in_background packages scripts/system-packages.sh "${groups[@]}"
-check "Building the gateway" make --no-print-directory --silent gateway
+check "Building gVisor and the gateway" make --no-print-directory --silent build
 check "Checking system packages" scripts/system-packages.sh "${groups[@]}"
 if ((${#failed_checks[@]} == 0)); then
+	# The image's build leaves a core idle for this compile.
 	[[ $1 == bench ]] || in_background race nice make --no-print-directory --silent race
 	check "Getting the default image" scripts/with-env.sh bin/cellblock true
 fi

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the Debian or Ubuntu packages that the named groups need and this machine lacks.
-# Usage: system-packages.sh {compiler|image|redis|browser|curl|venv|node}...
+# Usage: system-packages.sh {compiler|image|erofs|redis|browser|curl|venv|node}...
 source "$(dirname "$0")/lib.sh"
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -32,14 +32,12 @@ for group in "$@"; do
 		[[ -f /usr/include/stdlib.h ]] || missing+=(libc6-dev)
 		;;
 	image)
-		need mmdebstrap mmdebstrap
-		need mkfs.erofs erofs-utils
 		compgen -G '/usr/share/keyrings/debian-archive-keyring.*' >/dev/null || missing+=(debian-archive-keyring)
-		need newuidmap uidmap # for builds and sandboxes without root
 		;;
+	erofs) need fsck.erofs erofs-utils ;;
 	redis) need redis-server redis-server ;;
 	browser) need_browser ;;
-	deploy) need podman podman; need runc runc; need qemu-system-x86_64 qemu-system-x86; need systemd-analyze systemd ;;
+	deploy) need mmdebstrap mmdebstrap; need podman podman; need runc runc; need qemu-system-x86_64 qemu-system-x86; need systemd-analyze systemd ;;
 	curl)
 		need curl curl
 		need jq jq

@@ -77,8 +77,8 @@ func imageRemoveCommand() *cobra.Command {
 
 func imagePruneCommand() *cobra.Command {
 	return onImages(&cobra.Command{
-		Use: "prune", Short: "Delete the files of removed and replaced images that nothing needs any more", Args: cobra.NoArgs,
-	}, pruneImages)
+		Use: "prune", Short: "Delete the files of removed and replaced images that nothing needs any more, and builds' downloads", Args: cobra.NoArgs,
+	}, func(c imageCall) error { return errors.Join(pruneImages(c), c.store.ClearDownloads(c.Context())) })
 }
 
 func pruneImages(c imageCall) error {

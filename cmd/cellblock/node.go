@@ -93,9 +93,10 @@ func (n *node) open(ctx context.Context, s *settings, log *slog.Logger, progress
 	if cfg.Images, err = images.Open(filepath.Join(s.DataDir, "images")); err != nil {
 		return err
 	}
+	building := images.BuildOptions{Libexec: libexec, Progress: progress}
 	if n.bucket == nil {
-		_, err = cfg.Images.EnsureDefault(ctx, progress)
-	} else if err = cmp.Or(cfg.Images.JoinBucket(ctx, n.bucket, progress), cfg.Host.UploadRuntimes(ctx, n.bucket)); err == nil {
+		_, err = cfg.Images.EnsureDefault(ctx, building)
+	} else if err = cmp.Or(cfg.Images.JoinBucket(ctx, n.bucket, building), cfg.Host.UploadRuntimes(ctx, n.bucket)); err == nil {
 		n.parts = append(n.parts, followBucket(n.bucket, s.DataDir, cfg.Images, log))
 	}
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -30,7 +31,7 @@ func TestImages(t *testing.T) {
 	for _, part := range []struct {
 		name string
 		run  func(*testing.T, *harness.Gateway)
-	}{{"pull", testPull}, {"build", testBuild}, {"failures", testFailures}, {"remove", testRemove}} {
+	}{{"pull", testPull}, {"build", testBuild}, {"downloads", testDownloads}, {"failures", testFailures}, {"remove", testRemove}} {
 		if !t.Run(part.name, func(t *testing.T) { part.run(t, g) }) {
 			return
 		}
@@ -66,7 +67,7 @@ func testPull(t *testing.T, g *harness.Gateway) {
 		}
 	}
 
-	g.Call(t, "GET", "/api/kernelspecs/stack", nil).Expect(200, `"Stack"`, "logo-64x64")
+	g.Call(t, "GET", "/api/kernelspecs/stack", nil).Expect(200, `"display_name":"stack"`, "logo-64x64")
 	g.Call(t, "GET", "/kernelspecs/stack/logo-64x64.png", nil).Expect(200, "logo")
 	id := g.Session(t, harness.Object{"image": "stack"})
 	socket := g.Connect(t, id)
@@ -78,17 +79,23 @@ func testPull(t *testing.T, g *harness.Gateway) {
 }
 
 // startIndex serves a package index that has only "remote".
-func startIndex(t *testing.T) string {
+func startIndex(t *testing.T) (downloads *atomic.Int32) {
+	downloads = new(atomic.Int32)
 	const file = "remote-1.2-py3-none-any.whl"
 	routes := http.NewServeMux()
 	routes.HandleFunc("/remote/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `<html><a href="/%[1]s">%[1]s</a>`, file) })
-	routes.HandleFunc("/"+file, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, wheel("remote")) })
+	routes.HandleFunc("/"+file, func(w http.ResponseWriter, _ *http.Request) {
+		downloads.Add(1)
+		w.Header().Set("Cache-Control", "max-age=86400")
+		fmt.Fprint(w, wheel("remote"))
+	})
 	server := httptest.NewServer(routes)
 	t.Cleanup(server.Close)
 	t.Setenv("PIP_INDEX_URL", server.URL)
 	t.Setenv("PIP_EXTRA_INDEX_URL", "")
 	t.Setenv("no_proxy", "127.0.0.1")
-	return server.URL
+	t.Setenv("PIP_TRUSTED_HOST", "127.0.0.1") // or pip keeps nothing that came without TLS
+	return downloads
 }
 
 func testBuild(t *testing.T, g *harness.Gateway) {
@@ -130,6 +137,26 @@ tuning = false
 	socket.Expect("os.path.exists('/srv/doomed'), os.listdir('/srv/replaced')", "(False, ['made'])")
 	socket.Expect("os.environ['CELLBLOCK_TUNING']", "'off'")
 	socket.Expect("os.path.exists('/.cellblock/build'), 'PIP_INDEX_URL' in os.environ", "(False, False)")
+}
+
+func testDownloads(t *testing.T, g *harness.Gateway) {
+	t.Setenv("CELLBLOCK_CACHE_DIR", t.TempDir()) // which prune empties too
+	downloads, dir := startIndex(t), t.TempDir()
+	build := func(name, text string) {
+		t.Helper()
+		image(t, g, "build", write(t, dir, name+".toml", "base = 'stack'\n"+text))
+	}
+	build("growing", "pip = ['remote']")
+	build("growing", "pip = ['remote==1.2']")
+	if downloads.Load() != 1 {
+		t.Errorf("two builds downloaded the package %d times", downloads.Load())
+	}
+	const findsNone = `setup = 'test ! -e "$PIP_CACHE_DIR"'`
+	build("another", findsNone)
+	image(t, g, "prune")
+	build("growing", findsNone)
+	g.Call(t, "GET", "/api/kernelspecs/growing", nil).Expect(200, `"display_name":"growing"`)
+	image(t, g, "rm", "growing", "another")
 }
 
 func testFailures(t *testing.T, g *harness.Gateway) {

@@ -89,9 +89,9 @@ long <- strrep("é", 1e5); v <- c(1, 2, 3); gone <- NULL; lapply <- 1`)
 
 func TestAptOnTheDefaultImage(t *testing.T) {
 	g, dir := harness.Shared(t), t.TempDir()
-	image(t, g, "build", write(t, dir, "tools.toml", `apt = ["hello"]`))
+	image(t, g, "build", write(t, dir, "tools.toml", `apt = ["hello", "python3-humanize"]`))
 	socket := g.Connect(t, g.Session(t, harness.Object{"image": "tools"}))
-	prints(t, socket, "import pandas\n!hello", "Hello, world!")
+	prints(t, socket, "import humanize, pandas\n!hello", "Hello, world!")
 	refused(t, g, []string{"build", write(t, dir, "a.toml", "base = 'debian'\napt = ['hello.']")}, "hello.")
 }
 
@@ -106,7 +106,7 @@ func TestCondaAndNpm(t *testing.T) {
 		t.Errorf("lock = %v", lock)
 	}
 	socket := g.Connect(t, g.Session(t, harness.Object{"image": "more"}))
-	prints(t, socket, "import local\n!node -p 'String(require(\"is-number\")(5))'", "true")
+	prints(t, socket, "import local, nbformat\n!node -p 'String(require(\"is-number\")(5))'", "true")
 	refused(t, g, []string{"build", write(t, dir, "a.toml", "conda = ['no-such-thing']")}, "no-such-thing")
 }
 

@@ -20,7 +20,7 @@ import (
 	"github.com/cellblock/cellblock/images/rootfs"
 )
 
-const kernelPackages = `IPython asttokens colorama comm dateutil decorator.py executing ipykernel ipykernel_launcher.py
+const kernelPackages = `IPython asttokens colorama comm dateutil decorator decorator.py executing ipython_pygments_lexers.py ipykernel ipykernel_launcher.py
 jupyter_client jupyter_core nest_asyncio.py packaging pexpect pip platformdirs prompt_toolkit psutil ptyprocess
 pure_eval pygments stack_data tornado traitlets typing_extensions.py wcwidth zmq`
 

@@ -83,8 +83,8 @@ func TestPreloadingIsInvisible(t *testing.T) {
 			{"{pool['user_api']: pool['num_threads'] for pool in threadpoolctl.threadpool_info()} == {'blas': 1, 'openmp': 1}", "True"},
 		},
 		"variables that pandas and numpy's compiled code read": {
-			{"os.environ.update(NPY_DISABLE_CPU_FEATURES='AVX2', PANDAS_COPY_ON_WRITE='1')", ""},
-			{"import numpy, pandas; numpy._core._multiarray_umath.__cpu_features__['AVX2'], pandas.options.mode.copy_on_write", "(False, True)"},
+			{"os.environ.update(NPY_DISABLE_CPU_FEATURES='X86_V3', PANDAS_COPY_ON_WRITE='1')", ""},
+			{"import numpy, pandas; numpy._core._multiarray_umath.__cpu_features__['X86_V3'], pandas.options.mode.copy_on_write", "(False, True)"},
 		},
 		"a config file in the working folder": {
 			{"os.mkdir('project'); os.chdir('project'); open('matplotlibrc', 'w').write('lines.linewidth: 7');", ""},

@@ -25,6 +25,7 @@ const BuildDir = "/.cellblock/build"
 // The forms of Base that are not an image's name.
 const (
 	Debian        = "debian"
+	DebianTesting = "debian-testing"
 	RegistryBase  = "docker://"
 	LayoutBase    = "oci:"
 	ArchiveBase   = "docker-archive:"
@@ -88,7 +89,7 @@ func NameFrom(title string) string {
 // Validate says what no build could do.
 func (d Definition) Validate() error {
 	var problems []error
-	if !namePattern.MatchString(d.Name) || d.Name == Debian {
+	if !namePattern.MatchString(d.Name) || d.Name == Debian || d.Name == DebianTesting {
 		problems = append(problems, fmt.Errorf("%q can't name an image; use --name, with up to 64 of a-z, 0-9, dots, dashes and underscores", d.Name))
 	}
 	return errors.Join(append(problems, d.validateContent())...)

@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"io/fs"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -19,12 +19,10 @@ import (
 )
 
 func TestOutputReadsTheSameHoweverItIsCut(t *testing.T) {
-	text := []byte("I: running apt-get update...\nGet:1\r\n" + strings.Repeat("x", 1500) + "\n" +
-		"I: running --customize-hook a\nI: running --customize-hook b\n" + strings.Repeat("filler\r", 40) + "E: NO_PUBKEY 12")
+	text := []byte("Get:1\r\n" + strings.Repeat("x", 1500) + "\n" + strings.Repeat("filler\r", 40) + "E: NO_PUBKEY 12")
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 200 {
-		var shown bytes.Buffer
-		display := progress.New(&shown)
+		display := progress.New(nil)
 		output := newToolOutput(display)
 		for rest := text; len(rest) > 0; {
 			n, _ := output.Write(rest[:1+random.IntN(min(len(rest), 90))])
@@ -35,9 +33,6 @@ func TestOutputReadsTheSameHoweverItIsCut(t *testing.T) {
 			t.Fatalf("explain = %q", got)
 		}
 		display.Close()
-		if strings.Count(shown.String(), "\n") != 2 || !strings.HasSuffix(shown.String(), "Setting up\n") {
-			t.Fatalf("steps = %q", &shown)
-		}
 	}
 }
 
@@ -47,7 +42,7 @@ func TestToolGetsOnlyTheProxyFromTheEnvironment(t *testing.T) {
 	t.Setenv("NO_PROXY", "localhost")
 	display := progress.New(nil)
 	defer display.Close()
-	err := run(t.Context(), display, []string{"sh", "-c", `echo "<$SECRET><$no_proxy>"; exit 3`})
+	err := run(t.Context(), display, nil, []string{"sh", "-c", `echo "<$SECRET><$no_proxy>"; exit 3`})
 	if err == nil || err.Error() != "sh: exit status 3\n  <><localhost>" {
 		t.Fatalf("got %v", err)
 	}
@@ -57,7 +52,7 @@ func TestToolGetsOnlyTheProxyFromTheEnvironment(t *testing.T) {
 func runSleeper(ctx context.Context, pidFile string) error {
 	display := progress.New(nil)
 	defer display.Close()
-	return run(ctx, display, []string{"sh", "-c", `sleep 600 & echo $! >"$0"; wait`, pidFile})
+	return run(ctx, display, nil, []string{"sh", "-c", `sleep 600 & echo $! >"$0"; wait`, pidFile})
 }
 
 // expectSleeperToEnd waits for the child to start, calls stop, and waits for the child to end.
@@ -108,33 +103,6 @@ func waitFor(t *testing.T, done func() bool) {
 	}
 }
 
-func TestShellQuote(t *testing.T) {
-	const text = "it's \"$HOME\" `id` \\\n''"
-	output, err := exec.Command("sh", "-c", "printf %s "+shellQuote(text)).Output()
-	if err != nil || string(output) != text {
-		t.Fatalf("got %q, %v", output, err)
-	}
-}
-
-func TestSubordinateIDAdvice(t *testing.T) {
-	for table, want := range map[string]string{
-		"ann:100000:65536\r\n":            "",
-		"bob:100000:65536\nann:1:70000":   "",
-		"":                                "usermod --add-subuids 100000-165535 ann",
-		"junk\n\nanna:100000:65536\nx::y": "usermod --add-subuids 165536-231071 ann",
-		"ann:100000:1000\n":               "has 1000",
-	} {
-		file := filepath.Join(t.TempDir(), "subuid")
-		if err := os.WriteFile(file, []byte(table), 0o644); err != nil {
-			t.Fatal(err)
-		}
-		err := checkSubordinateIDs(file, "--add-subuids", "ann")
-		if (err == nil) != (want == "") || (err != nil && !strings.Contains(err.Error(), want)) {
-			t.Errorf("%q: got %v, want %q", table, err, want)
-		}
-	}
-}
-
 func TestInstalledVersions(t *testing.T) {
 	status := "Package: a\nStatus: install ok installed\nVersion: 1:2-3\nDescription: x\n Version: 9\n\n" +
 		"Package: b\nStatus: deinstall ok config-files\nVersion: 4\n\n" +
@@ -145,23 +113,35 @@ func TestInstalledVersions(t *testing.T) {
 	}
 }
 
-func TestRemoveTakesOnlyScratchFolders(t *testing.T) {
-	other := t.TempDir()
-	t.Setenv("TMPDIR", other)
-	link := filepath.Join(other, treePrefix+"link")
-	tree, err := NewTree()
-	if err := errors.Join(err, os.Symlink(other, link)); err != nil {
-		t.Fatal(err)
+func TestPlanFollowsApt(t *testing.T) {
+	plan := readPlan(`The following NEW packages will be installed:
+  Inst libc6 zlib1g
+Remv mawk [1.3.4-1] [base-files:amd64 ]
+Inst libc6 [2.41-12] (2.43-7 Debian:testing [amd64]) []
+Conf libc6 (2.43-7 Debian:testing [amd64])
+Inst g++ (4:15.2.0-5+b1 Debian:13.2/stable, Debian-Security:13/stable-security [amd64])
+Inst python3-six:amd64 (1.17~rc1 mirror [all]) [a:amd64 b:amd64 ]
+Conf g++ (4:15.2.0-5+b1 Debian:13.2/stable [amd64])
+`)
+	want := Plan{
+		{Remove, []string{"mawk"}}, {Unpack, []string{"libc6_2.43-7_amd64.deb"}}, {Configure, []string{"libc6"}},
+		{Unpack, []string{"g++_4%3a15.2.0-5+b1_amd64.deb", "python3-six_1.17~rc1_all.deb"}}, {Configure, []string{"g++"}},
 	}
-	for _, dir := range []string{other, link} {
-		if (Tree{Dir: dir}).Remove() == nil {
-			t.Errorf("removed %s", dir)
+	if !reflect.DeepEqual(plan, want) || len(plan.Archives()) != 3 {
+		t.Errorf("plan = %v", plan)
+	}
+}
+
+func TestAMirrorServesEachSuite(t *testing.T) {
+	for mirror, want := range map[string]string{
+		" http://mirror.invalid/d\n": "deb http://mirror.invalid/d forky main\ndeb http://mirror.invalid/d trixie main\n",
+		"deb [arch=amd64]\thttp://mirror.invalid/trixie  trixie main contrib": "deb [arch=amd64] http://mirror.invalid/trixie forky main contrib\n" +
+			"deb [arch=amd64] http://mirror.invalid/trixie trixie main contrib\n",
+		"deb http://mirror.invalid ./": "deb http://mirror.invalid ./\n",
+	} {
+		t.Setenv("CELLBLOCK_DEBIAN_MIRROR", mirror)
+		if got := string(Sources(Testing)); got != want {
+			t.Errorf("%q gives\n%s", mirror, got)
 		}
-	}
-	if err := errors.Join(tree.Remove(), tree.Remove()); err != nil {
-		t.Error(err)
-	}
-	if _, err := os.Stat(tree.Dir); !errors.Is(err, fs.ErrNotExist) {
-		t.Errorf("the tree is still there: %v", err)
 	}
 }

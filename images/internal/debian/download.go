@@ -1,83 +1,91 @@
+// Package debian has the host's apt choose, fetch and verify Debian's packages. It installs
+// none, so no package's script runs on the host. It is the server's own, not a public API.
 package debian
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/cellblock/cellblock/images/internal/progress"
 )
 
-// DpkgConfig leaves manuals and translations out of what dpkg installs.
-func DpkgConfig() []byte { return []byte(strings.Join(dpkgOptions, "\n") + "\n") }
+// DpkgConfig leaves manuals and translations out of what dpkg installs, and keeps the licences.
+const DpkgConfig = `force-unsafe-io
+path-exclude=/usr/share/doc/*
+path-include=/usr/share/doc/*/copyright
+path-exclude=/usr/share/info/*
+path-exclude=/usr/share/locale/*/*
+path-exclude=/usr/share/man/man[1-9]/*
+`
 
-// Sources returns a sources.list for a suite.
-func Sources(suite string) []byte {
-	switch mirror := strings.TrimSpace(os.Getenv("CELLBLOCK_DEBIAN_MIRROR")); {
-	case mirror == "":
-		return fmt.Appendf(nil, "deb http://deb.debian.org/debian %[1]s main\n"+
-			"deb http://deb.debian.org/debian %[1]s-updates main\n"+
-			"deb http://deb.debian.org/debian-security %[1]s-security main\n", suite)
-	case strings.HasPrefix(mirror, "deb "):
-		return []byte(mirror + "\n")
-	default:
-		return fmt.Appendf(nil, "deb %s %s main\n", mirror, suite)
+// Beneath Dir, apt finds none of the host's settings and hooks. Pattern-Only keeps a misspelt
+// name from being taken for a regular expression.
+const aptConfig = `Dir "%[1]s"; Dir::State::status "%[1]s/status"; APT::Sandbox::User "root";
+APT::Install-Recommends "false"; APT::Cmd::Pattern-Only "true"; pkgCacheGen::ForceEssential ",";
+Acquire::Languages "none"; Acquire::Retries "3"; Acquire::PDiffs "false";
+`
+
+// Download fetches packages, with all that they need and that dpkg's status file lacks. It
+// returns how to install them, and the folder that has their archives. What it keeps beneath
+// cache serves the next call, which must not overlap this one or the use of its archives.
+func Download(ctx context.Context, display *progress.Display, cache, suite string, status []byte, packages ...string) (Plan, string, error) {
+	sources := Sources(suite)
+	// apt verifies an archive only as it arrives, so no other source may find it here.
+	dir := filepath.Join(cache, fmt.Sprintf("apt-%.8x", sha256.Sum256(sources)))
+	if err := configure(ctx, display, dir, sources, status); err != nil {
+		return nil, "", err
 	}
+	aptGet := func(stdout io.Writer, args ...string) error {
+		return run(ctx, display, stdout, append([]string{"apt-get"}, args...), "APT_CONFIG="+filepath.Join(dir, "apt.conf"))
+	}
+	install := slices.Concat([]string{"install", "--yes"}, packages)
+	if err := aptGet(nil, "update", "--error-on=any"); err != nil {
+		return nil, "", err
+	}
+	if err := aptGet(nil, append(install, "--download-only")...); err != nil {
+		return nil, "", err
+	}
+	var simulation strings.Builder
+	err := aptGet(&simulation, append(install, "--simulate")...)
+	plan, archives, now := readPlan(simulation.String()), filepath.Join(dir, "var/cache/apt/archives"), time.Now()
+	for _, name := range plan.Archives() {
+		err = errors.Join(err, os.Chtimes(filepath.Join(archives, name), now, now)) // a full cache drops its oldest files
+	}
+	return plan, archives, err
 }
 
-// Download has the host's apt fetch and verify packages, with all that they need and that
-// dpkg's status file lacks. It installs nothing, so no package's script runs. It works in the
-// empty folder dir and returns the paths of the archives.
-func Download(ctx context.Context, display *progress.Display, dir, suite string, status []byte, packages ...string) ([]string, error) {
-	keyring := findKeyring()
-	if _, err := findTool("apt-get"); err != nil || keyring == "" {
-		return nil, errors.New("this machine needs apt and debian-archive-keyring to fetch Debian's packages")
+func configure(ctx context.Context, display *progress.Display, dir string, sources, status []byte) error {
+	if err := CheckHost(); err != nil {
+		return err
 	}
-	keys, err := os.ReadFile(keyring)
-	if err != nil {
-		return nil, err
+	settings, err := HostSettings(ctx, display)
+	keys, keysErr := os.ReadFile(findKeyring())
+	if err = errors.Join(err, keysErr); err != nil {
+		return err
 	}
-	// Beneath Dir, apt finds none of the host's settings and hooks.
-	config := fmt.Sprintf(`Dir "%[1]s"; Dir::State::status "%[1]s/status"; APT::Sandbox::User "root";
-APT::Install-Recommends "false"; Acquire::Languages "none"; Acquire::Retries "3"; pkgCacheGen::ForceEssential ",";
-`, dir)
 	for _, sub := range []string{"etc/apt/apt.conf.d", "etc/apt/preferences.d", "etc/apt/trusted.gpg.d", "var/lib/apt/lists/partial", "var/cache/apt/archives/partial"} {
 		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, sub), 0o755))
 	}
 	for name, content := range map[string][]byte{
-		"apt.conf": []byte(config), "status": status, "etc/apt/sources.list": Sources(suite), "etc/apt/trusted.gpg.d/debian.gpg": keys,
+		"apt.conf": []byte(fmt.Sprintf(aptConfig, dir) + settings), "status": status,
+		"etc/apt/sources.list": sources, "etc/apt/trusted.gpg.d/debian.gpg": keys,
 	} {
 		err = errors.Join(err, os.WriteFile(filepath.Join(dir, name), content, 0o644))
 	}
-	if err != nil {
-		return nil, err
-	}
-	for _, args := range [][]string{
-		{"apt-get", "update", "--error-on=any"},
-		append([]string{"apt-get", "install", "--yes", "--download-only"}, packages...),
-	} {
-		if err := run(ctx, display, args, "APT_CONFIG="+filepath.Join(dir, "apt.conf")); err != nil {
-			return nil, err
-		}
-	}
-	archivesDir := filepath.Join(dir, "var/cache/apt/archives")
-	entries, err := os.ReadDir(archivesDir)
-	var archives []string
-	for _, entry := range entries {
-		if strings.HasSuffix(entry.Name(), ".deb") {
-			archives = append(archives, filepath.Join(archivesDir, entry.Name()))
-		}
-	}
-	return archives, err
+	return err
 }
 
-// Unpack gives read a package's files as a tar archive.
-func Unpack(ctx context.Context, archive string, read func(context.Context, io.Reader) error) error {
+// ReadFiles gives read a package's files as a tar archive.
+func ReadFiles(ctx context.Context, archive string, read func(context.Context, io.Reader) error) error {
 	program, err := findTool("dpkg-deb")
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package debian
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -17,7 +18,7 @@ const toolPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // supervisor runs its arguments, and kills its own process group if descriptor 3 reaches its
 // end first. That is how a build stops when Cellblock is killed; a parent-death signal would
-// reach only the first of mmdebstrap's processes.
+// reach only the first of the tool's processes.
 const supervisor = `(read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 &
 "$@" 3<&-
 status=$?
@@ -26,7 +27,8 @@ wait $! 2>/dev/null
 exit $status`
 
 // run runs one tool to its end, or kills it with all its children when ctx or this process ends.
-func run(ctx context.Context, display *progress.Display, args []string, env ...string) error {
+// Its output is progress, unless stdout is given.
+func run(ctx context.Context, display *progress.Display, stdout io.Writer, args []string, env ...string) error {
 	program, err := findTool(args[0])
 	if err != nil {
 		return err
@@ -44,11 +46,10 @@ func run(ctx context.Context, display *progress.Display, args []string, env ...s
 	cmd.Dir = "/"
 	cmd.Env = append(toolEnv(), env...)
 	cmd.Stdout, cmd.Stderr = output, output
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	if canMount() {
-		// Whatever the tool mounts then goes away with it, however it ends.
-		cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
+	if stdout != nil {
+		cmd.Stdout = stdout
 	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 10 * time.Second
 
@@ -80,29 +81,17 @@ func ProxyEnv() []string {
 	return env
 }
 
-// steps maps the start of a line of mmdebstrap's to the step that it begins.
-var steps = []struct{ prefix, title string }{
-	{"I: running apt-get update", "Reading Debian's package lists"},
-	{"I: downloading packages", "Downloading the base system"},
-	{"I: extracting archives", "Installing the base system"},
-	{"I: installing remaining packages", "Downloading and installing the packages"},
-	{"I: running --customize-hook", "Setting up"},
-}
-
 // hints maps a sign in a tool's output to the cure.
 var hints = []struct{ sign, cure string }{
 	{"NO_PUBKEY", "This machine's debian-archive-keyring package is too old; install version 2023.3 or later."},
-	{"No space left on device", "The build needs about 2 GB in TMPDIR (by default /var/tmp)."},
+	{"is expired", "Check this machine's clock, and that the mirror is kept up to date."},
 	{"Failed to fetch", "Check the network, or set http_proxy or CELLBLOCK_DEBIAN_MIRROR."},
-	{"unshare syscall failed", "This user may not make user namespaces; see docs/install.md, or build as root."},
-	{"Permission denied", "Without root, every user must be able to enter TMPDIR (by default /var/tmp)."},
 }
 
 // toolOutput turns a tool's output into progress, and keeps what an error message needs.
 type toolOutput struct {
 	progress.Log
 	display *progress.Display
-	step    string
 	cure    string
 }
 
@@ -113,14 +102,6 @@ func newToolOutput(display *progress.Display) *toolOutput {
 }
 
 func (o *toolOutput) follow(line string) {
-	for _, step := range steps {
-		if strings.HasPrefix(line, step.prefix) && step.title != o.step {
-			// A warning in a step that succeeded explains no later failure.
-			o.step, o.cure = step.title, ""
-			o.display.Step("%s", step.title)
-			return
-		}
-	}
 	for _, hint := range hints {
 		if o.cure == "" && strings.Contains(line, hint.sign) {
 			o.cure = hint.cure

@@ -69,7 +69,26 @@ func (w *Workshop) Install(ctx context.Context, def definition.Definition) error
 		first, _, _ := strings.Cut(command, "\n")
 		w.add(fmt.Sprintf("Running set-up command %d (%.60s)", i+1, progress.Printable(first)), command)
 	}
-	return w.run(ctx)
+	return w.runKeepingDownloads(ctx, def.Name)
+}
+
+// runKeepingDownloads only reports the cache's troubles, since a build can do without it.
+func (w *Workshop) runKeepingDownloads(ctx context.Context, image string) error {
+	if len(w.steps) == 0 {
+		return nil
+	}
+	if err := w.Downloads.Lend(ctx, image, w.Tree); err != nil {
+		w.Display.Step("Building without the earlier downloads: %v", err)
+	}
+	if err := w.run(ctx); err != nil {
+		return err
+	}
+	if info, err := w.Tree.Lstat(keptDir); err == nil && info.IsDir() {
+		if err := w.Downloads.Keep(ctx, image, w.Tree, keptDir[1:]); err != nil {
+			w.Display.Step("Could not keep the downloads: %v", err)
+		}
+	}
+	return nil
 }
 
 func (w *Workshop) planConda(ctx context.Context, def definition.Definition) error {
@@ -96,9 +115,10 @@ func (w *Workshop) planConda(ctx context.Context, def definition.Definition) err
 			script = fmt.Sprintf("env -u CONDA_PREFIX %s %s %s %s\n", micromamba, verb, options, quote(def.Conda...))
 		}
 		if !hasKernel {
-			// An environment.yml seldom lists the kernel that a notebook needs.
+			// An environment.yml seldom lists the kernel that a notebook needs, or nbformat,
+			// without which plotly shows nothing.
 			script += fmt.Sprintf(`if [ -x "$CONDA_PREFIX/bin/python" ] && [ ! -d "$CONDA_PREFIX/share/jupyter/kernels" ]; then
-	%s install %s --freeze-installed ipykernel
+	%s install %s --freeze-installed ipykernel nbformat
 fi`, micromamba, options)
 		}
 		w.steps = append(w.steps, step{title: "Installing the conda packages", script: script, env: []string{"HOME=" + buildDir + "/tmp"}})

@@ -62,7 +62,7 @@ func (w *Workshop) addFirst(file, entry string) error {
 // Seal removes what was lent to the build, and gives the tree what every sandbox expects.
 func (w *Workshop) Seal() error {
 	t := w.Tree
-	for _, name := range []string{".cellblock", "dev", "proc", "sys", lentSources} {
+	for _, name := range []string{".cellblock", "dev", "proc", "sys", lentSources, lentSettings} {
 		t.Remove(name)
 	}
 	if !strings.HasPrefix(w.Env["CONDA_PREFIX"], "/tmp/") {

@@ -15,25 +15,31 @@ import (
 
 	"github.com/cellblock/cellblock/images/definition"
 	"github.com/cellblock/cellblock/images/internal/debian"
+	"github.com/cellblock/cellblock/images/internal/downloads"
 	"github.com/cellblock/cellblock/images/internal/progress"
 	"github.com/cellblock/cellblock/images/rootfs"
 	"github.com/cellblock/cellblock/sandbox"
 )
 
 // Revision goes up whenever the same definition would now build something else.
-const Revision = 1
+const Revision = 2
 
-const buildDir = definition.BuildDir
+const (
+	buildDir = definition.BuildDir
+	// keptDir holds the package managers' downloads, which the image's next build gets back.
+	keptDir = buildDir + "/downloads"
+)
 
 var plainFile = rootfs.Attributes{Mode: 0o644}
 
 // A Workshop is where one image is worked on.
 type Workshop struct {
-	Tree    *rootfs.Tree
-	Env     map[string]string // the image's, which installing adds to
-	Libexec string
-	Scratch func() (string, error) // makes an empty folder that the caller removes
-	Display *progress.Display
+	Tree      *rootfs.Tree
+	Env       map[string]string // the image's, which installing adds to
+	Libexec   string
+	Scratch   func() (string, error) // makes an empty folder that the caller removes
+	Downloads downloads.Cache
+	Display   *progress.Display
 
 	steps []step
 }
@@ -44,6 +50,8 @@ type step struct {
 	env           []string
 	// result gets the script's standard output, which is otherwise progress.
 	result func(output string)
+	// describe turns a line of output into progress, or into "" if it tells of none.
+	describe func(line string) string
 }
 
 func (w *Workshop) add(title, script string) {
@@ -73,8 +81,10 @@ func (w *Workshop) run(ctx context.Context) error {
 		}
 	}
 	w.Display.Step("Collecting the files")
-	// Only to save copying the caches: Seal removes the folder in any case.
-	_ = builder.Run(ctx, "rm -rf "+buildDir, w.environment(nil), io.Discard, io.Discard)
+	// Only to save copying: Seal removes the whole folder. conda unpacks its archives again.
+	_ = builder.Run(ctx, `for name in `+buildDir+`/* `+keptDir+`/conda/*/; do
+	case $name in */downloads | */cache/) ;; *) rm -rf "$name" ;; esac
+done`, w.environment(nil), io.Discard, io.Discard)
 	changes, err := builder.Changes(ctx)
 	if err != nil {
 		return err
@@ -107,6 +117,13 @@ func (w *Workshop) start(ctx context.Context) (*sandbox.Builder, error) {
 func (w *Workshop) runStep(ctx context.Context, builder *sandbox.Builder, s step, lent []string) error {
 	w.Display.Step("%s", s.title)
 	log := &progress.Log{OnLine: w.Display.Detail}
+	if s.describe != nil {
+		log.OnLine = func(line string) {
+			if detail := s.describe(line); detail != "" {
+				w.Display.Detail(detail)
+			}
+		}
+	}
 	var stdout io.Writer = log
 	var result boundedText
 	if s.result != nil {
@@ -129,8 +146,9 @@ func (w *Workshop) environment(more []string) []string {
 	values["PATH"] += ":/usr/local/sbin:/usr/sbin:/sbin"
 	for _, pair := range append([]string{
 		"USER=root", "LOGNAME=root", "TMPDIR=" + buildDir + "/tmp", "DEBIAN_FRONTEND=noninteractive",
-		"PIP_NO_CACHE_DIR=1", "PIP_DISABLE_PIP_VERSION_CHECK=1", "PIP_ROOT_USER_ACTION=ignore", "PIP_BREAK_SYSTEM_PACKAGES=1",
-		"npm_config_cache=" + buildDir + "/npm", "npm_config_update_notifier=false",
+		"PIP_DISABLE_PIP_VERSION_CHECK=1", "PIP_ROOT_USER_ACTION=ignore", "PIP_BREAK_SYSTEM_PACKAGES=1",
+		"PIP_CACHE_DIR=" + keptDir + "/pip", "CONDA_PKGS_DIRS=" + keptDir + "/conda", "npm_config_cache=" + keptDir + "/npm",
+		"npm_config_update_notifier=false",
 	}, more...) {
 		name, value, _ := strings.Cut(pair, "=")
 		values[name] = value

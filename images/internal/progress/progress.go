@@ -15,11 +15,14 @@ import (
 
 const (
 	redrawInterval = 100 * time.Millisecond
+	reportInterval = 10 * time.Second
+	reportColumns  = 120
 	eraseLine      = "\r\x1b[K"
 )
 
 // Display prints one line for each step. On a terminal it also keeps a live line below them,
-// with the time so far and the latest detail. It is safe for concurrent use.
+// with the time so far and the latest detail; elsewhere a long step gets that line now and then.
+// It is safe for concurrent use.
 type Display struct {
 	out     io.Writer
 	columns int // 0 unless out is a terminal
@@ -27,8 +30,9 @@ type Display struct {
 	stop    chan struct{}
 	redraws sync.WaitGroup
 
-	mu     sync.Mutex // guards detail and writes to out
-	detail string
+	mu      sync.Mutex // guards these and writes to out
+	detail  string
+	printed time.Time // when the last line that stays was
 }
 
 // New starts a display on out, which may be nil. Close it when the work ends.
@@ -42,7 +46,9 @@ func New(out io.Writer) *Display {
 func start(out io.Writer, columns int) *Display {
 	d := &Display{out: out, columns: columns, started: time.Now(), stop: make(chan struct{})}
 	if columns > 0 {
-		d.redraws.Go(d.redraw)
+		d.redraws.Go(func() { d.every(redrawInterval, d.redrawLocked) })
+	} else {
+		d.redraws.Go(func() { d.every(time.Second, d.reportLocked) })
 	}
 	return d
 }
@@ -51,7 +57,7 @@ func start(out io.Writer, columns int) *Display {
 func (d *Display) Step(format string, args ...any) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.detail = ""
+	d.detail, d.printed = "", time.Now()
 	d.replaceLiveLineLocked(fmt.Sprintf("[%s] %s\n", d.elapsed(), fmt.Sprintf(format, args...)))
 }
 
@@ -71,8 +77,8 @@ func (d *Display) Close() {
 	d.replaceLiveLineLocked("")
 }
 
-func (d *Display) redraw() {
-	ticker := time.NewTicker(redrawInterval)
+func (d *Display) every(interval time.Duration, showLocked func()) {
+	ticker := time.NewTicker(interval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -80,10 +86,22 @@ func (d *Display) redraw() {
 			return
 		case <-ticker.C:
 			d.mu.Lock()
-			// The last column stays free: a line that wraps can't be erased.
-			d.replaceLiveLineLocked(fit(fmt.Sprintf("[%s]   %s", d.elapsed(), d.detail), d.columns-1))
+			showLocked()
 			d.mu.Unlock()
 		}
+	}
+}
+
+func (d *Display) liveLine() string { return fmt.Sprintf("[%s]   %s", d.elapsed(), d.detail) }
+
+// redrawLocked leaves the last column free: a line that wraps can't be erased.
+func (d *Display) redrawLocked() { d.replaceLiveLineLocked(fit(d.liveLine(), d.columns-1)) }
+
+// reportLocked prints no detail twice.
+func (d *Display) reportLocked() {
+	if d.detail != "" && time.Since(d.printed) >= reportInterval {
+		d.replaceLiveLineLocked(fit(d.liveLine(), reportColumns) + "\n")
+		d.detail, d.printed = "", time.Now()
 	}
 }
 

@@ -21,8 +21,8 @@ func show(t *testing.T, columns int) string {
 	return out.String()
 }
 
-func TestLogGetsOnlySteps(t *testing.T) {
-	if got := show(t, 0); got != "[0:00] First\n[1:05] Second\n" {
+func TestLogGetsStepsAndEachDetailAtMostOnce(t *testing.T) {
+	if got := show(t, 0); got != "[0:00] First\n[0:10]    [2Junpacking a long name\n[1:05] Second\n" {
 		t.Fatalf("got %q", got)
 	}
 }
