@@ -4,6 +4,7 @@ package images_test
 
 import (
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -101,6 +102,10 @@ func TestCondaAndNpm(t *testing.T) {
 	file := write(t, dir, "environment.yml", "name: Study\nchannels: [conda-forge]\ndependencies:\n"+
 		"  - python=3.13\n  - nodejs\n  - pip:\n    - --no-index\n    - ./local-1.2-py3-none-any.whl\n")
 	image(t, g, "build", file)
+	kept := must(exec.Command("tar", "-tf", g.DataDir+"/images/downloads/v1/study.tar").Output())
+	if !regexp.MustCompile(`/python-3.13.*\.conda\n`).Match(kept) || strings.Contains(string(kept), "/info/") {
+		t.Errorf("the downloads should be conda's archives, and are:\n%.2000s", kept)
+	}
 	image(t, g, "build", write(t, dir, "more.yaml", "base: study\nnpm: [is-number@7.0.0]\n"))
 	if lock := inspect(t, g, "more").Lock; lock["npm"]["is-number"] != "7.0.0" || lock["pip"]["local"] != "1.2" || !strings.HasPrefix(lock["conda"]["python"], "3.13") {
 		t.Errorf("lock = %v", lock)

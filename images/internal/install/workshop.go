@@ -58,6 +58,11 @@ func (w *Workshop) add(title, script string) {
 	w.steps = append(w.steps, step{title: title, script: script})
 }
 
+// tidyScript leaves only the downloads. conda's are archives, which it unpacks beside them in
+// folders named NAME-VERSION-BUILD.
+const tidyScript = `for name in ` + buildDir + `/*; do [ "$name" = ` + keptDir + ` ] || rm -rf "$name"; done
+find ` + keptDir + `/conda -type d -name '*-[0-9]*-*' -prune -exec rm -rf {} +`
+
 // run runs the steps in one sandbox, and takes their changes into the tree.
 func (w *Workshop) run(ctx context.Context) error {
 	if len(w.steps) == 0 {
@@ -81,10 +86,8 @@ func (w *Workshop) run(ctx context.Context) error {
 		}
 	}
 	w.Display.Step("Collecting the files")
-	// Only to save copying: Seal removes the whole folder. conda unpacks its archives again.
-	_ = builder.Run(ctx, `for name in `+buildDir+`/* `+keptDir+`/conda/*/; do
-	case $name in */downloads | */cache/) ;; *) rm -rf "$name" ;; esac
-done`, w.environment(nil), io.Discard, io.Discard)
+	// Only to save copying: Seal removes the whole folder.
+	_ = builder.Run(ctx, tidyScript, w.environment(nil), io.Discard, io.Discard)
 	changes, err := builder.Changes(ctx)
 	if err != nil {
 		return err
