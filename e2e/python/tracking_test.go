@@ -38,6 +38,17 @@ func TestAgentsSeeTheTextOfDisplayedCells(t *testing.T) {
 		append(headers, "Mcp-Session-Id", opened.Header.Get("Mcp-Session-Id"))...).Expect(200, "| a | float64 |", "| b | object |")
 }
 
+func TestArrowTablesShowTheirShapeAndRows(t *testing.T) {
+	t.Parallel()
+	g := harness.Shared(t)
+	path := "/v1/sessions/" + g.Session(t, nil)
+	code := "import pyarrow as pa; table = pa.table({'n': [1, 2], 's': ['x', None]}); column = table['n']; table.to_batches()[0]"
+	g.Call(t, "POST", path+"/execute", harness.Object{"code": code}).
+		Expect(200, `"shape":[2,2]`, "{'n': [1, 2], 's': ['x', None]}", `"rows":[[1,"x"],[2,null]]`)
+	g.Call(t, "GET", path+"/variables/table?format=csv", nil).Expect(200, "n,s\n1,x\n2,\n")
+	g.Call(t, "GET", path+"/variables/column?offset=1", nil).Expect(200, `"rows":[[2]]`)
+}
+
 // withHazards opens a session that has run the kernel's own tests' hazards.py.
 func withHazards(t *testing.T) *harness.Socket {
 	t.Helper()
