@@ -36,7 +36,8 @@ class NoDebuggerInput(StdinNotImplementedError):
 def install(shell: Any) -> None:
     if sys.breakpointhook is not sys.__breakpointhook__:
         sys.breakpointhook = _Hook(sys.breakpointhook)
-    prompt_stock, debug_stock = InterruptiblePdb.cmdloop, shell.debugger
+    prompt_stock: Any = InterruptiblePdb.cmdloop
+    debug_stock = shell.debugger
 
     @functools.wraps(prompt_stock)
     def prompt(*args: Any, **kwargs: Any) -> Any:

@@ -4,6 +4,7 @@ ipykernel gives a cell that awaits a task, and so a copy of the context, which i
 """
 
 import functools
+import inspect
 import threading
 import types
 from collections.abc import Awaitable, Callable, Coroutine, Generator
@@ -60,4 +61,6 @@ def install(shell: Any) -> None:
         context, work = getattr(_shell, "context", None), run_stock(*args, **kwargs)
         return await (work if context is None or _is_entered(context) else _within(context, work))
 
+    # ipykernel asks for it before each cell.
+    vars(run_cell)["__signature__"] = inspect.signature(run_stock)
     shell.run_cell_async = run_cell
