@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/rawjson"
@@ -30,6 +31,10 @@ func (n *Notebook) SetLanguageInfo(info json.RawMessage) {
 		if kind := rawjson.Field(info, name).Kind(); kind != '"' && (kind != '{' || name != "codemirror_mode") {
 			info = rawjson.Set(info, name, nil)
 		}
+	}
+	// nbconvert imports an exporter whose name has a dot, and does so outside any sandbox.
+	if strings.Contains(rawjson.Text(rawjson.Field(info, "nbconvert_exporter")), ".") {
+		info = rawjson.Set(info, "nbconvert_exporter", nil)
 	}
 	n.Metadata = rawjson.Set(n.Metadata, "language_info", sorted(info))
 }
