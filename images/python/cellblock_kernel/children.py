@@ -17,7 +17,6 @@ from typing import Any
 
 from ipykernel import zmqshell
 from IPython.core.magics.script import ScriptMagics
-from IPython.utils.process import arg_split
 
 from . import cells
 
@@ -49,12 +48,14 @@ def install(shell: Any) -> None:
     @functools.wraps(shebang)
     def run_script(self: Any, line: str, cell: str) -> Any:
         # A shell gets its script as input, where the first command to read would eat the rest.
-        _, command = shebang.parser.parse_known_args(arg_split(line, posix=True))
+        _, command = shebang.parser.parse_known_args(line.split())
         if command in (["bash"], ["sh"]):
             line += """ -c 'eval "$(cat)"'"""
         return shebang(self, line, cell)
 
     ScriptMagics.shebang = run_script  # type: ignore[method-assign]
+    if scripts := shell.magics_manager.registry.get("ScriptMagics"):  # Later ones load it on use.
+        shell.magics_manager.magics["cell"]["script"] = scripts.shebang
 
 
 def _environment() -> dict[str, str] | None:

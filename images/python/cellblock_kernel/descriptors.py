@@ -20,6 +20,10 @@ NUMBERS = {"stdout": 1, "stderr": 2}
 _GATHER_SECONDS = 0.05
 # Only order depends on the answer: a later write could get ahead of a later print.
 _ANSWER_MILLISECONDS = 1000
+# A mark is a round trip. After this many in a cell, a print waits for one only if the last is
+# some of its own durations ago, so that code that mixes both kinds of output isn't slowed much.
+_FREE_MARKS = 200
+_REST_FACTOR = 4
 
 
 def connect(app: Any) -> "Descriptors | None":
@@ -43,9 +47,9 @@ class Descriptors:
         self._bell, self._answer = bell, answer
         self._streams: list[Any] = []
         self._broken: set[int] = set()
-        self._is_marking = False
-        self._pid: int | None = os.getpid()
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_pid", None))
+        self._is_marking = self._in_child = False
+        self._marks, self._rested_at = 0, 0.0
+        os.register_at_fork(after_in_child=lambda: setattr(self, "_in_child", True))
 
         # The guest sets the bell before it empties a pipe, so in this order no text is missed.
         self._signs, self._answers = select.poll(), select.poll()
@@ -71,9 +75,14 @@ class Descriptors:
         """Whether C's stdout holds text. Asking takes no system call."""
         return bool(self._c_pending(self._c_stdout))
 
+    def precede_print(self) -> None:
+        """What C or a child has written comes first."""
+        if self._marks < _FREE_MARKS or time.monotonic() > self._rested_at:
+            self.collect()
+
     def collect(self) -> None:
         """Send what has been printed, and then what has been written, if anything has."""
-        if self._pid is None or not self._streams:
+        if self._in_child or not self._streams:
             return
         publisher = self._streams[0].pub_thread
         if publisher.thread.ident == threading.get_ident():  # The mark may need that thread.
@@ -96,12 +105,15 @@ class Descriptors:
         return any(events & select.POLLIN for _, events in signs)
 
     def _mark(self, publisher: Any) -> None:
+        began = time.monotonic()
         for stream in self._streams:
             stream.flush()
         with contextlib.suppress(BlockingIOError):
             os.read(self._answer, 8)  # That of the last mark.
         stream.session.send(publisher, MARK, parent=stream.latest_parent)
         self._answers.poll(_ANSWER_MILLISECONDS)
+        self._marks, now = self._marks + 1, time.monotonic()
+        self._rested_at = now + _REST_FACTOR * (now - began)
 
     def _watch(self) -> None:
         bell = select.poll()
@@ -110,8 +122,9 @@ class Descriptors:
             time.sleep(_GATHER_SECONDS)
             self.collect()
 
-    def mend(self) -> None:
+    def begin_cell(self) -> None:
         """Take back a descriptor that was left closed, or on a pipe that nobody reads."""
+        self._marks = 0
         while self._broken:
             number, again = self._broken.pop(), select.poll()
             again.register(number, 0)

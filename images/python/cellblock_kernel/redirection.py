@@ -80,7 +80,7 @@ def install(shell: Any) -> None:
     def begin_cell() -> None:
         _mend(stdout, stderr)  # A thread or a widget's callback may have been at them.
         if stdout.descriptors is not None:
-            stdout.descriptors.mend()
+            stdout.descriptors.begin_cell()
 
     def end_cell() -> None:
         _mend(stdout, stderr)

@@ -42,12 +42,12 @@ class Stream(TextFile):
             self.echo.write(string)
         if (now := monotonic()) - self._last_write > _BURST_SECONDS:
             if self.descriptors is not None:
-                self.descriptors.collect()  # What C or a subprocess wrote comes first.
+                self.descriptors.precede_print()
                 now, self._wary_writes = monotonic(), _WARY_WRITES
         elif self._wary_writes > 0 and self.descriptors is not None:
             self._wary_writes -= 1
             if self.descriptors.is_buffered():
-                self.descriptors.collect()
+                self.descriptors.precede_print()
         self._last_write = now
         self._queued.append((self.parent_header, string))
         self._characters += len(string)
@@ -57,7 +57,7 @@ class Stream(TextFile):
             or (self.line_buffering and "\n" in string)
         ):
             self.flush()
-        elif monotonic() >= self._timer_due:
+        elif now >= self._timer_due:
             self._set_timer()
         return len(string)
 

@@ -90,7 +90,7 @@ class TextFile(OutStream):
                     data = data[os.write(self.descriptors.writers[self.name], data) :]
                 return len(string)
             if string != "\n":  # The end of a print.
-                self.descriptors.collect()
+                self.descriptors.precede_print()
         super().write(string)
         if self.line_buffering and "\n" in string:
             self.flush()

@@ -1,11 +1,14 @@
 """What cells do to their streams, on ipykernel 7. e2e/python runs the same cells in a sandbox."""
 
 import json
+import os
 import random
 from pathlib import Path
 from types import SimpleNamespace
 
+from cellblock_kernel.children import own_environment
 from cellblock_kernel.textfile import Buffer
+from ipykernel.zmqshell import ZMQInteractiveShell
 from test_tuning import kernel  # noqa: F401
 
 CELLS = json.loads(Path(__file__).with_name("streams.json").read_text())
@@ -40,3 +43,11 @@ def test_bytes_give_the_same_text_however_they_are_cut():
             at += buffer.write(data[at : at + rng.randrange(1, 5)])
         buffer.finish()
         assert "".join(texts) == data.decode(errors="replace")
+
+
+def test_a_new_shell_forces_no_colour_and_leaves_the_users_variables(monkeypatch):
+    monkeypatch.setattr(os, "environ", {"FORCE_COLOR": "3", "TERM": "vt100"})
+    with own_environment():
+        ZMQInteractiveShell.init_environment(None)
+    wanted = {"FORCE_COLOR": "3", "TERM": "vt100", "CLICOLOR_FORCE": None, "PAGER": "cat"}
+    assert {name: os.environ.get(name) for name in wanted} == wanted
