@@ -38,13 +38,13 @@ func expectLent(t *testing.T, c Cache, image string, want ...string) {
 func TestTheCacheStaysWithinItsBound(t *testing.T) {
 	c := Cache{Dir: t.TempDir(), MaxBytes: 100_000}
 	tree := newTree(t, map[string]int{"kept/a": 40_000, "kept/huge": 200_000, "other/b": 1})
-	age := func(path string, hours time.Duration) error {
-		return os.Chtimes(path, time.Time{}, time.Now().Add(-hours*time.Hour))
+	age := func(path string, by time.Duration) error {
+		return os.Chtimes(path, time.Time{}, time.Now().Add(-by))
 	}
 	archive := filepath.Join(c.content(), "old.deb")
 	if err := errors.Join(
-		c.Keep(t.Context(), "first", tree, "kept"), age(c.archive("first"), 1),
-		os.WriteFile(archive, make([]byte, 10_000), 0o644), age(archive, 2),
+		c.Keep(t.Context(), "first", tree, "kept"), age(c.archive("first"), time.Hour),
+		os.WriteFile(archive, make([]byte, 10_000), 0o644), age(archive, 2*time.Hour),
 		c.Keep(t.Context(), "second", tree, "kept"),
 		c.Keep(t.Context(), "third", tree, "kept")); err != nil {
 		t.Fatal(err)
