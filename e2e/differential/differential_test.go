@@ -25,27 +25,31 @@ func compareKernels(t *testing.T, image string) {
 	g, differences := harness.Shared(t), readDifferences(t)
 	version := checkDefaultKernel(t, g, image)
 	differences = slices.DeleteFunc(differences, func(d difference) bool { return d.Ipykernel != 0 && d.Ipykernel != version })
+	// A pair is started by the first program that is selected, and lasts as long as its owner.
+	runTheme := func(t, owner *testing.T, theme theme, kernels *pair) {
+		for _, p := range theme.programs {
+			t.Run(p.name, func(t *testing.T) {
+				if kernels.sessions == nil || p.isFresh {
+					if err := kernels.start(owner, g, image); err != nil {
+						t.Fatal(err)
+					}
+				}
+				var listed difference
+				if at := slices.IndexFunc(differences, func(d difference) bool { return d.Program == theme.name+"/"+p.name }); at >= 0 {
+					listed = differences[at]
+				}
+				kernels.check(t, p, listed)
+			})
+		}
+	}
+	var shared pair
 	for _, theme := range readThemes(t) {
 		t.Run(theme.name, func(themeT *testing.T) {
-			themeT.Parallel()
-			var kernels *pair // started by the first program that is selected
-			for _, p := range theme.programs {
-				themeT.Run(p.name, func(t *testing.T) {
-					if kernels != nil && p.isFresh {
-						kernels.close()
-					}
-					if kernels == nil || kernels.sessions == nil {
-						var err error
-						if kernels, err = startPair(themeT, g, image); err != nil {
-							t.Fatal(err)
-						}
-					}
-					var listed difference
-					if at := slices.IndexFunc(differences, func(d difference) bool { return d.Program == theme.name+"/"+p.name }); at >= 0 {
-						listed = differences[at]
-					}
-					kernels.check(t, p, listed)
-				})
+			if theme.programs[0].isFresh {
+				themeT.Parallel()
+				runTheme(themeT, themeT, theme, &pair{})
+			} else {
+				runTheme(themeT, t, theme, &shared)
 			}
 		})
 	}
@@ -70,8 +74,19 @@ func checkDefaultKernel(t *testing.T, g *harness.Gateway, image string) (version
 }
 
 // forget clears variables, history and the count of cells, so that a program gives the same
-// transcript after others as alone. multiprocessing needs the __spec__ that a reset drops.
-var forget = cell{channel: "shell", request: "execute_request", code: "get_ipython().reset(); __spec__ = None", fields: harness.Object{"silent": true}}
+// transcript after others as alone.
+var forget = cell{channel: "shell", request: "execute_request", fields: harness.Object{"silent": true}, code: `
+def forget():
+    import gc
+    from IPython.utils._process_posix import ProcessHandler
+    # Under load, pexpect loses the output of a ! command that ends just as a read times out.
+    ProcessHandler.read_timeout = 600
+    collect, gc.collect = gc.collect, int  # It would take longer than most programs.
+    get_ipython().reset()
+    gc.collect = collect
+forget()
+__spec__ = None  # A reset drops it, and multiprocessing needs it.
+`}
 
 func (p *pair) check(t *testing.T, program program, listed difference) {
 	var runs [2]*run

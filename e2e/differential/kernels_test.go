@@ -30,12 +30,18 @@ type pair struct {
 	isUsed           bool
 }
 
-func startPair(t *testing.T, g *harness.Gateway, image string) (*pair, error) {
+// start replaces the pair's kernels with new ones.
+func (p *pair) start(t *testing.T, g *harness.Gateway, image string) (err error) {
+	p.close()
+	defer func() {
+		if err != nil {
+			p.close()
+		}
+	}()
 	c, err := client.New(g.URL, &client.Options{Token: harness.Token})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	p := &pair{}
 	t.Cleanup(p.close)
 	start := func(open func(*client.Session) (kernel, error)) (kernel, error) {
 		session, err := c.Create(t.Context(), &client.CreateOptions{Image: image, KeepAwake: true})
@@ -46,20 +52,20 @@ func startPair(t *testing.T, g *harness.Gateway, image string) (*pair, error) {
 		return open(session)
 	}
 	if p.stock, err = start(func(s *client.Session) (kernel, error) { return startStock(t.Context(), s) }); err != nil {
-		return nil, err
+		return err
 	}
 	p.cellblock, err = start(func(s *client.Session) (kernel, error) {
 		socket, err := g.TryDial(t, s.ID(), "session_id=differential")
 		return gatewayKernel{s, socket}, err
 	})
-	return p, err
+	return err
 }
 
 func (p *pair) close() {
 	for _, session := range p.sessions {
 		_ = session.Delete(context.Background()) // what is left goes with the gateway
 	}
-	p.sessions = nil
+	*p = pair{}
 }
 
 // A gatewayKernel is a session's own kernel, reached as a notebook reaches it.
