@@ -84,6 +84,7 @@ def forget():
     collect, gc.collect = gc.collect, int  # It would take longer than most programs.
     get_ipython().reset()
     gc.collect = collect
+    collect(0)  # This has ipykernel 6 forget the cells of ended threads, whose ids are used again.
 forget()
 __spec__ = None  # A reset drops it, and multiprocessing needs it.
 `}
