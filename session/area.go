@@ -232,7 +232,7 @@ func (a *area) drain(keep int) ExecutionChange {
 	state.Streaming, state.Line, state.Cursor = false, 0, 0
 	if s := a.stream; s != nil {
 		if s.changed {
-			if size := s.characterStart(min(s.line, s.cursor-keep)); size >= chunkBytes {
+			if size := s.characterStart(min(s.line, s.cursor-keep, len(s.text)-upBytes)); size >= chunkBytes {
 				a.set(a.length-1, s.seal(size))
 				a.length++
 			}

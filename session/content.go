@@ -15,6 +15,9 @@ const (
 	maxDisplayIDBytes = 256
 	// maxDepth keeps a kernel's JSON readable by parsers that recurse.
 	maxDepth = 200
+	// maxPartEntries bounds the MIME types and traceback lines in an output's parts, which
+	// take many times their text in memory, and lie too deep for a message's own limit.
+	maxPartEntries = 32 * MaxParts
 )
 
 // An event is an output message, read and cleaned. A member of the wrong type
@@ -37,12 +40,13 @@ func readEvent(m *wire.Message, secrets *masker) event {
 		return e
 	}
 	e.Widget, e.Aside = clip(unquote(fields["widget"]), maxDisplayIDBytes), string(fields["aside"]) == "true"
+	entries := 0
 	for item := range rawjson.Items(fields["parts"]) {
-		if len(e.Parts) == MaxParts {
+		if len(e.Parts) == MaxParts || entries > maxPartEntries {
 			break
 		}
 		if part, isOutput := readOutput(item, secrets); isOutput {
-			e.Parts = append(e.Parts, part)
+			e.Parts, entries = append(e.Parts, part), entries+len(part.Data)+len(part.Traceback)
 		}
 	}
 	return e

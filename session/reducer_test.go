@@ -32,6 +32,9 @@ func TestReducer(t *testing.T) {
 		"moves a bar":                     {messages{stream("stderr", "hi\n\r0%"), stdout("a\n"), stream("stderr", "\r50%"), stdout("b\n"), stream("stderr", "\r100%\n")}, []string{"stderr:hi\n", "stdout:a\nb\n", "stderr:100%\n"}},
 		"moves one that ends in a return": {messages{stdout("1/2\r"), stream("stderr", "x\n"), stdout("2/2\r")}, []string{"stderr:x\n", "stdout:2/2"}},
 		"moves no other line":             {messages{stdout("a"), stream("stderr", "x"), stdout("\r\n"), display("", "d"), stream("stderr", "\ry")}, []string{"stdout:a", "stderr:x", "stdout:\n", `:"d"`, "stderr:y"}},
+		"nests bars":                      {messages{stdout("a\n\r0/2\n\r0/9\x1b[A\n\r9/9"), stdout("\x1b[A\r1/2\n\r   \x1b[A\r2/2\nz")}, []string{"stdout:a\n2/2\nz"}},
+		"moves nested bars":               {messages{stream("stderr", "\r0\n\ra\n\rx\x1b[A\x1b[A"), stdout("p\n"), stream("stderr", "\n\n\ry\x1b[A\x1b[A\r1")}, []string{"stdout:p\n", "stderr:1\na\ny"}},
+		"goes up only so far":             {messages{stdout("\x1b[A" + large("x") + "\na\x1b[A\rb")}, []string{"stdout:" + large("x") + "\nb"}},
 		"backspaces":                      {messages{stdout("a\né"), stdout("\b\b\bc")}, []string{"stdout:a\nc"}},
 		"clears":                          {messages{stdout("a"), clearOutput(false)}, []string{}},
 		"waits to clear":                  {messages{display("d", "1"), clearOutput(true), update("d", "2")}, []string{`:"2"`}},
@@ -48,27 +51,46 @@ func TestStreamsMatchASimpleTerminal(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 1))
 		var all messages
-		var done, line []rune
-		cursor := 0
+		lines, row, cursor := [][]rune{nil}, 0, 0
 		for range 12 {
 			text := randomText(random)
-			all = append(all, stdout(text))
+			if seed%2 == 1 { // short enough for every line to be within reach
+				text = strings.ReplaceAll(text, "xxx", "") + "↑" + pick(random, "", "↑", "\ra")
+			}
+			all = append(all, stdout(strings.ReplaceAll(text, "↑", "\x1b[A")))
 			for _, c := range text {
-				switch {
+				switch line := lines[row]; {
 				case c == '\n':
-					done, line, cursor = append(append(done, line...), c), nil, 0
+					if row, cursor = row+1, 0; row == len(lines) {
+						lines = append(lines, nil)
+					}
+				case c == '↑':
+					if row > 0 {
+						row, cursor = row-1, len(lines[row-1])
+					}
 				case c == '\r':
 					cursor = 0
 				case c == '\b' && cursor > 0:
-					line, cursor = slices.Delete(line, cursor-1, cursor), cursor-1
+					lines[row], cursor = slices.Delete(line, cursor-1, cursor), cursor-1
 				case c != '\b':
-					line, cursor = slices.Replace(line, cursor, min(cursor+1, len(line)), c), cursor+1
+					lines[row], cursor = slices.Replace(line, cursor, min(cursor+1, len(line)), c), cursor+1
 				}
 			}
 		}
-		if got, want := reduce(all...)[0].Text, string(done)+string(line); got != want {
+		want := string(lines[0])
+		for _, line := range lines[1:] {
+			want += "\n" + string(line)
+		}
+		if got := reduce(all...)[0].Text; got != want {
 			t.Fatalf("seed %d: got %q, want %q", seed, got, want)
 		}
+	}
+}
+
+func TestPartsAreBounded(t *testing.T) {
+	part := `{"output_type":"error","traceback":[` + strings.Repeat(`"",`, 3999) + `""]}`
+	if parts := reduce(message("display_data", `{"data":{},"parts":[`+strings.Repeat(part+",", 99)+part+`]}`))[0].Parts; len(parts) == 0 || len(parts) > 40 {
+		t.Errorf("%d parts are kept", len(parts))
 	}
 }
 

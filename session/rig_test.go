@@ -218,6 +218,9 @@ func randomText(random *rand.Rand) (text string) {
 
 func randomMessage(random *rand.Rand) *wire.Message {
 	id, text := pick(random, "", "a", "b"), randomText(random)
+	if random.IntN(4) == 0 {
+		text += "\x1b[A" + randomText(random)
+	}
 	if random.IntN(60) == 0 {
 		text += large("é.")
 	}

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"bytes"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -10,19 +11,57 @@ import (
 // so that a print without newlines can be sealed too.
 const lineBytes = 8 << 10
 
+const (
+	// cursorUp is how tqdm returns from a nested bar to the one above.
+	cursorUp = "\x1b[A"
+	// upBytes at the end of a stream are within its reach.
+	upBytes = 2 << 10
+)
+
 // A stream is the end of stdout or stderr, which can still change.
 type stream struct {
 	name string
 	text []byte
-	// line is where the last line starts, and cursor where text goes next.
+	// line is where the cursor's line starts, and cursor where text goes next.
 	line, cursor int
 	changed      bool
 }
 
-// write adds text as a terminal would: \r goes back to overwrite the line, and
-// \b removes a character of it.
+// write adds text as a terminal would: \r goes back to overwrite the line, \b
+// removes a character of it, and cursorUp goes to the line before.
 func (s *stream) write(text string) {
 	s.changed = true
+	for isUp := true; isUp; {
+		var before string
+		before, text, isUp = strings.Cut(text, cursorUp)
+		if s.writeDownwards(before); isUp {
+			s.moveUp()
+		}
+	}
+}
+
+// moveUp goes to the end of the line before, if all of that is within reach.
+func (s *stream) moveUp() {
+	if end := s.lineEnd(); len(bytes.TrimLeft(s.text[s.line:end], " ")) == 0 { // a bar that has been wiped
+		s.text, s.cursor = slices.Delete(s.text, s.line, end), s.line
+	}
+	top := max(0, len(s.text)-upBytes)
+	if s.line <= top || s.text[s.line-1] != '\n' {
+		return
+	}
+	if start := top + bytes.LastIndexByte(s.text[top:s.line-1], '\n') + 1; len(s.text)-start < upBytes {
+		s.line, s.cursor = start, s.line-1
+	}
+}
+
+func (s *stream) lineEnd() int {
+	if length := bytes.IndexByte(s.text[s.cursor:], '\n'); length >= 0 {
+		return s.cursor + length
+	}
+	return len(s.text)
+}
+
+func (s *stream) writeDownwards(text string) {
 	// These two searches are many times quicker than one IndexAny.
 	if text != "" && strings.IndexByte(text, '\r') < 0 && strings.IndexByte(text, '\b') < 0 {
 		s.writePlain(text)
@@ -47,15 +86,20 @@ func (s *stream) write(text string) {
 }
 
 func (s *stream) writePlain(text string) {
-	if s.cursor < len(s.text) {
+	for s.cursor < len(s.text) {
 		first, _, _ := strings.Cut(text, "\n")
 		end := s.cursor
-		for n := utf8.RuneCountInString(first); n > 0 && end < len(s.text); n-- {
+		for n := utf8.RuneCountInString(first); n > 0 && end < len(s.text) && s.text[end] != '\n'; n-- {
 			_, size := utf8.DecodeRune(s.text[end:])
 			end += size
 		}
 		s.text = slices.Replace(s.text, s.cursor, end, []byte(first)...)
 		s.cursor, text = s.cursor+len(first), text[len(first):]
+		if text == "" || s.lineEnd() == len(s.text) {
+			break
+		}
+		s.line = s.lineEnd() + 1
+		s.cursor, text = s.line, text[1:]
 	}
 	if text != "" {
 		if newline := strings.LastIndexByte(text, '\n'); newline >= 0 {
@@ -88,7 +132,7 @@ func (s *stream) characterStart(at int) int {
 	return at
 }
 
-// seal cuts off the first bytes, which must be before the last line.
+// seal cuts off the first bytes, which must be before the cursor's line.
 func (s *stream) seal(size int) Output {
 	sealed := Output{Type: "stream", Name: s.name, Text: string(s.text[:size])}
 	s.text, s.line, s.cursor = slices.Clone(s.text[size:]), s.line-size, s.cursor-size
