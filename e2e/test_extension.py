@@ -167,6 +167,16 @@ def test_only_what_a_page_never_got_counts_as_missed(monkeypatch):
     assert [execution["number"] for execution in found] == [2, 3, 6]
 
 
+def test_missed_output_includes_what_a_widget_captured(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "jupyter")
+    from cellblock_jupyter.missed import in_cell
+
+    plot = {"output_type": "display_data", "data": {"image/png": "UE5H"}, "metadata": {}}
+    text = {"output_type": "stream", "name": "stdout", "text": "a"}
+    widget = {"output_type": "display_data", "widget": "w", "parts": [plot, text]}
+    assert in_cell([text, widget, widget | {"aside": True}]) == [text, plot, text]
+
+
 def test_stopping_the_server_puts_its_kernels_to_sleep(gateway, tmp_path):
     with start_lab(tmp_path, gateway, "default") as address:
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/session"
+	"github.com/cellblock/cellblock/session/widgets"
 )
 
 // A notebook shows output, and a box for input(), only in a cell that it has
@@ -133,7 +134,7 @@ func (c *Client) show(a *attachment) *int {
 	}
 	var newestFirst []*wire.Message
 	size := 0
-	for _, output := range slices.Backward(recorded.Outputs) {
+	for _, output := range slices.Backward(widgets.Unfold(recorded.Outputs)) { // a live widget may lack what it captured
 		if output.Aside {
 			continue
 		}

@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -111,10 +110,15 @@ func formatWidget(w widgets.Saved) map[string]any {
 }
 
 // InCell gives of an execution's outputs those that its cell shows, as a notebook holds them.
-func InCell(all []session.Output) []session.Output {
-	all = slices.DeleteFunc(all, func(o session.Output) bool { return o.Aside })
-	for i := range all {
-		all[i].Parts = nil // the widgets' state has them
+// A widget whose state is not saved gives way to what it showed.
+func InCell(all []session.Output, saved map[string]widgets.Saved) (shown []session.Output) {
+	for _, output := range all {
+		if _, isSaved := saved[output.Widget]; isSaved {
+			output.Widget, output.Parts = "", nil // the widgets' state has them
+		}
+		if !output.Aside {
+			shown = append(shown, output)
+		}
 	}
-	return all
+	return widgets.Unfold(shown)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/session"
+	"github.com/cellblock/cellblock/session/widgets"
 )
 
 // outputOverhead is what an output counts for beside its content.
@@ -68,7 +69,9 @@ func (c *collector) feed(msgType string, content any) {
 	c.reducer.Apply(wire.New(wire.IOPub, msgType, "", nil, content))
 }
 
-func (c *collector) outputs() []session.Output { return cut(unfold(c.reducer.Outputs()), c.limit) }
+func (c *collector) outputs() []session.Output {
+	return cut(widgets.Unfold(c.reducer.Outputs()), c.limit)
+}
 
 func size(o session.Output) int {
 	if o.DisplayID == gapID {

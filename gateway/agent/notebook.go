@@ -10,6 +10,7 @@ import (
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/notebooks"
 	"github.com/cellblock/cellblock/session"
+	"github.com/cellblock/cellblock/session/widgets"
 )
 
 // maxNotebookBytes bounds the code, and apart from it the outputs, of a notebook
@@ -108,19 +109,20 @@ func (s *Service) RunNotebook(ctx context.Context, k *kernels.Kernel, n *noteboo
 	run.DurationMS = float64(time.Since(began).Microseconds()) / 1000
 	// Outputs are read last, because a cell can update an earlier one's displays.
 	record, room, reading := k.View().Record, maxNotebookBytes, s.newReading(ctx, true)
+	saved := k.Widgets()
 	for at, number := range numbers {
 		stored, err := reading.read(ctx, record, number)
 		if err != nil {
 			return nil, err
 		}
 		cell := &n.Cells[runnable[at]]
-		cell.ExecutionCount, cell.Outputs = stored.ExecutionCount, fit(stored.Outputs, &room)
+		cell.ExecutionCount, cell.Outputs = stored.ExecutionCount, fit(stored.Outputs, saved, &room)
 		cell.SetTiming(stored.Started, stored.Finished)
 		reading.keep(sizeOf(cell.Outputs))
 	}
 	s.creditImage(run, k.View())
 	n.SetLanguageInfo(k.LanguageInfo())
-	return run, reading.addWidgets(n, k.Widgets())
+	return run, reading.addWidgets(n, saved)
 }
 
 // runCell runs code whose outputs are read from the history afterwards.
@@ -146,8 +148,8 @@ func runCell(ctx context.Context, k *kernels.Kernel, cell kernels.Submission, p 
 }
 
 // fit cuts one cell's outputs to half of the room that a notebook has left.
-func fit(outputs []session.Output, room *int) []session.Output {
-	outputs = cut(notebooks.InCell(outputs), max(*room/2, MinOutputBytes))
+func fit(outputs []session.Output, saved map[string]widgets.Saved, room *int) []session.Output {
+	outputs = cut(notebooks.InCell(outputs, saved), max(*room/2, MinOutputBytes))
 	*room -= sizeOf(outputs)
 	return outputs
 }
@@ -197,6 +199,10 @@ func (s *Service) Export(ctx context.Context, k *kernels.Kernel) (*notebooks.Not
 	s.nameKernel(n, view)
 	n.SetLanguageInfo(k.LanguageInfo())
 	lastRun, reading := -1, s.newReading(ctx, false)
+	var saved map[string]widgets.Saved
+	if len(view.Erased) == 0 { // a widget may hold what an erased execution printed
+		saved = k.Widgets()
+	}
 	err := s.eachExecution(ctx, view.Record, 0, func(e session.Execution) (err error) {
 		if e.Silent || e.Erased {
 			return nil
@@ -211,7 +217,7 @@ func (s *Service) Export(ctx context.Context, k *kernels.Kernel) (*notebooks.Not
 			n.Cells = append(n.Cells, notebooks.Cell{Type: notebooks.Markdown, Source: "*The kernel was restarted here.*"})
 		}
 		lastRun = e.Run
-		cell := notebooks.Cell{ID: e.ID, Type: notebooks.Code, Source: e.Code, ExecutionCount: e.ExecutionCount, Outputs: fit(e.Outputs, &room)}
+		cell := notebooks.Cell{ID: e.ID, Type: notebooks.Code, Source: e.Code, ExecutionCount: e.ExecutionCount, Outputs: fit(e.Outputs, saved, &room)}
 		reading.keep(len(cell.Source) + sizeOf(cell.Outputs))
 		switch e.Status { // so that the notebook runs to its end again
 		case session.StatusError:
@@ -223,11 +229,8 @@ func (s *Service) Export(ctx context.Context, k *kernels.Kernel) (*notebooks.Not
 		n.Cells = append(n.Cells, cell)
 		return nil
 	})
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case len(view.Erased) > 0: // a widget may hold what an erased execution printed
-		return n, reading.addWidgets(n, nil)
 	}
-	return n, reading.addWidgets(n, k.Widgets())
+	return n, reading.addWidgets(n, saved)
 }

@@ -200,7 +200,7 @@ func parts(e session.Execution) map[string]string {
 	if e.Error != nil {
 		found["error"] = e.Error.Name + ": " + e.Error.Value
 	}
-	for _, output := range unfold(e.Outputs) {
+	for _, output := range widgets.Unfold(e.Outputs) {
 		if output.Aside { // only some cells have them
 			continue
 		}

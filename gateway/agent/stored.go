@@ -11,6 +11,7 @@ import (
 	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
+	"github.com/cellblock/cellblock/session/widgets"
 )
 
 // pollInterval paces the wait for an execution that an earlier gateway started.
@@ -107,7 +108,7 @@ func (e *Execution) readStored(ctx context.Context) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	result := e.describe(stored, cut(unfold(stored.Outputs), e.limit))
+	result := e.describe(stored, cut(widgets.Unfold(stored.Outputs), e.limit))
 	result.FromHistory, result.Warnings = true, findWarnings(stored.Code)
 	if stored.Undone {
 		result.State = kernels.FateRolledBack

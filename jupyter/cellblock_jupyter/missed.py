@@ -59,8 +59,7 @@ async def restore_missed_outputs(notebook: Any, path: str, saved: datetime) -> N
         if execution["status"] == "running":
             outputs.append({"output_type": "stream", "name": "stderr", "text": STILL_RUNNING})
             notebook.metadata[MARK] = {session: execution["number"]}
-        shown = [o for o in outputs if o["output_type"] in FIELDS and not o.get("aside")]
-        cell.outputs = [_in_nbformat(o) for o in shown]
+        cell.outputs = in_cell(outputs)
         cell.execution_count = execution["execution_count"]
         # The notebook's signature covers only what was saved, and anyone may have run this.
         cell.setdefault("metadata", {})["trusted"] = False
@@ -111,6 +110,12 @@ def _ran(execution: Model, cell: Any) -> bool:
     """Notebooks before format 4.5 store no cell ids."""
     is_same_cell = cell.get("id", execution["cell"]) == execution["cell"]
     return bool(is_same_cell and cell.get("source") == execution["code"])
+
+
+def in_cell(outputs: list[Model]) -> list[Any]:
+    """A widget gives way to what it captured, which no page was there to tell the kernel."""
+    shown = [part for o in outputs if not o.get("aside") for part in o.get("parts") or [o]]
+    return [_in_nbformat(o) for o in shown if o["output_type"] in FIELDS]
 
 
 def _in_nbformat(output: Model) -> Any:

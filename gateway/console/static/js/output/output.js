@@ -8,6 +8,7 @@ import { textView } from "./text.js";
 const TABLE = "application/vnd.cellblock.table+json";
 const FIGURE = "application/vnd.cellblock.figure+json";
 const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const PARTS_STEP = 30;
 const MAX_BLOB_BYTES = 8 << 20;
 /** The line of dashes above IPython's tracebacks. */
 const RULE = /^(\x1b\[[\d;]*m)?-{40,}(\x1b\[[\d;]*m)?$/;
@@ -33,7 +34,17 @@ function bundleView(data = {}) {
   return text ? textView(text) : h("p.note", `Nothing to show of ${clip(Object.keys(data).join(", "), 200) || "this output"}`);
 }
 
+/** What a widget holds, a step at a time. */
+function partsView(parts) {
+  const element = h("div", parts.slice(0, PARTS_STEP).map(contentOf));
+  if (parts.length <= PARTS_STEP) return element;
+  const more = button("Show more of this widget", () => more.replaceWith(partsView(parts.slice(PARTS_STEP))));
+  element.append(more);
+  return element;
+}
+
 function contentOf(output) {
+  if (output.parts) return partsView(output.parts);
   if (output.output_type === "stream") return textView(output.text ?? "", output.name === "stderr" ? ".stderr" : "");
   if (output.output_type !== "error") return bundleView(output.data);
   const traceback = output.traceback?.filter((line) => !RULE.test(line)).join("\n");
