@@ -48,7 +48,9 @@ func (k *Kernel) connect(got *machine) {
 	if !isSameKernel {
 		k.followWidgets()
 	}
-	k.resumeWidgets()
+	if k.board != nil && len(k.running) > 0 { // the kernel tells of their progress bars as soon as they end
+		k.recallWidgets()
+	}
 	for _, e := range k.running {
 		k.watch(e)
 	}
@@ -126,7 +128,9 @@ func (k *Kernel) deliver(ctx context.Context, from *feed, frame link.Frame) erro
 		k.record.LinkReceived = frame.Seq
 		k.receivedBytes += int64(frame.Size())
 		handle()
-		k.commitSoon()
+		if !k.owesOutput() { // else the painting commits, at its own pace
+			k.commitSoon()
+		}
 		if k.unacknowledged += frame.Size() + 256; k.unacknowledged > acknowledgeBytes {
 			k.commit()
 			k.pipe.Settle(frame.Seq, true)

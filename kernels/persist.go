@@ -26,10 +26,17 @@ func (m *Manager) recorderLimits() session.RecorderLimits {
 // commit hands the record and all that changed to the journal, as one change,
 // and lets the guest forget the frames that it covers.
 func (k *Kernel) commit() {
+	if k.owesOutput() {
+		k.paint(k.mainCell())
+	}
 	k.stopCommitTimer()
 	k.record.Running, k.record.Waiting = nil, nil
 	for _, e := range k.running {
-		k.record.Running = append(k.record.Running, e.pending())
+		pending := e.pending()
+		if k.board != nil {
+			pending.Capturing = k.board.Capturing(e.message.ID)
+		}
+		k.record.Running = append(k.record.Running, pending)
 	}
 	for _, j := range k.queue {
 		if j.cell != nil && j.cell.from != nil && len(k.record.Waiting) < maxWaitingInARecord {
@@ -146,6 +153,7 @@ func (m *Manager) adopt(ctx context.Context, record session.Record, how arrival)
 		k.idleness.unsaved = record.Recovery == nil || record.Recovery.Timeline.Last != record.Timeline.Last
 		for _, pending := range record.Running {
 			k.running = append(k.running, k.revive(pending))
+			k.resumeWidgets(pending)
 		}
 		// Only the identity of a queued cell is kept: enough to release its sender.
 		for _, pending := range record.Waiting {

@@ -22,6 +22,8 @@ const (
 	// Changed widgets are shown after paintPause, and large ones at paintRate bytes a second.
 	paintPause = 500 * time.Millisecond
 	paintRate  = 64 << 10
+	// readRate paces the paintings that read much and change little.
+	readRate = 16 << 20
 	// restingBoardBytes of widgets stay in memory while a session sleeps.
 	restingBoardBytes = 1 << 20
 	maxPayloads       = 16
@@ -81,12 +83,16 @@ func (k *Kernel) asShown(m *wire.Message) *wire.Message {
 	return k.board.Route(m, k.causeOf(m))
 }
 
+// owesOutput says that a widget has output which the history lacks. A commit must paint
+// it first, since the guest then forgets the messages.
+func (k *Kernel) owesOutput() bool { return k.board != nil && k.board.OwesOutput() }
+
 func (k *Kernel) paintSoon() {
 	if b := k.board; b.timer == nil && b.HasChanges() {
 		b.timer = k.after(max(paintPause, b.owed), func() {
 			b.timer = nil
 			k.paint(k.mainCell())
-			k.commitSoon()
+			k.commit()
 		})
 	}
 }
@@ -102,6 +108,7 @@ func (k *Kernel) paint(e *execution) {
 		b.owed += time.Duration(len(update.Content)) * time.Second / paintRate
 		k.keep(e, update)
 	}
+	b.owed += time.Duration(b.Effort()) * time.Second / readRate
 }
 
 func (k *Kernel) roomToPaint() int {
@@ -143,19 +150,13 @@ func (k *Kernel) recallWidgets() {
 	}
 }
 
-// resumeWidgets is for cells that have run on while the gateway restarted. The kernel
-// tells of their progress bars as soon as they end.
-func (k *Kernel) resumeWidgets() {
-	if k.board != nil || !k.record.HasComms {
-		return
+// resumeWidgets is for a cell that has run on while the gateway restarted.
+func (k *Kernel) resumeWidgets(cell session.Pending) {
+	for displayID, widget := range k.recorder.Controls(cell.Number) {
+		k.knownBoard().Adopt(displayID, widget)
 	}
-	for _, e := range k.running {
-		for displayID, widget := range k.recorder.Controls(e.number) {
-			k.knownBoard().Adopt(displayID, widget)
-		}
-	}
-	if k.board != nil {
-		k.recallWidgets()
+	if len(cell.Capturing) > 0 {
+		k.knownBoard().Resume(cell.MessageID, cell.Capturing)
 	}
 }
 

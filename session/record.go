@@ -191,6 +191,8 @@ type Pending struct {
 	Subshell string        `json:"subshell,omitempty"`
 	Timeout  time.Duration `json:"timeout,omitempty"`
 	Atomic   bool          `json:"atomic,omitempty"`
+	// Capturing are the ids of the Output widgets that take its output.
+	Capturing []string `json:"capturing,omitempty"`
 	// Reply and Idle are the two ends of an execution, if one has come.
 	Reply json.RawMessage `json:"reply,omitempty"`
 	Idle  bool            `json:"idle,omitempty"`

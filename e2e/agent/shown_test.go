@@ -96,6 +96,7 @@ func TestProgressIsShownInItsFinalState(t *testing.T) {
 	c.shows("p = w.IntProgress(max=3); display(p); p.value = 3", "IntProgress(value=3, max=3)")
 	c.shows("d = w.Dropdown(options='ab'); s = w.HTML('<b>wait</b>'); display(w.VBox([d, s])); d.value = 'b'; s.value = '<i>done</i>'", "Dropdown(value='b', options=('a', 'b'))\ndone")
 	c.shows("for i in tqdm.trange(3, mininterval=0): print(i, flush=True)", "0\n1\n2\n¦100%|██████████| 3/3 […\n")
+	c.shows("for i in tqdm.trange(3, mininterval=0):\n  for _ in tqdm.trange(5, mininterval=0, leave=False): pass\n  print(i, flush=True)", "0\n1\n2\n¦100%|██████████| 3/3 […]\n")
 	c.call("POST", "/execute", object{"code": "for _ in tqdm.notebook.trange(7): pass", "stream": true}).Expect(200, `"output_type":"update_display_data"`, "| 7/7 [")
 
 	running := c.run("import threading; p = w.IntProgress(); display(p); p.value = 40; threading.Event().wait()", "background", true)
@@ -115,4 +116,43 @@ func TestWidgetsOutliveTheGateway(t *testing.T) {
 	c.g.Call(t, "PUT", "/v1/sessions/"+c.id+"/files?path=go", "").Expect(200)
 	harness.Eventually(t, "the bar is full", func() bool { return strings.Contains(shown(c.recorded(2)), "| 2/2 [") })
 	c.shows("with log: print('two')", "one\ntwo\n")
+}
+
+func TestCapturedOutputOutlivesTheGateway(t *testing.T) {
+	c := openOn(t, harness.Start(t))
+	// The dots earn a pause before the next painting, in which the mark could be recorded alone.
+	c.run(widgetImports+`; import os, time
+def until(name):
+  while not os.path.exists(name): time.sleep(0.01)
+mark = display(0, display_id=True); log = w.Output(); display(log)
+with log:
+  print('.' * 50_000, flush=True); until('a')
+  print('one', flush=True); mark.update(1); until('b')
+  print('two'); clear_output()
+with log: print('three')`, "background", true, "timeout", 600)
+	files := "/v1/sessions/" + c.id + "/files?path="
+	text := func() string { return strings.ReplaceAll(shown(c.recorded(1)), strings.Repeat(".", 50_000), "…") }
+	harness.Eventually(t, "the widget is recorded", func() bool { return strings.Contains(text(), "…") })
+	c.g.Call(t, "PUT", files+"a", "").Expect(200)
+	harness.Eventually(t, "the mark is recorded", func() bool { return strings.HasPrefix(text(), "1") })
+	c.g.Kill()
+	c.g.Run(t)
+	c.g.Call(t, "PUT", files+"b", "").Expect(200)
+	c.run("pass")
+	c.expect(`["1¦…\none\n¦two\nthree\n"]`, text())
+}
+
+func TestCapturedImagesAreShownWithoutTheirWidget(t *testing.T) {
+	c := open(t)
+	c.run(widgetImports + "; from IPython.display import publish_display_data")
+	c.run("with w.Output(): print('taken', 'back')\n1 / 0", "atomic", true)
+	c.run("o = w.Output(); display(o)\nwith o: publish_display_data({'image/png': 'UE5H'})")
+	if notebook := c.call("GET", "/notebook", nil).Expect(200, "widget-state", "UE5H").Text(); strings.Contains(notebook, "taken back") {
+		t.Error("the notebook has a widget that was rolled back")
+	}
+	if attached := fmt.Sprint(c.g.Connect(t, c.id).Run("%attach").Messages); !strings.Contains(attached, "UE5H") {
+		t.Errorf("a cell that attaches gets %.2000s", attached)
+	}
+	c.call("DELETE", "/history/1", nil).Expect(204) // after which an export has no widgets
+	validate(t, c.call("GET", "/notebook", nil).Expect(200, `"image/png": "UE5H`).Body)
 }

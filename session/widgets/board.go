@@ -34,6 +34,9 @@ type Board struct {
 	// written are the Output widgets that have changed since a cell last ended.
 	written map[*model]string
 	views   []*view // longest unchanged first
+	// owesOutput says that a view may lack output that the kernel will not send again.
+	owesOutput bool
+	effort     int // bytes read for the latest Updates or Asides
 }
 
 // Follow takes one of the kernel's comm messages. cause is the request that the change
@@ -47,19 +50,16 @@ func (b *Board) Follow(m *wire.Message, cause string) {
 	case id == "" || len(id) > maxIDBytes:
 		return
 	case m.Type == "comm_close" && w != nil:
-		w.isClosed = true
+		w.isClosed, w.isWithdrawn = true, cause == ""
 		b.capture(w, "")
 	case m.Type == "comm_open" && rawjson.Text(content[1]) == commTarget:
 		if w == nil {
 			w = b.add(id)
 		}
-		w.isClosed = false
+		w.isClosed, w.isWithdrawn = false, false
 		b.update(w, data[1], data[2], m.Buffers, false)
 	case m.Type == "comm_msg" && (method == "update" || method == "echo_update") && data[1].Kind() == '{':
-		if w == nil { // it was made before this board, or has been forgotten
-			w = b.add(id)
-			w.mayBeShown = true
-		}
+		w = b.findOrAssume(id)
 		b.update(w, data[1], data[2], m.Buffers, method == "echo_update")
 	default:
 		return
@@ -77,6 +77,14 @@ func (b *Board) add(id string) *model {
 	w := &model{id: id, state: map[string]json.RawMessage{}}
 	b.models[id], w.place = w, b.byUse.PushBack(w)
 	return w
+}
+
+// findOrAssume stands in for a widget that was made before this board, or has been forgotten.
+func (b *Board) findOrAssume(id string) *model {
+	if b.models[id] == nil {
+		b.add(id).mayBeShown = true
+	}
+	return b.models[id]
 }
 
 func (b *Board) update(w *model, state, paths json.RawMessage, buffers [][]byte, isEcho bool) {
@@ -112,7 +120,7 @@ func (b *Board) noteChange(w *model, request string) {
 		return
 	}
 	if len(b.views) > 0 {
-		b.changed[w] = request
+		b.changed[w], b.owesOutput = request, b.owesOutput || w.outputs != nil
 	}
 	if w.outputs != nil {
 		b.written[w] = request
@@ -154,6 +162,12 @@ func (b *Board) Route(m *wire.Message, cause string) *wire.Message {
 		if w.captures != m.ParentID {
 			continue
 		}
+		if w.text("_model_name") == "" { // no view shows it, so the cell does, and loses nothing by it
+			if m.Type == "clear_output" {
+				return nil
+			}
+			break
+		}
 		w.area().take(m)
 		b.noteChange(w, cause)
 		if b.measure(w); m.Type != "update_display_data" { // which may be for a cell's display
@@ -165,6 +179,25 @@ func (b *Board) Route(m *wire.Message, cause string) *wire.Message {
 		return m
 	}
 	return b.show(m, cause)
+}
+
+// Capturing gives the ids of the Output widgets that take a request's output.
+func (b *Board) Capturing(request string) (ids []string) {
+	for _, w := range b.capturing {
+		if w.captures == request {
+			ids = append(ids, w.id)
+		}
+	}
+	return ids
+}
+
+// Resume takes what an earlier board's Capturing gave.
+func (b *Board) Resume(request string, ids []string) {
+	for _, id := range ids {
+		w := b.findOrAssume(id)
+		b.capture(w, request)
+		b.measure(w)
+	}
 }
 
 // StopCapturing is for a kernel that has been replaced.

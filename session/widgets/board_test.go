@@ -240,3 +240,58 @@ func TestAnyMemberMayHaveAnyType(t *testing.T) {
 		}
 	}
 }
+
+func TestABufferDoesNotKeepItsFrame(t *testing.T) {
+	c, frame := new(cell), make([]byte, 1<<20)
+	data := object{"state": object{}, "buffer_paths": [][]string{{"value"}}}
+	c.Follow(message("comm_open", object{"comm_id": id(0), "target_name": commTarget, "data": data}, frame[:1:1]), "cell")
+	if &c.models[id(0)].buffers["value"][0].Data[0] == &frame[0] {
+		t.Error("one byte holds a frame of 1 MiB")
+	}
+}
+
+// Each view reads all of a widget that shows next to nothing.
+func TestManyViewsOfALargeWidgetAreBoundedWork(t *testing.T) {
+	large := strings.Repeat("x", 1<<20)
+	for name, state := range map[string]object{
+		"HTML":   {"value": "<style>" + large},
+		"Output": {"outputs": []object{{"output_type": "display_data", "data": object{"text/plain": large + large + large}}}},
+	} {
+		c := new(cell)
+		c.open(0, name, state)
+		for n := 1; n <= maxViews; n++ {
+			c.box(n, "VBox", 0)
+			c.display(n)
+		}
+		if c.Updates(1 << 20); c.Effort() < len(large)/2 || c.Effort() > 2*maxEffort {
+			t.Errorf("painting a large %s reads %d bytes", name, c.Effort())
+		}
+	}
+}
+
+func TestTheKernelIsNotToldMoreThanAMessageHolds(t *testing.T) {
+	c := new(cell)
+	c.open(0, "Output", object{"msg_id": "cell"})
+	c.Route(&wire.Message{Channel: wire.IOPub, Type: "stream", ParentID: "cell", Content: []byte(`{"name":"stdout","text":"` + strings.Repeat("<", wire.MaxMessageBytes/6) + `"}`)}, "cell")
+	for _, content := range c.Unsynced() {
+		if len(content) > wire.MaxMessageBytes {
+			t.Errorf("a message has %d bytes", len(content))
+		}
+	}
+}
+
+func TestAnOutputWidgetThatIsUnknownLeavesItsOutputToTheCell(t *testing.T) {
+	before, after := new(cell), new(cell)
+	before.open(1, "Output", object{"msg_id": "cell"})
+	after.Resume("cell", before.Capturing("cell"))
+	for _, text := range []string{"a", "b"} {
+		after.emit("stream", object{"text": text})
+		after.emit("clear_output", object{})
+		after.set(1, object{"msg_id": ""})
+		after.set(2, object{"msg_id": "cell"})
+	}
+	after.expect(t, "ab")
+	after.set(2, object{"msg_id": ""})
+	after.emit("clear_output", object{})
+	after.expect(t, "")
+}

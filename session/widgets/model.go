@@ -1,6 +1,7 @@
 package widgets
 
 import (
+	"bytes"
 	"container/list"
 	"encoding/json"
 	"slices"
@@ -28,6 +29,8 @@ type model struct {
 	outputs  *outputArea         // an Output widget's
 	captures string              // the request whose output it takes
 	isClosed bool
+	// isWithdrawn says that no cell closed it, as when a rollback does.
+	isWithdrawn bool
 	// mayBeShown is false for a model that is known never to have been displayed.
 	mayBeShown bool
 
@@ -103,7 +106,7 @@ func (w *model) setBuffers(paths json.RawMessage, buffers [][]byte) {
 			w.buffers = map[string][]Buffer{}
 		}
 		if w.bufferCount < maxEntries {
-			buffer := Buffer{path.Clone(), data}
+			buffer := Buffer{path.Clone(), bytes.Clone(data)} // let go of the frame
 			w.buffers[name] = append(w.buffers[name], buffer)
 			w.bytes, w.bufferCount = w.bytes+buffer.size(), w.bufferCount+1
 		}

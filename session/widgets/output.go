@@ -90,6 +90,9 @@ func (b *Board) Unsynced() (contents []json.RawMessage) {
 				maps.DeleteFunc(outputs[i].Data, func(mimeType string, _ json.RawMessage) bool { return strings.HasPrefix(mimeType, session.OwnTypes) })
 			}
 			list := encode(outputs)
+			if len(list) > wire.MaxMessageBytes/2 { // JSON may spell a byte in six, and the kernel echoes it
+				continue
+			}
 			a.told, a.toldSum, a.isAhead = len(outputs), sumOf(list, len(outputs)), false
 			contents = append(contents, encode(object{"comm_id": w.id, "data": object{"method": "update", "state": object{"outputs": list}, "buffer_paths": []string{}}}))
 		}

@@ -17,6 +17,9 @@ const (
 	maxVisits  = 2048
 	maxNesting = 32
 	leftOut    = "[… the rest of this widget is left out …]"
+	// Once maxEffort bytes have been read, each further view has only a little text.
+	// Many views can share a large widget, and show little of it.
+	maxEffort = 2 * MaxBytes
 )
 
 // A painter turns a widget, and those in it, into outputs.
@@ -37,6 +40,9 @@ type painter struct {
 }
 
 func (b *Board) paint(v *view, room int, isHasty bool) *painter {
+	if b.effort > maxEffort {
+		room = min(room, firstBytes)
+	}
 	p := &painter{board: b, room: room, isHasty: isHasty}
 	p.widget(v.root)
 	p.endText()
@@ -52,6 +58,7 @@ func (p *painter) use(id string) *model {
 	}
 	if w != nil {
 		w.mayBeShown = true
+		p.board.effort += min(w.bytes, maxPathBytes)
 		p.board.byUse.MoveToBack(w.place)
 	}
 	return w
@@ -167,7 +174,16 @@ func (p *painter) outputs(w *model) {
 		p.isPartial = true
 		return
 	}
+	size := w.outputs.reducer.Size()
+	if p.board.effort > maxEffort && size > firstBytes {
+		p.fill()
+		return
+	}
+	p.board.effort += size
 	for _, output := range w.outputs.reducer.Outputs() {
+		if p.isFull {
+			return
+		}
 		if inner := p.board.standardIn(bundleOf(output)); inner != nil {
 			p.gap = "\n"
 			p.widget(inner.id)
@@ -178,15 +194,13 @@ func (p *painter) outputs(w *model) {
 			output.Type, output.ExecutionCount = "display_data", nil
 		}
 		output.DisplayID, output.Parts, output.Widget, output.Aside = "", nil, "", false
-		if output.Type == "stream" && output.Size() > p.room && !p.isFull {
+		if output.Type == "stream" && output.Size() > p.room {
 			head := output
 			head.Text = strings.ToValidUTF8(output.Text[:min(len(output.Text), p.room/2)], "")
 			p.add(head)
 			p.fill()
 		}
-		if p.add(output); p.isFull {
-			return
-		}
+		p.add(output)
 	}
 }
 
@@ -215,6 +229,8 @@ func (p *painter) fits(bytes int) bool { return p.spend(bytes / 2) }
 func (p *painter) spend(bytes int) bool {
 	if p.room -= bytes; p.room < 0 {
 		p.fill()
+	} else {
+		p.board.effort += bytes
 	}
 	return !p.isFull
 }

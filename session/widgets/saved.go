@@ -27,8 +27,8 @@ type Copy struct{ widgets map[string]Saved }
 func (b *Board) Copy() Copy {
 	c := Copy{map[string]Saved{}}
 	for id, w := range b.models {
-		if w.text("_model_name") == "" || w.text("_model_module") == "" {
-			continue // only part of it is known
+		if isPartial := w.text("_model_name") == "" || w.text("_model_module") == ""; isPartial || w.isWithdrawn {
+			continue
 		}
 		saved := Saved{State: maps.Clone(w.state)}
 		for _, name := range slices.Sorted(maps.Keys(w.buffers)) {

@@ -54,6 +54,7 @@ func (b *Board) show(m *wire.Message, cause string) *wire.Message {
 	p := b.paint(v, firstBytes, true)
 	painted := p.content(v)
 	v.sum, v.isStale = maphash.Bytes(seed, painted), p.isPartial
+	b.owesOutput = b.owesOutput || v.isStale
 	b.trimViews()
 	shown := *m
 	for quoted, value := range rawjson.Members(painted) {
@@ -97,13 +98,20 @@ func (b *Board) trimViews() {
 
 // HasChanges reports whether Updates may have any.
 func (b *Board) HasChanges() bool {
-	return len(b.changed) > 0 || (len(b.views) > 0 && b.views[len(b.views)-1].isStale)
+	return len(b.changed) > 0 || b.owesOutput
 }
+
+// OwesOutput reports whether Updates may have output that nothing else has recorded.
+func (b *Board) OwesOutput() bool { return b.owesOutput }
+
+// Effort is about how many bytes the latest Updates read.
+func (b *Board) Effort() int { return b.effort }
 
 // Updates gives an update_display_data for each view that has changed. Together
 // they hold about room bytes; past that, each has only a little text.
 func (b *Board) Updates(room int) (updates []*wire.Message) {
 	var still, moved []*view
+	b.effort, b.owesOutput = 0, false
 	for _, v := range b.views {
 		request, isChanged := b.changeTo(v)
 		root := b.models[v.root]
@@ -147,6 +155,7 @@ func (b *Board) changeTo(v *view) (request string, isChanged bool) {
 // reads only this cell's outputs would miss.
 func (b *Board) Asides(request string, room int) (asides []*wire.Message) {
 	seen := map[string]bool{}
+	b.effort = 0
 	add := func(v *view) {
 		if p := b.paint(v, max(room, firstBytes), false); len(p.parts) > 0 {
 			content := rawjson.Set(rawjson.Set(p.content(v), "transient", nil), "aside", []byte("true"))
