@@ -20,7 +20,7 @@ class AddedFilters:
     def add_once(self) -> None:
         added, self._added = self._added, []
         for (action, message, category, module, line), append in added:
-            warnings.filterwarnings(action, _text(message), category, _text(module), line, append)  # type: ignore[arg-type]
+            warnings.filterwarnings(action, _text(message), category, _text(module), line, append)
 
 
 def _text(pattern: Any) -> str:
