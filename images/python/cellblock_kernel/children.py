@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import select
+import shutil
 import signal
 import subprocess
 import sys
@@ -50,7 +51,7 @@ def install(shell: Any) -> None:
         # A shell gets its script as input, where the first command to read would eat the rest.
         _, command = shebang.parser.parse_known_args(line.split())
         if command in (["bash"], ["sh"]):
-            line += """ -c 'eval "$(cat)"'"""
+            line += """ -c 'eval "$(command -p cat)"'"""
         return shebang(self, line, cell)
 
     ScriptMagics.shebang = run_script  # type: ignore[method-assign]
@@ -91,7 +92,8 @@ def system(command: str) -> int:
     """Run a `!` command. As in IPython it writes to a terminal, but its input is empty."""
     # A pager would wait for a key, or ask for ever. Into a pipe it just copies.
     for pager in set(_PAGERS.findall(command)):
-        command = f'{pager}() {{ command {pager} "$@" | cat; }}; {command}'
+        if shutil.which(pager):
+            command = f'{pager}() {{ command {pager} "$@" | cat; }}; {command}'
     with _screen() as (master, screen):
         child = subprocess.Popen(
             [os.environ.get("SHELL", "sh"), "-c", command],
