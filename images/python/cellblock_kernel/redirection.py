@@ -13,6 +13,8 @@ from ipykernel import displayhook, kernelbase, zmqshell
 
 from .textfile import TextFile
 
+_RECORDED_BYTES = 32 << 10  # Of each stream in each cell.
+
 
 class _Guarded:
     """A stream as ipykernel sees it: the kernel's own, together with any replacement."""
@@ -96,7 +98,7 @@ def install(shell: Any) -> None:
     shell.events.register("post_execute", end_cell)
     _survive_deletion(shell)
     if hasattr(shell, "_tee"):
-        _record_if_possible(shell)
+        _record_little(shell)
 
 
 def _survive_deletion(shell: Any) -> None:
@@ -112,15 +114,32 @@ def _survive_deletion(shell: Any) -> None:
     shell.run_code = run_statement
 
 
-def _record_if_possible(shell: Any) -> None:
-    """IPython 9 sets a stream's `write` for its history, which not every object allows."""
+def _record_little(shell: Any) -> None:
+    """IPython 9 keeps all that is printed, for %notebook. That halves the speed and fills memory.
+
+    It does so by setting a stream's `write`, which not every replacement allows.
+    """
     tee = shell._tee
 
     @contextlib.contextmanager
     def record(channel: str) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            with contextlib.suppress(AttributeError):
-                stack.enter_context(tee(channel))
+        if not isinstance(getattr(sys, channel, None), TextFile):
+            yield
+            return
+        stream = getattr(sys, channel)
+        plain, left = stream.write, _RECORDED_BYTES
+
+        def write(text: str) -> Any:
+            nonlocal left
+            left -= sys.getsizeof(text)
+            if left >= 0:
+                return recording(text)
+            if stream.write is write:
+                stream.write = plain
+            return plain(text)
+
+        with tee(channel):
+            recording, stream.write = stream.write, write
             yield
 
     shell._tee = record

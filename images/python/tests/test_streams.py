@@ -33,6 +33,16 @@ def test_cells(kernel):  # noqa: F811
         assert seen == wanted, cell["name"]
 
 
+def test_ipythons_history_keeps_only_the_start_of_what_a_cell_prints(kernel):  # noqa: F811
+    for code, lines in ("for _ in range(5000): print('line')", 5000), ("print('line')", 1):
+        result = kernel.finish(kernel.start(f"{code}\nprint('x' * 100_000)"))
+        assert result.text == "line\n" * lines + "x" * 100_000 + "\n"
+        record = f"get_ipython().history_manager.outputs[{result.content['execution_count']}]"
+        kept = kernel.finish(kernel.start(f"print(*{record}[0].bundle['stream'], sep='')")).text
+        assert kept.startswith("line\n")
+        assert len(kept) < 5000
+
+
 def test_bytes_give_the_same_text_however_they_are_cut():
     rng = random.Random(12)
     for _ in range(300):
