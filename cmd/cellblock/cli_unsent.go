@@ -84,7 +84,7 @@ func (s *shipment) unsent(outputs []client.Output, written []client.FileChange) 
 // adviseWith names --with for each local file that the code seems to have missed.
 func (c *call) adviseWith(s *shipment, outputs []client.Output, written []client.FileChange) {
 	for _, name := range s.unsent(outputs, written) {
-		if here, err := os.Getwd(); err == nil && isWithin(s.base, here) {
+		if here, err := absolute("."); err == nil && isWithin(s.base, here) {
 			name = relative(here, name)
 		}
 		c.tell("%s is on this machine, and no file goes into a sandbox unasked. To send it, add --with %s", name, shellWord(name))

@@ -23,7 +23,7 @@ type shipment struct {
 }
 
 func planShipment(base string, given []string, isFlat bool) (*shipment, error) {
-	base, err := filepath.Abs(base)
+	base, err := absolute(base)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +32,7 @@ func planShipment(base string, given []string, isFlat bool) (*shipment, error) {
 		if name == "" {
 			return nil, misuse("the path of --with is empty")
 		}
-		if name, err = filepath.Abs(expandHome(name)); err != nil {
+		if name, err = absolute(expandHome(name)); err != nil {
 			return nil, err
 		}
 		if info, err := os.Stat(name); err != nil {
@@ -48,6 +48,22 @@ func planShipment(base string, given []string, isFlat bool) (*shipment, error) {
 	slices.Sort(s.paths)
 	s.paths = slices.Compact(s.paths)
 	return s, nil
+}
+
+// absolute starts from where the current folder really is. If a link led there, that is
+// what the system takes .. from, and filepath.Abs would name another file.
+func absolute(name string) (string, error) {
+	entered, err := os.Getwd()
+	if err != nil {
+		return "", err
+	}
+	if isWithin(name, entered) {
+		name = relative(entered, name)
+	} else if filepath.IsAbs(name) {
+		return filepath.Clean(name), nil
+	}
+	real, err := filepath.EvalSymlinks(entered)
+	return filepath.Join(real, name), err
 }
 
 func isWithin(name, folder string) bool {

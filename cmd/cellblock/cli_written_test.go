@@ -77,6 +77,18 @@ func TestOnlyWhatIsNamedIsSent(t *testing.T) {
 	}
 }
 
+func TestPathsStartFromTheRealFolder(t *testing.T) {
+	dir := folderWith(t, "data/other", "project/data/a", "project/notes/b", "project/notes/c", "shortcut -> project/notes")
+	t.Chdir(dir + "/shortcut")
+	s, err := planShipment(".", []string{"../data", dir + "/shortcut/b", dir + "/project/notes/c"}, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if want := []string{dir + "/project/data", dir + "/project/notes/b", dir + "/project/notes/c"}; !slices.Equal(s.paths, want) || s.dir() != "notes" {
+		t.Fatalf("would send %q, to start in %q", s.paths, s.dir())
+	}
+}
+
 func TestAnErrorOverALocalFileIsRecognised(t *testing.T) {
 	dir := folderWith(t, ".ssh/key", "up.csv", "notes/a b.csv", "notes/a.csv", "notes/sent.csv", "notes/data/x", "notes/tool.py")
 	s := &shipment{base: dir + "/notes", root: dir + "/notes", paths: []string{dir + "/notes/sent.csv"}}
