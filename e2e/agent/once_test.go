@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"fmt"
+	"os"
 	"testing"
 
 	"github.com/cellblock/cellblock/gateway/agent"
@@ -34,6 +36,26 @@ func TestOneShotCodeTakesAndReturnsFiles(t *testing.T) {
 	} {
 		c.call("POST", "/v1/execute", form, "Content-Type", "multipart/form-data; boundary=x").Expect(400, says)
 	}
+}
+
+func TestAQuickLookMissesNoFile(t *testing.T) {
+	c := open(t)
+	sent := []object{{"path": "a", "content": "1"}}
+	for want, body := range map[string]object{
+		`[[{"path":"/workspace/a","change":"changed","size":2,"mode":"0644","content":"MTI="}]]`:       {"code": "f = open('a', 'a'); f.write('2')", "files": sent},
+		`[[{"path":"/workspace/a","change":"deleted","size":0}]]`:                                      {"code": "import os; os.remove('a')", "files": sent},
+		`[[{"path":"/home/user/b","change":"created","size":0,"omitted":"it is outside /workspace"}]]`: {"code": "open('/home/user/b', 'w')", "max_file_bytes": 1},
+	} {
+		c.expect(want, c.result("POST", "/v1/execute", body).Files)
+	}
+
+	// Should the script fail, or a new sandbox not be bare, runs would only get slower.
+	script, err := os.ReadFile("../../gateway/agent/settle.py")
+	if err != nil {
+		t.Fatal(err)
+	}
+	code := fmt.Sprintf("import gc; gc.get_objects = None; get_ipython().display_pub.publish = print; exec(%q, {})", script)
+	c.expect(`["{'application/vnd.cellblock.bare+json': ['/workspace', '/tmp', '/home/user']}\n"]`, c.result("POST", "/v1/execute", object{"code": code}).Stdout)
 }
 
 func TestACrowdedFolderHidesNoOtherFile(t *testing.T) {

@@ -115,7 +115,7 @@ os.chmod('/srv/replaced/made', 0o6755)
 	text := `base = "stack"
 pip = ["-r requirements.txt"]
 setup = ["python /opt/prepare.py"]
-files = { "/opt/prepare.py" = "prepare.py" }
+files = { "/opt/prepare.py" = "prepare.py", "/workspace/given.py" = "prepare.py" }
 env = { GREETING = "it's $HOME" }
 preload = ["local"]
 tuning = false
@@ -136,6 +136,9 @@ tuning = false
 	socket.Expect("made.st_uid, made.st_gid, oct(made.st_mode)", "(12, 34, '0o100755')")
 	socket.Expect("os.path.exists('/srv/doomed'), os.listdir('/srv/replaced')", "(False, ['made'])")
 	socket.Expect("os.environ['CELLBLOCK_TUNING']", "'off'")
+	// The image's own files are not the code's doing.
+	g.Call(t, "POST", "/v1/execute", harness.Object{"image": "custom", "code": "f = open('made', 'w'); f.write('!')"}).
+		Expect(200, `"files":[{"path":"/workspace/made","change":"created","size":1,"mode":"0644","content":"IQ=="}]`)
 	socket.Expect("os.path.exists('/.cellblock/build'), 'PIP_INDEX_URL' in os.environ", "(False, False)")
 }
 

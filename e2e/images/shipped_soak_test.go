@@ -88,6 +88,13 @@ long <- strrep("é", 1e5); v <- c(1, 2, 3); gone <- NULL; lapply <- 1`)
 	prints(t, socket, "cat(v)", "1 5 3")
 }
 
+func TestFilesThatRLeftOpenComeBackWhole(t *testing.T) {
+	g := harness.Shared(t)
+	image(t, g, "build", "r")
+	answer := g.Call(t, "POST", "/v1/execute", harness.Object{"image": "r", "code": `png("p.png"); plot(1:3); out <- file("a", "w"); cat("!", file = out)`})
+	answer.Expect(200, `"content":"IQ=="`, `"content":"iVBORw0KGgo`)
+}
+
 func TestAptOnTheDefaultImage(t *testing.T) {
 	g, dir := harness.Shared(t), t.TempDir()
 	image(t, g, "build", write(t, dir, "tools.toml", `apt = ["hello", "python3-humanize"]`))

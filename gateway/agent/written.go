@@ -3,7 +3,6 @@ package agent
 import (
 	"cmp"
 	"context"
-	_ "embed"
 	"fmt"
 	"io"
 	"maps"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/render"
-	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/remote"
@@ -27,15 +25,11 @@ const (
 
 	maxWrittenFiles = 10_000
 	pieceBytes      = 192 << 10
-	flushTime       = 10 * time.Second
 	bytecodeFolder  = "__pycache__"
 )
 
 // toolFolders are no results. Git also runs what a repository's own files name.
 var toolFolders = []string{bytecodeFolder, ".git", "node_modules", "site-packages"}
-
-//go:embed flush.py
-var flushScript string
 
 // A FilePiece is a part of a file that comes back. An empty file has one.
 type FilePiece struct {
@@ -87,16 +81,18 @@ func (h *Harvest) Begin(ctx context.Context, k *kernels.Kernel, isEmpty bool) er
 func (h *Harvest) Gather(ctx context.Context, k *kernels.Kernel) (Written, error) {
 	ctx, cancel := context.WithTimeout(ctx, TransferTime)
 	defer cancel()
-	flushOpenFiles(ctx, k)
+	bare := settle(ctx, k)
 	w := Written{Files: []FileChange{}, IsTruncated: true}
 	client, release, err := k.Remote(ctx)
 	if err != nil {
 		return w, err
 	}
 	defer release()
-	after, err := surveyWorkspace(ctx, client)
-	if err != nil {
-		return w, err
+	var after remote.Survey
+	if !slices.Contains(bare, kernels.WorkDir) {
+		if after, err = surveyWorkspace(ctx, client); err != nil {
+			return w, err
+		}
 	}
 	w.Files = append(w.Files, h.changes(after)...)
 	w.IsTruncated = after.IsPartial || len(w.Files) > maxWrittenFiles
@@ -104,20 +100,9 @@ func (h *Harvest) Gather(ctx context.Context, k *kernels.Kernel) (Written, error
 	slices.SortStableFunc(w.Files, func(a, b FileChange) int { return strings.Count(a.Path, "/") - strings.Count(b.Path, "/") })
 	w.Files = w.Files[:min(len(w.Files), maxWrittenFiles)]
 	err = h.read(ctx, client, &w)
-	w.Files = append(w.Files, h.strays(ctx, client)...)
+	w.Files = append(w.Files, h.strays(ctx, client, bare)...)
 	slices.SortFunc(w.Files, func(a, b FileChange) int { return cmp.Compare(a.Path, b.Path) })
 	return w, err
-}
-
-// flushOpenFiles does what a kernel's exit would have done for files that were never closed.
-func flushOpenFiles(ctx context.Context, k *kernels.Kernel) {
-	if !strings.EqualFold(k.View().Language, "python") {
-		return
-	}
-	code := fmt.Sprintf("__import__('builtins').exec(%q, {})", flushScript)
-	if run, err := k.Submit(kernels.Submission{Code: code, Timeout: flushTime, By: tenants.TokenName(ctx)}); err == nil {
-		_, _ = run.Wait(ctx) // a kernel that can't do it still has its files
-	}
 }
 
 // changes gives, by path, what differs from the first survey. Those to read have a Mode.
@@ -225,8 +210,11 @@ func (h *Harvest) deliver(ctx context.Context, file *FileChange, content io.Read
 
 // strays finds the files that were put in the two other places where people save things.
 // Hidden ones and temporary ones are programs' own.
-func (h *Harvest) strays(ctx context.Context, client *remote.Client) (files []FileChange) {
-	for _, folder := range []string{"/tmp", "~"} {
+func (h *Harvest) strays(ctx context.Context, client *remote.Client, bare []string) (files []FileChange) {
+	for _, folder := range []string{"/tmp", "/home/user"} {
+		if slices.Contains(bare, folder) {
+			continue
+		}
 		listing, _ := client.List(ctx, folder, 1, maxFiles) // code may have made it unreadable
 		for _, entry := range listing.Entries {
 			name := prefix(string(entry.Path), maxPathBytes)

@@ -142,8 +142,8 @@ func packSent(files []sentFile) ([]byte, error) {
 
 // load puts the files in a sandbox, and notes what is there before the code runs.
 func (f *face) load(r *web.Request, k *kernels.Kernel, c *cargo) error {
-	hasFiles, view := c.archive != nil || c.form != nil, k.View()
-	if hasFiles {
+	view := k.View()
+	if c.hasFiles() {
 		if err := f.upload(r, k, c); err != nil {
 			return sandboxError(err)
 		}
@@ -151,8 +151,12 @@ func (f *face) load(r *web.Request, k *kernels.Kernel, c *cargo) error {
 	if view.Workspace != "" {
 		return nil
 	}
-	return sandboxError(c.harvest.Begin(r.Context(), k, !hasFiles && view.FromPublication == ""))
+	// Another image, or a publication, may come with files of its own.
+	isEmpty := !c.hasFiles() && view.FromPublication == "" && view.KernelName == kernels.DefaultSpec
+	return sandboxError(c.harvest.Begin(r.Context(), k, isEmpty))
 }
+
+func (c *cargo) hasFiles() bool { return c.archive != nil || c.form != nil }
 
 func (f *face) upload(r *web.Request, k *kernels.Kernel, c *cargo) error {
 	client, release, err := k.Remote(r.Context())
@@ -230,9 +234,10 @@ func (f *face) completeOnce(r *web.Request, k *kernels.Kernel, c *cargo, stream 
 	if result.Truncated != nil {
 		result.Truncated = &agent.Truncation{OmittedBytes: result.Truncated.OmittedBytes}
 	}
-	// A look costs more than most code does. Only a kernel that reports files reports memory.
+	// A look costs more than most code does. Only a kernel that reports files reports memory,
+	// and it doesn't see what is still buffered for a file that was sent.
 	hasNone := result.PeakMemoryBytes > 0 && result.State == kernels.FateKept && len(result.Files) == 0 && !result.FilesTruncated
-	if k.View().Workspace == "" && (!hasNone || c.MaxBytes != nil) {
+	if k.View().Workspace == "" && (!hasNone || c.MaxBytes != nil || c.hasFiles()) {
 		written := f.unload(r, k, c, stream)
 		result.Files, result.FilesTruncated = written.Files, written.IsTruncated
 	}
