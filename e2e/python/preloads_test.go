@@ -68,6 +68,11 @@ func TestPreloadingIsInvisible(t *testing.T) {
 			{analysis, "[2, 4]"},
 			{"sys.modules['matplotlib'].__file__.startswith('/home/'), anew", "(True, {'matplotlib'})"},
 		},
+		"another copy of a package that loads no shared library": {
+			{installCopy + "\ninstall_copy('kiwisolver')", ""},
+			{analysis, "[2, 4]"},
+			{"sys.modules['kiwisolver'].__file__.startswith('/home/')", "True"},
+		},
 		"a file of the user's has a library's name": {
 			{"open('numpy.py', 'w').write('mine = True'); import numpy; numpy.mine", "True"},
 		},

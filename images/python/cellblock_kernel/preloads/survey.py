@@ -66,7 +66,9 @@ class Survey:
             spies.watch(owner, name, lambda _, path=".", *rest: self._on_path("folders", path))
         spies.watch(builtins, "__import__", self._on_import)
         spies.watch(importlib, "import_module", self._on_import)
-        spies.watch(ExtensionFileLoader, "create_module", self._on_extension)
+        # A library can load more as it starts, as FreeType does HarfBuzz.
+        for name in ("create_module", "exec_module"):
+            spies.watch(ExtensionFileLoader, name, self._on_extension)
 
     @contextlib.contextmanager
     def step(self) -> Iterator[None]:
@@ -95,10 +97,10 @@ class Survey:
         if isinstance(path, str | bytes | os.PathLike):
             self._note(kind, os.fsdecode(path))
 
-    def _on_extension(self, _: object, loader: object, spec: Any) -> None:
+    def _on_extension(self, _: object, loader: ExtensionFileLoader, *rest: object) -> None:
         before, self._mapped = self._mapped, libraries.mapped()
-        itself = os.path.realpath(spec.origin)
-        self._reads[spec.name]["libraries"] |= self._mapped - before - {itself}
+        itself = os.path.realpath(loader.path)
+        self._reads[loader.name]["libraries"] |= self._mapped - before - {itself}
 
     def _note(self, kind: str, what: str) -> None:
         """Charge the innermost module that is being imported, or else the innermost that runs."""
