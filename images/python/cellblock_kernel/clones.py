@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import locale
 import os
-import random
 import secrets
 import sys
 import tempfile
@@ -32,17 +31,19 @@ def renew(session: Any, session_id: str | None) -> None:
 
 def reseed(preloaded: Preloaded | None, is_template: bool) -> None:
     """A template's generators are known, which spares each start a search of all objects."""
-    generators.reseed(preloaded.generators if preloaded and is_template else generators.find())
-    random.seed()
-    for module, function, bits in (
-        ("numpy.random", "seed", 0),
-        ("polars", "set_random_seed", 63),
-        ("torch", "manual_seed", 63),
-    ):
+    seeders = [("polars", "set_random_seed", 63), ("torch", "manual_seed", 63)]
+    if preloaded and is_template:
+        generators.reseed(preloaded.generators)
+        # The list leaves these out if a preload gave them a seed.
+        seeders += [("random", "seed", 0), ("numpy.random", "seed", 0)]
+    else:
+        generators.reseed(generators.find())
+    for module, function, bits in seeders:
         waiting = preloaded and preloaded.shelf.member(module, function)
         if seed := inert.loaded(module, function) or waiting:
-            # Without an argument numpy takes 128 bits from the system; with one, only 32.
-            seed(secrets.randbits(bits) if bits else None)
+            with contextlib.suppress(BaseException):  # A cell may have put its own in its place.
+                # Without an argument numpy takes 128 bits from the system; with one, only 32.
+                seed(secrets.randbits(bits) if bits else None)
     process = sys.modules.get("multiprocessing.process")
     # Children that are running know the old key.
     if process and not process.active_children():

@@ -5,6 +5,7 @@ import gc
 import itertools
 import random
 import secrets
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -12,9 +13,14 @@ from . import inert
 from .preloads.spies import Spies
 
 _CHUNK = 10_000
+_LOCK_PATIENCE_SECONDS = 5.0  # For all generators together.
 
 
 def _reseed_bits(generator: Any) -> None:
+    # One that is half made, as in another thread, would crash. Only MT19937 can do without a seed.
+    has_state = "MT19937" in map(inert.class_name, inert.ancestors(type(generator)))
+    if generator._seed_seq is None and not has_state:
+        return
     # Unlike `state`, this also replaces the seed that `spawn` derives children from.
     generator.__setstate__(type(generator)().__getstate__())
 
@@ -51,6 +57,8 @@ def _untracked(objects: list[Any]) -> Iterator[list[Any]]:
     for at in range(0, len(objects), _CHUNK):
         held = objects[at : at + _CHUNK]
         while held := list(itertools.filterfalse(gc.is_tracked, gc.get_referents(*held))):
+            # Tuples that share their parts would otherwise multiply at each level.
+            held = list(dict(zip(map(id, held), held, strict=True)).values())
             yield held
 
 
@@ -64,11 +72,25 @@ def find() -> list[object]:
     return found
 
 
+def _comes_free(generator: Any, deadline: float) -> bool:
+    """numpy waits without end for the lock of a generator that another thread is using."""
+    if inert.is_a(generator, random.Random):
+        return True
+    lock = getattr(getattr(generator, "_bit_generator", generator), "lock", None)
+    if lock is not None:
+        if not lock.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            return False
+        lock.release()
+    return True
+
+
 def reseed(generators: Iterable[object]) -> None:
+    deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
     for generator in generators:
         if reseeder := _reseeder(type(generator)):
-            with contextlib.suppress(Exception):  # One odd subclass must not cost the rest.
-                reseeder(generator)
+            with contextlib.suppress(BaseException):  # One odd subclass must not cost the rest.
+                if _comes_free(generator, deadline):
+                    reseeder(generator)
 
 
 class Unseeded:

@@ -144,3 +144,44 @@ def test_the_libraries_work_on_another_numpy(preload):
     )
     assert result.text == "True True True\n"
     assert "image/png" in result.bundles[0]
+
+
+def test_an_interrupt_during_the_handover_loses_no_module(preload):
+    kernel = preload("top")
+    kernel.run(
+        "def interrupt(frame, event, _):\n"
+        "    if frame.f_code is shelf._show.__code__: raise KeyboardInterrupt\n"
+        "sys.settrace(interrupt)\n"
+        "import top",
+        status="error",
+    )
+    kernel.run("import top, base")
+    assert kernel.value("[base.RUN == first['base'], top.RUN == first['top']]") == [True, True]
+
+
+def test_nothing_that_a_session_holds_stops_a_reseed(start_kernel):
+    kernel = start_kernel()
+    kernel.run(
+        "import copy, random, sys, threading, types, numpy as np\n"
+        "class Leaves(random.Random):\n"
+        "    def seed(self, *given): given or sys.exit()\n"
+        "class Refused(np.random.Philox): pass\n"
+        "leaves, blank, refused = Leaves(1), np.random.PCG64.__new__(np.random.PCG64), None\n"
+        "try: (refused := Refused.__new__(Refused)).__init__(-1)\n"
+        "except ValueError: pass\n"
+        "np.random.seed(1); np.random.seed = random.seed = None\n"
+        "sys.modules['cellblock_kernel.generators']._LOCK_PATIENCE_SECONDS = 0\n"
+        "busy = np.random.RandomState(1)\n"
+        "taker = threading.Thread(target=busy._bit_generator.lock.acquire)\n"
+        "taker.start(); taker.join()\n"
+        "sys.modules['polars'] = types.ModuleType('polars')\n"
+        "sys.modules['polars'].set_random_seed = lambda seed: 1 / 0\n"
+        "sys.modules['torch._C'] = types.ModuleType('torch._C')\n"
+        "sys.modules['torch._C'].Generator = object\n"
+        "shared = ()\n"
+        "for _ in range(64): shared = (shared, shared); __import__('gc').collect(0)\n"
+        "rng = np.random.default_rng(1); before = copy.deepcopy(rng).random()"
+    )
+    kernel.op("renew", reseed=True)
+    assert kernel.value("rng.random() != before")
+    assert kernel.value("np.random.rand() != np.random.RandomState(1).rand()")

@@ -46,9 +46,11 @@ def _has_plug_ins(distribution: str, package: str) -> bool:
 
 
 class Template:
-    """sys.path as the preloads found it. Most sessions need only see that it is unchanged."""
+    """What the preloads found. Most sessions need only see that it is unchanged."""
 
     def __init__(self) -> None:
+        self.environment = dict(os.environ)
+        self.encoded_environment = dict(os.environb)
         self.fixed_path = {entry for entry in sys.path if not can_change(entry)}
         changeable = [entry or "." for entry in sys.path if entry not in self.fixed_path]
         self.listings = {(entry, _version(entry)): _list(entry) for entry in changeable}
@@ -63,6 +65,9 @@ class Surroundings:
 
     @cached_property
     def environment(self) -> dict[str, str]:
+        # Decoding it would be a quarter of the work of a handover.
+        if getattr(os.environ, "_data", None) == self._template.encoded_environment:
+            return self._template.environment
         return dict(os.environ)
 
     def file(self, path: str) -> object:

@@ -40,13 +40,12 @@ class _Handover:
 class Shelf:
     def __init__(self, survey: Survey) -> None:
         self._template = Template()
-        self._environment = dict(os.environ)
         self._bundles = survey.bundles(Surroundings(self._template))
         self._by_module = {name: bundle for bundle in self._bundles for name in bundle.modules}
         self._waiting = set(self._bundles)
         self._dropped: set[Bundle] = set()
         loaded = (path for bundle in self._bundles for path in bundle.libraries)
-        self._libraries = libraries.Unclaimed(loaded, self._environment)
+        self._libraries = libraries.Unclaimed(loaded, self._template.environment)
         self._stuck = {
             b.package for b in self._bundles if not libraries.can_load_twice(b.package, b.libraries)
         }
@@ -107,6 +106,16 @@ class Shelf:
         packages &= {b.package for b in outdated}
         outdated |= {b for b in judged if b.package in packages}
         outdated |= {need for need in needed if need not in wanted and not self._is_in_use(need)}
+        if outdated:
+            self._drop(outdated, wanted)
+        if bundle in self._waiting:
+            try:
+                self._hand_over(wanted)
+            except KeyboardInterrupt:  # Left half done, numpy could never be imported.
+                self._hand_over(wanted)
+                raise
+
+    def _drop(self, outdated: set[Bundle], wanted: list[Bundle]) -> None:
         spoilt = {b for b in self._waiting if not outdated.isdisjoint(b.needs)}
         if stuck := sorted(self._stuck.intersection(b.package for b in spoilt if b in wanted)):
             if not outdated <= self._waiting:
@@ -118,20 +127,21 @@ class Shelf:
             spoilt = {b for b in spoilt if b.package not in self._stuck}
             self._waiting -= spoilt
             self._dropped |= spoilt
-        if bundle in self._waiting:
-            self._waiting.difference_update(wanted)
-            self._show(wanted)
-            for need in wanted:
-                need.filters.add_once()
-            self._libraries.paths.difference_update(*(need.libraries for need in wanted))
+
+    def _hand_over(self, bundles: list[Bundle]) -> None:
+        self._waiting.difference_update(bundles)
+        self._show(bundles)
+        for bundle in bundles:
+            bundle.filters.add_once()
+            self._libraries.paths -= bundle.libraries
 
     def _outdated(self, bundles: Iterable[Bundle], now: Surroundings) -> set[Bundle]:
-        changed = libraries.differences(self._environment, now.environment)
+        changed = libraries.differences(self._template.environment, now.environment)
         return {
             bundle
             for bundle in bundles
             if not sys.modules.keys().isdisjoint(bundle.modules)
-            or any(name.startswith(_prefixes(bundle.package)) for name in changed)
+            or (changed and any(name.startswith(_prefixes(bundle.package)) for name in changed))
             or not bundle.conditions.hold(now, bundle.package)
         }
 
