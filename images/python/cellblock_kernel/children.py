@@ -11,6 +11,7 @@ import signal
 import subprocess
 import sys
 import termios
+import time
 from collections.abc import Iterator
 from fcntl import ioctl
 from struct import pack
@@ -30,6 +31,8 @@ _INTERRUPT_SECONDS = 0.2
 _READ_BYTES = 64 << 10
 # More than a terminal holds. What comes after it is from a process that the command left behind.
 _LAST_BYTES = 256 << 10
+# For so long after a command's end, what such a process writes is still waited for.
+_LAST_SECONDS = 0.2
 
 
 @contextlib.contextmanager
@@ -96,7 +99,7 @@ def system(command: str) -> int:
             command = f'{pager}() {{ command {pager} "$@" | cat; }}; {command}'
     with _screen() as (master, screen):
         child = subprocess.Popen(
-            [os.environ.get("SHELL", "sh"), "-c", command],
+            [os.environ.get("SHELL") or "sh", "-c", command],
             stdin=subprocess.DEVNULL,
             stdout=screen,
             stderr=screen,
@@ -125,10 +128,12 @@ def _show(text: str) -> None:
 def _relay(master: int, child: "subprocess.Popen[bytes]") -> None:
     decoder, waiting = codecs.getincrementaldecoder("utf-8")("replace"), select.poll()
     waiting.register(master, select.POLLIN)
-    left = _LAST_BYTES
+    left, running_at = _LAST_BYTES, time.monotonic()
     while left > 0:
-        has_ended = child.poll() is not None
-        if waiting.poll(_QUIET_MILLISECONDS):
+        if not (has_ended := child.poll() is not None):
+            running_at = time.monotonic()
+        is_late = has_ended and time.monotonic() - running_at > _LAST_SECONDS
+        if waiting.poll(0 if is_late else _QUIET_MILLISECONDS):
             try:
                 data = os.read(master, _READ_BYTES)
             except OSError:  # All who could write have closed it.
