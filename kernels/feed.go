@@ -17,7 +17,9 @@ const (
 	lastFramesWait = 50 * time.Millisecond
 	// acknowledgeBytes is how much may arrive before the guest is told unasked.
 	acknowledgeBytes = 1 << 20
-	maxUnsentBytes   = 2 * wire.MaxMessageBytes
+	// paintBytes replaces it while a commit costs a painting. A guest waits once it is 3 MiB ahead.
+	paintBytes     = 5 << 19
+	maxUnsentBytes = 2 * wire.MaxMessageBytes
 )
 
 var errStaleFeed = errors.New("the session has moved to another kernel")
@@ -128,10 +130,12 @@ func (k *Kernel) deliver(ctx context.Context, from *feed, frame link.Frame) erro
 		k.record.LinkReceived = frame.Seq
 		k.receivedBytes += int64(frame.Size())
 		handle()
+		most := paintBytes
 		if !k.owesOutput() { // else the painting commits, at its own pace
+			most = acknowledgeBytes
 			k.commitSoon()
 		}
-		if k.unacknowledged += frame.Size() + 256; k.unacknowledged > acknowledgeBytes {
+		if k.unacknowledged += frame.Size() + 256; k.unacknowledged > most {
 			k.commit()
 			k.pipe.Settle(frame.Seq, true)
 			k.unacknowledged = 0

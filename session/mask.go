@@ -34,7 +34,9 @@ func (m *masker) add(secret string) {
 	quoted := string(quote(secret))
 	escaped := quoted[1 : len(quoted)-1]
 	repr := strings.NewReplacer(`\`, `\\`, "\n", `\n`, "\r", `\r`, "\t", `\t`).Replace(secret)
-	for _, form := range []string{secret, escaped, escapeNonASCII(escaped), repr, strings.ReplaceAll(repr, `'`, `\'`)} {
+	markup := strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;", `"`, "&quot;", "'", "&#x27;").Replace(secret) // as Python's html.escape
+	label := strings.ReplaceAll(markup, " ", "\u2007")                                                                  // as tqdm's widget
+	for _, form := range []string{secret, escaped, escapeNonASCII(escaped), repr, strings.ReplaceAll(repr, `'`, `\'`), markup, label} {
 		if !slices.Contains(m.forms, form) {
 			m.forms = append(m.forms, form)
 		}

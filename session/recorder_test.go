@@ -139,14 +139,14 @@ func TestHide(t *testing.T) {
 		same(t, brief(w.read(number).Outputs), []string{"stdout:" + filler + mask + "!"})
 	}
 	number := w.begin("login('" + secret + "')")
-	for _, form := range []string{secret, `pä\"ss\\wörd`, `p\u00e4\"ss\\w\u00f6rd`, `pä"ss\\wörd`} {
+	for _, form := range []string{secret, `pä\"ss\\wörd`, `p\u00e4\"ss\\w\u00f6rd`, `pä"ss\\wörd`, `pä&quot;ss\wörd`} {
 		w.Observe(number, display("", form))
 	}
 	w.Observe(number, message("error", asJSON(map[string]any{"evalue": secret, "traceback": []string{secret}})))
 	w.Observe(number, message("display_data", `{"data":{"application/json":{"p\u00e4\"ss\\wörd":["p\u00e4\"ss\\wörd"]}}}`))
 	w.Finish(number, session.Outcome{Error: &session.Failure{Value: secret, Traceback: []string{secret}}})
 	w.commit()
-	same(t, strings.Count(asJSON(w.read(number)), mask), 11)
+	same(t, strings.Count(asJSON(w.read(number)), mask), 12)
 	same(t, w.MaskVariable(session.Variable{Preview: `['pä"ss\\wörd', 'pä"s…`}).Preview, "['"+mask+"', '"+mask+"…")
 	for _, segment := range w.rig.files("journal") {
 		if strings.Contains(segment, "wörd") {

@@ -15,6 +15,9 @@ func NewReducer(limit int64) *Reducer { return &Reducer{area: area{limit: limit}
 // Size estimates the memory that the outputs hold.
 func (r *Reducer) Size() int { return int(r.area.state.Bytes) }
 
+// IsFull says that it keeps no more until it is cleared.
+func (r *Reducer) IsFull() bool { return r.area.state.Missing > 0 }
+
 // Apply takes any message, and ignores those that are not output.
 func (r *Reducer) Apply(m *wire.Message) {
 	if !m.IsOutput() {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"encoding/json"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -110,5 +111,22 @@ func TestTheRegistryIsBounded(t *testing.T) {
 	}
 	if s.trim(time.Now().Add(maxKeptAge)); len(l.executions) != 0 || s.keptBytes != 0 {
 		t.Fatalf("%d executions and %d bytes are kept past their age", len(l.executions), s.keptBytes)
+	}
+}
+
+func TestALargeWidgetKeepsItsEndsAndIsCountedOnce(t *testing.T) {
+	c, text := collector{limit: 4096}, "head"+strings.Repeat("x", DefaultOutputBytes)+"tail"
+	parts := []session.Output{{Type: "stream", Name: "stdout", Text: text}, {Type: "display_data", Data: map[string]json.RawMessage{"image/png": quote("UE5H")}}}
+	for _, msgType := range []string{"display_data", "update_display_data", "update_display_data"} {
+		c.apply(wire.New(wire.IOPub, msgType, "", nil, map[string]any{
+			"widget": "w", "parts": parts, "data": map[string]string{"text/plain": text}, "transient": map[string]string{"display_id": "w"},
+		}))
+	}
+	got := c.outputs()
+	if len(got) != 4 || got[1].DisplayID != gapID || got[3].Data["image/png"] == nil {
+		t.Fatalf("the outputs are %.500v", got)
+	}
+	if kept := got[0].Text + got[2].Text; strings.ReplaceAll(kept, "x", "") != "headtail" || int(gapOf(got[1]).Total) != len(text)-len(kept) {
+		t.Errorf("%d bytes are kept, and %d omitted, of %d", len(kept), gapOf(got[1]).Total, len(text))
 	}
 }

@@ -46,7 +46,7 @@ func (c *collector) apply(m *wire.Message) {
 	}
 	c.unmeasured = 0
 	if outputs := c.reducer.Outputs(); sizeOf(outputs) > c.limit {
-		c.refill(cut(outputs, c.limit))
+		c.refill(cut(cutParts(outputs, c.limit), c.limit))
 		if c.awaitsClear {
 			c.feed("clear_output", map[string]bool{"wait": true})
 		} else if m.Type == "stream" && strings.HasSuffix(wire.Text(m.Content, "text"), "\r") {
@@ -70,7 +70,26 @@ func (c *collector) feed(msgType string, content any) {
 }
 
 func (c *collector) outputs() []session.Output {
-	return cut(widgets.Unfold(c.reducer.Outputs()), c.limit)
+	outputs := widgets.Unfold(c.reducer.Outputs())
+	for i, output := range outputs {
+		if output.Widget == "" {
+			continue
+		}
+		if lost := gapOf(output); lost.Total > 0 { // a part keeps no id
+			outputs[i] = lost.output()
+		}
+	}
+	return cut(outputs, c.limit)
+}
+
+// cutParts gives each large widget a head, a gap and a tail of its own, which its next update replaces.
+func cutParts(outputs []session.Output, limit int) []session.Output {
+	for i, output := range outputs {
+		if output.Parts != nil && size(output) > limit/2 {
+			outputs[i].Parts, outputs[i].Data = cut(output.Parts, limit*3/8), map[string]json.RawMessage{"text/plain": quote("")}
+		}
+	}
+	return outputs
 }
 
 func size(o session.Output) int {
@@ -103,7 +122,7 @@ func cut(outputs []session.Output, limit int) []session.Output {
 	rest, headEnd := slices.Clone(outputs), len(outputs)
 	for i, output := range rest {
 		if output.DisplayID == gapID {
-			lost, headEnd = gapOf(output), i
+			headEnd = min(headEnd, i)
 		} else if output.Type != "stream" && size(output) > limit/2 {
 			rest[i] = shrink(output, limit/4)
 		}
@@ -160,6 +179,10 @@ func shrink(o session.Output, limit int) session.Output {
 
 func (g *gap) add(o session.Output) {
 	switch {
+	case o.DisplayID == gapID:
+		earlier := gapOf(o)
+		g.Total, g.Stdout, g.Stderr = g.Total+earlier.Total, g.Stdout+earlier.Stdout, g.Stderr+earlier.Stderr
+		return
 	case o.Type != "stream":
 		g.Total += int64(size(o))
 		return

@@ -76,12 +76,13 @@ func (e *Execution) describe(head session.Execution, outputs []session.Output) *
 		Variables: VariableDiff{Added: []session.Variable{}, Changed: []session.Variable{}, Removed: []string{}},
 	}
 	var stdout, stderr strings.Builder
+	var omitted int64
 	for i := range r.Outputs {
 		switch output := &r.Outputs[i]; {
 		case output.DisplayID == gapID:
 			lost := gapOf(*output)
-			output.DisplayID = ""
-			r.Truncated = &Truncation{lost.Total, fmt.Sprintf("%s/v1/sessions/%s/history/%d", e.service.baseURL, e.kernel.ID(), head.Number)}
+			output.DisplayID, omitted = "", omitted+lost.Total
+			r.Truncated = &Truncation{omitted, fmt.Sprintf("%s/v1/sessions/%s/history/%d", e.service.baseURL, e.kernel.ID(), head.Number)}
 			if lost.Stdout > 0 {
 				stdout.WriteString("\n" + omission(lost.Stdout) + "\n")
 			}

@@ -120,7 +120,7 @@ func (b *Board) noteChange(w *model, request string) {
 		return
 	}
 	if len(b.views) > 0 {
-		b.changed[w], b.owesOutput = request, b.owesOutput || w.outputs != nil
+		b.changed[w], b.owesOutput = request, b.owesOutput || (w.outputs != nil && !w.outputs.reducer.IsFull())
 	}
 	if w.outputs != nil {
 		b.written[w] = request

@@ -192,10 +192,12 @@ func TestSavedWidgetsHaveNoSecrets(t *testing.T) {
 	c, recorder := new(cell), session.NewRecorder(session.RecorderLimits{})
 	recorder.Hide("hunter2")
 	c.open(1, "Text", object{"value": "a hunter2"})
+	recorder.Hide("hunter3 & 4")
+	c.open(4, "HTML", object{"value": "hunter3\u2007&amp;\u20074"})
 	c.open(2, "Password", object{"value": "typed"})
 	c.open(3, "Output", object{"msg_id": "cell"})
 	c.emit("stream", object{"text": "hunter2"})
-	if saved := string(encode(c.Copy().Saved(recorder.Cleaner()))); strings.Contains(saved, "hunter2") || strings.Contains(saved, "typed") || strings.Count(saved, "••••••") != 2 {
+	if saved := string(encode(c.Copy().Saved(recorder.Cleaner()))); strings.Contains(saved, "hunter") || strings.Contains(saved, "typed") || strings.Count(saved, "••••••") != 3 {
 		t.Errorf("saved: %s", saved)
 	}
 }
