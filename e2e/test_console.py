@@ -151,6 +151,20 @@ def test_history_variables_and_the_tree_are_live(console, based, tmp_path):
     assert console.evaluate("document.documentElement.scrollWidth") == 380
 
 
+def test_an_output_widget_shows_its_pictures(console, based):
+    session_id = start(based, "widgets")
+    console.open(session_id)
+    code = """import ipywidgets, IPython.display
+display(out := ipywidgets.Output())
+with out:
+    IPython.display.publish_display_data({'image/png': 'UE5H', 'text/plain': 'captured'})
+    for n in range(30): display(n * 1000)"""
+    post(based, session_id, "execute", code=code)
+    console.click("Show more of this widget")
+    console.shows(".output", "29000")
+    assert console.find(".picture").get_attribute("alt") == "captured"
+
+
 def test_the_keyboard_is_enough(console, based):
     other_id = start(based, "other")
     console.open()

@@ -29,11 +29,13 @@ type AreaState struct {
 	// Notice is the slot that tells of the Missing bytes.
 	Notice     int `json:"notice,omitempty"`
 	LateErrors int `json:"late_errors,omitempty"`
-	// Streaming says that the last slot is an open stream. Line and Cursor are
+	// Streaming says that the last slot is an open stream. Line, Cursor and Top are
 	// offsets in its text.
 	Streaming bool `json:"streaming,omitempty"`
 	Line      int  `json:"line,omitempty"`
 	Cursor    int  `json:"cursor,omitempty"`
+	Top       int  `json:"top,omitempty"`
+	HasBars   bool `json:"has_bars,omitempty"`
 	// Behind is the other stream's unfinished line, if the open stream has come after one.
 	Behind LinePlace `json:"behind,omitzero"`
 }
@@ -130,7 +132,7 @@ func (a *area) open(name, text string) {
 	a.state.Bytes += itemOverhead
 	if behind != nil && behind.isRedrawnBy(text) {
 		a.stream.text, a.stream.cursor = slices.Clone(behind.text[behind.line:]), behind.cursor-behind.line
-		behind.text = behind.text[:behind.line]
+		a.stream.hasBars, behind.text = true, behind.text[:behind.line]
 		a.set(behindSlot, behind.output())
 	}
 	if left != nil && left.line < len(left.text) {
@@ -229,17 +231,17 @@ func (a *area) set(slot int, output Output) {
 // drain hands over the changed slots. The last keep bytes of a stream stay open.
 func (a *area) drain(keep int) ExecutionChange {
 	state := a.state
-	state.Streaming, state.Line, state.Cursor = false, 0, 0
+	state.Streaming, state.Line, state.Cursor, state.Top, state.HasBars = false, 0, 0, 0, false
 	if s := a.stream; s != nil {
 		if s.changed {
-			if size := s.characterStart(min(s.line, s.cursor-keep, len(s.text)-upBytes)); size >= chunkBytes {
+			if size := s.settled(keep); size >= chunkBytes {
 				a.set(a.length-1, s.seal(size))
 				a.length++
 			}
 			a.set(a.length-1, s.output())
 			s.changed = false
 		}
-		state.Streaming, state.Line, state.Cursor = true, s.line, s.cursor
+		state.Streaming, state.Line, state.Cursor, state.Top, state.HasBars = true, s.line, s.cursor, s.top, s.hasBars
 	}
 	change := ExecutionChange{Length: a.length, Slots: a.slots, State: state}
 	a.slots = nil

@@ -102,7 +102,7 @@ func TestAnUpdateReachesAnOldDisplay(t *testing.T) {
 }
 
 func TestEndlessOutputIsRewrittenBoundedly(t *testing.T) {
-	for text, bound := range map[string]int{"a line\n": 3200, "no newline": 10_000, "\rprogress": 10} {
+	for text, bound := range map[string]int{"a line\n": 1100, "a line\r\n": 3200, "no newline": 10_000, "\rprogress": 10} {
 		recorder := session.NewRecorder(session.RecorderLimits{})
 		recorder.Begin(session.Execution{Number: 1})
 		for range 4000 {

@@ -34,7 +34,7 @@ func TestReducer(t *testing.T) {
 		"moves no other line":             {messages{stdout("a"), stream("stderr", "x"), stdout("\r\n"), display("", "d"), stream("stderr", "\ry")}, []string{"stdout:a", "stderr:x", "stdout:\n", `:"d"`, "stderr:y"}},
 		"nests bars":                      {messages{stdout("a\n\r0/2\n\r0/9\x1b[A\n\r9/9"), stdout("\x1b[A\r1/2\n\r   \x1b[A\r2/2\nz")}, []string{"stdout:a\n2/2\nz"}},
 		"moves nested bars":               {messages{stream("stderr", "\r0\n\ra\n\rx\x1b[A\x1b[A"), stdout("p\n"), stream("stderr", "\n\n\ry\x1b[A\x1b[A\r1")}, []string{"stdout:p\n", "stderr:1\na\ny"}},
-		"goes up only so far":             {messages{stdout("\x1b[A" + large("x") + "\na\x1b[A\rb")}, []string{"stdout:" + large("x") + "\nb"}},
+		"goes up only so far":             {messages{stdout("\r\x1b[A" + large("x") + "\na\x1b[A\rb")}, []string{"stdout:" + large("x") + "\nb"}},
 		"backspaces":                      {messages{stdout("a\né"), stdout("\b\b\bc")}, []string{"stdout:a\nc"}},
 		"clears":                          {messages{stdout("a"), clearOutput(false)}, []string{}},
 		"waits to clear":                  {messages{display("d", "1"), clearOutput(true), update("d", "2")}, []string{`:"2"`}},
@@ -50,7 +50,7 @@ func TestReducer(t *testing.T) {
 func TestStreamsMatchASimpleTerminal(t *testing.T) {
 	for seed := range uint64(300) {
 		random := rand.New(rand.NewPCG(seed, 1))
-		var all messages
+		all := messages{stdout("\r")}
 		lines, row, cursor := [][]rune{nil}, 0, 0
 		for range 12 {
 			text := randomText(random)

@@ -74,6 +74,9 @@ func (b *Book) resumeTrack(ctx context.Context, id string, p part, l RecorderLim
 	if p.State.Streaming {
 		t.area.stream, err = b.resumeStream(ctx, id, p, LinePlace{true, p.Length - 1, p.State.Line, p.State.Cursor})
 	}
+	if s := t.area.stream; s != nil {
+		s.top, s.hasBars = p.State.Top, p.State.HasBars
+	}
 	if p.State.Behind.IsSet && err == nil {
 		t.area.behind, err = b.resumeStream(ctx, id, p, p.State.Behind)
 	}

@@ -14,7 +14,7 @@ const lineBytes = 8 << 10
 const (
 	// cursorUp is how tqdm returns from a nested bar to the one above.
 	cursorUp = "\x1b[A"
-	// upBytes at the end of a stream are within its reach.
+	// upBytes at the end of a stream with bars are within its reach.
 	upBytes = 2 << 10
 )
 
@@ -24,7 +24,9 @@ type stream struct {
 	text []byte
 	// line is where the cursor's line starts, and cursor where text goes next.
 	line, cursor int
-	changed      bool
+	// Once a \r has made it hasBars, top is where the highest line in cursorUp's reach starts.
+	top              int
+	hasBars, changed bool
 }
 
 // write adds text as a terminal would: \r goes back to overwrite the line, \b
@@ -45,8 +47,8 @@ func (s *stream) moveUp() {
 	if end := s.lineEnd(); len(bytes.TrimLeft(s.text[s.line:end], " ")) == 0 { // a bar that has been wiped
 		s.text, s.cursor = slices.Delete(s.text, s.line, end), s.line
 	}
-	top := max(0, len(s.text)-upBytes)
-	if s.line <= top || s.text[s.line-1] != '\n' {
+	top := max(s.top, len(s.text)-upBytes)
+	if !s.hasBars || s.line <= top || s.text[s.line-1] != '\n' {
 		return
 	}
 	if start := top + bytes.LastIndexByte(s.text[top:s.line-1], '\n') + 1; len(s.text)-start < upBytes {
@@ -76,7 +78,9 @@ func (s *stream) writeDownwards(text string) {
 		case plain > 0:
 			s.writePlain(text[:plain])
 		case text[0] == '\r':
-			s.cursor = s.line
+			if s.cursor = s.line; !s.hasBars {
+				s.top, s.hasBars = s.line, true
+			}
 		default:
 			_, size := utf8.DecodeLastRune(s.text[s.line:s.cursor])
 			s.takeBack(size)
@@ -132,10 +136,20 @@ func (s *stream) characterStart(at int) int {
 	return at
 }
 
+// settled is how many bytes can no longer change, if the keep before the cursor can.
+func (s *stream) settled(keep int) int {
+	size := min(s.line, s.cursor-keep)
+	if s.hasBars {
+		size = min(size, len(s.text)-upBytes)
+	}
+	return s.characterStart(size)
+}
+
 // seal cuts off the first bytes, which must be before the cursor's line.
 func (s *stream) seal(size int) Output {
 	sealed := Output{Type: "stream", Name: s.name, Text: string(s.text[:size])}
 	s.text, s.line, s.cursor = slices.Clone(s.text[size:]), s.line-size, s.cursor-size
+	s.top = max(0, s.top-size)
 	return sealed
 }
 
