@@ -158,6 +158,7 @@ func checkCommands(s streamSession) {
 	harness.Contains(s.t, s.asNotebook(fails).Stdout, "ZeroDivisionError: division", "\x1b[")
 	s.check(s.asAgent, []streamCell{
 		{Name: "input in a child", Code: `!python -S -c "input()"`, Ends: "EOFError: EOF when reading a line\n"},
+		{Name: "programs that need a whole terminal", Code: "!top -n 1 | grep -c PID; stty size; echo direct >/dev/tty", Ends: "1\n24 80\ndirect\n"},
 		{Name: "pagers", Code: "!git --paginate --version; seq 99 | more", Ends: "98\n99\n"},
 		{Name: "the user's own colour", Code: "os.environ['FORCE_COLOR'] = '3'\n!echo \"$$FORCE_COLOR$$NO_COLOR\"\ndel os.environ['FORCE_COLOR']", Stdout: "3\n"},
 	}...)

@@ -22,7 +22,7 @@ def outcome(call, *arguments):
     except sqlite3.Error as e: return e.sqlite_errorname
     return 'ok'
 def ofd(f, kind):
-    fcntl.fcntl(f, fcntl.F_OFD_SETLK, struct.pack('hhqqi', kind, 0, 0, 0, 0))
+    fcntl.fcntl(f, fcntl.F_OFD_SETLK, struct.pack('hhqqi4x', kind, 0, 0, 0, 0))
 def connect(name, timeout=60):
     db = sqlite3.connect(name, timeout=timeout, isolation_level=None)
     db.execute('pragma synchronous=off')
@@ -124,7 +124,7 @@ child = subprocess.Popen([sys.executable, '-uc', "import fcntl; f = open('f'); f
 child.stdout.readline(); fcntl.lockf(f, UN, 30, 5)`)
 	taken := "[n for n in range(45) if outcome(fcntl.lockf, f, EX, 1, n) != 'ok' or fcntl.lockf(f, UN)] == "
 	b.Expect("f = open('f', 'r+')\n"+taken+"[*range(5), *range(15, 25), *range(35, 40)]", "True")
-	b.Expect("struct.unpack('hhqqi', fcntl.fcntl(f, fcntl.F_GETLK, struct.pack('hhqqi', fcntl.F_RDLCK, 0, 0, 0, 0)))[:4]", "(1, 0, 35, 5)")
+	b.Expect("struct.unpack('hhqqi4x', fcntl.fcntl(f, fcntl.F_GETLK, struct.pack('hhqqi4x', fcntl.F_RDLCK, 0, 0, 0, 0)))[:4]", "(1, 0, 35, 5)")
 	a.Run("child.kill(); child.wait()")
 	b.Expect(taken+"[*range(5), *range(35, 40)]", "True")
 	if answer := b.Try("fcntl.lockf(f, EX)"); !strings.HasPrefix(answer.Error, "BlockingIOError") || answer.Stderr != "" {

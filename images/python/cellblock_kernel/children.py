@@ -19,12 +19,15 @@ from typing import Any
 
 from ipykernel import zmqshell
 from IPython.core.magics.script import ScriptMagics
+from IPython.utils import process
 
 from . import cells
 
 _FORCING = ("FORCE_COLOR", "CLICOLOR_FORCE")
 _SET_BY_IPYKERNEL = (*_FORCING, "CLICOLOR", "TERM", "PAGER", "GIT_PAGER")
 _PAGERS = re.compile(r"\b(?:less|more)\b")
+# These need a whole terminal, and work without anybody typing.
+_NEEDS_TERMINAL = re.compile(r"(?:^|[;&|(])\s*(?:top|stty|watch)\s|>\s*/dev/tty\b")
 _ROWS, _COLUMNS = 24, 80
 _QUIET_MILLISECONDS = 50
 _INTERRUPT_SECONDS = 0.2
@@ -93,6 +96,8 @@ def _screen() -> Iterator[tuple[int, Any]]:
 
 def system(command: str) -> int:
     """Run a `!` command. As in IPython it writes to a terminal, but its input is empty."""
+    if _NEEDS_TERMINAL.search(f"{command} "):
+        return int(vars(process)["system"](command))
     # A pager would wait for a key, or ask for ever. Into a pipe it just copies.
     for pager in set(_PAGERS.findall(command)):
         if shutil.which(pager):
