@@ -223,6 +223,22 @@ func TestErase(t *testing.T) {
 	})
 }
 
+func TestEraseReachesTheDisplaysThatAnExecutionUpdated(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		w := r.writer("s")
+		w.run("shows", stdout("public"), display("d", "empty"))
+		w.run("apart", display("e", "public"))
+		w.run("updates", update("d", large("private")))
+		r.check(r.Erase(r.Context(), w.record, 3))
+		if strings.Contains(strings.Join(append(r.files("journal"), r.files("blobs")...), ""), "private") {
+			r.Fatal("the erased text is still on disk")
+		}
+		shown, apart := w.read(1), w.read(2)
+		same(r, []string{shown.Code, shown.Outputs[0].Text, string(shown.Outputs[1].Data["text/plain"]), string(apart.Outputs[0].Data["text/plain"])},
+			[]string{"shows", "public", `"(erased)"`, `"public"`})
+	})
+}
+
 func TestConcurrentSessionsReadTheirWrites(t *testing.T) {
 	onBothStores(t, func(r *rig) {
 		var group sync.WaitGroup

@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 )
@@ -69,6 +70,7 @@ func (b *Book) copyBlobs(ctx context.Context, fromID, toID string, parts []part)
 // Erase removes an ended execution's code, outputs, error and blobs for good,
 // from the journal too, and leaves a stub marked Erased. It never replaces the
 // stored record, so any goroutine may call it. Forks keep their own copies.
+// The executions that it updated keep all but their displays that can be updated.
 func (b *Book) Erase(ctx context.Context, r Record, number uint64) error {
 	stub, err := b.head(ctx, r.ID, number)
 	if err != nil {
@@ -78,7 +80,16 @@ func (b *Book) Erase(ctx context.Context, r Record, number uint64) error {
 		return fmt.Errorf("erase execution %d: %w", number, ErrRunning)
 	}
 	stub.Code, stub.Error, stub.Blob, stub.Erased = "", nil, nil, true
-	b.append(entry{Change{Record: r, Executions: []ExecutionChange{{Number: number, Head: stub}}}, true})
+	changes := []ExecutionChange{{Number: number, Head: stub}}
+	for _, other := range stub.Updated {
+		blanked, err := b.blankDisplays(ctx, r.ID, other)
+		if err == nil {
+			changes = append(changes, blanked)
+		} else if !errors.Is(err, ErrNotFound) { // the store may have forgotten it
+			return err
+		}
+	}
+	b.append(entry{Change{Record: r, Executions: changes}, true})
 	b.flushing.Lock() // so that Settle waits for every sealed entry
 	b.journal.Seal()
 	b.flushing.Unlock()
@@ -89,6 +100,28 @@ func (b *Book) Erase(ctx context.Context, r Record, number uint64) error {
 		return fmt.Errorf("erase execution %d: %w", number, ErrStale)
 	}
 	return b.feeder.trimTo(b.feeder.position())
+}
+
+func (b *Book) blankDisplays(ctx context.Context, id string, number uint64) (ExecutionChange, error) {
+	change := ExecutionChange{Number: number, Slots: map[int]Output{}}
+	for next := 0; ; {
+		p, err := b.slotsFrom(ctx, id, number, next, pageBytes)
+		if err != nil {
+			return change, err
+		}
+		change.Length, change.State = p.Length, p.State
+		for slot, o := range p.Slots {
+			if o.DisplayID != "" {
+				change.Slots[slot] = Output{
+					Type: o.Type, ExecutionCount: o.ExecutionCount, DisplayID: o.DisplayID,
+					Data: map[string]json.RawMessage{"text/plain": []byte(`"(erased)"`)}, Metadata: []byte("{}"),
+				}
+			}
+		}
+		if next = p.next; !p.partial() {
+			return change, nil
+		}
+	}
 }
 
 func (b *Book) head(ctx context.Context, id string, number uint64) (*Execution, error) {

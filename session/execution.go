@@ -37,6 +37,8 @@ type Execution struct {
 	DurationMS     float64   `json:"duration_ms"`
 	Error          *Failure  `json:"error,omitempty"`
 	Outputs        []Output  `json:"outputs"`
+	// Updated lists the other executions whose displays or widgets this one changed.
+	Updated []uint64 `json:"updated,omitempty"`
 	// Undone is set on reading, for an execution that a rollback took back.
 	Undone bool `json:"undone,omitempty"`
 	// Erased marks the stub that Book.Erase leaves.

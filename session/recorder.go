@@ -81,6 +81,7 @@ func (r *Recorder) Observe(number uint64, m *wire.Message) {
 		for _, t := range r.tracks {
 			if copies := t.area.update(e.Output); copies > 0 {
 				r.touch(t, copies*e.Size())
+				r.noteUpdate(r.tracks[number], t.number)
 			}
 		}
 	}
@@ -88,6 +89,17 @@ func (r *Recorder) Observe(number uint64, m *wire.Message) {
 		t.area.apply(e, &r.secrets)
 		r.touch(t, e.Size())
 	}
+}
+
+// noteUpdate lets Book.Erase find what a running execution has put into another's displays.
+func (r *Recorder) noteUpdate(by *track, updated uint64) {
+	if by == nil || by.ended || by.number == updated || slices.Contains(by.head.Updated, updated) {
+		return
+	}
+	head := *by.head // the old one may be on its way to the store
+	head.Updated = append(slices.Clip(head.Updated), updated)
+	by.head, by.headChanged = &head, true
+	r.touch(by, head.size())
 }
 
 // Finish ends an execution, and returns it without outputs. Nothing is recorded

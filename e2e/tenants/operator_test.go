@@ -174,10 +174,11 @@ func TestErasureLeavesNoCopy(t *testing.T) {
 	g := harness.Shared(t)
 	c := newCaller(t, g, "careless")
 	_, path := c.session(nil)
-	c.run(path, "kept = 'harmless'")
-	code := fmt.Sprintf("key = %q; print(key)", key)
+	c.run(path, "kept = 'harmless'; import ipywidgets; out = ipywidgets.Output(); out")
+	code := fmt.Sprintf("key = %q; print(key)\nwith out: print(key)", key)
 	execution := "/executions/" + c.run(path, code, "Idempotency-Key", "once").Expect(200, key).Object()["id"].(string)
 	c.call("GET", path+"/variables", nil).Expect(200, key)
+	c.call("GET", path+"/history/1", nil).Expect(200, key)
 	c.call("POST", path+"/checkpoints", object{"name": "before"}).Expect(201)
 	check := func(when string) {
 		for _, route := range []string{"/history", "/history/2", execution, execution + "/events", "/variables", "/context", "/notebook"} {

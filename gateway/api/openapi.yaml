@@ -1350,6 +1350,7 @@ components:
         duration_ms: {type: number}
         error: {$ref: '#/components/schemas/Failure'}
         outputs: {type: array, items: {$ref: '#/components/schemas/Output'}}
+        updated: {type: array, items: {type: integer}, description: The other executions whose displays or widgets it changed}
         undone: {type: boolean}
         erased: {type: boolean}
         lost: {type: boolean, description: "The store went back, and forgot the execution or its end."}
