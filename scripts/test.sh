@@ -2,7 +2,7 @@
 # Runs the Go and Python tests; with --soak, the slow ones too.
 source "$(dirname "$0")/lib.sh"
 
-go_args=(-race -timeout 15m)
+go_args=(-race -timeout 15m -p "$(($(nproc) + 1))") # most tests wait a good deal
 pytest_args=()
 # The race detector makes the gateway slow, so only the most concurrent suites get that build.
 raced=(./e2e/state ./e2e/agent)
@@ -25,11 +25,12 @@ run_pytest() {
 	((status == 0 || (status == none_selected && ${#extra_pytest_args[@]} > 0)))
 }
 
-# One run a folder, so that their helper modules can't clash.
-python_tests() {
+# One run of pytest a folder, so that their helper modules can't clash.
+side_tests() {
 	for folder in images/python/tests e2e bench; do
 		check "Python tests in $folder" run_pytest $folder
 	done
+	check "Go tests of a gateway with the race detector" scripts/with-env.sh "$racing_gateway" "${go_test[@]}" "${raced[@]}"
 	finish_checks
 }
 
@@ -45,12 +46,11 @@ fi
 mapfile -t others < <(go list -f '{{.Dir}}' ./... | grep -vFf <(printf '%s\n' "${left_out[@]#.}"))
 # Go's test cache can't see a change in gVisor, the guest or the machine, hence -count. `make lint` runs vet.
 go_test=(env CGO_ENABLED=1 go test -count=1 -vet=off "${go_args[@]}" "${extra_go_args[@]}")
-# Most tests wait a good deal, so these run beside Go's. The soaks need the machine to themselves.
-in_background pytest python_tests
-[[ ${1-} != --soak ]] || check "Python tests" await_background
+# These run beside the other Go tests, but the soaks need the machine to themselves.
+in_background side side_tests
+[[ ${1-} != --soak ]] || check "Python tests, and those with the race detector" await_background
 check "Go tests" "${in_env[@]}" "${go_test[@]}" "${others[@]}"
-check "Go tests of a gateway with the race detector" scripts/with-env.sh "$racing_gateway" "${go_test[@]}" "${raced[@]}"
-check "Python tests" await_background
+check "Python tests, and those with the race detector" await_background
 if [[ ${1-} == --soak ]]; then
 	# Under the race detector, draining a node's 20 sessions outlasts the tests' wait.
 	check "The cluster's short test with the race detector" "${in_env[@]}" "${go_test[@]}" -tags= ./e2e/cluster
