@@ -14,6 +14,8 @@ import threading
 import time
 from typing import Any
 
+from . import forked
+
 MARK = "cellblock_mark"
 NUMBERS = {"stdout": 1, "stderr": 2}
 
@@ -47,9 +49,8 @@ class Descriptors:
         self._bell, self._answer = bell, answer
         self._streams: list[Any] = []
         self._broken: set[int] = set()
-        self._is_marking = self._in_child = False
+        self._is_marking = False
         self._marks, self._rested_at = 0, 0.0
-        os.register_at_fork(after_in_child=lambda: setattr(self, "_in_child", True))
 
         # The guest sets the bell before it empties a pipe, so in this order no text is missed.
         self._signs, self._answers = select.poll(), select.poll()
@@ -82,7 +83,7 @@ class Descriptors:
 
     def collect(self) -> None:
         """Send what has been printed, and then what has been written, if anything has."""
-        if self._in_child or not self._streams:
+        if forked.in_child or not self._streams:
             return
         publisher = self._streams[0].pub_thread
         if publisher.thread.ident == threading.get_ident():  # The mark may need that thread.

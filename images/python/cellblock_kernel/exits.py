@@ -12,14 +12,7 @@ from typing import Any
 
 from IPython.core.autocall import ZMQExitAutocall
 
-from . import cells
-
-in_child = False
-
-
-def _note_fork() -> None:
-    global in_child
-    in_child = True
+from . import cells, forked
 
 
 class _Exit(ZMQExitAutocall):
@@ -27,14 +20,13 @@ class _Exit(ZMQExitAutocall):
 
     def __call__(self, code: Any = None, *, keep_kernel: bool | None = None) -> None:  # type: ignore[override]
         cell = cells.current()
-        is_jupyters = code is None and cell is not None and not cell.is_submitted and not in_child
-        if keep_kernel is None and not is_jupyters:
+        is_jupyters = code is None and cell is not None and not cell.is_submitted
+        if keep_kernel is None and (forked.in_child or not is_jupyters):
             sys.exit(code)
         super().__call__(bool(keep_kernel))
 
 
 def install(shell: Any) -> None:
-    os.register_at_fork(after_in_child=_note_fork)
     shell.exiter = _Exit(shell)  # %reset binds it again.
     for name in ("exit", "quit"):
         shell.user_ns[name] = shell.user_ns_hidden[name] = shell.exiter
@@ -45,12 +37,12 @@ def install(shell: Any) -> None:
 
 
 def is_leaving(shell: Any) -> bool:
-    return in_child or bool(shell.exit_now)
+    return forked.in_child or bool(shell.exit_now)
 
 
 def end_cell(shell: Any) -> None:
     """Leave without a reply, where a reply would be false."""
-    if in_child:  # It would go on as a second kernel, on the first one's sockets.
+    if forked.in_child:  # It would go on as a second kernel, on the first one's sockets.
         _flush()
         os._exit(_status(shell.last_execution_result))
     if shell.exit_now and (cell := cells.current()) and cell.is_submitted:

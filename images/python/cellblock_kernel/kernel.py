@@ -18,6 +18,7 @@ from . import (
     effects,
     escapes,
     exits,
+    forked,
     formatters,
     headroom,
     identity,
@@ -171,7 +172,7 @@ class Kernel(IPythonKernel):
         return metadata
 
     def _input_request(self, prompt: Any, ident: Any, parent: Any, password: bool = False) -> Any:
-        if exits.in_child:  # It can't use the kernel's sockets, and would wait for ever.
+        if forked.in_child:  # It can't use the kernel's sockets, and would wait for ever.
             raise EOFError("a forked process has no input")
         answer = super()._input_request(prompt, ident, parent, password)
         if password and isinstance(answer, str):

@@ -3,10 +3,11 @@
 Other threads and forked children stay with the cell that ipykernel gives them.
 """
 
-import os
 import sys
 import threading
 from typing import Any
+
+from . import forked
 
 _POOLS = {
     "concurrent.futures.process",
@@ -15,23 +16,13 @@ _POOLS = {
     "multiprocessing.pool",
 }
 
-_is_forked = False
-
-
-def _note_fork() -> None:
-    global _is_forked
-    _is_forked = True
-
-
-os.register_at_fork(after_in_child=_note_fork)
-
 
 def _is_worker(worker: object) -> bool:
     return getattr(getattr(worker, "_target", None), "__module__", None) in _POOLS
 
 
 def is_worker_process() -> bool:
-    process = _is_forked and sys.modules.get("multiprocessing.process")
+    process = forked.in_child and sys.modules.get("multiprocessing.process")
     return bool(process and _is_worker(process.current_process()))
 
 
