@@ -27,7 +27,7 @@ def first_result(bench: Bench, server: Server) -> float:
 
 
 def wait_until_packed(snapshot: Path) -> None:
-    # See docs/snapshot-format.md.
+    # See docs/internals/snapshot-format.md.
     wait_for(lambda: not (snapshot / "plain").exists(), "a snapshot to be packed")
     expect((snapshot / "packed").exists(), True)
 

@@ -1,5 +1,5 @@
 // Package cluster makes several gateways one: who is there, who owns a session,
-// and how a session changes hands. docs/cluster.md explains why that is safe. It
+// and how a session changes hands. docs/internals/cluster.md explains why that is safe. It
 // is the server's own package, with no promise of stability.
 package cluster
 

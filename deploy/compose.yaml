@@ -1,4 +1,4 @@
-# Three nodes with Redis and SeaweedFS on one machine. See docs/deploy.md.
+# Three nodes with Redis and SeaweedFS on one machine. See docs/guides/deploy.md.
 name: cellblock
 
 x-bucket-keys: &bucket-keys

@@ -89,7 +89,7 @@ func userNamespaceFix(sysctlDir string) string {
 			return fmt.Sprintf("Run `sudo sysctl -w %s=%s`, and put that setting in /etc/sysctl.d to keep it.", sysctl.name, sysctl.on)
 		}
 	}
-	return "Run Cellblock as root; a container needs the privileges that docs/deploy.md lists."
+	return "Run Cellblock as root; a container needs the privileges that docs/guides/deploy.md lists."
 }
 
 func checkCgroups(missing map[string]error, root bool) []Shortfall {

@@ -15,7 +15,7 @@ import (
 )
 
 func TestTheWalkThroughInTheDocs(t *testing.T) {
-	page, err := os.ReadFile("../../docs/agents.md")
+	page, err := os.ReadFile("../../docs/guides/agents.md")
 	if err != nil {
 		t.Fatal(err)
 	}

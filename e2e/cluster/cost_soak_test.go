@@ -15,7 +15,7 @@ import (
 	"github.com/cellblock/cellblock/internal/redistest"
 )
 
-// TestTheCostOfASession prints the figures of docs/scaling.md, and holds that a
+// TestTheCostOfASession prints the figures of docs/benchmarks.md, and holds that a
 // session that does nothing costs Redis nothing.
 func TestTheCostOfASession(t *testing.T) {
 	const sessions, cells = 20, 20

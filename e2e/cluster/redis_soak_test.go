@@ -18,7 +18,7 @@ import (
 	"github.com/cellblock/cellblock/e2e/harness"
 )
 
-// acl is the one that docs/cluster.md gives.
+// acl is the one that docs/guides/cluster.md gives.
 const acl = "~cellblock:* +@read +@write +@scripting +@transaction +@connection -@dangerous +info"
 
 // startRedis runs one server, and returns its URL and a function that kills and restarts it.

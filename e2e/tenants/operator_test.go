@@ -243,7 +243,7 @@ func TestAlertsAndTheManualUseMetricsThatExist(t *testing.T) {
 			}
 		}
 	}
-	manual, err := os.ReadFile("../../docs/monitoring.md")
+	manual, err := os.ReadFile("../../docs/guides/monitoring.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,6 +1,6 @@
 // Package snapshot stores the folders that `runsc checkpoint` writes: atomically,
 // checksummed, within a quota, and in time as a difference from their template.
-// docs/snapshot-format.md describes what is on disk.
+// docs/internals/snapshot-format.md describes what is on disk.
 //
 // The package is the server's own and promises no stable API.
 package snapshot

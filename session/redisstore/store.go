@@ -1,5 +1,5 @@
 // Package redisstore is the session store in Redis. It is the server's own
-// package, with no promise of stability. docs/storage.md lists the keys.
+// package, with no promise of stability. docs/internals/storage.md lists the keys.
 package redisstore
 
 import (

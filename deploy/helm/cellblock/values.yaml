@@ -16,7 +16,7 @@ token: ""
 # AWS_SECRET_ACCESS_KEY, say. It may have CELLBLOCK_REDIS and CELLBLOCK_TOKEN, which then win.
 existingSecret: ""
 
-# The config file's text (docs/configuration.md). Leave listen, base_url and TLS out of it.
+# The config file's text (docs/reference/configuration.md). Leave listen, base_url and TLS out of it.
 config: ""
 baseURL: ""
 # More of the container's env, volumeMounts and the pod's volumes.
@@ -53,7 +53,7 @@ workspaceClaim: ""
 startupSeconds: 1200
 terminationGracePeriodSeconds: 660
 
-# docs/deploy.md says what each is for.
+# docs/guides/deploy.md says what each is for.
 securityContext:
   runAsUser: 0
   runAsGroup: 0
