@@ -31,8 +31,56 @@ linters:
     # Imports point one way, tests included:
     #   cmd, gateway, cluster, kernels, notebooks, images, session, sandbox, internal, client.
     # Each folder may import those after it. e2e and bench may import anything.
+    # Within cmd/cellblock/internal: lab, server, then settings and datadir, which cli and operator also use.
     depguard:
       rules:
+        cmd-cli:
+          list-mode: lax
+          files: ["${base-path}/cmd/cellblock/internal/cli/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/cmd/cellblock/internal/
+              desc: of the command's packages, cli may import only settings
+          allow:
+            - github.com/cellblock/cellblock/cmd/cellblock/internal/settings
+        cmd-operator:
+          list-mode: lax
+          files: ["${base-path}/cmd/cellblock/internal/operator/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/cmd/cellblock/internal/
+              desc: of the command's packages, operator may import only settings and datadir
+          allow:
+            - github.com/cellblock/cellblock/cmd/cellblock/internal/settings
+            - github.com/cellblock/cellblock/cmd/cellblock/internal/datadir
+        cmd-lab:
+          list-mode: lax
+          files: ["${base-path}/cmd/cellblock/internal/lab/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/cmd/cellblock/internal/
+              desc: of the command's packages, lab may import only server and settings
+          allow:
+            - github.com/cellblock/cellblock/cmd/cellblock/internal/server
+            - github.com/cellblock/cellblock/cmd/cellblock/internal/settings
+        cmd-server:
+          list-mode: lax
+          files: ["${base-path}/cmd/cellblock/internal/server/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/cmd/cellblock/internal/
+              desc: of the command's packages, server may import only settings and datadir
+          allow:
+            - github.com/cellblock/cellblock/cmd/cellblock/internal/settings
+            - github.com/cellblock/cellblock/cmd/cellblock/internal/datadir
+        cmd-settings:
+          list-mode: lax
+          files: ["${base-path}/cmd/cellblock/internal/settings/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/cmd/cellblock/internal/
+              desc: of the command's packages, settings may import none
+        cmd-datadir:
+          list-mode: lax
+          files: ["${base-path}/cmd/cellblock/internal/datadir/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/cmd/cellblock/internal/
+              desc: of the command's packages, datadir may import none
         gateway:
           list-mode: lax
           files: ["${base-path}/gateway/**"]

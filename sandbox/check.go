@@ -3,6 +3,7 @@ package sandbox
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -138,4 +139,17 @@ func CheckDataDir(dir string) []Shortfall {
 		})
 	}
 	return shortfalls
+}
+
+// ReportShortfalls prints each with its cure, and reports whether sessions can run.
+func ReportShortfalls(out io.Writer, shortfalls []Shortfall) (canRun bool) {
+	canRun = true
+	for _, shortfall := range shortfalls {
+		severity := "Warning"
+		if shortfall.Fatal {
+			severity, canRun = "Error", false
+		}
+		_, _ = fmt.Fprintf(out, "%s: %s\n  To fix: %s\n", severity, shortfall.What, shortfall.Fix)
+	}
+	return canRun
 }

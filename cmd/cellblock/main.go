@@ -4,16 +4,17 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
-	"runtime"
 	"syscall"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/cellblock/cellblock/cmd/cellblock/internal/cli"
+	"github.com/cellblock/cellblock/cmd/cellblock/internal/lab"
+	"github.com/cellblock/cellblock/cmd/cellblock/internal/operator"
+	"github.com/cellblock/cellblock/cmd/cellblock/internal/server"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/internal/version"
 	"github.com/cellblock/cellblock/sandbox/cgroup"
@@ -29,7 +30,7 @@ func main() {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() { <-cgroup.UnitStopping(); cancel() }()
 	if err := rootCommand().ExecuteContext(ctx); err != nil {
-		os.Exit(reportExit(os.Stderr, err))
+		os.Exit(cli.ReportExit(os.Stderr, err))
 	}
 }
 
@@ -41,9 +42,9 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), labCommand(), doctorCommand(), imageCommand(), tokenCommand(), auditCommand(), versionCommand())
-	root.AddCommand(watchdogCommand())
-	addClientCommands(root)
+	root.AddCommand(server.Command(), server.WatchdogCommand(), lab.Command())
+	root.AddCommand(operator.Commands()...)
+	cli.AddCommands(root)
 	hideZeroDefaults(root)
 	return root
 }
@@ -58,24 +59,5 @@ func hideZeroDefaults(cmd *cobra.Command) {
 	})
 	for _, sub := range cmd.Commands() {
 		hideZeroDefaults(sub)
-	}
-}
-
-func versionCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "version", Short: "Print the version, the commit and gVisor's version", Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			var gvisor string
-			libexec, err := libexecDir()
-			if err == nil {
-				gvisor, err = version.OfGVisor(filepath.Join(libexec, "runsc"))
-			}
-			if err != nil { // the commands that call a gateway work without it
-				gvisor = fmt.Sprintf("unknown (%v)", err)
-			}
-			_, err = fmt.Fprintf(cmd.OutOrStdout(), "cellblock %s\ncommit    %s\ngVisor    %s\nGo        %s %s/%s\n",
-				version.Number, version.Commit, gvisor, runtime.Version(), runtime.GOOS, runtime.GOARCH)
-			return err
-		},
 	}
 }

@@ -1,0 +1,172 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"path/filepath"
+	"slices"
+
+	"github.com/cellblock/cellblock/cluster"
+	"github.com/cellblock/cellblock/cmd/cellblock/internal/datadir"
+	"github.com/cellblock/cellblock/cmd/cellblock/internal/settings"
+	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/internal/tenants"
+	"github.com/cellblock/cellblock/internal/workspace"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/cgroup"
+	"github.com/cellblock/cellblock/sandbox/egress"
+	"github.com/cellblock/cellblock/sandbox/snapshot"
+	"github.com/cellblock/cellblock/session"
+	"github.com/cellblock/cellblock/session/embedded"
+	"github.com/cellblock/cellblock/session/redisstore"
+)
+
+// A node is all of a gateway that lies beneath HTTP.
+type node struct {
+	bucket     *blob.Bucket // nil outside a cluster
+	cluster    *cluster.Node
+	kernels    *kernels.Manager
+	workspaces *workspace.Store
+	parts      []io.Closer // in the order of opening
+}
+
+func (n *node) close() (err error) {
+	for _, part := range slices.Backward(n.parts) {
+		err = errors.Join(err, part.Close())
+	}
+	return err
+}
+
+// open fills the node. After an error, close undoes what was done.
+func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger, progress io.Writer) (err error) {
+	cfg := kernels.Config{
+		Log: log, DataDir: s.DataDir, DefaultProfile: s.Profile, Quota: s.Quota, Upstream: s.Upstream(), RecordingsDir: filepath.Join(s.DataDir, "recordings"),
+		LettersDir: filepath.Join(s.DataDir, "letters"), HistoryOutputBytes: int64(s.HistoryOutput), MaxSessions: s.MaxSessions,
+		PoolSize: s.PoolSize, PoolMemoryBytes: int64(s.PoolMemory), LiveMemoryBytes: cmp.Or(int64(s.LiveMemory), cgroup.MemoryCeiling()/4*3),
+		HibernateAfter: s.HibernateAfter.Duration(), AutoCheckpointAfter: s.AutoCheckpointAfter.Duration(), Retention: s.Retention.Duration(),
+	}
+	if cfg.Profiles, err = s.AllProfiles(); err != nil {
+		return err
+	}
+	if cfg.DataSets, err = s.DataSetFolders(); err != nil {
+		return err
+	}
+	if cfg.Authority, err = egress.OpenAuthority(filepath.Join(s.DataDir, "authority")); err != nil {
+		return err
+	}
+	if cfg.Audit, err = audit.Open(audit.Config{Destination: settings.ExpandHome(s.AuditLog), StateFile: filepath.Join(s.DataDir, "audit-head"), Log: log}); err != nil {
+		return err
+	}
+	n.parts = append(n.parts, cfg.Audit)
+	if cfg.Node, err = datadir.Remembered(s.DataDir, "node", datadir.NewID); err != nil {
+		return err
+	}
+	if err = n.openStores(ctx, s, &cfg); err != nil {
+		return err
+	}
+
+	libexec, err := settings.LibexecDir()
+	if err != nil {
+		return err
+	}
+	if cfg.Host, err = sandbox.Open(sandbox.Config{DataDir: s.DataDir, Libexec: libexec, KernelFiles: images.KernelFiles, Log: log}); err != nil {
+		return fmt.Errorf("%w (`cellblock doctor` checks this machine)", err)
+	}
+	if n.bucket != nil { // only now, since the host has decided which cgroup this process is in
+		watchdog, err := startWatchdog(s.DataDir)
+		if err != nil {
+			return fmt.Errorf("start the watchdog: %w", err)
+		}
+		n.parts = append(n.parts, watchdog)
+	}
+	n.parts = append(n.parts, cfg.Host)
+	if !sandbox.ReportShortfalls(progress, cfg.Host.Shortfalls()) {
+		return errors.New("this machine can't isolate sessions as it is")
+	}
+
+	if cfg.Images, err = images.Open(filepath.Join(s.DataDir, "images")); err != nil {
+		return err
+	}
+	building := images.BuildOptions{Libexec: libexec, Progress: progress}
+	if n.bucket == nil {
+		_, err = cfg.Images.EnsureDefault(ctx, building)
+	} else if err = cmp.Or(cfg.Images.JoinBucket(ctx, n.bucket, building), cfg.Host.UploadRuntimes(ctx, n.bucket)); err == nil {
+		n.parts = append(n.parts, followBucket(n.bucket, s.DataDir, cfg.Images, log))
+	}
+	if err != nil {
+		return err
+	}
+	if cfg.Snapshots, err = snapshot.Open(filepath.Join(s.DataDir, "snapshots"), snapshot.Options{QuotaBytes: int64(s.SnapshotQuota), Log: log}); err != nil {
+		return err
+	}
+	n.parts = append(n.parts, cfg.Snapshots)
+	if n.workspaces, err = workspace.Open(cmp.Or(settings.ExpandHome(s.WorkspaceDir), filepath.Join(s.DataDir, "workspaces")), workspace.Options{
+		IsShared: s.InCluster(), IsOff: s.InCluster() && s.WorkspaceDir == "",
+		QuotaBytes: int64(s.WorkspaceQuota), TenantBytes: func(tenant string) int64 { return s.Quota(tenant).StorageBytes }, Log: log,
+	}); err != nil {
+		return err
+	}
+	cfg.Workspaces, n.parts = n.workspaces, append(n.parts, n.workspaces)
+	if n.kernels, err = kernels.Open(ctx, cfg); errors.Is(err, kernels.ErrStoreBehind) {
+		return datadir.AdviseOnOldStore(s.DataDir, err)
+	}
+	n.cluster.Attend(n.kernels)
+	return err
+}
+
+// openStores fills in the book, and the cluster that shares its store.
+func (n *node) openStores(ctx context.Context, s *settings.Settings, cfg *kernels.Config) (err error) {
+	var store session.Store
+	var redis *redisstore.Store
+	var blobs blob.Store = n.bucket
+	kind := datadir.ClusterStore
+	if n.bucket == nil {
+		if blobs, err = blob.OpenDir(filepath.Join(s.DataDir, "blobs")); err != nil {
+			return err
+		}
+		kind = datadir.RedisStore
+	}
+	if s.Redis != "" {
+		redis, err = redisstore.Open(ctx, s.Redis)
+		store = redis
+	} else {
+		kind = datadir.EmbeddedStore
+		store, err = embedded.Open(filepath.Join(s.DataDir, "store.db"))
+	}
+	if err != nil {
+		return err
+	}
+	if cfg.IsStoreAccepted, err = datadir.CheckStore(ctx, s.DataDir, kind, store); err == nil {
+		cfg.Book, err = session.OpenBook(ctx, s.DataDir, store, blobs, cfg.Log)
+	}
+	if err != nil {
+		return errors.Join(err, store.Close())
+	}
+	if n.cluster, n.parts = cluster.Alone(), append(n.parts, cfg.Book); n.bucket == nil {
+		return nil
+	}
+	listener, err := net.Listen("tcp", s.ClusterListen)
+	if err != nil {
+		return fmt.Errorf("%w; choose another address with --cluster-listen", err)
+	}
+	key, err := datadir.Remembered(s.DataDir, clusterKeyFile, tenants.NewSecret)
+	if err == nil {
+		n.cluster, err = cluster.New(cluster.Config{
+			Name: cfg.Node, Address: cmp.Or(s.ClusterAdvertise, listener.Addr().String()), Listener: listener, Key: key,
+			Lease: s.Lease.Duration(), DrainGrace: s.DrainGrace.Duration(), Redis: redis, Bucket: n.bucket, Log: cfg.Log,
+		})
+	}
+	if err != nil {
+		return errors.Join(err, listener.Close())
+	}
+	cfg.Cluster = n.cluster
+	return nil
+}
