@@ -10,12 +10,13 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/cellblock/cellblock/e2e/harness/clustertest"
 	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/internal/blob/blobtest"
 )
 
-func testBucket(t *testing.T, c *cluster) {
-	ctx, bucket := t.Context(), openBucket(t, c.s3)
+func testBucket(t *testing.T, c *clustertest.Cluster) {
+	ctx, bucket := t.Context(), clustertest.OpenBucket(t, c.S3)
 	blobtest.Contract(t, bucket)
 
 	cutShort := io.MultiReader(bytes.NewReader(make([]byte, 5<<20)), iotest.ErrReader(io.ErrUnexpectedEOF))

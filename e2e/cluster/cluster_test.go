@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/e2e/harness/clustertest"
 	"github.com/cellblock/cellblock/internal/redistest"
 )
 
@@ -17,19 +18,19 @@ import (
 // add load, partitions and Sentinel.
 func TestThreeNodes(t *testing.T) {
 	redis := redistest.Start(t)
-	s3 := startS3(t, loopback.host)
-	spareImageUpload(t, s3)
-	c := startCluster(t, redis.URL(), s3, []site{loopback, loopback, loopback}, "--lease=10s", "--drain-grace=200ms")
+	s3 := clustertest.StartS3(t, clustertest.Loopback.Host).URL
+	clustertest.SpareImageUpload(t, s3)
+	c := clustertest.Start(t, redis.URL(), s3, []clustertest.Site{clustertest.Loopback, clustertest.Loopback, clustertest.Loopback}, "--lease=10s", "--drain-grace=200ms")
 	for _, part := range []struct {
 		name string
-		test func(*testing.T, *cluster)
+		test func(*testing.T, *clustertest.Cluster)
 	}{
 		{"the bucket", testBucket},
 		{"any node takes any request", testRelaying},
 		{"tokens are shared, and nodes admit only nodes", testTrust},
 		{"a drain loses nothing", testDrain},
-		{"an outage of Redis destroys nothing", func(t *testing.T, c *cluster) { testOutage(t, c, redis) }},
-		{"an emptied Redis is refilled", func(t *testing.T, c *cluster) { testEmptied(t, c, redis) }},
+		{"an outage of Redis destroys nothing", func(t *testing.T, c *clustertest.Cluster) { testOutage(t, c, redis) }},
+		{"an emptied Redis is refilled", func(t *testing.T, c *clustertest.Cluster) { testEmptied(t, c, redis) }},
 		{"a lost node's session returns and says what it lost", testLoss},
 	} {
 		if !t.Run(part.name, func(t *testing.T) { part.test(t, c) }) {
@@ -38,19 +39,19 @@ func TestThreeNodes(t *testing.T) {
 	}
 }
 
-func testRelaying(t *testing.T, c *cluster) {
+func testRelaying(t *testing.T, c *clustertest.Cluster) {
 	var ids []string
 	for range 3 {
-		ids = append(ids, c.nodes[0].Session(t, nil))
+		ids = append(ids, c.Nodes[0].Session(t, nil))
 	}
-	for _, node := range c.nodes {
+	for _, node := range c.Nodes {
 		node.Call(t, "GET", "/api/kernels", nil).Expect(200, ids...)
 	}
-	if here := nodesSeenBy(t, c.nodes[0])[0].Sessions; here == len(ids) {
+	if here := clustertest.NodesSeenBy(t, c.Nodes[0])[0].Sessions; here == len(ids) {
 		t.Error("all new sessions went to one node")
 	}
 	id, path := ids[0], "/v1/sessions/"+ids[0]
-	owner, others := c.ownerOf(t, id)
+	owner, others := c.OwnerOf(t, id)
 	socket := others[0].Dial(t, id, "session_id=a", "Sec-WebSocket-Protocol", harness.V1)
 	socket.Run("x = 6; print('.' * 100_000)") // its output is a blob
 	expect(t, others[1], id, "x * 7", "42")
@@ -76,7 +77,7 @@ func testRelaying(t *testing.T, c *cluster) {
 	notebook := others[0].Call(t, "POST", "/api/sessions", object{"path": "a.ipynb", "kernel": object{"id": id}}).Expect(201).Object()["id"].(string)
 	others[1].Call(t, "PATCH", "/api/sessions/"+notebook, object{"kernel": object{"id": ids[1]}}).Expect(200, ids[1])
 	owner.Call(t, "DELETE", "/api/sessions/"+notebook, nil).Expect(204)
-	for _, node := range c.nodes {
+	for _, node := range c.Nodes {
 		node.Call(t, "GET", "/v1/sessions/"+ids[1], nil).Expect(404)
 	}
 
@@ -89,7 +90,7 @@ func testRelaying(t *testing.T, c *cluster) {
 	owner.Call(t, "POST", "/v1/sessions", object{"image": "six"}).Expect(404)
 
 	recording := owner.Session(t, object{"record": true})
-	for _, node := range c.nodes {
+	for _, node := range c.Nodes {
 		node.Call(t, "POST", "/v1/execute", object{"code": "1", "replay": recording}).Expect(200)
 	}
 
@@ -106,17 +107,17 @@ func testRelaying(t *testing.T, c *cluster) {
 	socket.Until(func(m harness.Message) bool { return m.Content["execution_state"] == "dead" })
 }
 
-func testTrust(t *testing.T, c *cluster) {
-	id := c.nodes[0].Session(t, nil)
-	stranger := "token " + command(t, c.nodes[0], "token", "create", "stranger", "--name", "theirs", "--s3", c.s3)
-	single := "token " + c.nodes[0].Call(t, "POST", "/v1/sessions/"+id+"/tokens", nil).Expect(201).Object()["token"].(string)
+func testTrust(t *testing.T, c *clustertest.Cluster) {
+	id := c.Nodes[0].Session(t, nil)
+	stranger := "token " + command(t, c.Nodes[0], "token", "create", "stranger", "--name", "theirs", "--s3", c.S3)
+	single := "token " + c.Nodes[0].Call(t, "POST", "/v1/sessions/"+id+"/tokens", nil).Expect(201).Object()["token"].(string)
 	awaitStatus := func(status int) {
-		for _, node := range c.nodes {
+		for _, node := range c.Nodes {
 			harness.Eventually(t, "each node follows the tokens", func() bool { return node.Call(t, "GET", "/api", nil, "Authorization", stranger).Status == status })
 		}
 	}
 	awaitStatus(200)
-	for _, node := range c.nodes {
+	for _, node := range c.Nodes {
 		node.Call(t, "GET", "/v1/sessions/"+id, nil, "Authorization", single).Expect(200)
 		node.Call(t, "GET", "/v1/sessions/"+id, nil, "Authorization", stranger).Expect(404, "there is no session")
 		node.Call(t, "GET", "/v1/sessions", nil, "Authorization", stranger).Expect(200, "[]")
@@ -124,10 +125,10 @@ func testTrust(t *testing.T, c *cluster) {
 			t.Errorf("a stranger's WebSocket: %v", err)
 		}
 	}
-	command(t, c.nodes[0], "token", "revoke", "theirs", "--s3", c.s3)
+	command(t, c.Nodes[0], "token", "revoke", "theirs", "--s3", c.S3)
 	awaitStatus(401)
 
-	address := strings.Fields(strings.Split(command(t, c.nodes[0], "nodes"), "\n")[1])[2]
+	address := strings.Fields(strings.Split(command(t, c.Nodes[0], "nodes"), "\n")[1])[2]
 	outsider := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 	if response, err := outsider.Post("https://"+address+"/v1/list", "application/json", strings.NewReader(`{"tenant": "default"}`)); err == nil {
 		_ = response.Body.Close()
@@ -137,10 +138,10 @@ func testTrust(t *testing.T, c *cluster) {
 	}
 }
 
-func testDrain(t *testing.T, c *cluster) {
-	id := c.nodes[0].Session(t, nil)
+func testDrain(t *testing.T, c *clustertest.Cluster) {
+	id := c.Nodes[0].Session(t, nil)
 	path := "/v1/sessions/" + id
-	owner, others := c.ownerOf(t, id)
+	owner, others := c.OwnerOf(t, id)
 	direct, relayed := owner.Dial(t, id, ""), others[0].Connect(t, id)
 	relayed.Run("import os, time\nlog = []\nopen('kept', 'w').write('file')")
 	owner.Call(t, "POST", path+"/checkpoints", object{"name": "early"}).Expect(201)
@@ -172,7 +173,7 @@ func testDrain(t *testing.T, c *cluster) {
 		isDrained = waitFor(drained, time.Duration(5+len(sent)/25)*time.Millisecond) // ever slower, or a long drain fills the queue
 	}
 	owner.Call(t, "GET", "/readyz", nil).Expect(503, "draining")
-	if now, _ := c.ownerOf(t, id); now == owner {
+	if now, _ := c.OwnerOf(t, id); now == owner {
 		t.Fatal("the session has not moved")
 	}
 	harness.Eventually(t, "a session that was awake is woken", func() bool { return others[0].State(t, bystander) == "idle" })
@@ -193,12 +194,12 @@ func testDrain(t *testing.T, c *cluster) {
 
 	owner.Stop(t)
 	owner.Run(t)
-	c.awaitAll(t)
+	c.AwaitAll(t)
 }
 
-func testOutage(t *testing.T, c *cluster, redis *redistest.Server) {
-	id := c.nodes[0].Session(t, nil)
-	owner, others := c.ownerOf(t, id)
+func testOutage(t *testing.T, c *clustertest.Cluster, redis *redistest.Server) {
+	id := c.Nodes[0].Session(t, nil)
+	owner, others := c.OwnerOf(t, id)
 	socket, sandboxes := others[0].Connect(t, id), owner.Entries("sandboxes")
 	socket.Run(`import threading, time
 ticks = []
@@ -207,12 +208,12 @@ def tick():
 threading.Thread(target=tick, daemon=True).start()`)
 	redis.Stop()
 	held := socket.Execute("x = 'during'; x")
-	for _, node := range c.nodes {
+	for _, node := range c.Nodes {
 		harness.Eventually(t, "the leases end", func() bool { return node.Call(t, "GET", "/readyz", nil).Status == 503 })
 	}
 	others[1].Call(t, "GET", "/v1/sessions/"+id, nil).Expect(503, "paused")
 	waiting := socket.Execute("x")
-	awaitPaused(t, owner)
+	clustertest.AwaitPaused(t, owner)
 	redis.Restart()
 	if first, second := socket.Await(held), socket.Await(waiting); first.Result != "'during'" || second.Result != "'during'" || second.Stderr != "" {
 		t.Fatalf("after the outage: %+v, %+v", first, second)
@@ -221,7 +222,7 @@ threading.Thread(target=tick, daemon=True).start()`)
 	if now := owner.Entries("sandboxes"); !slices.Equal(now, sandboxes) {
 		t.Errorf("the sandboxes were %v, and are %v", sandboxes, now)
 	}
-	c.awaitAll(t)
+	c.AwaitAll(t)
 }
 
 // changeWidgetsInAFork gives the session's node a notebook with widgets that its
@@ -250,10 +251,10 @@ func changeWidgetsInAFork(t *testing.T, via *harness.Gateway, path string) (expe
 	}
 }
 
-func testLoss(t *testing.T, c *cluster) {
-	id := c.nodes[0].Session(t, nil)
+func testLoss(t *testing.T, c *clustertest.Cluster) {
+	id := c.Nodes[0].Session(t, nil)
 	path := "/v1/sessions/" + id
-	owner, others := c.ownerOf(t, id)
+	owner, others := c.OwnerOf(t, id)
 	socket := others[0].Dial(t, id, "session_id=lab")
 	expectWidgetsBack := changeWidgetsInAFork(t, others[0], path)
 	socket.Run("saved = 1")
@@ -288,7 +289,7 @@ func testLoss(t *testing.T, c *cluster) {
 	expect(t, owner, id, "saved", "1")
 	owner.Call(t, "DELETE", path, nil).Expect(204)
 	harness.Eventually(t, "the session's objects are deleted", func() bool {
-		exists, err := openBucket(t, c.s3).Has(t.Context(), "sessions/v1/"+id+"/owner")
+		exists, err := clustertest.OpenBucket(t, c.S3).Has(t.Context(), "sessions/v1/"+id+"/owner")
 		return err == nil && !exists
 	})
 }

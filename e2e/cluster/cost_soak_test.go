@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/e2e/harness/clustertest"
 	"github.com/cellblock/cellblock/internal/redistest"
 )
 
@@ -19,9 +20,9 @@ import (
 // session that does nothing costs Redis nothing.
 func TestTheCostOfASession(t *testing.T) {
 	const sessions, cells = 20, 20
-	server, s3 := redistest.Start(t), startS3(t, loopback.host)
-	spareImageUpload(t, s3)
-	node := startCluster(t, server.URL(), s3, []site{loopback}, "--lease=1m").nodes[0] // so that few beats are counted
+	server, s3 := redistest.Start(t), clustertest.StartS3(t, clustertest.Loopback.Host).URL
+	clustertest.SpareImageUpload(t, s3)
+	node := clustertest.Start(t, server.URL(), s3, []clustertest.Site{clustertest.Loopback}, "--lease=1m").Nodes[0] // so that few beats are counted
 	client := awaitRedis(t, &redis.Options{Network: "unix", Addr: server.Socket()})
 	read := func() map[string]float64 {
 		figures := map[string]float64{}

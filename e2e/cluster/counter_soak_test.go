@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/e2e/harness/clustertest"
 )
 
 // Besides counting in cells, each session has a thread that writes rising numbers
@@ -38,7 +39,7 @@ const lossText = "node that ran this session was lost"
 // A counter is one session's client. Every second one uses a WebSocket.
 type counter struct {
 	t      *testing.T
-	c      *cluster
+	c      *clustertest.Cluster
 	id     string
 	random *rand.Rand
 
@@ -51,7 +52,7 @@ type counter struct {
 	steps, losses atomic.Int64
 }
 
-func (c *counter) anyNode() *harness.Gateway { return c.c.nodes[c.random.IntN(len(c.c.nodes))] }
+func (c *counter) anyNode() *harness.Gateway { return c.c.Nodes[c.random.IntN(len(c.c.Nodes))] }
 
 func (c *counter) run(stop <-chan struct{}) {
 	for mark := 0; !waitFor(stop, 5*time.Millisecond); mark++ {
@@ -148,7 +149,7 @@ func (c *counter) askOverSocket(code string, _ <-chan struct{}) (result, complai
 
 // setbacks counts the times that the session's pulse went back.
 func (c *counter) setbacks() (count int64) {
-	files, _ := filepath.Glob(filepath.Join(c.c.workspaces, "*", "default", "files", c.id))
+	files, _ := filepath.Glob(filepath.Join(c.c.Workspaces, "*", "default", "files", c.id))
 	if len(files) != 1 {
 		c.t.Fatalf("session %s has the pulse files %v", c.id, files)
 	}

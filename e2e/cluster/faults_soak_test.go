@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/e2e/harness/clustertest"
 )
 
 const lease = 10 * time.Second
@@ -21,21 +22,21 @@ var sessionCount = flag.Int("sessions", 60, "how many sessions count upward")
 
 // A crowd is the counters of one test.
 type crowd struct {
-	*cluster
+	*clustertest.Cluster
 	t        *testing.T
-	sites    []site
+	sites    []clustertest.Site
 	counters []*counter
 }
 
 func startCrowd(t *testing.T, redis, s3 string) *crowd {
 	c := &crowd{t: t, sites: newSites(t, 3)}
-	c.cluster = startCluster(t, redis, s3, c.sites, "--lease="+lease.String(), "--drain-grace=3s")
+	c.Cluster = clustertest.Start(t, redis, s3, c.sites, "--lease="+lease.String(), "--drain-grace=3s")
 	for i := range *sessionCount {
-		node := c.nodes[i%len(c.nodes)]
+		node := c.Nodes[i%len(c.Nodes)]
 		id := node.Session(t, object{"workspace": "default", "keep_awake": true})
 		execute(t, node, id, fmt.Sprintf(counterSetup, id))
 		node.Call(t, "POST", "/v1/sessions/"+id+"/checkpoints", nil).Expect(201)
-		c.counters = append(c.counters, &counter{t: t, c: c.cluster, id: id, usesSocket: i%2 == 1, random: rand.New(rand.NewPCG(1, uint64(i)))})
+		c.counters = append(c.counters, &counter{t: t, c: c.Cluster, id: id, usesSocket: i%2 == 1, random: rand.New(rand.NewPCG(1, uint64(i)))})
 	}
 	stop := make(chan struct{})
 	var running sync.WaitGroup
@@ -70,12 +71,12 @@ func (c *crowd) awaitProgress() {
 func (c *crowd) sessionsOn(node *harness.Gateway) map[string]bool {
 	c.t.Helper()
 	var listed struct{ Sessions []struct{ ID, Node string } }
-	if c.nodes[0].Call(c.t, "GET", "/v1/sessions", nil).Expect(200).Into(&listed); len(listed.Sessions) != len(c.counters) {
+	if c.Nodes[0].Call(c.t, "GET", "/v1/sessions", nil).Expect(200).Into(&listed); len(listed.Sessions) != len(c.counters) {
 		c.t.Fatalf("%d of %d sessions are listed", len(listed.Sessions), len(c.counters))
 	}
 	ids := map[string]bool{}
 	if node != nil {
-		name := nodesSeenBy(c.t, node)[0].Name
+		name := clustertest.NodesSeenBy(c.t, node)[0].Name
 		for _, s := range listed.Sessions {
 			if s.Node == name {
 				ids[s.ID] = true
@@ -101,11 +102,11 @@ func (c *crowd) through(name string, costs *harness.Gateway, fault func() (mend 
 	c.awaitProgress()
 	counting := time.Since(began)
 	mend()
-	c.awaitAll(c.t)
+	c.AwaitAll(c.t)
 	c.awaitProgress()
 	harness.Eventually(c.t, "each session has one sandbox", func() bool {
 		sandboxes := 0
-		for _, node := range c.nodes {
+		for _, node := range c.Nodes {
 			sandboxes += len(node.Entries("sandboxes"))
 		}
 		return sandboxes == len(c.counters)
@@ -146,16 +147,16 @@ func TestSessionsCountThroughFaults(t *testing.T) {
 		return
 	}
 	redis, restartRedis := startRedis(t)
-	c := startCrowd(t, redis, startS3(t, serverHost))
+	c := startCrowd(t, redis, clustertest.StartS3(t, serverHost).URL)
 	c.through("a drain", nil, func() func() {
-		c.nodes[0].Call(t, "POST", "/v1/node/drain", nil).Expect(204)
-		return c.restart(c.nodes[0])
+		c.Nodes[0].Call(t, "POST", "/v1/node/drain", nil).Expect(204)
+		return c.restart(c.Nodes[0])
 	})
-	kept := c.through("kill -9", c.nodes[1], func() func() {
-		c.nodes[1].Kill()
-		return func() { c.nodes[1].Run(t) }
+	kept := c.through("kill -9", c.Nodes[1], func() func() {
+		c.Nodes[1].Kill()
+		return func() { c.Nodes[1].Run(t) }
 	})
-	kept += c.through("a partition", c.nodes[2], func() func() {
+	kept += c.through("a partition", c.Nodes[2], func() func() {
 		heal := isolate(t, c.sites[2])
 		time.Sleep(3 * lease)
 		heal()
@@ -178,18 +179,18 @@ func TestSessionsCountThroughAFailover(t *testing.T) {
 	if !isInside(t) {
 		return
 	}
-	redis, s3 := startSentinels(t), startS3(t, serverHost)
-	spareImageUpload(t, s3)
+	redis, s3 := startSentinels(t), clustertest.StartS3(t, serverHost).URL
+	clustertest.SpareImageUpload(t, s3)
 	c := startCrowd(t, redis.url, s3)
 	c.through("a drain", nil, func() func() {
-		c.nodes[0].Call(t, "POST", "/v1/node/drain", nil).Expect(204)
-		return c.restart(c.nodes[0])
+		c.Nodes[0].Call(t, "POST", "/v1/node/drain", nil).Expect(204)
+		return c.restart(c.Nodes[0])
 	})
 	// The new master has never heard of the takeover, and still names the lost node,
 	// which comes back believing the same.
-	c.through("a takeover that a failover forgets", c.nodes[1], func() func() {
+	c.through("a takeover that a failover forgets", c.Nodes[1], func() func() {
 		heal := isolate(t, c.sites[1])
-		harness.Eventually(t, "the node is struck", func() bool { return len(nodesSeenBy(t, c.nodes[0])) == 2 || c.takenOver() > 0 })
+		harness.Eventually(t, "the node is struck", func() bool { return len(clustertest.NodesSeenBy(t, c.Nodes[0])) == 2 || c.takenOver() > 0 })
 		resume, before := redis.stopReplicating(t), c.takenOver()
 		harness.Eventually(t, "sessions are taken over", func() bool { return c.takenOver() >= before+2 })
 		time.Sleep(time.Second)
@@ -201,7 +202,7 @@ func TestSessionsCountThroughAFailover(t *testing.T) {
 }
 
 func (c *crowd) takenOver() (count float64) {
-	for _, node := range c.nodes {
+	for _, node := range c.Nodes {
 		count += node.Metric(c.t, "cellblock_sessions_taken_over_total")
 	}
 	return count
@@ -214,8 +215,8 @@ func TestANodeGetsAllFromTheBucket(t *testing.T) {
 		return
 	}
 	redis, _ := startRedis(t)
-	c := startCluster(t, redis, startS3(t, serverHost), []site{{host: serverHost}}, "--on-stop=drain")
-	old := c.nodes[0]
+	c := clustertest.Start(t, redis, clustertest.StartS3(t, serverHost).URL, []clustertest.Site{{Host: serverHost}}, "--on-stop=drain")
+	old := c.Nodes[0]
 	id := old.Session(t, nil)
 	execute(t, old, id, "import pandas as pd; table = pd.DataFrame({'a': [1, 2]})")
 
@@ -226,8 +227,8 @@ func TestANodeGetsAllFromTheBucket(t *testing.T) {
 	fresh := harness.New(t, old.Args...)
 	fresh.Env = []string{"CELLBLOCK_CACHE_DIR=" + t.TempDir(), "CELLBLOCK_LIBEXEC=" + upgraded}
 	fresh.Run(t)
-	c.nodes = append(c.nodes, fresh)
-	c.awaitAll(t)
+	c.Nodes = append(c.Nodes, fresh)
+	c.AwaitAll(t)
 	old.Stop(t)
 	if result := execute(t, fresh, id, "int(table.a.sum())"); result["result"] != "3" || result["stderr"] != "" {
 		t.Fatal(result)
@@ -246,11 +247,11 @@ func TestJupyterLabKeepsItsVariablesThroughADrain(t *testing.T) {
 		return
 	}
 	redis, _ := startRedis(t)
-	s3 := startS3(t, serverHost)
-	spareImageUpload(t, s3)
-	c := startCluster(t, redis, s3, newSites(t, 3), "--drain-grace=1s")
+	s3 := clustertest.StartS3(t, serverHost).URL
+	clustertest.SpareImageUpload(t, s3)
+	c := clustertest.Start(t, redis, s3, newSites(t, 3), "--drain-grace=1s")
 	lab := exec.Command("python", "-m", "pytest", "-q", "lab_through_a_drain.py")
-	lab.Env = append(os.Environ(), fmt.Sprintf("NODES=%s %s %s", c.nodes[0].URL, c.nodes[1].URL, c.nodes[2].URL), "TOKEN="+harness.Token)
+	lab.Env = append(os.Environ(), fmt.Sprintf("NODES=%s %s %s", c.Nodes[0].URL, c.Nodes[1].URL, c.Nodes[2].URL), "TOKEN="+harness.Token)
 	if out, err := lab.CombinedOutput(); err != nil {
 		t.Fatalf("%v:\n%s", err, out)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/e2e/harness/clustertest"
 	"github.com/cellblock/cellblock/internal/redistest"
 )
 
@@ -18,9 +19,9 @@ func TestTheBucketAloneBringsSessionsBack(t *testing.T) {
 	server := redistest.Start(t, "--appendonly", "no")
 	client := redis.NewClient(&redis.Options{Network: "unix", Addr: server.Socket()})
 	defer client.Close()
-	s3 := startS3(t, loopback.host)
-	spareImageUpload(t, s3)
-	first := startCluster(t, server.URL(), s3, []site{loopback}, "--lease=5s", "--on-stop=drain").nodes[0]
+	s3 := clustertest.StartS3(t, clustertest.Loopback.Host).URL
+	clustertest.SpareImageUpload(t, s3)
+	first := clustertest.Start(t, server.URL(), s3, []clustertest.Site{clustertest.Loopback}, "--lease=5s", "--on-stop=drain").Nodes[0]
 	old := first.Session(t, nil)
 	execute(t, first, old, "x = 1")
 	first.Call(t, "POST", "/v1/sessions/"+old+"/hibernate", nil).Expect(200)
@@ -59,19 +60,19 @@ func TestADrainMovesASessionPastItsTenantsQuotaAndAnExpiryIsToldOnAnyNode(t *tes
 	if err := os.WriteFile(config, []byte("[tenants.default]\nstorage = \"10MiB\"\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	s3 := startS3(t, loopback.host)
-	spareImageUpload(t, s3)
-	c := startCluster(t, redistest.Start(t).URL(), s3, []site{loopback, loopback}, "--config", config)
-	brief := c.nodes[0].Session(t, nil)
-	c.nodes[0].Call(t, "POST", "/api/sessions", object{"path": "a.ipynb", "kernel": object{"id": brief}}).Expect(201)
-	_, others := c.ownerOf(t, brief)
+	s3 := clustertest.StartS3(t, clustertest.Loopback.Host).URL
+	clustertest.SpareImageUpload(t, s3)
+	c := clustertest.Start(t, redistest.Start(t).URL(), s3, []clustertest.Site{clustertest.Loopback, clustertest.Loopback}, "--config", config)
+	brief := c.Nodes[0].Session(t, nil)
+	c.Nodes[0].Call(t, "POST", "/api/sessions", object{"path": "a.ipynb", "kernel": object{"id": brief}}).Expect(201)
+	_, others := c.OwnerOf(t, brief)
 	others[0].Call(t, "PATCH", "/v1/sessions/"+brief, object{"lifetime": 1}).Expect(200)
 	harness.Eventually(t, "the session expires", func() bool { return !strings.Contains(others[0].Call(t, "GET", "/v1/sessions", nil).Text(), brief) })
 	opened := others[0].Call(t, "POST", "/api/sessions", object{"path": "a.ipynb"}).Expect(201)
 	id := others[0].Own(t, opened.Object()["kernel"].(object)["id"].(string))
 	harness.Contains(t, execute(t, others[0], id, "import os; noise = os.urandom(20 << 20)")["stderr"].(string), "last kernel of a.ipynb", "lifetime")
 
-	owner, others := c.ownerOf(t, id)
+	owner, others := c.OwnerOf(t, id)
 	owner.Call(t, "POST", "/v1/sessions/"+id+"/checkpoints", nil).Expect(201)
 	execute(t, owner, id, "x = 41")
 	owner.Call(t, "POST", "/v1/sessions/"+id+"/hibernate", nil).Expect(429, "storage quota")

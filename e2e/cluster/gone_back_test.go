@@ -6,18 +6,19 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/e2e/harness/clustertest"
 	"github.com/cellblock/cellblock/internal/redistest"
 )
 
-func testEmptied(t *testing.T, c *cluster, server *redistest.Server) {
+func testEmptied(t *testing.T, c *clustertest.Cluster, server *redistest.Server) {
 	client := redis.NewClient(&redis.Options{Network: "unix", Addr: server.Socket()})
 	defer client.Close()
-	id := c.nodes[0].Session(t, nil)
-	owner, others := c.ownerOf(t, id)
+	id := c.Nodes[0].Session(t, nil)
+	owner, others := c.OwnerOf(t, id)
 	execute(t, owner, id, "x = 41")
 	owner.Stop(t) // so that its journal is empty
 	owner.Run(t)
-	c.awaitAll(t)
+	c.AwaitAll(t)
 	for _, node := range others { // each learns of its new address
 		expect(t, node, id, "y = 1; x", "41")
 	}
@@ -39,7 +40,7 @@ func testEmptied(t *testing.T, c *cluster, server *redistest.Server) {
 	var first map[string]string
 	harness.Eventually(t, "each node has beaten twice", func() bool {
 		entries := client.HGetAll(t.Context(), "cellblock:nodes").Val()
-		if len(first) < len(c.nodes) {
+		if len(first) < len(c.Nodes) {
 			first = entries
 			return false
 		}
@@ -50,7 +51,7 @@ func testEmptied(t *testing.T, c *cluster, server *redistest.Server) {
 		}
 		return true
 	})
-	c.awaitAll(t)
+	c.AwaitAll(t)
 	expect(t, others[1], id, "x + y", "42")
 	if history := others[0].History(t, id); len(history) != 4 || !history[0].Lost {
 		t.Errorf("the history is %+v", history)

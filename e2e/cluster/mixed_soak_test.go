@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/e2e/harness/clustertest"
 	"github.com/cellblock/cellblock/internal/redistest"
 )
 
@@ -26,11 +27,11 @@ var flatMetrics = map[string]float64{"go_goroutines": 5, "process_open_fds": 5, 
 
 func TestAMixedLoadLeaksNothing(t *testing.T) {
 	const rounds, workers = 15, 2
-	s3 := startS3(t, loopback.host)
-	spareImageUpload(t, s3)
-	c := startCluster(t, redistest.Start(t).URL(), s3, []site{loopback, loopback}, "--pool-memory=300M", "--pool-size=1", "--auto-checkpoint-after=1s", "--hibernate-after=20s", "--lease=1m")
-	lasting := c.nodes[0].Session(t, nil)
-	execute(t, c.nodes[0], lasting, "n = 0")
+	s3 := clustertest.StartS3(t, clustertest.Loopback.Host).URL
+	clustertest.SpareImageUpload(t, s3)
+	c := clustertest.Start(t, redistest.Start(t).URL(), s3, []clustertest.Site{clustertest.Loopback, clustertest.Loopback}, "--pool-memory=300M", "--pool-size=1", "--auto-checkpoint-after=1s", "--hibernate-after=20s", "--lease=1m")
+	lasting := c.Nodes[0].Session(t, nil)
+	execute(t, c.Nodes[0], lasting, "n = 0")
 	var lives atomic.Int64
 	samples := map[string][]float64{}
 	for round := range rounds {
@@ -44,8 +45,8 @@ func TestAMixedLoadLeaksNothing(t *testing.T) {
 			})
 		}
 		working.Wait()
-		expect(t, c.nodes[1], lasting, "n", fmt.Sprint(lives.Load()))
-		for i, node := range c.nodes {
+		expect(t, c.Nodes[1], lasting, "n", fmt.Sprint(lives.Load()))
+		for i, node := range c.Nodes {
 			for name := range flatMetrics {
 				key := fmt.Sprintf("node %d %s", i, name)
 				samples[key] = append(samples[key], node.Metric(t, name))
@@ -61,8 +62,8 @@ func TestAMixedLoadLeaksNothing(t *testing.T) {
 	}
 }
 
-func liveOneSession(t *testing.T, c *cluster, random *rand.Rand, lasting string) {
-	node := func() *harness.Gateway { return c.nodes[random.IntN(len(c.nodes))] }
+func liveOneSession(t *testing.T, c *clustertest.Cluster, random *rand.Rand, lasting string) {
+	node := func() *harness.Gateway { return c.Nodes[random.IntN(len(c.Nodes))] }
 	id := node().Call(t, "POST", "/v1/sessions", nil).Expect(201).Object()["id"].(string)
 	path, socket := "/v1/sessions/"+id, node().Connect(t, id)
 	defer socket.Conn.Close()

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/cellblock/cellblock/e2e/harness/clustertest"
 )
 
 // The test runs in a network namespace of its own, which has a bridge, the servers
@@ -50,7 +52,7 @@ func ip(t *testing.T, via []string, format string, args ...any) {
 	}
 }
 
-func newSites(t *testing.T, count int) (sites []site) {
+func newSites(t *testing.T, count int) (sites []clustertest.Site) {
 	t.Helper()
 	for i := range count {
 		holder := exec.Command("sleep", "infinity")
@@ -59,12 +61,12 @@ func newSites(t *testing.T, count int) (sites []site) {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { _, _ = holder.Process.Kill(), holder.Wait() })
-		at := site{fmt.Sprint(subnet, 11+i), []string{"nsenter", "--net", "--target", fmt.Sprint(holder.Process.Pid)}}
+		at := clustertest.Site{Host: fmt.Sprint(subnet, 11+i), Via: []string{"nsenter", "--net", "--target", fmt.Sprint(holder.Process.Pid)}}
 		ip(t, nil, "link add node%d type veth peer name eth0 netns %d", i, holder.Process.Pid)
 		ip(t, nil, "link set node%d master hub up", i)
-		ip(t, at.via, "addr add %s/24 dev eth0", at.host)
-		ip(t, at.via, "link set eth0 up")
-		ip(t, at.via, "link set lo up")
+		ip(t, at.Via, "addr add %s/24 dev eth0", at.Host)
+		ip(t, at.Via, "link set eth0 up")
+		ip(t, at.Via, "link set lo up")
 		sites = append(sites, at)
 	}
 	return sites
@@ -72,12 +74,12 @@ func newSites(t *testing.T, count int) (sites []site) {
 
 // isolate silently drops what a site sends to the servers and the other nodes.
 // Clients still reach it, which is the harder case.
-func isolate(t *testing.T, at site) (heal func()) {
+func isolate(t *testing.T, at clustertest.Site) (heal func()) {
 	t.Helper()
 	each := func(format string) {
 		for _, last := range []int{1, 11, 12, 13} {
-			if host := fmt.Sprint(subnet, last); host != at.host {
-				ip(t, at.via, format, host)
+			if host := fmt.Sprint(subnet, last); host != at.Host {
+				ip(t, at.Via, format, host)
 			}
 		}
 	}

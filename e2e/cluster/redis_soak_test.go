@@ -16,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/e2e/harness/clustertest"
 )
 
 // acl is the one that docs/guides/cluster.md gives.
@@ -24,15 +25,15 @@ const acl = "~cellblock:* +@read +@write +@scripting +@transaction +@connection 
 // startRedis runs one server, and returns its URL and a function that kills and restarts it.
 func startRedis(t *testing.T) (url string, restartAfter func(outage func())) {
 	t.Helper()
-	port := freePorts(t, serverHost, 1)[0]
+	port := clustertest.FreePorts(t, serverHost, 1)[0]
 	command := []string{"redis-server", "--bind", serverHost, "--port", port, "--protected-mode", "no", "--dir", t.TempDir(), "--appendonly", "yes", "--save", ""}
-	_, kill := daemon(t, command...)
+	_, kill := clustertest.Daemon(t, command...)
 	url = "redis://" + net.JoinHostPort(serverHost, port)
 	awaitRedis(t, &redis.Options{Addr: net.JoinHostPort(serverHost, port)})
 	return url, func(outage func()) {
 		kill()
 		outage()
-		_, kill = daemon(t, command...)
+		_, kill = clustertest.Daemon(t, command...)
 	}
 }
 
@@ -53,7 +54,7 @@ type watchedRedis struct {
 
 func startSentinels(t *testing.T) *watchedRedis {
 	t.Helper()
-	dir, ports := t.TempDir(), freePorts(t, serverHost, 6)
+	dir, ports := t.TempDir(), clustertest.FreePorts(t, serverHost, 6)
 	certificate, key := filepath.Join(dir, "certificate.pem"), filepath.Join(dir, "key.pem")
 	if out, err := exec.Command("openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=redis",
 		"-addext", "subjectAltName=IP:"+serverHost, "-out", certificate, "-keyout", key).CombinedOutput(); err != nil {
@@ -70,7 +71,7 @@ func startSentinels(t *testing.T) *watchedRedis {
 		if err := os.WriteFile(file, []byte(settings), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		_, kill := daemon(t, append([]string{"redis-server", file}, args...)...)
+		_, kill := clustertest.Daemon(t, append([]string{"redis-server", file}, args...)...)
 		return awaitRedis(t, &redis.Options{Addr: net.JoinHostPort(serverHost, port), Password: "admin", TLSConfig: trusted}), kill
 	}
 	const data = "save \"\"\nrepl-diskless-sync-delay 0\nmasterauth admin\nuser cellblock on >p@ss " + acl + "\n"

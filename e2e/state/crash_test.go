@@ -31,7 +31,7 @@ func TestACellOutlivesTheGateway(t *testing.T) {
 			id := g.Session(t, nil)
 			socket := g.Dial(t, id, "session_id=lab")
 			socket.Run("kept = 41")
-			cell, queued := socket.Execute(counting), socket.Execute("never = 1")
+			cell, queued := socket.Execute(counting), socket.Execute("runs = globals().get('runs', 0) + 1")
 			harness.Eventually(t, "the cell has output", func() bool {
 				history := g.History(t, id)
 				return len(history) == 2 && len(history[1].Outputs) > 0
@@ -40,16 +40,16 @@ func TestACellOutlivesTheGateway(t *testing.T) {
 				g.Kill()
 				g.Run(t)
 				socket = g.Dial(t, id, "session_id=lab")
-				if round == 0 && socket.Await(queued).Reply["status"] != "aborted" {
-					t.Fatal("the cell that was queued was not aborted")
-				}
 				for range 5 + 20*round {
 					socket.UntilType("stream")
 				}
 			}
 			g.Call(t, "POST", "/api/kernels/"+id+"/interrupt", nil).Expect(204)
 			socket.Await(cell)
-			socket.Expect("kept + 1, 'never' in dir()", "(42, False)")
+			if status := socket.Await(queued).Reply["status"]; status != "ok" {
+				t.Fatalf("the cell that was queued ended as %v", status)
+			}
+			socket.Expect("kept + 1, runs", "(42, 1)")
 
 			var recorded session.Execution
 			g.Call(t, "GET", "/v1/sessions/"+id+"/history/2", nil).Expect(200).Into(&recorded)
