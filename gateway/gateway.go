@@ -65,7 +65,6 @@ func New(cfg Config) *Gateway {
 		Kernels: cfg.Kernels, Cluster: cfg.Cluster, Log: cfg.Log, Audit: cfg.Kernels.Audit(), BaseURL: cfg.BaseURL, Tokens: cfg.Tokens,
 		Throttle: tenants.NewThrottle(cfg.RequestRate), Authenticate: g.authenticate, Observe: metrics.observe, Budget: cfg.Budget,
 	})
-	allowRoutes(g.router)
 	relay.Install(g.router)
 	var open context.Context
 	open, g.hangUp = context.WithCancel(context.Background())

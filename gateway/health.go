@@ -58,10 +58,10 @@ func (h *health) whyNotReady(now time.Time) error {
 }
 
 func (h *health) register(router *web.Router, node *cluster.Node) {
-	router.HandlePublic("GET /healthz", func(w http.ResponseWriter, _ *http.Request) error {
+	router.Add(web.Route{Pattern: "GET /healthz", Scope: web.Public, Relay: web.Never, Handler: func(w http.ResponseWriter, _ *web.Request) error {
 		return web.WriteJSON(w, http.StatusOK, map[string]string{"status": "alive"})
-	})
-	router.HandlePublic("GET /readyz", func(w http.ResponseWriter, _ *http.Request) error {
+	}})
+	router.Add(web.Route{Pattern: "GET /readyz", Scope: web.Public, Relay: web.Never, Handler: func(w http.ResponseWriter, _ *web.Request) error {
 		switch err := h.whyNotReady(time.Now()); {
 		case err != nil:
 			return err
@@ -71,5 +71,5 @@ func (h *health) register(router *web.Router, node *cluster.Node) {
 			return kernels.ErrNoLease
 		}
 		return web.WriteJSON(w, http.StatusOK, map[string]string{"status": "ready"})
-	})
+	}})
 }

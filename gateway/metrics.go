@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/internal/version"
 )
 
@@ -49,13 +50,13 @@ func (m *metrics) register(router *web.Router) {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 	)
 	handler := promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
-	router.Handle("GET /metrics", func(w http.ResponseWriter, r *web.Request) error {
-		for _, pattern := range router.Patterns() {
-			m.requests.WithLabelValues(pattern, "500") // a rate sees the first failure only if it saw zero before
+	router.Add(web.Route{Pattern: "GET /metrics", Scope: tenants.Monitor, Relay: web.Never, Handler: func(w http.ResponseWriter, r *web.Request) error {
+		for _, route := range router.Routes() {
+			m.requests.WithLabelValues(route.Pattern, "500") // a rate sees the first failure only if it saw zero before
 		}
 		handler.ServeHTTP(w, r.Request)
 		return nil
-	})
+	}})
 }
 
 func (m *metrics) collect(out chan<- prometheus.Metric) {

@@ -84,7 +84,7 @@ func (f *face) execute(w http.ResponseWriter, r *web.Request, k *kernels.Kernel)
 	}
 	result, err := e.Wait(r.Context())
 	if errors.Is(err, kernels.ErrMoved) {
-		return web.Sequel(fmt.Sprintf("/v1/sessions/%s/executions/%s?wait=%d&%s", k.ID(), e.ID(), maxSeconds, web.SequelMark))
+		return web.Continuation(fmt.Sprintf("/v1/sessions/%s/executions/%s?wait=%d&%s", k.ID(), e.ID(), maxSeconds, web.ContinuationMark))
 	}
 	return writeResult(w, http.StatusOK)(result, err)
 }
@@ -150,7 +150,7 @@ func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
 func (f *face) withExecution(handler func(http.ResponseWriter, *web.Request, *agent.Execution) error) web.SessionHandler {
 	return func(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 		e, err := f.agents.Find(r.Context(), k, r.PathValue("execution"))
-		if errors.Is(err, kernels.ErrNotFound) && r.URL.Query().Has(web.SequelMark) {
+		if errors.Is(err, kernels.ErrNotFound) && r.URL.Query().Has(web.ContinuationMark) {
 			return web.Errorf(http.StatusServiceUnavailable, "the session's node was lost before this execution was recorded, and its effects on the session with it")
 		}
 		if err != nil {

@@ -19,37 +19,16 @@ import (
 	"github.com/cellblock/cellblock/sandbox/remote"
 )
 
-// registerSandbox adds the routes for files, commands and terminals. A file's path
-// is never part of the URL's, where cleaning would turn "files/.." into the session.
-func registerSandbox(router *web.Router) {
-	handle := func(method, route string, handler sandboxHandler, parameters ...string) {
-		router.HandleSession(method+" /v1/sessions/{id}/"+route, func(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-			call := &sandboxCall{Request: r, router: router, k: k, query: r.URL.Query(), release: func() {}}
-			defer func() { call.release() }()
-			return sandboxError(handler(w, call))
-		}, parameters...)
-	}
-	handle("GET", "files", audited("download", downloadFile), "path")
-	handle("PUT", "files", audited("upload", uploadFile), "path", "mode")
-	handle("DELETE", "files", audited("remove", removeFile), "path", "recursive")
-	handle("GET", "files/stat", statFile, "path")
-	handle("GET", "files/list", listFiles, "path", "depth", "limit")
-	handle("POST", "files/mkdir", makeFolder, "path")
-	handle("POST", "files/move", audited("move", moveFile), "path", "to", "overwrite")
-	handle("GET", "files/archive", audited("download_archive", downloadArchive), "path", "format")
-	handle("PUT", "files/archive", audited("upload_archive", uploadArchive), "path")
-
-	handle("POST", "commands", runCommand)
-	handle("GET", "commands", listCommands)
-	handle("GET", "commands/{command}", getCommand)
-	handle("DELETE", "commands/{command}", forgetCommand)
-	handle("GET", "commands/{command}/output", commandOutput, "offset", "encoding", "max_output_bytes", "wait")
-	handle("POST", "commands/{command}/input", commandInput, "eof")
-	handle("POST", "commands/{command}/signal", signalCommand)
-	handle("GET", "terminal", openTerminal, "rows", "cols", "command", "cwd", "attach", "offset", "wait")
-}
-
 type sandboxHandler func(http.ResponseWriter, *sandboxCall) error
+
+// inSandbox serves a route on the files or commands of the session named by {id}.
+func (f *face) inSandbox(handler sandboxHandler) web.Handler {
+	return f.router.InSession(func(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+		call := &sandboxCall{Request: r, router: f.router, k: k, query: r.URL.Query(), release: func() {}}
+		defer func() { call.release() }()
+		return sandboxError(handler(w, call))
+	})
+}
 
 // A sandboxCall is a request with a checked query. Of several faults it keeps the
 // first, which connect returns, so a bad request never wakes a session.

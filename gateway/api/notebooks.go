@@ -17,11 +17,6 @@ import (
 
 const maxNotebookBytes = 64 << 20
 
-var (
-	notebookParameters = []string{"parameters", "timeout", "allow_errors", "stream"}
-	freshParameters    = []string{"image", "profile", "replay", "workspace", "cwd", "max_file_bytes", "data_set" + web.Repeatable, "allow" + web.Repeatable, "private" + web.Repeatable}
-)
-
 func (f *face) exportNotebook(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 	n, err := f.agents.Export(r.Context(), k)
 	if err != nil {

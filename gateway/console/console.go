@@ -29,16 +29,21 @@ var contentTypes = map[string]string{
 
 // Register adds the console's routes.
 func Register(router *web.Router) {
-	router.HandlePublic("GET /{$}", indexPage(router.BaseURL).serve)
-	router.HandlePublic("GET /console/frame", framePage().serve)
-	assets := staticFiles()
-	router.HandlePublic("GET /console/{asset...}", func(w http.ResponseWriter, r *http.Request) error {
+	router.Add([]web.Route{
+		{Pattern: "GET /{$}", Scope: web.Public, Relay: web.Never, Handler: indexPage(router.BaseURL).serve},
+		{Pattern: "GET /console/frame", Scope: web.Public, Relay: web.Never, Handler: framePage().serve},
+		{Pattern: "GET /console/{asset...}", Scope: web.Public, Relay: web.Never, Handler: serveAsset(staticFiles())},
+	}...)
+}
+
+func serveAsset(assets map[string]file) web.Handler {
+	return func(w http.ResponseWriter, r *web.Request) error {
 		asset, found := assets[r.PathValue("asset")]
 		if !found {
 			return web.Errorf(http.StatusNotFound, "the console has no file %.200q", r.PathValue("asset"))
 		}
 		return asset.serve(w, r)
-	})
+	}
 }
 
 type file struct {
@@ -52,7 +57,7 @@ func newFile(name string, body []byte, policy string) file {
 	return file{body, contentTypes[path.Ext(name)], fmt.Sprintf(`"%.12x"`, sha256.Sum256(body)), policy}
 }
 
-func (f file) serve(w http.ResponseWriter, r *http.Request) error {
+func (f file) serve(w http.ResponseWriter, r *web.Request) error {
 	header := w.Header()
 	header.Set("Content-Type", f.contentType)
 	header.Set("Cache-Control", "no-cache") // so that an upgrade never mixes old modules with new
@@ -60,7 +65,7 @@ func (f file) serve(w http.ResponseWriter, r *http.Request) error {
 	if f.policy != "" {
 		header.Set("Content-Security-Policy", f.policy)
 	}
-	http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(f.body))
+	http.ServeContent(w, r.Request, "", time.Time{}, bytes.NewReader(f.body))
 	return nil
 }
 

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"strings"
 
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
@@ -33,16 +32,22 @@ type face struct {
 // Register adds the routes.
 func Register(router *web.Router, agents *agent.Service) {
 	f := &face{router, agents}
+	// The SDKs know a missing session only by writeError's form, so control goes outside InSession.
+	inSession := func(handler web.SessionHandler) web.Handler { return f.control(router.InSession(handler)) }
 	for _, version := range []string{"", "/v2"} {
-		f.control("POST "+version+"/sandboxes", f.create)
-		f.control("GET "+version+"/sandboxes", f.list)
-		f.controlOne("POST "+version+"/sandboxes/{id}/connect", f.connect)
+		router.Add([]web.Route{
+			{Pattern: "POST " + version + "/sandboxes", Scope: tenants.Manage, Relay: web.ToNodeWithRoom, Handler: f.control(f.create)},
+			{Pattern: "GET " + version + "/sandboxes", Scope: tenants.Read, Relay: web.Never, Handler: f.control(f.list)},
+			{Pattern: "POST " + version + "/sandboxes/{id}/connect", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(f.connect)},
+		}...)
 	}
-	f.controlOne("GET /sandboxes/{id}", getInfo)
-	f.controlOne("DELETE /sandboxes/{id}", kill)
-	f.controlOne("POST /sandboxes/{id}/timeout", setTimeout)
-	f.controlOne("POST /sandboxes/{id}/pause", pause)
-	f.controlOne("POST /sandboxes/{id}/fork", f.fork)
+	router.Add([]web.Route{
+		{Pattern: "GET /sandboxes/{id}", Scope: tenants.Read, Relay: web.ToOwner, Handler: inSession(getInfo)},
+		{Pattern: "DELETE /sandboxes/{id}", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(kill)},
+		{Pattern: "POST /sandboxes/{id}/timeout", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(setTimeout)},
+		{Pattern: "POST /sandboxes/{id}/pause", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(pause)},
+		{Pattern: "POST /sandboxes/{id}/fork", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(f.fork)},
+	}...)
 
 	f.inside("GET /health", writeError, func(w http.ResponseWriter, _ *call) error { return web.NoContent(w, nil) })
 	f.inside("POST /execute", writeCodeError, f.execute)
@@ -66,41 +71,25 @@ func Register(router *web.Router, agents *agent.Service) {
 	f.registerRefusals()
 }
 
-// control adds a route of E2B's control API, where all but looking needs the scope to manage.
-func (f *face) control(pattern string, handler web.Handler) {
-	scope := tenants.Manage
-	if strings.HasPrefix(pattern, http.MethodGet) {
-		scope = tenants.Read
-	}
-	f.router.Allow(web.Access{Scope: scope}, pattern)
-	f.router.Handle(pattern, func(w http.ResponseWriter, r *web.Request) error {
+// control gives a handler's errors the form of E2B's control API.
+func (f *face) control(handler web.Handler) web.Handler {
+	return func(w http.ResponseWriter, r *web.Request) error {
 		f.answer(w, r, writeError, handler(w, r))
 		return nil
-	})
-}
-
-// controlOne resolves the session itself, since the SDKs know a missing one only by writeError's form.
-func (f *face) controlOne(pattern string, handler web.SessionHandler) {
-	f.control(pattern, func(w http.ResponseWriter, r *web.Request) error {
-		k, err := f.router.Session(r, r.PathValue("id"))
-		if err != nil {
-			return err
-		}
-		return handler(w, r, k)
-	})
+	}
 }
 
 // inside adds a route that E2B serves from within a sandbox, which a header names.
 func (f *face) inside(pattern string, fail errorWriter, handler func(http.ResponseWriter, *call) error) {
-	f.router.Allow(web.Access{Scope: tenants.Execute, SessionTokens: true, SessionInHeader: true}, pattern)
-	f.router.Handle(pattern, func(w http.ResponseWriter, r *web.Request) error {
+	serve := func(w http.ResponseWriter, r *web.Request) error {
 		k, err := f.sessionOf(r)
 		if err == nil {
 			err = handler(w, &call{r, k, f.router})
 		}
 		f.answer(w, r, fail, err)
 		return nil
-	})
+	}
+	f.router.Add(web.Route{Pattern: pattern, Scope: tenants.Execute, SessionTokens: true, Relay: web.ToOwnerByHeader, Handler: serve})
 }
 
 func (f *face) sessionOf(r *web.Request) (*kernels.Kernel, error) {

@@ -23,17 +23,16 @@ func notOffered(what string) error {
 }
 
 func (f *face) registerRefusals() {
-	refuse := func(pattern string, fail errorWriter, what string) {
-		f.router.Allow(web.Access{Scope: tenants.Read, SessionTokens: true}, pattern)
-		f.router.Handle(pattern, func(w http.ResponseWriter, _ *web.Request) error {
+	refuse := func(pattern string, relay web.Relay, fail errorWriter, what string) {
+		f.router.Add(web.Route{Pattern: pattern, Scope: tenants.Read, SessionTokens: true, Relay: relay, Handler: func(w http.ResponseWriter, _ *web.Request) error {
 			fail(w, notOffered(what))
 			return nil
-		})
+		}})
 	}
 	refuseTree := func(root string, fail errorWriter, what string) {
 		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete} {
-			refuse(method+" "+root, fail, what)
-			refuse(method+" "+root+"/{rest...}", fail, what)
+			refuse(method+" "+root, web.Never, fail, what)
+			refuse(method+" "+root+"/{rest...}", web.Never, fail, what)
 		}
 	}
 	for root, what := range map[string]string{
@@ -42,10 +41,10 @@ func (f *face) registerRefusals() {
 	} {
 		refuseTree(root, writeError, what)
 	}
-	refuse("POST /sandboxes/{id}/snapshots", writeError, noSnapshots)
-	refuse("GET /sandboxes/{id}/metrics", writeError, noMetrics)
-	refuse("PUT /sandboxes/{id}/network", writeError, noNetwork)
+	refuse("POST /sandboxes/{id}/snapshots", web.ToOwner, writeError, noSnapshots)
+	refuse("GET /sandboxes/{id}/metrics", web.ToOwner, writeError, noMetrics)
+	refuse("PUT /sandboxes/{id}/network", web.ToOwner, writeError, noNetwork)
 	refuseTree("/contexts", writeCodeError, noContexts)
-	refuse("POST /filesystem.Filesystem/WatchDir", writeStreamError, noWatching)
-	refuse("POST /filesystem.Filesystem/CreateWatcher", writeUnaryError, noWatching)
+	refuse("POST /filesystem.Filesystem/WatchDir", web.Never, writeStreamError, noWatching)
+	refuse("POST /filesystem.Filesystem/CreateWatcher", web.Never, writeUnaryError, noWatching)
 }

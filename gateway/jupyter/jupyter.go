@@ -31,38 +31,39 @@ type face struct {
 // Register adds the face's routes. WebSockets to other nodes end with open.
 func Register(open context.Context, router *web.Router, workspaces *workspace.Store) {
 	f := &face{open: open, router: router, kernels: router.Kernels, baseURL: router.BaseURL, started: time.Now(), workspaces: workspaces}
-	router.Handle("GET /api", f.version)
-	router.Handle("GET /api/status", f.status)
+	router.Add([]web.Route{
+		{Pattern: "GET /api", Scope: tenants.Read, SessionTokens: true, Relay: web.Never, Handler: f.version},
+		{Pattern: "GET /api/status", Scope: tenants.Read, Relay: web.Never, Handler: f.status},
 
-	router.Handle("GET /api/kernelspecs", f.listSpecs)
-	router.Handle("GET /api/kernelspecs/{name}", f.getSpec)
-	router.Handle("GET /kernelspecs/{name}/{file}", f.getResource)
+		// Not for session tokens, since they show the tenant's publications.
+		{Pattern: "GET /api/kernelspecs", Scope: tenants.Read, Relay: web.Never, Handler: f.listSpecs},
+		{Pattern: "GET /api/kernelspecs/{name}", Scope: tenants.Read, Relay: web.Never, Handler: f.getSpec},
+		{Pattern: "GET /kernelspecs/{name}/{file}", Scope: tenants.Read, Relay: web.Never, Handler: f.getResource},
 
-	router.Handle("GET /api/kernels", f.listKernels)
-	router.Handle("POST /api/kernels", f.startKernel)
-	router.HandleSession("GET /api/kernels/{id}", getKernel)
-	router.HandleSession("DELETE /api/kernels/{id}", deleteKernel)
-	router.HandleSession("POST /api/kernels/{id}/interrupt", interruptKernel)
-	router.HandleSession("POST /api/kernels/{id}/restart", f.restartKernel)
-	router.Handle("GET /api/kernels/{id}/channels", f.serveChannels)
+		{Pattern: "GET /api/kernels", Scope: tenants.Read, Relay: web.Never, Handler: f.listKernels},
+		{Pattern: "POST /api/kernels", Scope: tenants.Manage, Relay: web.ToNodeWithRoom, Handler: f.startKernel},
+		{Pattern: "GET /api/kernels/{id}", Scope: tenants.Read, SessionTokens: true, Relay: web.ToOwner, Handler: router.InSession(getKernel)},
+		{Pattern: "DELETE /api/kernels/{id}", Scope: tenants.Manage, Relay: web.ToOwner, Handler: router.InSession(deleteKernel)},
+		{Pattern: "POST /api/kernels/{id}/interrupt", Scope: tenants.Execute, SessionTokens: true, Relay: web.ToOwner, Handler: router.InSession(interruptKernel)},
+		{Pattern: "POST /api/kernels/{id}/restart", Scope: tenants.Execute, SessionTokens: true, Relay: web.ToOwner, Handler: router.InSession(f.restartKernel)},
+		// It follows its session from node to node by itself, for as long as it is open.
+		{Pattern: "GET /api/kernels/{id}/channels", Scope: tenants.Execute, SessionTokens: true, Relay: web.Never, Handler: f.serveChannels},
 
-	router.Handle("GET /api/sessions", f.listNotebooks)
-	router.Handle("POST /api/sessions", f.openNotebook)
-	router.Handle("GET /api/sessions/{notebook}", f.getNotebook)
-	router.Handle("PATCH /api/sessions/{notebook}", f.changeNotebook)
-	router.Handle("DELETE /api/sessions/{notebook}", f.closeNotebook)
+		{Pattern: "GET /api/sessions", Scope: tenants.Read, Relay: web.Never, Handler: f.listNotebooks},
+		{Pattern: "POST /api/sessions", Scope: tenants.Manage, Relay: web.ToNodeWithRoom, Handler: f.openNotebook},
+		{Pattern: "GET /api/sessions/{notebook}", Scope: tenants.Read, Relay: web.Never, Handler: f.getNotebook},
+		{Pattern: "PATCH /api/sessions/{notebook}", Scope: tenants.Manage, Relay: web.Never, Handler: f.changeNotebook},
+		{Pattern: "DELETE /api/sessions/{notebook}", Scope: tenants.Manage, Relay: web.Never, Handler: f.closeNotebook},
 
-	router.Handle("GET /api/contents", f.inWorkspace(contentsRequest.get))
-	router.Handle("POST /api/contents", f.inWorkspace(contentsRequest.post))
-	router.Handle("GET /api/contents/{path...}", f.inWorkspace(contentsRequest.get))
-	router.Handle("POST /api/contents/{path...}", f.inWorkspace(contentsRequest.post))
-	router.Handle("PUT /api/contents/{path...}", f.inWorkspace(contentsRequest.put))
-	router.Handle("PATCH /api/contents/{path...}", f.inWorkspace(contentsRequest.rename))
-	router.Handle("DELETE /api/contents/{path...}", f.inWorkspace(contentsRequest.delete))
-	router.Handle("GET /files/{path...}", f.inWorkspace(contentsRequest.download))
-	router.Allow(web.Access{Scope: tenants.Read}, "GET /api/contents", "GET /api/contents/{path...}", "GET /files/{path...}")
-	router.Allow(web.Access{Scope: tenants.Execute},
-		"POST /api/contents", "POST /api/contents/{path...}", "PUT /api/contents/{path...}", "PATCH /api/contents/{path...}", "DELETE /api/contents/{path...}")
+		{Pattern: "GET /api/contents", Scope: tenants.Read, Relay: web.Never, Handler: f.inWorkspace(contentsRequest.get)},
+		{Pattern: "POST /api/contents", Scope: tenants.Execute, Relay: web.Never, Handler: f.inWorkspace(contentsRequest.post)},
+		{Pattern: "GET /api/contents/{path...}", Scope: tenants.Read, Relay: web.Never, Handler: f.inWorkspace(contentsRequest.get)},
+		{Pattern: "POST /api/contents/{path...}", Scope: tenants.Execute, Relay: web.Never, Handler: f.inWorkspace(contentsRequest.post)},
+		{Pattern: "PUT /api/contents/{path...}", Scope: tenants.Execute, Relay: web.Never, Handler: f.inWorkspace(contentsRequest.put)},
+		{Pattern: "PATCH /api/contents/{path...}", Scope: tenants.Execute, Relay: web.Never, Handler: f.inWorkspace(contentsRequest.rename)},
+		{Pattern: "DELETE /api/contents/{path...}", Scope: tenants.Execute, Relay: web.Never, Handler: f.inWorkspace(contentsRequest.delete)},
+		{Pattern: "GET /files/{path...}", Scope: tenants.Read, Relay: web.Never, Handler: f.inWorkspace(contentsRequest.download)},
+	}...)
 }
 
 func (f *face) version(w http.ResponseWriter, _ *web.Request) error {

@@ -17,6 +17,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/gateway/openapi"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/tenants"
@@ -82,10 +83,10 @@ func Register(router *web.Router, gateway http.Handler) {
 		// The gateway checks hosts and origins itself, and allows for a proxy in front.
 		DisableLocalhostProtection: true,
 	})
+	parameters := []openapi.Parameter{openapi.String("session"), openapi.String("image"), openapi.String("profile"), openapi.String("workspace"), openapi.Boolean("keep")}
 	for _, pattern := range []string{"POST /mcp", "DELETE /mcp"} {
-		router.Handle(pattern, f.serve, "session", "image", "profile", "workspace", "keep")
+		router.Add(web.Route{Pattern: pattern, Scope: tenants.Read, SessionTokens: true, Relay: web.ToMCPNode, Parameters: parameters, Handler: f.serve})
 	}
-	router.Allow(web.Access{Scope: tenants.Read, SessionTokens: true}, "POST /mcp", "DELETE /mcp")
 }
 
 func (f *face) serve(w http.ResponseWriter, r *web.Request) error {

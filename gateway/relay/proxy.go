@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	sequelHeader = "Cellblock-Sequel"
+	// Nodes of two releases serve together during an upgrade, so this name can't change.
+	continuationHeader = "Cellblock-Sequel"
 	// A body up to keptBytes is kept for another try. A longer one is sent only
 	// once the node has accepted the request, which costs a round trip.
 	keptBytes = 64 << 10
@@ -61,13 +62,13 @@ func (p *proxy) serveThere(peer *cluster.Peer) (err error) {
 			_ = r.Body.Close()
 		}
 	}()
-	var sequel string
+	var continuation string
 	(&httputil.ReverseProxy{
 		Transport: peer.Transport(), FlushInterval: -1, ErrorLog: slog.NewLogLogger(p.router.Log.Handler(), slog.LevelDebug),
 		Rewrite: func(request *httputil.ProxyRequest) { p.address(request.Out, peer) },
 		ModifyResponse: func(response *http.Response) error {
 			if response.StatusCode == http.StatusMisdirectedRequest {
-				sequel = response.Header.Get(sequelHeader)
+				continuation = response.Header.Get(continuationHeader)
 				return errMisdirected
 			}
 			if response.StatusCode >= http.StatusBadRequest && p.kept == nil && r.ContentLength != 0 && !p.isBegun.Load() {
@@ -84,8 +85,8 @@ func (p *proxy) serveThere(peer *cluster.Peer) (err error) {
 		return nil
 	case r.Context().Err() != nil:
 		return r.Context().Err()
-	case sequel != "":
-		return web.Sequel(sequel)
+	case continuation != "":
+		return web.Continuation(continuation)
 	case !p.isBegun.Load() && (isUnseen || r.Method == http.MethodGet):
 		return cluster.ErrNotHere
 	}

@@ -6,21 +6,12 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/kernels"
 )
-
-// creating lists the routes that start a session, and so go where there is room.
-var creating = []string{
-	"POST /api/kernels", "POST /api/sessions", "POST /v1/sessions", "POST /v1/execute", "POST /v1/notebooks/run", "POST /sandboxes", "POST /v2/sandboxes",
-}
-
-// roaming is the route that follows its session by itself, for as long as it is open.
-const roaming = "GET /api/kernels/{id}/channels"
 
 type relay struct {
 	router *web.Router
@@ -34,29 +25,32 @@ func Install(router *web.Router) {
 	}
 }
 
-func (rl relay) wrap(pattern string, local web.Handler) web.Handler {
-	return func(w http.ResponseWriter, r *web.Request) error {
-		id, isRelayed := r.PathValue("id"), cluster.IsRelayed(r.Context())
-		node, _, _ := strings.Cut(r.Header.Get("Mcp-Session-Id"), ".")
-		if id == "" && rl.router.NamesSessionInHeader(pattern) {
-			id = r.Header.Get("E2b-Sandbox-Id")
+func (rl relay) wrap(to web.Relay, local web.Handler) web.Handler {
+	return func(w http.ResponseWriter, r *web.Request) error { return rl.conclude(w, r, rl.serve(w, r, to, local)) }
+}
+
+func (rl relay) serve(w http.ResponseWriter, r *web.Request, to web.Relay, local web.Handler) error {
+	switch isRelayed := cluster.IsRelayed(r.Context()); to {
+	case web.ToOwner:
+		return rl.toOwner(w, r, r.PathValue("id"), local)
+	case web.ToOwnerByHeader:
+		if id := r.Header.Get("E2b-Sandbox-Id"); id != "" {
+			return rl.toOwner(w, r, id, local)
 		}
-		var err error
-		switch isCreating := slices.Contains(creating, pattern); {
-		case id != "" && pattern != roaming:
-			err = rl.toOwner(w, r, id, local)
-		case isCreating && isRelayed && (rl.node.IsDraining() || !rl.node.HoldsLease()):
-			err = cluster.ErrNotHere
-		case isCreating && !isRelayed:
+	case web.ToNodeWithRoom:
+		if !isRelayed {
 			proxy := rl.newProxy(w, r)
-			err = rl.node.Place(func() error { return proxy.serveHere(local) }, proxy.serveThere)
-		case strings.HasSuffix(pattern, " /mcp") && !isRelayed && rl.node.Peer(node) != nil:
-			err = rl.newProxy(w, r).serveThere(rl.node.Peer(node))
-		default:
-			err = local(w, r)
+			return rl.node.Place(func() error { return proxy.serveHere(local) }, proxy.serveThere)
+		} else if rl.node.IsDraining() || !rl.node.HoldsLease() {
+			return cluster.ErrNotHere
 		}
-		return rl.conclude(w, r, err)
+	case web.ToMCPNode:
+		node, _, _ := strings.Cut(r.Header.Get("Mcp-Session-Id"), ".")
+		if peer := rl.node.Peer(node); peer != nil && !isRelayed {
+			return rl.newProxy(w, r).serveThere(peer)
+		}
 	}
+	return local(w, r)
 }
 
 func (rl relay) toOwner(w http.ResponseWriter, r *web.Request, id string, local web.Handler) error {
@@ -86,15 +80,15 @@ func (rl relay) toOwner(w http.ResponseWriter, r *web.Request, id string, local 
 
 // conclude leaves a request that must go on elsewhere to the node that the client called.
 func (rl relay) conclude(w http.ResponseWriter, r *web.Request, err error) error {
-	sequel, hasSequel := errors.AsType[web.Sequel](err)
+	continuation, hasContinuation := errors.AsType[web.Continuation](err)
 	switch isRelayed := cluster.IsRelayed(r.Context()); {
-	case isRelayed && (hasSequel || errors.Is(err, cluster.ErrNotHere)):
-		w.Header().Set(sequelHeader, string(sequel))
+	case isRelayed && (hasContinuation || errors.Is(err, cluster.ErrNotHere)):
+		w.Header().Set(continuationHeader, string(continuation))
 		return web.Errorf(http.StatusMisdirectedRequest, "%v", err)
-	case !hasSequel:
+	case !hasContinuation:
 		return err
 	}
-	next, err := sequel.Request(r.Request)
+	next, err := continuation.Request(r.Request)
 	if err == nil {
 		ctx, cancel := context.WithTimeout(r.Context(), web.PauseWait)
 		defer cancel()

@@ -1,7 +1,6 @@
 package web
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"net/http"
@@ -15,23 +14,6 @@ import (
 
 // A Caller is who a request comes from, and what its token allows.
 type Caller = tenants.Grant
-
-// Access says who may call a route. A route without one is the operator's alone.
-type Access struct {
-	Scope tenants.Scope
-	// SessionTokens lets in tokens for a single session. The route must then list
-	// and create nothing, and find its session with Router.Session.
-	SessionTokens bool
-	// SessionInHeader marks a route whose session is named by E2B's header.
-	SessionInHeader bool
-}
-
-// Allow opens routes, before or after they are added.
-func (router *Router) Allow(access Access, patterns ...string) {
-	for _, pattern := range patterns {
-		router.access[pattern] = access
-	}
-}
 
 // Session finds one of the caller's sessions. Any other, be it another tenant's
 // or outside a session token's reach, is answered like one that never existed.
@@ -61,29 +43,27 @@ func (router *Router) SessionToken(caller Caller, sessionID string, lifetime tim
 	return token, nil
 }
 
-// admit decides whether a request may reach the route with a pattern.
-func (router *Router) admit(r *http.Request, pattern string) (Caller, error) {
+// admit decides whether a request may reach a route, which is empty if none matched.
+func (router *Router) admit(r *http.Request, route *Route) (Caller, error) {
 	caller, err := router.Authenticate(r)
 	if err == nil && !isCounted(r) {
 		err = router.throttle(caller)
 	}
-	if err == nil && pattern != "" {
-		err = router.authorize(caller, pattern)
+	if err == nil && route.Pattern != "" {
+		err = authorize(caller, route)
 	}
 	if err != nil {
-		router.recordRefusal(r, caller, pattern, err)
+		router.recordRefusal(r, caller, route.Pattern, err)
 	}
 	return caller, err
 }
 
-func (router *Router) authorize(caller Caller, pattern string) error {
-	access := router.access[pattern]
-	access.Scope = cmp.Or(access.Scope, tenants.Operator)
+func authorize(caller Caller, route *Route) error {
 	switch {
-	case caller.OnlySession != "" && !access.SessionTokens:
+	case caller.OnlySession != "" && !route.SessionTokens:
 		return Errorf(http.StatusForbidden, "a token for a single session can't use this route")
-	case !caller.Scope.Covers(access.Scope):
-		return Errorf(http.StatusForbidden, "this route needs a token with the scope %q, and this one has %q", access.Scope, caller.Scope)
+	case !caller.Scope.Covers(route.Scope):
+		return Errorf(http.StatusForbidden, "this route needs a token with the scope %q, and this one has %q", route.Scope, caller.Scope)
 	}
 	return nil
 }

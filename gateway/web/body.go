@@ -73,7 +73,7 @@ func discardBody(w http.ResponseWriter, r *http.Request, patience time.Duration)
 func WriteBytes(w http.ResponseWriter, status int, contentType string, body []byte) error {
 	if answer, isCounted := w.(*response); isCounted && len(body) > budget.FreeBytes && answer.hold != nil {
 		r := answer.request
-		if _, err := answer.hold.Cover(int64(len(body))); err != nil && r.Method == http.MethodGet && !r.URL.Query().Has(SequelMark) {
+		if _, err := answer.hold.Cover(int64(len(body))); err != nil && r.Method == http.MethodGet && !r.URL.Query().Has(ContinuationMark) {
 			return err
 		}
 	}

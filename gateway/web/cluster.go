@@ -28,11 +28,6 @@ func (router *Router) URLOn(peer *cluster.Peer, r *Request) *url.URL {
 	return &url.URL{Scheme: "https", Host: peer.Address, Path: base.Path + r.URL.Path, RawPath: base.EscapedPath() + r.URL.EscapedPath(), RawQuery: r.URL.RawQuery}
 }
 
-// NamesSessionInHeader reports whether a route finds its session by E2B's header.
-func (router *Router) NamesSessionInHeader(pattern string) bool {
-	return router.access[pattern].SessionInHeader
-}
-
 // HasAnswered reports whether a handler's response has begun.
 func HasAnswered(w http.ResponseWriter) bool {
 	answer := w.(*response)
@@ -41,33 +36,34 @@ func HasAnswered(w http.ResponseWriter) bool {
 	return answer.status != 0
 }
 
-// SequelMark is in the query of a Sequel.
-const SequelMark = "sequel"
+// ContinuationMark is in the query of a Continuation. Nodes of two releases serve
+// together during an upgrade, so its value can't change.
+const ContinuationMark = "sequel"
 
-// A Sequel is the error of a handler whose session has moved in mid-request. It is
+// A Continuation is the error of a handler whose session has moved in mid-request. It is
 // the path and query of a GET that gives the rest of the answer.
-type Sequel string
+type Continuation string
 
-func (s Sequel) Error() string { return kernels.ErrMoved.Error() }
-func (s Sequel) Unwrap() error { return kernels.ErrBusy }
+func (c Continuation) Error() string { return kernels.ErrMoved.Error() }
+func (c Continuation) Unwrap() error { return kernels.ErrBusy }
 
-type sequelKey struct{}
+type continuationKey struct{}
 
 // isCounted says that a request goes on with one that a quota has counted.
 func isCounted(r *http.Request) bool {
-	return cluster.IsRelayed(r.Context()) || r.Context().Value(sequelKey{}) != nil
+	return cluster.IsRelayed(r.Context()) || r.Context().Value(continuationKey{}) != nil
 }
 
 // Request makes the GET, with the first request's credentials.
-func (s Sequel) Request(first *http.Request) (*http.Request, error) {
-	target, err := url.Parse(string(s))
+func (c Continuation) Request(first *http.Request) (*http.Request, error) {
+	target, err := url.Parse(string(c))
 	if err != nil {
 		return nil, err
 	}
 	query := target.Query()
 	query["token"] = first.URL.Query()["token"]
 	target.RawQuery = query.Encode()
-	next := first.Clone(context.WithValue(first.Context(), sequelKey{}, true))
+	next := first.Clone(context.WithValue(first.Context(), continuationKey{}, true))
 	next.Method, next.URL, next.Body, next.ContentLength = http.MethodGet, target, http.NoBody, 0
 	return next, nil
 }

@@ -6,37 +6,40 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/cellblock/cellblock/gateway/openapi"
 )
 
-// Repeatable ends the name of a route's parameter that may be given many times.
-const Repeatable = "[]"
-
-// checkingQuery refuses a query of which a part would be dropped in silence. Routes
-// of other projects' protocols declare no parameters, and may be sent any.
-func checkingQuery(pattern string, parameters []string, handler Handler) Handler {
-	isStrict := len(parameters) > 0 || strings.Contains(pattern, " /v1/")
+// checkingQuery refuses a query of which a part would be dropped in silence.
+func checkingQuery(route *Route) Handler {
+	known := slices.DeleteFunc(slices.Clone(route.Parameters), func(p openapi.Parameter) bool { return !p.IsInQuery() })
+	isStrict := len(known) > 0 || route.isOwnAPI()
 	return func(w http.ResponseWriter, r *Request) error {
 		query, err := url.ParseQuery(r.URL.RawQuery)
 		if err != nil {
 			return Errorf(http.StatusBadRequest, "the query must be percent-encoded: %.200v", err)
 		}
 		for name, values := range query {
-			switch {
-			case !isStrict || name == "token" || slices.Contains(parameters, name+Repeatable):
-			case !slices.Contains(parameters, name) || strings.HasSuffix(name, Repeatable):
-				return unknownParameter(name, parameters)
-			case len(values) > 1:
+			switch at := slices.IndexFunc(known, func(p openapi.Parameter) bool { return p.Name == name }); {
+			case !isStrict || name == "token":
+			case at < 0:
+				return unknownParameter(name, known)
+			case len(values) > 1 && !known[at].IsRepeatable():
 				return Errorf(http.StatusBadRequest, "the query can have %s only once", name)
 			}
 		}
-		return handler(w, r)
+		return route.Handler(w, r)
 	}
 }
 
-func unknownParameter(name string, known []string) error {
+func unknownParameter(name string, known []openapi.Parameter) error {
+	var names []string
+	for _, p := range known {
+		names = append(names, p.Name)
+	}
 	takes := "none"
 	if len(known) > 0 {
-		takes = strings.ReplaceAll(strings.Join(known, ", "), Repeatable, "") + ", percent-encoded"
+		takes = strings.Join(names, ", ") + ", percent-encoded"
 	}
 	return Errorf(http.StatusBadRequest, "this route has no parameter %.80q; it takes %s", name, takes)
 }

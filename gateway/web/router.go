@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"strings"
@@ -30,13 +31,6 @@ type Request struct {
 	Caller
 }
 
-// A Handler serves a route. An error that it returns before writing anything
-// becomes the response.
-type Handler func(w http.ResponseWriter, r *Request) error
-
-// A SessionHandler serves a route whose {id} is one of the caller's sessions.
-type SessionHandler func(w http.ResponseWriter, r *Request, k *kernels.Kernel) error
-
 // Config is what a Router is built from.
 type Config struct {
 	Kernels *kernels.Manager
@@ -58,12 +52,10 @@ type Config struct {
 type Router struct {
 	Config
 	// Wrap, if set, stands between the check of the token and each handler added afterwards.
-	Wrap func(pattern string, handler Handler) Handler
+	Wrap func(Relay, Handler) Handler
 
 	mux      *http.ServeMux
-	patterns []string
-	queries  map[string][]string
-	access   map[string]Access
+	routes   []Route
 	refusals [2]struct {
 		limiter *rate.Limiter
 		skipped atomic.Int64
@@ -72,25 +64,38 @@ type Router struct {
 
 // NewRouter makes a router without routes.
 func NewRouter(cfg Config) *Router {
-	router := &Router{Config: cfg, mux: http.NewServeMux(), queries: map[string][]string{}, access: map[string]Access{}}
+	router := &Router{Config: cfg, mux: http.NewServeMux()}
 	for i := range router.refusals {
 		router.refusals[i].limiter = rate.NewLimiter(10, 200)
 	}
 	return router
 }
 
-// Handle adds a route, given as a pattern of http.ServeMux with its method, and the
-// names that its query may have. Only the operator can call it until Allow opens
-// it. When the caller's token is revoked or expires, the request's context ends and
-// its connection is cut.
-func (router *Router) Handle(pattern string, handler Handler, parameters ...string) {
-	// Inside Wrap, since the node that serves a request may be of a newer release.
-	router.queries[pattern], handler = parameters, checkingQuery(pattern, parameters, handler)
-	if router.Wrap != nil {
-		handler = router.Wrap(pattern, handler)
+// Add registers routes, and panics at one that is incomplete.
+func (router *Router) Add(routes ...Route) {
+	for _, route := range routes {
+		if err := route.check(); err != nil {
+			panic(fmt.Sprintf("the route %q can't be added: %v", route.Pattern, err))
+		}
+		handler := func(w *response, r *http.Request) error { return route.Handler(w, &Request{Request: r}) }
+		if route.Scope != Public {
+			handler = router.guard(&route)
+		}
+		router.mux.HandleFunc(route.Pattern, func(w http.ResponseWriter, r *http.Request) { router.serve(w, r, handler) })
+		router.routes = append(router.routes, route)
 	}
-	router.add(pattern, func(w *response, r *http.Request) error {
-		caller, err := router.admit(r, pattern)
+}
+
+// guard lets only those callers through that a route is open to. When the caller's token is
+// revoked or expires, the request's context ends and its connection is cut.
+func (router *Router) guard(route *Route) func(*response, *http.Request) error {
+	// Inside Wrap, since the node that serves a request may be of a newer release.
+	handler := checkingQuery(route)
+	if router.Wrap != nil {
+		handler = router.Wrap(route.Relay, handler)
+	}
+	return func(w *response, r *http.Request) error {
+		caller, err := router.admit(r, route)
 		if err != nil {
 			return err
 		}
@@ -104,38 +109,11 @@ func (router *Router) Handle(pattern string, handler Handler, parameters ...stri
 		})()
 		err = handler(w, &Request{r.WithContext(ctx), caller})
 		if why := context.Cause(ctx); why != nil && StatusOf(why) == http.StatusUnauthorized {
-			router.recordRefusal(r, caller, pattern, why)
+			router.recordRefusal(r, caller, route.Pattern, why)
 			return why
 		}
 		return err
-	})
-}
-
-// HandlePublic adds a route that needs no token.
-func (router *Router) HandlePublic(pattern string, handler func(http.ResponseWriter, *http.Request) error) {
-	router.add(pattern, func(w *response, r *http.Request) error { return handler(w, r) })
-}
-
-// HandleSession adds a route that acts on the session named by {id}.
-func (router *Router) HandleSession(pattern string, handler SessionHandler, parameters ...string) {
-	router.Handle(pattern, func(w http.ResponseWriter, r *Request) error {
-		k, err := router.Session(r, r.PathValue("id"))
-		if err != nil {
-			return err
-		}
-		return handler(w, r, k)
-	}, parameters...)
-}
-
-// HandleOperator adds a route that only an operator may call.
-func (router *Router) HandleOperator(pattern string, handler Handler) {
-	router.Allow(Access{Scope: tenants.Operator}, pattern)
-	router.Handle(pattern, handler)
-}
-
-func (router *Router) add(pattern string, handler func(*response, *http.Request) error) {
-	router.patterns = append(router.patterns, pattern)
-	router.mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) { router.serve(w, r, handler) })
+	}
 }
 
 func (router *Router) serve(w http.ResponseWriter, r *http.Request, handler func(*response, *http.Request) error) {
@@ -161,11 +139,8 @@ func (router *Router) serve(w http.ResponseWriter, r *http.Request, handler func
 	}
 }
 
-// Patterns lists the routes, so tests can hold them against the documents.
-func (router *Router) Patterns() []string { return router.patterns }
-
-// Parameters lists the names that a route's query may have, to the same end.
-func (router *Router) Parameters(pattern string) []string { return router.queries[pattern] }
+// Routes lists what has been added.
+func (router *Router) Routes() []Route { return router.routes }
 
 func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if _, pattern := router.mux.Handler(r); pattern != "" {
@@ -176,7 +151,7 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (router *Router) refuseUnknown(w *response, r *http.Request) error {
-	if _, err := router.admit(r, ""); err != nil {
+	if _, err := router.admit(r, &Route{}); err != nil {
 		return err
 	}
 	var allowed []string

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"net/http"
 
+	"github.com/cellblock/cellblock/gateway/openapi"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/internal/workspace"
@@ -22,12 +23,32 @@ type face struct {
 // Register adds the face's routes.
 func Register(router *web.Router, store *workspace.Store) {
 	f := &face{router.Kernels, store, router.BaseURL}
-	router.Handle("GET /v1/workspaces", f.list)
-	router.Handle("POST /v1/workspaces", f.create)
-	router.Handle("GET /v1/workspaces/{name}", f.get)
-	router.Handle("DELETE /v1/workspaces/{name}", f.delete)
-	router.Allow(web.Access{Scope: tenants.Read}, "GET /v1/workspaces", "GET /v1/workspaces/{name}")
-	router.Allow(web.Access{Scope: tenants.Manage}, "POST /v1/workspaces", "DELETE /v1/workspaces/{name}")
+	router.Add([]web.Route{
+		{
+			Pattern: "GET /v1/workspaces", Scope: tenants.Read, Relay: web.Never,
+			Handler: f.list,
+			Doc:     openapi.Operation{ID: "listWorkspaces", Summary: "List shared workspaces", Answers: openapi.Answers{200: openapi.List("workspaces", "Workspace")}},
+		},
+		{
+			Pattern: "POST /v1/workspaces", Scope: tenants.Manage, Relay: web.Never,
+			Handler: f.create,
+			Doc: openapi.Operation{
+				ID: "createWorkspace", Summary: "Create a shared workspace",
+				Body:    openapi.JSON("NewWorkspace"),
+				Answers: openapi.Answers{201: openapi.JSON("Workspace")},
+			},
+		},
+		{
+			Pattern: "GET /v1/workspaces/{name}", Scope: tenants.Read, Relay: web.Never,
+			Handler: f.get,
+			Doc:     openapi.Operation{ID: "getWorkspace", Summary: "Describe a shared workspace", Answers: openapi.Answers{200: openapi.JSON("Workspace")}},
+		},
+		{
+			Pattern: "DELETE /v1/workspaces/{name}", Scope: tenants.Manage, Relay: web.Never,
+			Handler: f.delete,
+			Doc:     openapi.Operation{ID: "deleteWorkspace", Summary: "Delete a shared workspace that no session uses", Answers: openapi.Answers{204: nil}},
+		},
+	}...)
 }
 
 // WithStatus gives an error of package workspace its HTTP status.
