@@ -115,7 +115,7 @@ func (n *Node) resume(term context.Context, record session.Record, c claim) erro
 }
 
 func (n *Node) readRecord(ctx context.Context, id string) (session.Record, error) {
-	if err := n.kernels.Book().Settle(ctx); err != nil {
+	if err := n.kernels.Book().WaitStored(ctx); err != nil {
 		return session.Record{}, err
 	}
 	record, err := n.kernels.Book().Record(ctx, id)

@@ -42,7 +42,7 @@ func (m *Manager) confirm(ctx context.Context) error {
 		case ctx.Err() != nil || isStored:
 			return context.Cause(ctx)
 		}
-		if isStored = m.cfg.Book.Settle(ctx) == nil; !isStored {
+		if isStored = m.cfg.Book.WaitStored(ctx) == nil; !isStored {
 			wait.Sleep(ctx, 100*time.Millisecond)
 		}
 	}

@@ -35,10 +35,10 @@ func BenchmarkHistory(b *testing.B) {
 			}{
 				{"page", func(h *benchHistory) { must(book.History(b.Context(), h.record, session.Query{Descending: true})) }},
 				{"cell", (*benchHistory).addCell},
-				{"stored", func(h *benchHistory) { h.addCell(); must(0, book.Settle(b.Context())) }},
+				{"stored", func(h *benchHistory) { h.addCell(); must(0, book.WaitStored(b.Context())) }},
 			} {
 				b.Run(step.name, func(b *testing.B) {
-					must(0, book.Settle(b.Context()))
+					must(0, book.WaitStored(b.Context()))
 					turns, took := []*benchHistory{short, long}, map[*benchHistory][]time.Duration{}
 					for b.Loop() {
 						slices.Reverse(turns)

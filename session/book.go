@@ -80,7 +80,7 @@ func OpenBook(ctx context.Context, dir string, store Store, blobs blob.Store, lo
 	b.workers.Go(func() { b.feeder.run(background) })
 	b.workers.Go(func() { b.feeder.collectInBackground(background) })
 	b.workers.Go(func() { b.syncOften(background) })
-	if err := b.Settle(ctx); err != nil {
+	if err := b.WaitStored(ctx); err != nil {
 		stop()
 		b.workers.Wait()
 		return nil, errors.Join(fmt.Errorf("replay the journal: %w", err), r.file.Close(), j.Close())
@@ -174,9 +174,9 @@ func (b *Book) WaitRoom(ctx context.Context) error {
 	}
 }
 
-// Settle waits until the store has all that was appended, and has not gone back.
+// WaitStored waits until the store has all that was appended, and has not gone back.
 // While the store or the journal fails, it soon returns ErrUnavailable.
-func (b *Book) Settle(ctx context.Context) error {
+func (b *Book) WaitStored(ctx context.Context) error {
 	if err := b.Flush(); err != nil {
 		return unavailable(ctx, err)
 	}
@@ -206,7 +206,7 @@ func (b *Book) Close() error { return b.close() }
 func (b *Book) shutDown() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
-	if err := b.Settle(ctx); err != nil {
+	if err := b.WaitStored(ctx); err != nil {
 		b.log.Warn("the store is behind the journal until the next start", "error", err)
 	}
 	b.stop()

@@ -76,7 +76,7 @@ func (b *Book) Expiries(ctx context.Context, tenant string, notebook Notebook) (
 	})
 }
 
-// lookUp doesn't settle first: whoever changes what others look for does that.
+// lookUp doesn't wait for the store: whoever changes what others look for does that.
 func (b *Book) lookUp(ctx context.Context, read func(Directory) ([][]byte, error)) ([]Record, error) {
 	directory, isShared := b.store.(Directory)
 	if !isShared {

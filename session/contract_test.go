@@ -128,7 +128,7 @@ func TestBlobs(t *testing.T) {
 			w.Observe(1, clearOutput(true))
 			w.Observe(1, display("", large(fmt.Sprint(frame))))
 			if w.commit(); frame%3 == 0 {
-				r.check(r.Settle(r.Context()))
+				r.check(r.WaitStored(r.Context()))
 			}
 		}
 		w.Finish(1, session.Outcome{Status: session.StatusOK})

@@ -13,7 +13,7 @@ import (
 func (b *Book) CopyHistory(ctx context.Context, fromID string, to Record, upTo uint64) error {
 	// The record goes first, so that no blob is ever without a session to delete.
 	b.append(entry{Change{Record: to}, true})
-	if err := b.Settle(ctx); err != nil {
+	if err := b.WaitStored(ctx); err != nil {
 		return err
 	}
 	for w := (Window{First: 1, Bytes: pageBytes}); w.First <= upTo; {
@@ -46,7 +46,7 @@ func (b *Book) CopyHistory(ctx context.Context, fromID string, to Record, upTo u
 			return err
 		}
 	}
-	return b.Settle(ctx)
+	return b.WaitStored(ctx)
 }
 
 func (b *Book) copyBlobs(ctx context.Context, fromID, toID string, parts []part) error {
@@ -90,7 +90,7 @@ func (b *Book) Erase(ctx context.Context, r Record, number uint64) error {
 		}
 	}
 	b.append(entry{Change{Record: r, Executions: changes}, true})
-	b.flushing.Lock() // so that Settle waits for every sealed entry
+	b.flushing.Lock() // so that WaitStored waits for every sealed entry
 	b.journal.Seal()
 	b.flushing.Unlock()
 	if stub, err = b.head(ctx, r.ID, number); err != nil {
@@ -125,7 +125,7 @@ func (b *Book) blankDisplays(ctx context.Context, id string, number uint64) (Exe
 }
 
 func (b *Book) head(ctx context.Context, id string, number uint64) (*Execution, error) {
-	if err := b.Settle(ctx); err != nil {
+	if err := b.WaitStored(ctx); err != nil {
 		return nil, err
 	}
 	parts, err := b.window(ctx, id, Window{First: number, Count: 1, Bytes: 1})

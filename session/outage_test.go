@@ -16,7 +16,7 @@ import (
 )
 
 func (r *rig) awaitStore() {
-	r.eventually("the store catches up", func() bool { return r.Settle(r.Context()) == nil })
+	r.eventually("the store catches up", func() bool { return r.WaitStored(r.Context()) == nil })
 }
 
 func (r *rig) redisClient() *redis.Client {
@@ -34,7 +34,7 @@ func TestRedisOutage(t *testing.T) {
 	r.fails(err, session.ErrUnavailable)
 	w.run("during", stdout(large("x")))
 	r.check(r.Sync())
-	r.fails(r.Settle(r.Context()), session.ErrUnavailable)
+	r.fails(r.WaitStored(r.Context()), session.ErrUnavailable)
 	r.redis.Restart()
 	r.awaitStore()
 	same(r, w.read(2).Outputs[0].Text, large("x"))
@@ -79,7 +79,7 @@ func TestFullRedisTakesNothingUntilItHasRoom(t *testing.T) {
 	w, client := r.writer("s"), r.redisClient()
 	r.check(client.ConfigSet(r.Context(), "maxmemory", "1").Err())
 	w.run("code")
-	r.fails(r.Settle(r.Context()), session.ErrUnavailable)
+	r.fails(r.WaitStored(r.Context()), session.ErrUnavailable)
 	same(r, client.Keys(r.Context(), "cellblock:*:s").Val(), []string{})
 	r.check(client.ConfigSet(r.Context(), "maxmemory", "0").Err())
 	r.awaitStore()
@@ -149,7 +149,7 @@ func TestAFailingBlobStoreLeavesNoStrayBlobs(t *testing.T) {
 	for _, word := range []string{"one", "two", "three"} {
 		w.run("", stdout(large(word)))
 		if word != "one" {
-			r.fails(r.Settle(r.Context()), session.ErrUnavailable)
+			r.fails(r.WaitStored(r.Context()), session.ErrUnavailable)
 		}
 	}
 	r.check(os.Remove(obstacle))

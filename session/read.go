@@ -46,7 +46,7 @@ func (b *Book) Variables(ctx context.Context, id string) ([]Variable, error) {
 }
 
 func readAll[T any](ctx context.Context, b *Book, read func() ([][]byte, error)) ([]T, error) {
-	if err := b.Settle(ctx); err != nil {
+	if err := b.WaitStored(ctx); err != nil {
 		return nil, err
 	}
 	return decodeAll[T](ctx, read)
@@ -69,7 +69,7 @@ func decodeAll[T any](ctx context.Context, read func() ([][]byte, error)) ([]T, 
 // History returns a page of the executions up to r.Timeline.Last. A page ends
 // early at about 2 MiB. Only its first execution can have MoreOutputs.
 func (b *Book) History(ctx context.Context, r Record, q Query) (Page, error) {
-	if err := b.Settle(ctx); err != nil {
+	if err := b.WaitStored(ctx); err != nil {
 		return Page{}, err
 	}
 	after, last := q.After, r.Timeline.Last
@@ -121,7 +121,7 @@ func admitAll(int64) error { return nil }
 // ExecutionWithin is Execution for a caller who bounds memory: admit is asked about
 // each page and each blob, and its error ends the reading.
 func (b *Book) ExecutionWithin(ctx context.Context, r Record, number uint64, admit func(bytes int64) error) (Execution, error) {
-	if err := b.Settle(ctx); err != nil {
+	if err := b.WaitStored(ctx); err != nil {
 		return Execution{}, err
 	}
 	var whole part

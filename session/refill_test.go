@@ -35,7 +35,7 @@ func TestAStoreThatGoesBackIsRefilled(t *testing.T) {
 			r.Append(session.Change{Record: w.record, Delete: true})
 			delete(writers, id)
 		case n < 3:
-			r.check(r.Settle(r.Context()))
+			r.check(r.WaitStored(r.Context()))
 			r.check(client.Save(r.Context()).Err())
 		case n < 5:
 			r.check(r.Close()) // empties the journal
@@ -100,7 +100,7 @@ func TestAnOlderDumpBringsBackNothingErasedAndLeavesNothingRunning(t *testing.T)
 	w.record.Running = []session.Pending{{Number: w.begin("slow")}}
 	w.Observe(2, stdout("begun"))
 	w.commit()
-	r.check(r.Settle(r.Context()))
+	r.check(r.WaitStored(r.Context()))
 	r.check(r.redisClient().Save(r.Context()).Err())
 
 	w.Finish(2, session.Outcome{Status: session.StatusOK})
@@ -120,11 +120,11 @@ func TestWhatAnotherNodeDeletedStaysDeleted(t *testing.T) {
 	deleteElsewhere := func(id string, lastActivity time.Time) {
 		record := session.Record{ID: id, Epoch: session.EpochOf(1), Sandbox: "box", LastActivity: lastActivity}
 		maker.Append(session.Change{Record: record})
-		maker.check(maker.Settle(t.Context()))
+		maker.check(maker.WaitStored(t.Context()))
 		maker.check(maker.Close())
 		record.Epoch = session.EpochOf(2)
 		deleter.Append(session.Change{Record: record, Delete: true})
-		deleter.check(deleter.Settle(t.Context()))
+		deleter.check(deleter.WaitStored(t.Context()))
 	}
 	deleteElsewhere("long-ago", time.Now().Add(-2*session.TombstoneLife))
 	maker.check(deleter.redisClient().Del(t.Context(), "cellblock:deleted:long-ago").Err()) // as when it expires

@@ -11,7 +11,7 @@ import (
 // where the store has them. So do the latest ended ones, as far as they fit in a
 // page. An open one that the store has lost starts again, without its code.
 func (b *Book) ResumeRecorder(ctx context.Context, r Record, open []uint64, l RecorderLimits) (*Recorder, error) {
-	if err := b.Settle(ctx); err != nil {
+	if err := b.WaitStored(ctx); err != nil {
 		return nil, err
 	}
 	recorder := NewRecorder(l)

@@ -81,9 +81,9 @@ func (r *rig) check(err error) {
 	}
 }
 
-// files returns the contents of the files under a folder, once the book has settled.
+// files returns the contents of the files under a folder, once the book has stored all.
 func (r *rig) files(folder string) (contents []string) {
-	r.check(r.Settle(r.Context()))
+	r.check(r.WaitStored(r.Context()))
 	r.check(filepath.WalkDir(r.path(folder), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			contents = append(contents, string(must(os.ReadFile(path))))

@@ -22,7 +22,7 @@ const textClosing = `"}`
 // WriteExecution writes as JSON what Execution returns, without holding its outputs in
 // memory. Those of a running execution may be from different moments.
 func (b *Book) WriteExecution(ctx context.Context, r Record, number uint64, w io.Writer) error {
-	if err := b.Settle(ctx); err != nil {
+	if err := b.WaitStored(ctx); err != nil {
 		return err
 	}
 	e := &executionWriter{book: b, record: r, number: number, out: bufio.NewWriter(w)}
