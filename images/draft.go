@@ -13,7 +13,10 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/cellblock/cellblock/images/internal/filelock"
+	"github.com/cellblock/cellblock/internal/durable"
 )
 
 // A draft is an image on its way into a store. Nobody sees it before publish, and it holds
@@ -21,7 +24,7 @@ import (
 type draft struct {
 	store *Store
 	name  string
-	lock  *os.File
+	lock  io.Closer
 	files map[string]digest
 }
 
@@ -110,35 +113,46 @@ func (d *draft) commit(id, name string) (manifest, error) {
 	defer lock.Close()
 	if _, err := s.manifestByID(id); needsBuild(err) {
 		target := s.path(contentDir, id)
-		if err := errors.Join(syncDir(d.path(resourcesDir)), syncDir(d.path("")), os.RemoveAll(target)); err != nil {
+		if err := errors.Join(durable.Sync(d.path(resourcesDir)), durable.Sync(d.path("")), os.RemoveAll(target)); err != nil {
 			return manifest{}, err
 		}
-		if err := renameDurably(d.path(""), target); err != nil {
+		if err := os.Rename(d.path(""), target); err != nil {
+			return manifest{}, err
+		}
+		if err := durable.Sync(s.path(contentDir)); err != nil {
 			return manifest{}, err
 		}
 	}
 	if name == "" {
 		return s.manifestByID(id)
 	}
-	pointer, err := json.Marshal(nameFile{Version: formatVersion, ID: id})
-	if err != nil {
-		return manifest{}, err
-	}
-	if err := os.MkdirAll(d.path(""), 0o755); err != nil {
-		return manifest{}, err
-	}
-	staged := d.path("name" + nameSuffix)
-	if _, err := writeReadOnly(staged, bytes.NewReader(pointer)); err != nil {
-		return manifest{}, err
-	}
-	if err := renameDurably(staged, s.path(namesDir, name+nameSuffix)); err != nil {
+	if err := d.point(name, id); err != nil {
 		return manifest{}, err
 	}
 	return s.manifestByID(id)
 }
 
+// point makes a name stand for an image. Its file is written in the draft's folder, which
+// the next holder of the name clears after a crash.
+func (d *draft) point(name, id string) error {
+	pointer, err := json.Marshal(nameFile{Version: formatVersion, ID: id})
+	if err := errors.Join(err, os.MkdirAll(d.path(""), 0o755)); err != nil {
+		return err
+	}
+	names := d.store.path(namesDir)
+	file, err := renameio.NewPendingFile(filepath.Join(names, name+nameSuffix), renameio.WithTempDir(d.path("")), renameio.WithStaticPermissions(0o444))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	if _, err := file.Write(pointer); err != nil {
+		return err
+	}
+	return durable.Commit(file, names)
+}
+
 // lockContent keeps Prune from taking new content, which has no name yet, for unused.
-func (s *Store) lockContent(ctx context.Context) (*os.File, error) {
+func (s *Store) lockContent(ctx context.Context) (io.Closer, error) {
 	return filelock.Lock(ctx, s.path(locksDir, ".content"), func() {})
 }
 
@@ -167,21 +181,6 @@ func writeReadOnly(path string, content io.Reader) (int64, error) {
 		err = errors.Join(file.Chmod(0o444), file.Sync())
 	}
 	return size, errors.Join(err, file.Close())
-}
-
-func renameDurably(from, to string) error {
-	if err := os.Rename(from, to); err != nil {
-		return err
-	}
-	return syncDir(filepath.Dir(to))
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // contextReader lets a long copy be interrupted.

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/cellblock/cellblock/internal/durable"
 )
 
 // Remove takes a name away. The image's files stay until Prune.
@@ -25,7 +27,7 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 	if err := os.Remove(pointer); err != nil {
 		return err
 	}
-	return errors.Join(syncDir(s.path(namesDir)), s.downloads().Forget(name))
+	return errors.Join(durable.Sync(s.path(namesDir)), s.downloads().Forget(name))
 }
 
 // ClearDownloads deletes what builds have fetched, here and in the user's cache.

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/cellblock/cellblock/internal/durable"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/session"
 )
@@ -177,13 +178,5 @@ func (m *Manager) listStrays(before holdings) error {
 	if err != nil {
 		return err
 	}
-	draft, err := os.OpenFile(path+".new", os.O_CREATE|os.O_WRONLY|os.O_TRUNC|os.O_SYNC, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = draft.Write(data)
-	if err = errors.Join(err, draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), path)
+	return durable.WriteFile(path, data, 0o600)
 }

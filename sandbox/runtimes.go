@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/cellblock/cellblock/internal/durable"
 )
 
 const (
@@ -109,7 +111,7 @@ func (h *Host) addRuntime(name string, fill func(draft string) error) error {
 	}
 	// Other users (nobody, the kernel's) run these, whatever the umask is.
 	err = filepath.WalkDir(draft, func(path string, _ fs.DirEntry, err error) error {
-		return errors.Join(err, os.Chmod(path, 0o755), syncPath(path))
+		return errors.Join(err, os.Chmod(path, 0o755), durable.Sync(path))
 	})
 	if err != nil {
 		return err
@@ -117,7 +119,7 @@ func (h *Host) addRuntime(name string, fill func(draft string) error) error {
 	if err := os.Rename(draft, h.runtimeDir(name)); err != nil {
 		return err
 	}
-	return syncPath(h.runtimeDir(""))
+	return durable.Sync(h.runtimeDir(""))
 }
 
 func (r runtimeFiles) copy(to io.Writer, path string) (int64, error) {
@@ -143,14 +145,6 @@ func (r runtimeFiles) write(dir, path string) error {
 	}
 	_, err = r.copy(f, path)
 	return errors.Join(err, f.Close())
-}
-
-func syncPath(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
 }
 
 // KeepRuntimes removes the copies of gVisor and the guest that are not

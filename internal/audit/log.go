@@ -10,8 +10,9 @@ import (
 	"log/slog"
 	"os"
 	"sync"
-	"syscall"
 	"time"
+
+	"github.com/gofrs/flock"
 
 	"github.com/cellblock/cellblock/internal/wait"
 )
@@ -54,6 +55,7 @@ type Log struct {
 
 	// The writing goroutine owns these.
 	sink      sink
+	lock      *flock.Flock // on the state file
 	state     *os.File
 	head      Head
 	unwritten []byte
@@ -67,6 +69,7 @@ func Open(config Config) (*Log, error) {
 	}
 	l := &Log{
 		log: cmp.Or(config.Log, slog.Default()), wake: make(chan struct{}, 1), flushes: make(chan chan error), stop: make(chan struct{}),
+		lock: flock.New(config.StateFile),
 	}
 	if err := l.open(config); err != nil {
 		l.release()
@@ -81,8 +84,10 @@ func (l *Log) open(config Config) (err error) {
 	if l.state, err = os.OpenFile(config.StateFile, os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return fmt.Errorf("its state file: %w", err)
 	}
-	if err := syscall.Flock(int(l.state.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		return fmt.Errorf("another gateway is writing it: %w", err)
+	if isLocked, err := l.lock.TryLock(); err != nil {
+		return fmt.Errorf("lock its state file: %w", err)
+	} else if !isLocked {
+		return errors.New("another gateway is writing it")
 	}
 	var saved state
 	if err := json.NewDecoder(l.state).Decode(&saved); err != nil && err != io.EOF {
@@ -162,12 +167,13 @@ func (l *Log) Close() error {
 	defer cancel()
 	err := l.Flush(ctx)
 	close(l.stop)
-	_ = l.state.Close() // now, even if the writer is stuck, so that the log can be opened again
+	// Now, even if the writer is stuck, so that the log can be opened again.
+	_, _ = l.state.Close(), l.lock.Close()
 	return err
 }
 
 func (l *Log) release() {
-	_ = l.state.Close()
+	_, _ = l.state.Close(), l.lock.Close()
 	if l.sink != nil {
 		_ = l.sink.Close()
 	}

@@ -9,6 +9,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/cellblock/cellblock/internal/durable"
 )
 
 // A Dir is a Store in a local folder that one process uses.
@@ -36,38 +40,28 @@ func (d *Dir) Put(ctx context.Context, key string, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(d.drafts, "")
+	draft, err := renameio.NewPendingFile(path, renameio.WithTempDir(d.drafts))
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(draft, content)
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return errors.Join(err, os.Remove(draft.Name()))
+	defer func() { _ = draft.Cleanup() }()
+	if _, err := io.Copy(draft, content); err != nil {
+		return err
 	}
-	return d.publish(draft.Name(), path)
+	return d.publish(path, draft.CloseAtomicallyReplace)
 }
 
-// publish moves a draft to its place, and makes every folder above it durable.
-func (d *Dir) publish(draft, path string) error {
-	// Renaming onto another link of the same file leaves the draft behind too.
-	defer func() { _ = os.Remove(draft) }()
+// publish has move put a draft at path, and makes every folder above it durable.
+func (d *Dir) publish(path string, move func() error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	if err := os.Rename(draft, path); err != nil {
-		return err
-	}
-	for path != d.root {
+	err := move()
+	for err == nil && path != d.root {
 		path = filepath.Dir(path)
-		folder, err := os.Open(path)
-		if err != nil {
-			return err
-		}
-		if err := errors.Join(folder.Sync(), folder.Close()); err != nil {
-			return err
-		}
+		err = durable.Sync(path)
 	}
-	return nil
+	return err
 }
 
 // Open implements Store.
@@ -93,7 +87,8 @@ func (d *Dir) Copy(ctx context.Context, from, to string) error {
 		return err
 	}
 	if draft := filepath.Join(d.drafts, rand.Text()); os.Link(source, draft) == nil {
-		return d.publish(draft, target)
+		defer os.Remove(draft) // renaming onto another link of the same file leaves it behind too
+		return d.publish(target, func() error { return os.Rename(draft, target) })
 	}
 	content, err := d.Open(ctx, from)
 	if err != nil {

@@ -13,6 +13,11 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/gofrs/flock"
+	"github.com/google/renameio/v2"
+
+	"github.com/cellblock/cellblock/internal/durable"
 )
 
 const (
@@ -147,14 +152,11 @@ func List(dir string) ([]Token, error) {
 // change rewrites the file under a lock, so that no other change is lost.
 func change(dir string, edit func([]Token) ([]Token, error)) error {
 	// The folder itself is the lock, since the file is replaced.
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = folder.Close() }()
-	if err := syscall.Flock(int(folder.Fd()), syscall.LOCK_EX); err != nil {
+	lock := flock.New(dir, flock.SetFlag(os.O_RDONLY))
+	if err := lock.Lock(); err != nil {
 		return fmt.Errorf("lock %s: %w", dir, err)
 	}
+	defer lock.Close()
 	tokens, err := List(dir)
 	if err != nil {
 		return err
@@ -166,26 +168,23 @@ func change(dir string, edit func([]Token) ([]Token, error)) error {
 	if err != nil {
 		return err
 	}
-	return replace(folder, fileName, append(content, '\n'))
+	return replace(dir, fileName, append(content, '\n'))
 }
 
-func replace(folder *os.File, name string, content []byte) error {
-	file, err := os.CreateTemp(folder.Name(), name+".*")
+func replace(dir, name string, content []byte) error {
+	file, err := renameio.TempFile(dir, filepath.Join(dir, name))
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.Remove(file.Name()) }()
+	defer func() { _ = file.Cleanup() }()
 	_, err = file.Write(content)
-	if info, statErr := folder.Stat(); statErr == nil && os.Geteuid() == 0 {
+	if info, statErr := os.Stat(dir); statErr == nil && os.Geteuid() == 0 {
 		// Under sudo, the file must stay readable to the gateway's user.
 		owner := info.Sys().(*syscall.Stat_t)
 		err = errors.Join(err, file.Chown(int(owner.Uid), int(owner.Gid)))
 	}
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+	if err != nil {
 		return err
 	}
-	if err := os.Rename(file.Name(), filepath.Join(folder.Name(), name)); err != nil {
-		return err
-	}
-	return folder.Sync()
+	return durable.Commit(file, dir)
 }

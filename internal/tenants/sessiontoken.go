@@ -95,11 +95,6 @@ func signingKey(dir string) ([]byte, error) {
 	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	folder, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = folder.Close() }()
 	key := NewSecret()
-	return []byte(key), replace(folder, KeyFile, []byte(key+"\n"))
+	return []byte(key), replace(dir, KeyFile, []byte(key+"\n"))
 }

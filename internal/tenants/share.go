@@ -22,12 +22,7 @@ func Follow(ctx context.Context, bucket *blob.Bucket, dir string) error {
 	if own, _ := os.ReadFile(filepath.Join(dir, fileName)); bytes.Equal(own, shared) { // a missing one differs
 		return nil
 	}
-	folder, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer folder.Close()
-	return replace(folder, fileName, shared)
+	return replace(dir, fileName, shared)
 }
 
 // InBucket calls use with a folder that holds a cluster's tokens, and stores what

@@ -2,10 +2,10 @@ package workspace
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 )
 
@@ -18,17 +18,17 @@ func checkLocks(dir string) error {
 	if err := unix.Stat(dir, &stat); err != nil {
 		return err
 	}
-	mounts, err := os.ReadFile("/proc/self/mountinfo")
-	if option := localLockOption(string(mounts), stat.Dev); option != "" {
+	mounts, err := mountinfo.GetMounts(nil)
+	if option := localLockOption(mounts, stat.Dev); option != "" {
 		return fmt.Errorf("%s is mounted with %s, so sessions on two nodes could overwrite each other's data; mount it without that option", dir, option)
 	}
 	return err
 }
 
-func localLockOption(mountinfo string, device uint64) string {
-	for line := range strings.Lines(mountinfo) {
-		if fields := strings.Fields(line); len(fields) > 2 && fields[2] == fmt.Sprintf("%d:%d", unix.Major(device), unix.Minor(device)) {
-			for option := range strings.SplitSeq(fields[len(fields)-1], ",") {
+func localLockOption(mounts []*mountinfo.Info, device uint64) string {
+	for _, mount := range mounts {
+		if unix.Mkdev(uint32(mount.Major), uint32(mount.Minor)) == device {
+			for option := range strings.SplitSeq(mount.VFSOptions, ",") {
 				if slices.Contains(localLockOptions, option) {
 					return option
 				}

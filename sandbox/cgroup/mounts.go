@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
 )
 
 // place is a cgroup's folder; top says that nothing above it is visible.
@@ -13,8 +15,6 @@ type place struct {
 	top bool
 }
 
-var unescapeMountPath = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`).Replace
-
 // ownCgroups finds a process's cgroup for each mounted v1 controller, and
 // its v2 cgroup under the name "".
 func ownCgroups(procDir string) (map[string]place, error) {
@@ -22,7 +22,12 @@ func ownCgroups(procDir string) (map[string]place, error) {
 	if err != nil {
 		return nil, err
 	}
-	mounts, err := os.ReadFile(filepath.Join(procDir, "mountinfo"))
+	table, err := os.Open(filepath.Join(procDir, "mountinfo"))
+	if err != nil {
+		return nil, err
+	}
+	defer table.Close()
+	mounts, err := mountinfo.GetMountsFromReader(table, mountinfo.FSTypeFilter("cgroup", "cgroup2"))
 	if err != nil {
 		return nil, err
 	}
@@ -33,7 +38,7 @@ func ownCgroups(procDir string) (map[string]place, error) {
 			continue
 		}
 		for controller := range strings.SplitSeq(parts[1], ",") {
-			if found, ok := locate(string(mounts), controller, parts[2]); ok {
+			if found, ok := locate(mounts, controller, parts[2]); ok {
 				own[controller] = found
 			}
 		}
@@ -43,23 +48,18 @@ func ownCgroups(procDir string) (map[string]place, error) {
 
 // locate maps a cgroup's path to a folder. A container's mount may show only
 // a subtree, and a later mount hides an earlier one.
-func locate(mountinfo, controller, path string) (found place, ok bool) {
+func locate(mounts []*mountinfo.Info, controller, path string) (found place, ok bool) {
 	if slices.Contains(strings.Split(path, "/"), "..") {
 		return place{}, false // outside this cgroup namespace
 	}
-	for line := range strings.Lines(mountinfo) {
-		before, after, _ := strings.Cut(line, " - ")
-		mount, filesystem := strings.Fields(before), strings.Fields(after)
-		if len(mount) < 5 || len(filesystem) < 3 {
-			continue
-		}
-		v2 := controller == "" && filesystem[0] == "cgroup2"
-		v1 := filesystem[0] == "cgroup" && slices.Contains(strings.Split(filesystem[2], ","), controller)
+	for _, mount := range mounts {
+		v2 := mount.FSType == "cgroup2" && controller == ""
+		v1 := mount.FSType == "cgroup" && slices.Contains(strings.Split(mount.VFSOptions, ","), controller)
 		if !v1 && !v2 {
 			continue
 		}
-		if rest, err := filepath.Rel(unescapeMountPath(mount[3]), path); err == nil && filepath.IsLocal(rest) {
-			found, ok = place{dir: filepath.Join(unescapeMountPath(mount[4]), rest), top: rest == "."}, true
+		if rest, err := filepath.Rel(mount.Root, path); err == nil && filepath.IsLocal(rest) {
+			found, ok = place{dir: filepath.Join(mount.Mountpoint, rest), top: rest == "."}, true
 		}
 	}
 	return found, ok

@@ -106,14 +106,6 @@ func writeDurably(path string, data []byte) error {
 	return errors.Join(err, f.Sync(), f.Close())
 }
 
-func syncPath(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
-}
-
 // closeRead closes a file that was only read, or is nil.
 func closeRead(f *os.File) { _ = f.Close() }
 

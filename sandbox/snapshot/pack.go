@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/durable"
 )
 
 // packJob lets Remove end the packing of a snapshot.
@@ -96,7 +98,7 @@ func (s *Store) rewrite(ctx context.Context, p *packer, m *manifest, base *entry
 		err = inOrder(
 			func() error { return s.step("packed") },
 			func() error { return os.Rename(staging, packedDir) },
-			func() error { return syncPath(s.path(m.ID)) },
+			func() error { return durable.Sync(s.path(m.ID)) },
 		)
 	}
 	if err == nil {
@@ -123,7 +125,7 @@ func (s *Store) replaceManifest(m *manifest) error {
 		func() error { return s.step("manifest written") },
 		func() error { return os.Rename(next, s.path(m.ID, manifestName)) },
 		func() error { return s.step("manifest replaced") },
-		func() error { return syncPath(s.path(m.ID)) },
+		func() error { return durable.Sync(s.path(m.ID)) },
 	)
 }
 

@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/cellblock/cellblock/internal/durable"
 )
 
 // maxPackedBytes is the largest snapshot to pack. Rebuilding a larger one would
@@ -53,7 +55,7 @@ func (p *packer) pack(ctx context.Context, files []file, plan *packPlan) (_ []fi
 			return nil, err
 		}
 	}
-	return files, syncPath(plan.outDir)
+	return files, durable.Sync(plan.outDir)
 }
 
 func (p *packer) packFile(ctx context.Context, f *file, plan *packPlan) (err error) {

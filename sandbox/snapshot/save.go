@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/cellblock/cellblock/internal/durable"
 )
 
 // Draft is what the caller says about a new snapshot.
@@ -140,9 +142,9 @@ func (s *Store) stage(ctx context.Context, staging string, m *manifest, attachme
 	flushes.Go(func() error {
 		errs := []error{writeDurably(filepath.Join(staging, attachmentName), attachment)}
 		for i := range m.Files {
-			errs = append(errs, syncPath(filepath.Join(plain, m.Files[i].Name)))
+			errs = append(errs, durable.Sync(filepath.Join(plain, m.Files[i].Name)))
 		}
-		return errors.Join(append(errs, syncPath(plain))...)
+		return errors.Join(append(errs, durable.Sync(plain))...)
 	})
 	for i := 0; i < len(m.Files) && err == nil; i++ {
 		m.Files[i].Sums, err = sumFile(ctx, plain, m.Files[i])
@@ -150,7 +152,7 @@ func (s *Store) stage(ctx context.Context, staging string, m *manifest, attachme
 	if err == nil {
 		err = m.write(filepath.Join(staging, manifestName))
 	}
-	return errors.Join(err, flushes.Wait(), syncPath(staging), s.step("staged"))
+	return errors.Join(err, flushes.Wait(), durable.Sync(staging), s.step("staged"))
 }
 
 func listFiles(dir string) ([]file, error) {
@@ -212,7 +214,7 @@ func (s *Store) publish(staging string, m *manifest, claim *draft) error {
 	if err := os.Rename(staging, s.path(m.ID)); err != nil {
 		return err
 	}
-	if err := errors.Join(s.step("published"), syncPath(s.dir)); err != nil {
+	if err := errors.Join(s.step("published"), durable.Sync(s.dir)); err != nil {
 		return errors.Join(err, os.Rename(s.path(m.ID), staging))
 	}
 	return nil

@@ -20,6 +20,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/durable"
 )
 
 // Options configure a Store. The zero value has no quota.
@@ -232,7 +234,7 @@ func (s *Store) Remove(id string) error {
 	trash, err := s.unlist(id)
 	if err == nil && trash != "" {
 		// The rename must be durable before any file goes.
-		err = errors.Join(syncPath(s.dir), s.step("unlisted"), os.RemoveAll(trash))
+		err = errors.Join(durable.Sync(s.dir), s.step("unlisted"), os.RemoveAll(trash))
 	}
 	if err != nil {
 		return fmt.Errorf("remove snapshot %q: %w", id, err)

@@ -34,7 +34,7 @@ type Cache struct {
 func (c Cache) content() string             { return filepath.Join(c.Dir, version) }
 func (c Cache) archive(image string) string { return filepath.Join(c.content(), image+".tar") }
 
-func (c Cache) lock(ctx context.Context, onWait func()) (*os.File, error) {
+func (c Cache) lock(ctx context.Context, onWait func()) (io.Closer, error) {
 	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
 		return nil, err
 	}

@@ -7,8 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
+
+	"github.com/moby/sys/mountinfo"
 
 	"github.com/cellblock/cellblock/sandbox/link"
 )
@@ -16,13 +17,13 @@ import (
 // survey visits all that is beneath the roots, each folder before its contents. It leaves
 // out other mounts, such as host folders, and the guest's own files.
 func survey(roots []link.Path, visit func(root, path string, info fs.FileInfo) error) error {
-	mounts, err := os.ReadFile("/proc/self/mounts")
+	mounts, err := mountinfo.GetMounts(nil)
 	if err != nil {
 		return err
 	}
 	apart := []string{"/.cellblock", "/run/cellblock"}
-	for line := range strings.Lines(string(mounts)) {
-		apart = append(apart, strings.Fields(line)[1])
+	for _, mount := range mounts {
+		apart = append(apart, mount.Mountpoint)
 	}
 	for _, root := range roots {
 		if err := filepath.WalkDir(string(root), func(path string, entry fs.DirEntry, err error) error {

@@ -12,14 +12,16 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
+
+	"github.com/gofrs/flock"
 )
 
 const segmentBytes = 8 << 20
 
 // A Journal is safe for concurrent use. Syncing never holds up a Write.
 type Journal struct {
-	dir  *os.File // locked against other processes
+	dir  *os.File
+	lock *flock.Flock // on dir, against other processes
 	feed string
 
 	syncing sync.Mutex // held while files are synced and closed
@@ -43,16 +45,18 @@ func Open(dir string) (*Journal, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &Journal{dir: folder, feed: rand.Text()[:feedBytes]}
+	j := &Journal{dir: folder, lock: flock.New(dir, flock.SetFlag(os.O_RDONLY)), feed: rand.Text()[:feedBytes]}
 	if err := j.scan(); err != nil {
-		return nil, errors.Join(err, folder.Close())
+		return nil, errors.Join(err, folder.Close(), j.lock.Close())
 	}
 	return j, nil
 }
 
 func (j *Journal) scan() error {
-	if err := syscall.Flock(int(j.dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		return fmt.Errorf("lock %s (is another gateway using it?): %w", j.dir.Name(), err)
+	if isLocked, err := j.lock.TryLock(); err != nil {
+		return fmt.Errorf("lock %s: %w", j.dir.Name(), err)
+	} else if !isLocked {
+		return fmt.Errorf("another gateway is using %s", j.dir.Name())
 	}
 	files, err := os.ReadDir(j.dir.Name())
 	if err != nil {
@@ -210,5 +214,5 @@ func (j *Journal) Close() error {
 		j.sealed, j.file = append(j.sealed, j.file), nil
 	}
 	j.mu.Unlock()
-	return errors.Join(j.Sync(), j.dir.Close())
+	return errors.Join(j.Sync(), j.dir.Close(), j.lock.Close())
 }

@@ -9,7 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
+
+	"github.com/gofrs/flock"
 
 	"github.com/cellblock/cellblock/session"
 )
@@ -29,16 +30,14 @@ const (
 )
 
 // Lock keeps a second gateway from taking this one's sandboxes for orphans.
-func Lock(dir string) (*os.File, error) {
+func Lock(dir string) (*flock.Flock, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the data folder: %w", err)
 	}
-	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
-	if err != nil {
+	lock := flock.New(filepath.Join(dir, "lock"))
+	if isLocked, err := lock.TryLock(); err != nil {
 		return nil, fmt.Errorf("use the data folder: %w", err)
-	}
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
-		_ = lock.Close()
+	} else if !isLocked {
 		return nil, fmt.Errorf("another gateway is using %s; stop it, or give this one its own --data-dir", dir)
 	}
 	return lock, nil

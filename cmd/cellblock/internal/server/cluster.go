@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/settings"
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/internal/durable"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/sandbox/egress"
 )
@@ -49,14 +51,18 @@ func shareSecrets(ctx context.Context, s *settings.Settings, bucket *blob.Bucket
 }
 
 func shareFile(ctx context.Context, bucket *blob.Bucket, dir, name string) error {
-	content, err := os.ReadFile(filepath.Join(dir, name))
+	var agreed []byte
+	own, err := os.ReadFile(filepath.Join(dir, name))
 	if err == nil {
-		content, err = bucket.Agree(ctx, "cluster/v1/"+name, content)
+		agreed, err = bucket.Agree(ctx, "cluster/v1/"+name, own)
+	}
+	if err == nil && !bytes.Equal(agreed, own) {
+		err = durable.WriteFile(filepath.Join(dir, name), agreed, 0o600)
 	}
 	if err != nil {
 		return fmt.Errorf("share %s: %w", name, err)
 	}
-	return os.WriteFile(filepath.Join(dir, name), content, 0o600)
+	return nil
 }
 
 // A follower keeps a node's tokens and images as the bucket has them.

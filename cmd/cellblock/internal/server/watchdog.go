@@ -34,6 +34,7 @@ func WatchdogCommand() *cobra.Command {
 // startWatchdog first waits for the last gateway's to finish. Closing the result
 // is like the gateway's end.
 func startWatchdog(dataDir string) (io.Closer, error) {
+	// Not by the flock package, which keeps its file to itself: the watchdog must inherit this one.
 	lock, err := os.OpenFile(filepath.Join(dataDir, "watchdog-lock"), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
@@ -46,9 +47,9 @@ func startWatchdog(dataDir string) (io.Closer, error) {
 	watchdog := exec.Command("/proc/self/exe", "watchdog", dataDir)
 	watchdog.Args[0], watchdog.Stdout, watchdog.Stderr = "cellblock", lock, os.Stderr
 	watchdog.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	leash, err := watchdog.StdinPipe()
+	input, err := watchdog.StdinPipe()
 	if err != nil {
 		return nil, err
 	}
-	return leash, watchdog.Start()
+	return input, watchdog.Start()
 }
