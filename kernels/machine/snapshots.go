@@ -1,0 +1,58 @@
+package machine
+
+import (
+	"context"
+	"encoding/json"
+
+	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/session"
+)
+
+// Snapshots are those that a Provider's machines have saved. It is safe for concurrent use.
+type Snapshots interface {
+	// List describes them all, damaged ones too.
+	List() []Snapshot
+	// Get describes one. For one that is missing, Err says so.
+	Get(id string) Snapshot
+	// Variables gives the table that was saved with one.
+	Variables(id string) ([]session.Variable, error)
+	// Remove deletes one, if it is there. One that the provider is using, such as a template,
+	// stays without an error, and a later Remove finishes.
+	Remove(id string) error
+	// Disk measures the disk that holds them, and gives zeros if it can't.
+	Disk() (free, total int64)
+}
+
+// Transfers take snapshots to other nodes.
+type Transfers interface {
+	// Upload stores a snapshot under a key, and shares all else that restoring it needs.
+	Upload(ctx context.Context, id string, to blob.Store, key string) (bytes int64, err error)
+	// Download gets whatever this node lacks to restore a snapshot. With blob.ErrNotFound or
+	// ErrDamaged, trying again is of no use.
+	Download(ctx context.Context, id string, from blob.Store, key string) error
+}
+
+// A Draft is what a session says about its new snapshot.
+type Draft struct {
+	ID   string
+	Spec Spec
+	// KernelInfo, KernelSession and Variables answer a client while the session sleeps.
+	KernelInfo    json.RawMessage
+	KernelSession string
+	Variables     []session.Variable
+}
+
+// A Snapshot describes a saved machine.
+type Snapshot struct {
+	ID string
+	// Bytes is the disk space that it takes now.
+	Bytes int64
+	// Err says that it is missing, or that the rest could not be read.
+	Err error
+
+	Setup Setup
+	// IsTemplate marks one of the provider's own, which holds nothing of any user.
+	IsTemplate    bool
+	KernelInfo    json.RawMessage
+	KernelSession string
+}
