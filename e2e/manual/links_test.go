@@ -4,7 +4,6 @@ package manual
 import (
 	"io/fs"
 	"os"
-	"os/exec"
 	"path"
 	"regexp"
 	"slices"
@@ -12,19 +11,19 @@ import (
 	"testing"
 )
 
-const root = "../.."
-
 var (
-	checkout   = os.DirFS(root)
+	checkout   = os.DirFS("../..")
 	fencedCode = regexp.MustCompile("(?ms)^ *```.*?^ *```")
 	link       = regexp.MustCompile(`\]\(([^)\s]+)\)`)
 	heading    = regexp.MustCompile(`(?m)^#+ (.*)$`)
+	pageName   = regexp.MustCompile(`docs/[A-Za-z/-]+\.md`)
+	notOurs    = regexp.MustCompile(`^(\..+|node_modules|__pycache__|shared)$`)
 	// GitHub makes an anchor of a heading's letters, digits, hyphens and underscores, with hyphens for spaces.
 	notInAnchor = regexp.MustCompile(`[^\pL\pN _-]`)
 )
 
 func TestEveryLinkLeadsSomewhere(t *testing.T) {
-	for _, page := range append(pages(t), "README.md", "CHANGELOG.md") {
+	for _, page := range append(files(t, "docs", ".md"), "README.md", "CHANGELOG.md") {
 		for _, target := range links(t, page) {
 			file, anchor, _ := strings.Cut(target, "#")
 			if _, err := fs.Stat(checkout, file); err != nil {
@@ -39,7 +38,7 @@ func TestEveryLinkLeadsSomewhere(t *testing.T) {
 func TestTheIndexListsEveryPage(t *testing.T) {
 	const index = "docs/README.md"
 	listed := links(t, index)
-	for _, page := range pages(t) {
+	for _, page := range files(t, "docs", ".md") {
 		if page != index && !slices.Contains(listed, page) {
 			t.Errorf("%s leaves out %s", index, page)
 		}
@@ -47,26 +46,29 @@ func TestTheIndexListsEveryPage(t *testing.T) {
 }
 
 func TestPagesThatTheCodeNamesExist(t *testing.T) {
-	out, err := exec.Command("git", "-C", root, "grep", "-IoE", `docs/[a-z/-]+\.md`).Output()
-	if err != nil {
-		t.Fatalf("searching the checkout: %v", err)
-	}
-	for line := range strings.Lines(string(out)) {
-		file, page, _ := strings.Cut(strings.TrimSpace(line), ":")
-		if _, err := fs.Stat(checkout, page); err != nil {
-			t.Errorf("%s names %s, which is not there", file, page)
+	for _, file := range files(t, ".", ".go", ".py", ".sh", ".yaml") {
+		for _, page := range pageName.FindAllString(read(t, file), -1) {
+			if _, err := fs.Stat(checkout, page); err != nil {
+				t.Errorf("%s names %s, which is not there", file, page)
+			}
 		}
 	}
 }
 
-func pages(t *testing.T) []string {
+// files lists those beneath a folder that have one of the extensions, without tools and caches.
+func files(t *testing.T, folder string, extensions ...string) []string {
 	t.Helper()
 	var found []string
-	err := fs.WalkDir(checkout, "docs", func(name string, _ fs.DirEntry, err error) error {
-		if path.Ext(name) == ".md" {
+	err := fs.WalkDir(checkout, folder, func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && notOurs.MatchString(entry.Name()):
+			return fs.SkipDir
+		case slices.Contains(extensions, path.Ext(name)):
 			found = append(found, name)
 		}
-		return err
+		return nil
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -101,9 +103,14 @@ func anchors(t *testing.T, page string) []string {
 
 func prose(t *testing.T, page string) string {
 	t.Helper()
-	text, err := fs.ReadFile(checkout, page)
+	return fencedCode.ReplaceAllString(read(t, page), "")
+}
+
+func read(t *testing.T, file string) string {
+	t.Helper()
+	text, err := fs.ReadFile(checkout, file)
 	if err != nil {
 		t.Fatal(err)
 	}
-	return fencedCode.ReplaceAllString(string(text), "")
+	return string(text)
 }

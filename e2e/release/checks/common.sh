@@ -18,7 +18,7 @@ trap clean_up EXIT
 need() {
 	local tool
 	for tool; do
-		have "$tool" || die "$tool is not on PATH; docs/guides/deploy.md lists the tools"
+		have "$tool" || die "$tool is not on PATH; docs/internals/testing.md lists the tools"
 	done
 }
 
