@@ -138,7 +138,7 @@ func (m *Manager) arrive(lease context.Context, record session.Record, how arriv
 		m.park(func(*Kernel) bool { return true }, k)
 		return err
 	}
-	if err := k.step(func() { k.isLeaving = false }); err != nil {
+	if err := k.step(k.residency.finishArrival); err != nil {
 		return err
 	}
 	// Widgets in an open notebook show what was lost, until the kernel wakes and corrects them.

@@ -161,7 +161,7 @@ func (m *Manager) start(ctx context.Context, record session.Record, image images
 		return nil, err
 	}
 	k.tellOfExpiry(record.Notebooks...)
-	k.listed.Store(true)
+	k.residency.become(open)
 	return k, nil
 }
 

@@ -53,7 +53,7 @@ func (k *Kernel) noteRest() {
 	if k.record.Asleep == nil && k.record.Dead == "" {
 		k.record.Rest = session.Rest{}
 	} else if k.record.Rest.Since.IsZero() {
-		k.record.Rest = session.Rest{Since: time.Now().UTC(), IsForStop: k.stopping}
+		k.record.Rest = session.Rest{Since: time.Now().UTC(), IsForStop: k.residency.isLeaving()}
 	}
 }
 

@@ -50,7 +50,7 @@ func inFolder(record session.Record, notebook session.Notebook, folder string) s
 // restored one is, since its snapshot may be older than the move.
 func (k *Kernel) enterFolderIfDue() {
 	due := toldFolder{k.record.Dir, k.record.Epoch}
-	if !k.record.HasMoved || k.toldFolder == due || !k.image.Extension || k.phase != live || k.death != nil || len(k.running) > 0 || k.isTurnHeld || k.stopping || k.isLeaving {
+	if !k.record.HasMoved || k.toldFolder == due || !k.image.Extension || k.phase != live || k.death != nil || len(k.running) > 0 || k.isTurnHeld || k.residency.isInTransit() {
 		return
 	}
 	k.toldFolder, k.isTurnHeld = due, true

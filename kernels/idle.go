@@ -130,11 +130,11 @@ func (m *Manager) sampleAll() (seen []sighting) {
 		var box *sandbox.Sandbox
 		var why expiry
 		var isExpired bool
-		if !k.listed.Load() || k.step(func() { box = k.box; why, isExpired = k.expiry(time.Now()) }) != nil {
+		if !k.residency.isListed() || k.step(func() { box = k.box; why, isExpired = k.expiry(time.Now()) }) != nil {
 			continue
 		}
 		if isExpired {
-			k.listed.Store(false)
+			k.residency.become(deleted)
 			m.tasks.Go(func() { k.expire(why) })
 		}
 		if box == nil || isExpired {

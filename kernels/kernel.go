@@ -24,16 +24,12 @@ import (
 // lock, unless they take a context or say otherwise. Slow work runs as a task
 // and hands its result back through step.
 type Kernel struct {
-	m        *Manager
-	id       string
-	tenant   string
-	image    images.Image
-	listed   atomic.Bool // creation has finished, and deletion has not begun
-	admitted atomic.Bool // the node has made room for its sandbox
-	// isAdopted marks a session that has run under another gateway, or was parked.
-	isAdopted bool
-	isPinned  atomic.Bool
-	visitors  atomic.Int32    // requests between Enter and their end
+	m         *Manager
+	id        string
+	tenant    string
+	image     images.Image
+	residency residency
+	admitted  atomic.Bool     // the node has made room for its sandbox
 	sharing   chan struct{}   // a lock on the session's part of the bucket
 	ctx       context.Context // ends when the kernel closes
 	cancel    context.CancelFunc
@@ -51,9 +47,6 @@ type Kernel struct {
 	// Life cycle.
 	phase       phase
 	closeReason error
-	stopping    bool   // the gateway is stopping, so nothing may wake it
-	isSealed    bool   // it is about to move, and lets in no more requests
-	isLeaving   bool   // it starts no cell, and doesn't wake: a move is beginning or ending
 	death       *death // noticed, and not yet recovered from
 	casualties  casualties
 	crashes     int // in a row, with no cell between them
@@ -92,7 +85,6 @@ type Kernel struct {
 	variableChange *session.VariableChange // not yet committed
 	commitTimer    *time.Timer
 	unacknowledged int
-	hadSnapshots   bool
 	isSharing      bool
 
 	idleness idleness
@@ -139,9 +131,6 @@ type View struct {
 
 // ID is the session's id, which is also its Jupyter kernel id.
 func (k *Kernel) ID() string { return k.id }
-
-// IsAdopted says that executions may have run in the session before it was this Kernel.
-func (k *Kernel) IsAdopted() bool { return k.isAdopted }
 
 // Err is nil until the session is deleted or moved, or the gateway stops.
 func (k *Kernel) Err() error {

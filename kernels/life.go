@@ -62,7 +62,7 @@ func (k *Kernel) advance() {
 			k.releaseHeld()
 		case k.phase == dead && len(k.held) > 0:
 			k.refuseHeld(k.deadError())
-		case k.phase == asleep && k.isWanted() && !k.stopping && !k.isLeaving:
+		case k.phase == asleep && k.isWanted() && k.residency.mayWake():
 			k.wake()
 		case !k.startNextJob():
 			return
@@ -578,7 +578,7 @@ func (k *Kernel) fallAsleep(point session.Checkpoint) {
 	if len(k.running) == 0 {
 		k.setRecovery(point)
 	}
-	if !k.stopping && !k.isLeaving { // a move takes them along
+	if !k.residency.isInTransit() { // a move takes them along
 		k.rejectAsked("KernelUnavailable", "The session went to sleep before it answered; ask again.")
 	}
 	k.commit()
@@ -604,7 +604,7 @@ func (k *Kernel) closeLocked(reason error) *sandbox.Sandbox {
 			k.answer(e)
 		}
 		k.announce("dead")
-	} else if k.listed.Load() {
+	} else if k.residency.isListed() {
 		k.commit()
 	}
 	k.closeReason = reason

@@ -93,7 +93,7 @@ func (m *Manager) Get(tenant, id string) (*Kernel, error) {
 	if p, isParked := m.parked[id]; isParked && p.record.Tenant == tenant {
 		return nil, ErrMoved
 	}
-	if k == nil || k.tenant != tenant || !k.listed.Load() {
+	if k == nil || k.tenant != tenant || !k.residency.isListed() {
 		for _, ended := range m.ended {
 			if ended.id == id && ended.tenant == tenant {
 				return nil, ended.why
@@ -118,7 +118,7 @@ func (m *Manager) List(tenant string) []View {
 // ListHere describes a tenant's sessions on this node, in no order.
 func (m *Manager) ListHere(tenant string) (views []View) {
 	for _, k := range m.all() {
-		if k.tenant == tenant && k.listed.Load() {
+		if k.tenant == tenant && k.residency.isListed() {
 			views = append(views, k.View())
 		}
 	}
@@ -173,7 +173,7 @@ func (k *Kernel) Delete() error { return k.end(errDeleted) }
 
 // end takes the lock itself.
 func (k *Kernel) end(reason error) error {
-	k.listed.Store(false)
+	k.residency.become(deleted)
 	box, wasOpen := k.close(reason)
 	if !wasOpen {
 		return k.closeReason
@@ -194,7 +194,9 @@ func (k *Kernel) end(reason error) error {
 	k.m.mu.Lock()
 	delete(k.m.kernels, k.id)
 	k.m.mu.Unlock()
-	if snapshots := snapshotsOf(k.View().Record); len(snapshots) > 0 || k.hadSnapshots {
+	record := k.View().Record
+	// A kernel that was replaced, or is being, may have left a snapshot that no record names.
+	if snapshots := snapshotsOf(record); len(snapshots) > 0 || record.Run > 0 || record.LinkEpoch == "" {
 		k.m.collector.collect(snapshots...)
 	}
 	return err
@@ -215,7 +217,7 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) (isAllShared bool, 
 	m.StopCreating()
 	m.templates.stop()
 	inParallel(m.all(), func(k *Kernel) {
-		if hibernate {
+		if k.residency.become(closing) && hibernate {
 			if err := k.hibernateForStop(ctx); err != nil && !errors.Is(err, ErrNotFound) {
 				fail(k.id, err)
 			}

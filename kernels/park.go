@@ -6,7 +6,6 @@ import (
 	"maps"
 	"os"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/audit"
@@ -26,30 +25,10 @@ const (
 	maxSleepTries = 3
 )
 
-// ErrMoved ends all use of a session here. It may be found again, on any node.
-var ErrMoved = Refuse(ErrBusy, "the session is moving to another node, or is paused until Redis answers")
-
-// ErrPinned is for a session that a drain must wait for.
-var ErrPinned = Refuse(ErrConflict, "the session is being created or deleted, or ends with its one request")
-
 type parkedSession struct {
 	record session.Record
 	bags   *luggage // nil after a restart of the gateway
 }
-
-// Enter keeps the session on this node until leave, or for as long as a drain waits.
-func (k *Kernel) Enter() (leave func(), err error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.isSealed {
-		return nil, ErrMoved
-	}
-	k.visitors.Add(1)
-	return sync.OnceFunc(func() { k.visitors.Add(-1) }), nil
-}
-
-// Pin makes a drain wait for the session's end, and not move it.
-func (k *Kernel) Pin() { k.isPinned.Store(true) }
 
 // Has reports whether a session is on this node, and not parked.
 func (m *Manager) Has(id string) bool { return m.find(id) != nil }
@@ -103,12 +82,12 @@ func (m *Manager) park(isReady func(*Kernel) bool, kernels ...*Kernel) (isAll bo
 		k.mu.Lock()
 		switch {
 		case k.phase == closed:
-		case !k.listed.Load():
+		case !k.residency.isListed():
 			unlisted = append(unlisted, k)
 		case !isReady(k):
 			isAll = false
 		default:
-			k.isSealed = true
+			k.residency.become(leaving)
 			bags, box := k.pack(), k.closeLocked(ErrMoved)
 			all = append(all, parking{parkedSession{k.record, bags}, k, box})
 		}
@@ -174,10 +153,10 @@ func (m *Manager) StopCreating() {
 // be parked too.
 func (m *Manager) Depart(ctx context.Context, id string, grace time.Duration) (session.Record, error) {
 	k := m.find(id)
-	if k == nil || !k.listed.Load() || k.isPinned.Load() {
+	if k == nil || !k.residency.become(sealed) {
 		return session.Record{}, ErrPinned
 	}
-	wasAwake, err := k.settleDown(ctx, grace)
+	wasAwake, err := k.awaitQuiet(ctx, grace)
 	for tries, isParked := 0, false; err == nil && !isParked; tries++ {
 		if tries == maxSleepTries {
 			err = Refuse(ErrBusy, "the session keeps waking")
@@ -186,7 +165,7 @@ func (m *Manager) Depart(ctx context.Context, id string, grace time.Duration) (s
 		}
 	}
 	if err != nil {
-		_ = k.step(func() { k.isSealed, k.isLeaving, k.stopping = false, false, false })
+		_ = k.step(func() { k.residency.become(open) })
 		return session.Record{}, err
 	}
 	m.mu.Lock()
@@ -211,26 +190,26 @@ func (m *Manager) Depart(ctx context.Context, id string, grace time.Duration) (s
 	return record, m.confirm(ctx)
 }
 
-// settleDown lets in no more requests, and then starts no more cells.
-func (k *Kernel) settleDown(ctx context.Context, grace time.Duration) (wasAwake bool, err error) {
+func (k *Kernel) isAllShared() bool {
+	missing, _ := sharingDue(k.record)
+	return (k.phase == asleep || k.phase == dead) && len(missing) == 0
+}
+
+// awaitQuiet gives a sealed session's requests, and then its running cell, until grace to end.
+func (k *Kernel) awaitQuiet(ctx context.Context, grace time.Duration) (wasAwake bool, err error) {
 	ctx, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
 	for isQuiet := false; err == nil && !isQuiet; {
 		err = k.step(func() {
 			wasAwake = wasAwake || k.phase != asleep
-			k.isSealed, k.isLeaving = true, k.isLeaving || k.visitors.Load() == 0
 			isBetweenCells := len(k.running)+len(k.unconfirmed) == 0 && (len(k.queue) == 0 || k.queue[0].cell != nil)
-			isQuiet = ctx.Err() != nil || (k.isLeaving && isBetweenCells && k.phase != saving && k.phase != booting)
-			k.isLeaving = k.isLeaving || isQuiet
+			if isQuiet = ctx.Err() != nil || (k.residency.isInTransit() && isBetweenCells && k.phase != saving && k.phase != booting); isQuiet {
+				k.residency.become(leaving)
+			}
 		})
 		if !isQuiet {
 			wait.Sleep(ctx, quietPoll)
 		}
 	}
 	return wasAwake, err
-}
-
-func (k *Kernel) isAllShared() bool {
-	missing, _ := sharingDue(k.record)
-	return (k.phase == asleep || k.phase == dead) && len(missing) == 0
 }

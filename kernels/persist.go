@@ -43,7 +43,6 @@ func (k *Kernel) commit() {
 			k.record.Waiting = append(k.record.Waiting, j.cell.pending())
 		}
 	}
-	k.hadSnapshots = k.hadSnapshots || k.record.Recovery != nil
 	k.noteRest()
 	k.shareSoon()
 	k.m.cfg.Book.Append(session.Change{Record: k.record, Executions: k.recorder.Drain(), Variables: k.variableChange})
@@ -115,7 +114,6 @@ func (m *Manager) adopt(ctx context.Context, record session.Record, how arrival)
 		m.cfg.Log.Error("a session's image is missing", "session", record.ID, "image", record.Image, "error", err)
 	}
 	k := newKernel(m, record, image)
-	k.isAdopted, k.isLeaving = true, m.inCluster()
 	if len(record.Running) > 0 {
 		var numbers []uint64
 		for _, pending := range record.Running {
@@ -147,7 +145,9 @@ func (m *Manager) adopt(ctx context.Context, record session.Record, how arrival)
 			k.kernelSession = meta.KernelSession
 		}
 	}
-	k.listed.Store(true)
+	if k.residency.become(arriving); !m.inCluster() {
+		k.residency.finishArrival()
+	}
 	_ = k.step(func() { // no one else has it yet, so it is open
 		k.unpackAnswers(how.bags)
 		k.idleness.unsaved = record.Recovery == nil || record.Recovery.Timeline.Last != record.Timeline.Last

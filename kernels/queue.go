@@ -71,7 +71,7 @@ func (k *Kernel) canStart(j *job) bool {
 		return false
 	case j.isUrgent:
 		return true
-	case k.stopping || k.signalling > 0 || k.isTurnHeld || (k.isLeaving && j.cell != nil):
+	case !k.residency.mayStartJob() || k.signalling > 0 || k.isTurnHeld || (j.cell != nil && !k.residency.mayStartCell()):
 		return false
 	case j.cell != nil && !j.cell.isAtomic:
 		return k.mainCell() == nil
@@ -166,12 +166,13 @@ func (k *Kernel) Hibernate(ctx context.Context) error {
 	return k.share(ctx)
 }
 
+// hibernateForStop is for a session that is leaving.
 func (k *Kernel) hibernateForStop(ctx context.Context) error {
-	if !k.listed.Load() {
+	if !k.residency.isListed() {
 		return nil
 	}
 	if err := k.exclusively(ctx, job{isUrgent: true, revives: true}, func(done func(error)) {
-		if k.stopping = true; k.phase == dead {
+		if k.phase == dead {
 			done(nil)
 			return
 		}

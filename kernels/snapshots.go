@@ -55,7 +55,7 @@ func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 		Image: k.record.Image, Sandbox: box.Spec(), Shape: shapeOf(k.record),
 		KernelInfo: k.kernelInfo, KernelSession: k.kernelSession,
 	}
-	isForStop := isLast && k.stopping
+	isForStop := isLast && k.residency.isLeaving()
 	canTidy := k.image.Extension && len(k.running)+len(k.busy) == 0
 	return &snapshotDraft{
 		point:   session.Checkpoint{ID: id, Snapshot: id, Created: time.Now().UTC(), Timeline: k.record.Timeline, Run: k.record.Run},
