@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -14,7 +13,6 @@ import (
 	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/internal/refusal"
 	"github.com/cellblock/cellblock/internal/wait"
-	"github.com/cellblock/cellblock/session/internal/journal"
 )
 
 const (
@@ -25,16 +23,13 @@ const (
 	closeTimeout = 5 * time.Second
 )
 
-// SpareFile is where a data folder has its own copy of the records and variables.
-const SpareFile = "spare.db"
-
 // A Book keeps the sessions of one gateway. Writes go to a local journal, so
 // they never wait for the store. It is safe for concurrent use.
 type Book struct {
 	store   Store
 	blobs   blob.Store
 	log     *slog.Logger
-	journal *journal.Journal
+	journal Journal
 	reserve *reserve
 	feeder  *feeder
 	// identity is the store's, which one that was emptied gets back.
@@ -44,7 +39,7 @@ type Book struct {
 	workers sync.WaitGroup
 	close   func() error
 
-	flushing sync.Mutex // keeps changes in order on their way to the journal
+	flushing sync.Locker // keeps changes in order on their way to the journal
 
 	mu           sync.Mutex
 	pending      []entry // kept here until they are written
@@ -54,25 +49,26 @@ type Book struct {
 // OpenBook opens the journal and the spare file of a data folder, and brings the
 // store up to them. From then on the book owns the store, and closes it.
 func OpenBook(ctx context.Context, dir string, store Store, blobs blob.Store, log *slog.Logger) (*Book, error) {
+	folder, err := openFolder(dir)
+	if err != nil {
+		return nil, err
+	}
+	return OpenBookIn(ctx, folder, store, blobs, log)
+}
+
+// OpenBookIn is OpenBook for a folder that is open, and which it closes even if it fails.
+func OpenBookIn(ctx context.Context, folder Folder, store Store, blobs blob.Store, log *slog.Logger) (*Book, error) {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
 	identity, err := store.Identity(ctx, strings.ToLower(rand.Text()))
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, folder.close())
 	}
-	j, err := journal.Open(filepath.Join(dir, "journal"))
-	if err != nil {
-		return nil, fmt.Errorf("open the journal: %w", err)
-	}
-	path := filepath.Join(dir, SpareFile)
-	r, err := openReserve(path)
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("open %s: %w. If it is damaged, move it away, and it is made again from the store", path, err), j.Close())
-	}
-	b := &Book{store: store, blobs: blobs, log: log, journal: j, reserve: r, identity: identity}
+	r := newReserve(folder.Spare, folder.State)
+	b := &Book{store: store, blobs: blobs, log: log, journal: folder.Journal, flushing: folder.Writing, reserve: r, identity: identity}
 	if err := b.eachEntry(func(e entry) { r.note(&e) }); err != nil {
-		return nil, errors.Join(err, r.file.Close(), j.Close())
+		return nil, errors.Join(err, folder.close())
 	}
 	background, stop := context.WithCancel(context.WithoutCancel(ctx))
 	b.feeder, b.stop = newFeeder(b), stop
@@ -83,7 +79,7 @@ func OpenBook(ctx context.Context, dir string, store Store, blobs blob.Store, lo
 	if err := b.WaitStored(ctx); err != nil {
 		stop()
 		b.workers.Wait()
-		return nil, errors.Join(fmt.Errorf("replay the journal: %w", err), r.file.Close(), j.Close())
+		return nil, errors.Join(fmt.Errorf("replay the journal: %w", err), folder.close())
 	}
 	return b, nil
 }

@@ -31,7 +31,7 @@ const (
 // A feeder applies the journal to the store, in order.
 type feeder struct {
 	progress
-	journal *journal.Journal
+	journal Journal
 	reserve *reserve
 	refill  func(context.Context) error
 	store   Store

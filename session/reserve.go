@@ -15,7 +15,7 @@ import (
 // file, and the latest changes in memory. It is saved before the journal is trimmed,
 // so the data folder always knows its sessions, whatever becomes of the store.
 type reserve struct {
-	file   *spare.File
+	file   Spare
 	saving sync.Mutex
 	saved  spare.State
 
@@ -31,9 +31,8 @@ type unsaved struct {
 	count       int
 }
 
-func openReserve(path string) (*reserve, error) {
-	file, state, err := spare.Open(path, TombstoneLife)
-	return &reserve{file: file, saved: state, state: state, changes: map[string]*unsaved{}}, err
+func newReserve(file Spare, state spare.State) *reserve {
+	return &reserve{file: file, saved: state, state: state, changes: map[string]*unsaved{}}
 }
 
 // note takes entries in the journal's order.

@@ -19,6 +19,7 @@ import (
 	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/embedded"
 	"github.com/cellblock/cellblock/session/redisstore"
+	"github.com/cellblock/cellblock/session/sessiontest"
 )
 
 var epoch = time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
@@ -27,20 +28,27 @@ var epoch = time.Date(2030, 1, 2, 3, 4, 5, 0, time.UTC)
 type rig struct {
 	*testing.T
 	*session.Book
-	dir   string
-	redis *redistest.Server // nil for the embedded store
+	dir    string
+	redis  *redistest.Server  // nil for the embedded store
+	memory *sessiontest.Store // stands in for either
 }
 
 func newRig(t *testing.T, redis *redistest.Server) *rig {
-	r := &rig{T: t, dir: t.TempDir(), redis: redis}
+	return (&rig{T: t, redis: redis}).start()
+}
+
+func (r *rig) start() *rig {
+	r.dir = r.TempDir()
 	r.open()
-	t.Cleanup(func() { r.check(r.Close()) })
+	r.Cleanup(func() { r.check(r.Close()) })
 	return r
 }
 
+// onBothStores also holds the simulation's store to the same contract.
 func onBothStores(t *testing.T, test func(*rig)) {
 	t.Run("embedded", func(t *testing.T) { test(newRig(t, nil)) })
 	t.Run("redis", func(t *testing.T) { test(newRig(t, redistest.Start(t))) })
+	t.Run("memory", func(t *testing.T) { test((&rig{T: t, memory: sessiontest.NewStore()}).start()) })
 }
 
 func (r *rig) open() {
@@ -51,6 +59,8 @@ func (r *rig) open() {
 			store = opened
 			return err == nil
 		})
+	} else if r.memory != nil {
+		store = r.memory
 	} else {
 		store = must(embedded.Open(r.path("store.db")))
 	}
