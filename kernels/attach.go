@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/mailbox"
 	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/widgets"
 )
@@ -36,7 +37,7 @@ func (c *Client) attach(request *wire.Message) {
 	c.letGo("Another cell follows it now.")
 	a := &attachment{request: request}
 	if k.step(func() {
-		c.box.put(k.status("busy", request))
+		c.box.Put(k.status("busy", request))
 		if a.number = k.record.Timeline.Last; k.mainCell() != nil {
 			a.number, a.cellID = k.mainCell().number, k.mainCell().message.ID
 		}
@@ -62,10 +63,10 @@ func (c *Client) follow(a *attachment) bool {
 	}
 	c.attached.Store(a)
 	if k.record.Prompt != nil {
-		c.box.put(k.invent(wire.Stdin, "input_request", a.request, map[string]any{"prompt": *k.record.Prompt, "password": k.record.AwaitsPassword}))
+		c.box.Put(k.invent(wire.Stdin, "input_request", a.request, map[string]any{"prompt": *k.record.Prompt, "password": k.record.AwaitsPassword}))
 	}
 	// Later questions go to the sender, so this client replaces one that has left.
-	if left := e.from; left != nil && !left.isAttached() {
+	if left := e.from; left != nil && !left.IsPresent() {
 		e.from = c.box
 		for _, j := range k.queue {
 			if j.cell != nil && j.cell.from == left {
@@ -84,7 +85,7 @@ func (c *Client) echo(m *wire.Message) {
 	case m.IsOutput() || m.Type == "input_request":
 		again := *m
 		again.Parent, again.ParentID = a.request.Header, a.request.ID
-		c.box.put(&again)
+		c.box.Put(&again)
 	case m.Type == "status" && wire.Text(m.Content, "execution_state") == "idle" && c.attached.CompareAndSwap(a, nil):
 		c.conclude(a)
 	}
@@ -104,15 +105,15 @@ func (c *Client) letGo(why string) {
 
 func (c *Client) letGoLocked(why string) {
 	if a := c.attached.Swap(nil); a != nil {
-		c.box.put(wire.Notice(c.k.kernelSession, a.request.Header, why))
+		c.box.Put(wire.Notice(c.k.kernelSession, a.request.Header, why))
 		c.endAttachment(a, nil)
 	}
 }
 
 func (c *Client) endAttachment(a *attachment, count *int) {
 	k := c.k
-	c.box.put(k.invent(wire.Shell, "execute_reply", a.request, map[string]any{"status": "ok", "execution_count": count, "payload": []string{}, "user_expressions": struct{}{}}))
-	c.box.put(k.status("idle", a.request))
+	c.box.Put(k.invent(wire.Shell, "execute_reply", a.request, map[string]any{"status": "ok", "execution_count": count, "payload": []string{}, "user_expressions": struct{}{}}))
+	c.box.Put(k.status("idle", a.request))
 	k.restoreBusy(c.box)
 }
 
@@ -126,10 +127,10 @@ func (c *Client) show(a *attachment) *int {
 	_ = c.k.step(func() { kernelSession = c.k.kernelSession })
 	notice := func(text string) *wire.Message { return wire.Notice(kernelSession, a.request.Header, text) }
 	if a.number == 0 {
-		c.box.put(notice("No cell has run in this session yet."))
+		c.box.Put(notice("No cell has run in this session yet."))
 		return nil
 	} else if err != nil {
-		c.box.put(notice("The cell's output could not be read from the history: " + err.Error()))
+		c.box.Put(notice("The cell's output could not be read from the history: " + err.Error()))
 		return nil
 	}
 	var newestFirst []*wire.Message
@@ -139,7 +140,7 @@ func (c *Client) show(a *attachment) *int {
 			continue
 		}
 		m := withoutExtras(wire.New(wire.IOPub, output.Type, kernelSession, a.request, contentOf(output)))
-		if size += m.Size() + messageOverhead; size > maxShownBytes || len(output.Text) > maxShownBytes/4 {
+		if size += m.Size() + mailbox.MessageOverhead; size > maxShownBytes || len(output.Text) > maxShownBytes/4 {
 			if output.Type == "stream" && len(output.Text) > maxShownBytes/4 {
 				newestFirst = append(newestFirst, m)
 			}
@@ -148,9 +149,9 @@ func (c *Client) show(a *attachment) *int {
 		}
 		newestFirst = append(newestFirst, m)
 	}
-	c.box.put(wire.New(wire.IOPub, "clear_output", kernelSession, a.request, map[string]bool{"wait": false}))
+	c.box.Put(wire.New(wire.IOPub, "clear_output", kernelSession, a.request, map[string]bool{"wait": false}))
 	for _, m := range slices.Backward(newestFirst) {
-		c.box.put(m)
+		c.box.Put(m)
 	}
 	return recorded.ExecutionCount
 }

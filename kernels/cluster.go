@@ -66,7 +66,7 @@ func (k *Kernel) answerOnceStored(e *execution) {
 		return
 	}
 	k.unconfirmed = append(k.unconfirmed, e)
-	k.tasks.Go(func() {
+	k.spawn(func() {
 		if k.m.confirm(k.ctx) == nil { // else the session is about to be parked, with the reply
 			_ = k.step(func() {
 				k.unconfirmed = slices.DeleteFunc(k.unconfirmed, func(other *execution) bool { return other == e })
@@ -81,12 +81,8 @@ func (k *Kernel) noteClients() {
 	if !k.m.inCluster() {
 		return
 	}
-	var keys []string
-	for _, box := range k.mailboxes {
-		if box.key != "" && box.isAttached() && len(keys) < maxToldOfLoss {
-			keys = append(keys, box.key)
-		}
-	}
+	keys := slices.DeleteFunc(k.clients.Present(), func(key string) bool { return key == "" })
+	keys = keys[:min(len(keys), maxToldOfLoss)]
 	if !slices.Equal(keys, k.record.Clients) {
 		k.record.Clients = keys
 		k.commit()

@@ -21,13 +21,13 @@ func (k *Kernel) ErasePreviews(ctx context.Context, number uint64) error {
 		if !slices.Contains(k.record.Erased, number) {
 			k.record.Erased = append(slices.Clone(k.record.Erased), number)
 		}
-		if k.variables != nil {
-			k.replaceVariables(slices.Collect(maps.Values(k.variables)))
+		if k.variables.byName != nil {
+			k.replaceVariables(slices.Collect(maps.Values(k.variables.byName)))
 		} else {
 			for i, variable := range stored {
 				stored[i] = unlessErased(k.record.Erased, variable)
 			}
-			k.variableChange = &session.VariableChange{Reset: true, Set: stored}
+			k.variables.change = &session.VariableChange{Reset: true, Set: stored}
 		}
 		if k.m.inCluster() {
 			k.record.Shares++ // so that the bucket's copy counts as later than any that lacks the erasure

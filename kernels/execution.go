@@ -148,7 +148,7 @@ func (k *Kernel) beginRecord(e *execution) {
 	if !k.admitToHistory(recordOverhead + len(code)) {
 		code = truncate(code, briefCodeBytes)
 	}
-	k.recorder.Begin(session.Execution{
+	k.journal.recorder.Begin(session.Execution{
 		ID: e.id, Number: e.number, Run: k.record.Run, Code: code, Silent: e.isSilent,
 		Cell: truncate(wire.Text(e.message.Metadata, "cellId"), 64), Status: session.StatusRunning, Started: time.Now().UTC(),
 	})
@@ -168,7 +168,7 @@ func (k *Kernel) dispatch(e *execution) {
 	k.running = append(k.running, e)
 	k.idleness.unsaved = true
 	k.touch()
-	k.commit()
+	k.write()
 	k.sendToKernel(link.KindMessage, e.message)
 	if limit := k.record.Limits.ExecutionSeconds.Duration(); limit > 0 {
 		e.timeout = min(cmp.Or(e.timeout, limit), limit)
@@ -290,7 +290,7 @@ func (k *Kernel) recordEnd(e *execution) session.Status {
 	if failure := outcome.Error; failure != nil && !k.admitToHistory(len(e.reply.Content)) {
 		outcome.Error = &session.Failure{Name: truncate(failure.Name, briefCodeBytes), Value: truncate(failure.Value, briefCodeBytes)}
 	}
-	e.recorded = k.recorder.Finish(e.number, outcome)
+	e.recorded = k.journal.recorder.Finish(e.number, outcome)
 	k.logEnd(e, e.recorded)
 	if e.run != nil {
 		e.run.result.Execution = e.recorded
@@ -307,8 +307,8 @@ func (k *Kernel) recordEnd(e *execution) session.Status {
 // answer releases an ended execution's reply and idle status.
 func (k *Kernel) answer(e *execution) {
 	delete(k.busy, e.message.ID)
-	e.from.put(e.reply)
-	k.broadcast(e.idle)
+	e.from.Put(e.reply)
+	k.clients.Broadcast(e.idle)
 	if e.run != nil {
 		e.run.end(nil)
 	}
@@ -364,12 +364,12 @@ func (k *Kernel) failUndelivered(lastDelivered uint64) {
 // recordUnrun puts a cell that never reached the kernel in the history.
 func (k *Kernel) recordUnrun(e *execution) session.Execution {
 	k.beginRecord(e)
-	return k.recorder.Finish(e.number, session.Outcome{Status: cmp.Or(e.stoppedAs, session.StatusAborted), At: time.Now().UTC()})
+	return k.journal.recorder.Finish(e.number, session.Outcome{Status: cmp.Or(e.stoppedAs, session.StatusAborted), At: time.Now().UTC()})
 }
 
 func (k *Kernel) answerAborted(e *execution) {
-	e.from.put(k.status("busy", e.message))
-	e.from.put(k.invent(wire.Shell, "execute_reply", e.message, map[string]any{"status": "aborted"}))
-	e.from.put(k.status("idle", e.message))
+	e.from.Put(k.status("busy", e.message))
+	e.from.Put(k.invent(wire.Shell, "execute_reply", e.message, map[string]any{"status": "aborted"}))
+	e.from.Put(k.status("idle", e.message))
 	k.restoreBusy(e.from)
 }

@@ -98,7 +98,7 @@ func (k *Kernel) tellOfExpiry(notebooks ...session.Notebook) {
 				k.tell(fmt.Sprintf("The last kernel of %s was deleted on %s by %s. Its variables, checkpoints and private files are gone.",
 					cmp.Or(notebook.Path, "this notebook"), note.Created.Format("2006-01-02 15:04 UTC"), note.Expiry.Cause))
 				k.commit()
-				k.m.cfg.Book.Append(session.Change{Record: note, Delete: true})
+				k.afterStep(func() { k.m.cfg.Book.Append(session.Change{Record: note, Delete: true}) })
 			})
 			k.m.mu.Lock()
 			k.m.expiries = slices.DeleteFunc(k.m.expiries, func(r session.Record) bool { return r.ID == note.ID && k.ctx.Err() == nil })

@@ -43,7 +43,7 @@ func (k *Kernel) connect(got *machine) {
 	case !isSameKernel:
 		k.replaceVariables(got.variables)
 		k.record.DebugInfo = nil
-	case k.variables == nil:
+	case k.variables.byName == nil:
 		k.loadVariables(got.variables)
 	}
 	k.learnIdentity(greeting)
@@ -64,7 +64,7 @@ func (k *Kernel) connect(got *machine) {
 		k.signal()
 	}
 	k.owesSignal = false
-	k.tasks.Go(func() {
+	k.spawn(func() {
 		defer cancel()
 		err := whileAlive(ctx, got.box, 1<<62, func(alive context.Context) error {
 			lingering, stop := context.WithCancel(ctx)
@@ -100,7 +100,7 @@ func (k *Kernel) learnIdentity(greeting link.Greeting) {
 	}
 	k.kernelSession = truncate(greeting.KernelSession, 256)
 	for _, secret := range greeting.Secrets {
-		k.recorder.Hide(secret)
+		k.journal.recorder.Hide(secret)
 	}
 }
 
@@ -135,10 +135,10 @@ func (k *Kernel) deliver(ctx context.Context, from *feed, frame link.Frame) erro
 			most = acknowledgeBytes
 			k.commitSoon()
 		}
-		if k.unacknowledged += frame.Size() + 256; k.unacknowledged > most {
-			k.commit()
+		if k.journal.unacknowledged += frame.Size() + 256; k.journal.unacknowledged > most {
+			k.write()
 			k.pipe.Settle(frame.Seq, true)
-			k.unacknowledged = 0
+			k.journal.unacknowledged = 0
 		}
 	}); closed != nil {
 		return closed

@@ -56,7 +56,7 @@ func (k *Kernel) enterFolderIfDue() {
 	k.toldFolder, k.isTurnHeld = due, true
 	k.idleness.holds++
 	box := k.box
-	k.tasks.Go(func() {
+	k.spawn(func() {
 		k.enterFolder(k.ctx, box, due.dir)
 		_ = k.step(func() {
 			k.isTurnHeld = false

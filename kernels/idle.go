@@ -179,7 +179,7 @@ func (k *Kernel) saveIfIdle(slots chan struct{}, wantsMemory bool) bool {
 	} else {
 		k.save(func(_ session.Checkpoint, err error) { ended <- err })
 	}
-	k.tasks.Go(func() {
+	k.spawn(func() {
 		defer func() { <-slots }()
 		select {
 		case err := <-ended:

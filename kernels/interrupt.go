@@ -161,7 +161,7 @@ func (k *Kernel) signal() {
 		k.sendToKernel(link.KindMessage, ownRequest(wire.Control, "interrupt_request", ""))
 	case k.signalling < 4:
 		k.signalling++
-		k.tasks.Go(func() {
+		k.spawn(func() {
 			if err := whileAlive(k.ctx, box, killGrace, func(ctx context.Context) error { return box.Link().Interrupt(ctx) }); err != nil {
 				k.m.cfg.Log.Debug("an interrupt was not delivered", "session", k.id, "error", err)
 			}

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/mailbox"
 )
 
 // invent makes a message in the kernel's name. With any other header.session,
@@ -18,15 +19,15 @@ func (k *Kernel) status(state string, parent *wire.Message) *wire.Message {
 
 func (k *Kernel) announce(state string) {
 	if state != "restarting" || !k.keepsWidgets() {
-		k.broadcast(k.status(state, nil))
+		k.clients.Broadcast(k.status(state, nil))
 	}
 }
 
 // restoreBusy follows an invented idle status, so a notebook doesn't show a
 // running kernel as idle.
-func (k *Kernel) restoreBusy(to *mailbox) {
+func (k *Kernel) restoreBusy(to *mailbox.Box) {
 	if e := k.mainCell(); e != nil {
-		to.put(k.status("busy", e.message))
+		to.Put(k.status("busy", e.message))
 	}
 }
 
@@ -45,18 +46,18 @@ func (k *Kernel) warn(parentID, text string) {
 func (k *Kernel) reject(r request, name, text string) {
 	m, content := r.message, errorContent(ending{name: name, text: text})
 	if m == nil {
-		r.from.put(k.invent(wire.IOPub, "error", nil, content))
+		r.from.Put(k.invent(wire.IOPub, "error", nil, content))
 		return
 	}
-	r.from.put(k.status("busy", m))
-	r.from.put(k.invent(wire.IOPub, "error", m, content))
+	r.from.Put(k.status("busy", m))
+	r.from.Put(k.invent(wire.IOPub, "error", m, content))
 	if kind, expectsReply := strings.CutSuffix(m.Type, "_request"); expectsReply {
 		content["status"] = "error"
 		if kind == "execute" {
 			content["execution_count"] = nil
 		}
-		r.from.put(k.invent(m.Channel, kind+"_reply", m, content))
+		r.from.Put(k.invent(m.Channel, kind+"_reply", m, content))
 	}
-	r.from.put(k.status("idle", m))
+	r.from.Put(k.status("idle", m))
 	k.restoreBusy(r.from)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/kernels/mailbox"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
@@ -64,7 +65,7 @@ type Kernel struct {
 	board         *board // nil until knownBoard
 
 	// Requests.
-	mailboxes   []*mailbox
+	clients     mailbox.Set
 	queue       []*job
 	preparing   *execution // an atomic cell whose checkpoint is being taken
 	running     []*execution
@@ -78,14 +79,10 @@ type Kernel struct {
 	isTurnHeld  bool // by an Ask
 
 	// What is remembered.
-	record         session.Record
-	recorder       *session.Recorder
-	variables      map[string]session.Variable
-	variableBytes  int
-	variableChange *session.VariableChange // not yet committed
-	commitTimer    *time.Timer
-	unacknowledged int
-	isSharing      bool
+	record    session.Record
+	journal   journal
+	variables variableTable
+	isSharing bool
 
 	idleness idleness
 	meters   meters
@@ -94,7 +91,7 @@ type Kernel struct {
 func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
 	k := &Kernel{
 		m: m, id: record.ID, tenant: record.Tenant, image: image, record: record, busy: map[string]bool{},
-		recorder: session.NewRecorder(m.recorderLimits()), sharing: make(chan struct{}, 1),
+		journal: journal{recorder: session.NewRecorder(m.recorderLimits())}, sharing: make(chan struct{}, 1),
 	}
 	k.ctx, k.cancel = context.WithCancel(m.ctx)
 	return k
@@ -147,11 +144,7 @@ func (k *Kernel) View() View {
 		Record: k.record, State: k.state(), Language: k.image.Kernel.Language, TracksVariables: k.image.TracksVariables,
 		Queued: len(k.queue), Usage: k.idleness.usage, CPU: k.cpuUsed(), Tuning: k.tuning,
 	}
-	for _, box := range k.mailboxes {
-		if box.isAttached() {
-			view.Connections++
-		}
-	}
+	view.Connections = len(k.clients.Present())
 	return view
 }
 
@@ -224,40 +217,6 @@ func (s Settings) applyTo(record session.Record) (session.Record, error) {
 	}
 	capExpiry(&record)
 	return record, nil
-}
-
-// step takes the lock, makes a change, and starts whatever can now start. Once
-// the kernel has closed it only says why.
-func (k *Kernel) step(change func()) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.phase == closed {
-		return k.closeReason
-	}
-	change()
-	k.advance()
-	return nil
-}
-
-// await makes a step that ends later, by calling done once, and waits for that.
-func (k *Kernel) await(ctx context.Context, begin func(done func(error))) error {
-	result := make(chan error, 1)
-	if err := k.step(func() { begin(func(err error) { result <- err }) }); err != nil {
-		return err
-	}
-	select {
-	case err := <-result:
-		return err
-	case <-k.ctx.Done():
-		return k.step(func() {})
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-// after makes a step later.
-func (k *Kernel) after(delay time.Duration, change func()) *time.Timer {
-	return time.AfterFunc(delay, func() { _ = k.step(change) })
 }
 
 func (k *Kernel) touch() { k.record.LastActivity = time.Now().UTC() }

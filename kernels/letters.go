@@ -16,15 +16,11 @@ func (m *Manager) lettersPath(id string) string { return filepath.Join(m.cfg.Let
 
 // closeForStop is close for a gateway that stops. It takes the lock itself.
 func (k *Kernel) closeForStop() (box *sandbox.Sandbox) {
-	bags := &luggage{Version: luggageVersion, Letters: map[string][][][]byte{}}
+	bags := &luggage{Version: luggageVersion}
 	k.mu.Lock()
 	if k.phase != closed {
-		for _, mailbox := range k.mailboxes {
-			if mailbox.canReturn() && !mailbox.isConnected() && !k.m.inCluster() {
-				if letters, _ := mailbox.takeAll(); len(letters) > 0 {
-					bags.Letters[mailbox.key] = letters
-				}
-			}
+		if !k.m.inCluster() {
+			bags.Letters = k.clients.TakeUnread()
 		}
 		box = k.closeLocked(errStopping)
 	}

@@ -83,7 +83,7 @@ func (k *Kernel) deadError() error {
 func (k *Kernel) boot(get bootFunc, then func(*machine, error)) {
 	k.become(booting)
 	record, isAdmitted, usedUp := k.record, k.box != nil, k.checkCPUTime()
-	k.tasks.Go(func() {
+	k.spawn(func() {
 		ctx, cancel := context.WithTimeoutCause(k.ctx, bootTimeout, errBootTimeout)
 		defer cancel()
 		var got *machine
@@ -157,7 +157,7 @@ func (k *Kernel) forgetSandbox() {
 func (k *Kernel) discard(box *sandbox.Sandbox) {
 	k.m.collector.soon()
 	if box != nil {
-		k.tasks.Go(func() {
+		k.spawn(func() {
 			k.m.flush()
 			k.m.destroy(box)
 		})
@@ -216,7 +216,7 @@ func (k *Kernel) returnFromLoss(l *loss) {
 		k.record.Run++
 	}
 	for _, key := range k.record.Clients {
-		k.expect(key)
+		k.clients.For(key).Expect()
 	}
 	k.failRequests(ending{name: "NodeLostError", text: l.text, fate: fate})
 	k.announce("restarting")
@@ -391,7 +391,7 @@ func (k *Kernel) returnTo(point session.Checkpoint) {
 func (k *Kernel) sleepAt(point session.Checkpoint, variables []session.Variable) {
 	k.replaceVariables(variables)
 	k.returnTo(point)
-	k.record.Sandbox, k.record.Asleep, k.variables = "", &point, nil
+	k.record.Sandbox, k.record.Asleep, k.variables.byName = "", &point, nil
 	k.record.LinkEpoch, k.record.LinkReceived = "", 0
 }
 
@@ -440,7 +440,7 @@ func (k *Kernel) recoverFrom(d death) {
 			return
 		}
 		end := ending{name: d.name, text: d.text + "\n" + outcome.text, detail: d.detail, fate: outcome.fate}
-		isSeen := slices.ContainsFunc(k.running, func(e *execution) bool { return e.run != nil || (e.from != nil && e.from.isAttached()) })
+		isSeen := slices.ContainsFunc(k.running, func(e *execution) bool { return e.run != nil || (e.from != nil && e.from.IsPresent()) })
 		if !isSeen {
 			k.record.Notice = end.text
 		}
@@ -494,7 +494,7 @@ func (k *Kernel) save(done func(session.Checkpoint, error)) {
 	}
 	k.become(saving)
 	draft := k.draftSnapshot(false)
-	k.tasks.Go(func() {
+	k.spawn(func() {
 		defer draft.release()
 		began := time.Now()
 		err := draft.write(k.ctx)
@@ -525,7 +525,7 @@ func (k *Kernel) hibernate(done func(error)) {
 	k.become(saving)
 	box, feed := k.box, k.feed
 	feed.cancel()
-	k.tasks.Go(func() {
+	k.spawn(func() {
 		<-feed.ended
 		var draft *snapshotDraft
 		var record session.Record
@@ -568,7 +568,7 @@ func (k *Kernel) hibernate(done func(error)) {
 
 func (k *Kernel) fallAsleep(point session.Checkpoint) {
 	k.forgetSandbox()
-	k.feed, k.variables, k.idleness.unsaved = nil, nil, false
+	k.feed, k.variables.byName, k.idleness.unsaved = nil, nil, false
 	k.log(audit.Event{Type: audit.Session, Action: "hibernate"})
 	if k.idleness.connections > 0 {
 		k.tell("The session has slept, which closed its connections to the outside. Open them again.")
@@ -607,12 +607,11 @@ func (k *Kernel) closeLocked(reason error) *sandbox.Sandbox {
 	} else if k.residency.isListed() {
 		k.commit()
 	}
+	k.endStep()
 	k.closeReason = reason
 	k.cancel()
 	k.become(closed)
 	k.stopTimers()
-	for _, box := range k.mailboxes {
-		box.shut(reason)
-	}
+	k.clients.Close(reason)
 	return k.box
 }

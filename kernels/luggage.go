@@ -8,26 +8,22 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"time"
 
 	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/mailbox"
 	"github.com/cellblock/cellblock/session"
 )
 
-const (
-	luggageVersion = 1
-	// rejoinTime is how long a moved session expects its clients.
-	rejoinTime = time.Minute
-)
+const luggageVersion = 1
 
 // luggage is what a session has only in memory, and takes along when it moves.
 type luggage struct {
 	Version  int  `json:"version"`
 	WasAwake bool `json:"was_awake,omitempty"`
 	// Letters has, by session_id, the messages that clients have yet to read.
-	Letters  map[string][][][]byte `json:"letters,omitempty"`
-	Requests []packedRequest       `json:"requests,omitempty"`
+	Letters  mailbox.Unread  `json:"letters,omitempty"`
+	Requests []packedRequest `json:"requests,omitempty"`
 }
 
 // A packedRequest is a client's Message, or a Submission's ID and Ticket.
@@ -50,9 +46,9 @@ func (m *Manager) OnTicket(resubmit func(k *Kernel, id string, ticket json.RawMe
 
 // pack empties the queue and the mailboxes, and sends the clients after the session.
 func (k *Kernel) pack() *luggage {
-	bags := &luggage{Version: luggageVersion, Letters: map[string][][][]byte{}}
+	bags := &luggage{Version: luggageVersion}
 	for _, r := range k.asked {
-		bags.Requests = append(bags.Requests, packedRequest{Client: r.from.name(), Message: r.message.Parts(), IsAsked: true})
+		bags.Requests = append(bags.Requests, packedRequest{Client: r.from.Key(), Message: r.message.Parts(), IsAsked: true})
 	}
 	for _, r := range k.held {
 		bags.add(r.request, r.cell)
@@ -63,30 +59,22 @@ func (k *Kernel) pack() *luggage {
 	for _, j := range k.takeJobs(func(j *job) bool { return j.cell != nil && !j.cell.isDoomed }) {
 		bags.add(j.cell.request, j.cell)
 	}
-	for _, box := range k.mailboxes {
-		if c := box.sendAway(); c != nil {
-			c.letGoLocked("The session has moved. Run " + attachMagic + " again.")
-		}
-	}
+	k.clients.SendAway(ErrMoved)
 	for len(k.queue) > 0 {
 		j := k.queue[0]
 		k.queue = k.queue[1:]
 		j.refuse(ErrMoved)
 	}
 	for _, e := range k.unconfirmed {
-		e.from.put(e.reply)
-		k.broadcast(e.idle)
+		e.from.Put(e.reply)
+		k.clients.Broadcast(e.idle)
 	}
-	for _, box := range k.mailboxes {
-		if letters, isExpected := box.takeAll(); box.key != "" && (isExpected || len(letters) > 0) {
-			bags.Letters[box.key] = letters
-		}
-	}
+	bags.Letters = k.clients.TakeUnread()
 	return bags
 }
 
 func (bags *luggage) add(r request, cell *execution) {
-	packed := packedRequest{Client: r.from.name(), Message: r.message.Parts()}
+	packed := packedRequest{Client: r.from.Key(), Message: r.message.Parts()}
 	switch {
 	case cell != nil && cell.run != nil:
 		ticket, err := json.Marshal(cell.run.submission.Ticket)
@@ -113,25 +101,12 @@ func (bags *luggage) isEmpty() bool {
 
 // unpackAnswers comes before the kernel is heard again.
 func (k *Kernel) unpackAnswers(bags *luggage) {
-	for key, letters := range bags.Letters {
-		box := k.expect(key)
-		for _, parts := range letters {
-			if m, err := wire.FromParts(parts); err == nil {
-				box.put(m)
-			}
-		}
-	}
+	k.clients.Restore(bags.Letters)
 	for _, r := range bags.Requests {
 		if m, err := wire.FromParts(r.Message); err == nil && r.IsAsked {
-			k.asked = append(k.asked, request{m, k.mailboxFor(r.Client)})
+			k.asked = append(k.asked, request{m, k.clients.For(r.Client)})
 		}
 	}
-}
-
-func (k *Kernel) expect(key string) *mailbox {
-	box := k.mailboxFor(key)
-	box.expect()
-	return box
 }
 
 // unpackRequests queues them again, in order. It is called without the lock.
@@ -141,7 +116,7 @@ func (k *Kernel) unpackRequests(bags *luggage) {
 			k.m.resubmit(k, packed.ID, packed.Ticket)
 		} else if m, err := wire.FromParts(packed.Message); err == nil {
 			sender := &Client{k: k, by: packed.By}
-			if k.step(func() { sender.box = k.mailboxFor(packed.Client) }) == nil {
+			if k.step(func() { sender.box = k.clients.For(packed.Client) }) == nil {
 				_ = sender.Send(m) // it fails only once the session has closed
 			}
 		}

@@ -98,7 +98,7 @@ func (k *Kernel) failAction(e *execution, text string) {
 	content["status"], content["execution_count"] = "error", e.recorded.ExecutionCount
 	e.reply = k.invent(wire.Shell, "execute_reply", e.message, content)
 	if !slices.Contains(k.record.Erased, e.number) {
-		e.recorded = k.recorder.Fail(e.recorded, *failureOf(failure.Content))
+		e.recorded = k.journal.recorder.Fail(e.recorded, *failureOf(failure.Content))
 	}
 	if e.run != nil {
 		e.run.result.Execution = e.recorded

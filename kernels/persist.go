@@ -3,7 +3,6 @@ package kernels
 import (
 	"context"
 	"encoding/json"
-	"time"
 
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/internal/wire"
@@ -13,64 +12,9 @@ import (
 )
 
 const (
-	// commitDelay gathers a running cell's output into few writes.
-	commitDelay          = 100 * time.Millisecond
 	maxPendingReplyBytes = 2 << 10
 	maxWaitingInARecord  = 256
 )
-
-func (m *Manager) recorderLimits() session.RecorderLimits {
-	return session.RecorderLimits{OutputBytes: m.cfg.HistoryOutputBytes}
-}
-
-// commit hands the record and all that changed to the journal, as one change,
-// and lets the guest forget the frames that it covers.
-func (k *Kernel) commit() {
-	if k.owesOutput() {
-		k.paint(k.mainCell())
-	}
-	k.stopCommitTimer()
-	k.record.Running, k.record.Waiting = nil, nil
-	for _, e := range k.running {
-		pending := e.pending()
-		if k.board != nil {
-			pending.Capturing = k.board.Capturing(e.message.ID)
-		}
-		k.record.Running = append(k.record.Running, pending)
-	}
-	for _, j := range k.queue {
-		if j.cell != nil && j.cell.from != nil && len(k.record.Waiting) < maxWaitingInARecord {
-			k.record.Waiting = append(k.record.Waiting, j.cell.pending())
-		}
-	}
-	k.noteRest()
-	k.shareSoon()
-	k.m.cfg.Book.Append(session.Change{Record: k.record, Executions: k.recorder.Drain(), Variables: k.variableChange})
-	k.variableChange = nil
-	if k.pipe != nil {
-		k.pipe.Settle(k.record.LinkReceived, false)
-	}
-}
-
-func (k *Kernel) commitSoon() {
-	if k.commitTimer == nil {
-		k.commitTimer = k.after(commitDelay, k.commit)
-	}
-}
-
-func (k *Kernel) stopCommitTimer() {
-	if k.commitTimer != nil {
-		k.commitTimer.Stop()
-		k.commitTimer = nil
-	}
-}
-
-func (k *Kernel) stopTimers() {
-	k.stopCommitTimer()
-	for _, e := range k.running {
-		e.stopTimers()
-	}
-}
 
 // adoptAll rebuilds this node's sessions from the store.
 func (m *Manager) adoptAll(ctx context.Context) error {
@@ -119,7 +63,7 @@ func (m *Manager) adopt(ctx context.Context, record session.Record, how arrival)
 		for _, pending := range record.Running {
 			numbers = append(numbers, pending.Number)
 		}
-		if k.recorder, err = m.cfg.Book.ResumeRecorder(ctx, record, numbers, m.recorderLimits()); err != nil {
+		if k.journal.recorder, err = m.cfg.Book.ResumeRecorder(ctx, record, numbers, m.recorderLimits()); err != nil {
 			k.cancel()
 			return nil, err
 		}
@@ -183,7 +127,7 @@ func (e *execution) pending() session.Pending {
 		By: e.by, Number: e.number, Frame: e.frame, Timeout: e.timeout, Atomic: e.isAtomic, Idle: e.idle != nil,
 	}
 	if e.from != nil {
-		pending.Client = e.from.key
+		pending.Client = e.from.Key()
 	}
 	if e.reply != nil && e.briefReply == nil {
 		e.briefReply = briefly(e.reply.Content)
@@ -212,7 +156,7 @@ func (k *Kernel) revive(p session.Pending) *execution {
 	e.message = wire.Placeholder(p.MessageID, "execute_request", p.HeaderSession)
 	e.message.Subshell = p.Subshell
 	if p.Client != "" {
-		e.from = k.mailboxFor(p.Client)
+		e.from = k.clients.For(p.Client)
 	}
 	if p.Reply != nil {
 		e.reply = k.invent(wire.Shell, "execute_reply", e.message, p.Reply)

@@ -64,11 +64,11 @@ func (k *Kernel) answerPolling(r request) bool {
 	default:
 		return false
 	}
-	r.from.put(k.status("busy", m))
+	r.from.Put(k.status("busy", m))
 	if answer != nil {
-		r.from.put(answer)
+		r.from.Put(answer)
 	}
-	r.from.put(k.status("idle", m))
+	r.from.Put(k.status("idle", m))
 	k.restoreBusy(r.from)
 	return true
 }

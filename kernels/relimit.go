@@ -37,7 +37,7 @@ func (m *Manager) presentLimits(record session.Record) session.Limits {
 func (k *Kernel) takeLimits(limits session.Limits) {
 	if limits != k.record.Limits {
 		k.record.Asked, k.record.Limits = new(askedBy(k.record)), limits
-		k.tasks.Go(func() { // the proxy may hold its lock while it tells the session of a refusal
+		k.spawn(func() { // the proxy may hold its lock while it tells the session of a refusal
 			k.outlet.SetLimits(egress.Limits{Connections: int(limits.Connections), PerSecond: limits.ConnectionsPerSecond})
 		})
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/mailbox"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
 )
@@ -19,7 +20,7 @@ const (
 // A request is a client's message, and where its answers go.
 type request struct {
 	message *wire.Message
-	from    *mailbox
+	from    *mailbox.Box
 }
 
 // fromClient routes a client's message. cell is its parsed form, if it is one.
@@ -90,7 +91,7 @@ func (k *Kernel) answerInput(reply *wire.Message) {
 	kind := link.KindMessage
 	if k.record.AwaitsPassword {
 		kind, k.record.AwaitsPassword = link.KindSecret, false
-		k.recorder.Hide(wire.Text(reply.Content, "value"))
+		k.journal.recorder.Hide(wire.Text(reply.Content, "value"))
 	}
 	k.sendToKernel(kind, reply)
 }
@@ -135,7 +136,7 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 	default:
 		if at := slices.IndexFunc(k.asked, func(r request) bool { return r.message.ID == m.ParentID }); at >= 0 {
 			k.noteDebugInfo(m)
-			k.asked[at].from.put(m)
+			k.asked[at].from.Put(m)
 			k.asked = slices.Delete(k.asked, at, at+1)
 		}
 	}
@@ -148,7 +149,7 @@ func (k *Kernel) takeStatus(e *execution, m *wire.Message) {
 			k.busy[m.ParentID] = true
 			k.idleness.unsaved = true
 		}
-		k.broadcast(m)
+		k.clients.Broadcast(m)
 	case "idle":
 		if e != nil {
 			e.idle = m
@@ -156,7 +157,7 @@ func (k *Kernel) takeStatus(e *execution, m *wire.Message) {
 			return
 		}
 		delete(k.busy, m.ParentID)
-		k.broadcast(m)
+		k.clients.Broadcast(m)
 	}
 	// Any other state is the gateway's to announce, and some would stop a client.
 }
@@ -170,9 +171,9 @@ func (k *Kernel) askForInput(e *execution, m *wire.Message) {
 	case e != nil && e.run != nil:
 		k.answerInput(wire.New(wire.Stdin, "input_reply", "cellblock", m, map[string]string{"value": e.run.nextInput()}))
 	case e != nil && e.from != nil:
-		e.from.put(m)
+		e.from.Put(m)
 	default:
-		k.broadcast(m)
+		k.clients.Broadcast(m)
 	}
 }
 
@@ -192,7 +193,7 @@ func (k *Kernel) keep(e *execution, m *wire.Message) {
 		e = k.adopter(m)
 	}
 	if k.admitToHistory(len(m.Content)) {
-		k.recorder.Observe(k.numberFor(e, m), m)
+		k.journal.recorder.Observe(k.numberFor(e, m), m)
 	}
 	if e != nil && e.run != nil {
 		e.run.observe(m)
@@ -200,8 +201,8 @@ func (k *Kernel) keep(e *execution, m *wire.Message) {
 }
 
 func (k *Kernel) relay(m *wire.Message) {
-	if len(k.mailboxes) > 0 {
-		k.broadcast(withoutExtras(m))
+	if !k.clients.IsEmpty() {
+		k.clients.Broadcast(withoutExtras(m))
 	}
 }
 
@@ -250,10 +251,4 @@ func withoutExtras(m *wire.Message) *wire.Message {
 	plain := *m
 	plain.Content = wire.Edit(m.Content, map[string]any{"data": wire.Edit(data, map[string]any{TableType: nil, FigureType: nil})})
 	return &plain
-}
-
-func (k *Kernel) broadcast(m *wire.Message) {
-	for _, box := range k.mailboxes {
-		box.put(m)
-	}
 }

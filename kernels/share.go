@@ -79,7 +79,7 @@ func (k *Kernel) shareSoon() {
 		return
 	}
 	k.isSharing = true
-	k.tasks.Go(func() {
+	k.spawn(func() {
 		wait.Sleep(k.ctx, shareDelay)
 		if err := k.share(k.ctx); err != nil && k.ctx.Err() == nil {
 			k.m.cfg.Log.Warn("a snapshot is not in the bucket yet", "session", k.id, "error", err)

@@ -152,7 +152,7 @@ func (k *Kernel) recallWidgets() {
 
 // resumeWidgets is for a cell that has run on while the gateway restarted.
 func (k *Kernel) resumeWidgets(cell session.Pending) {
-	for displayID, widget := range k.recorder.Controls(cell.Number) {
+	for displayID, widget := range k.journal.recorder.Controls(cell.Number) {
 		k.knownBoard().Adopt(displayID, widget)
 	}
 	if len(cell.Capturing) > 0 {
@@ -199,7 +199,7 @@ func (k *Kernel) Widgets() map[string]widgets.Saved {
 	var cleaner session.Cleaner
 	k.mu.Lock()
 	if k.board != nil {
-		widgetsNow, cleaner = k.board.Copy(), k.recorder.Cleaner()
+		widgetsNow, cleaner = k.board.Copy(), k.journal.recorder.Cleaner()
 	}
 	k.mu.Unlock()
 	return widgetsNow.Saved(cleaner)

@@ -50,7 +50,7 @@ type snapshotDraft struct {
 // draftSnapshot with isLast leaves the sandbox paused, since it would do again,
 // after waking, whatever it did after the snapshot.
 func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
-	id, box, variables := newID(), k.box, slices.Collect(maps.Values(k.variables))
+	id, box, variables := newID(), k.box, slices.Collect(maps.Values(k.variables.byName))
 	meta := snapshotMeta{
 		Image: k.record.Image, Sandbox: box.Spec(), Shape: shapeOf(k.record),
 		KernelInfo: k.kernelInfo, KernelSession: k.kernelSession,

@@ -20,6 +20,13 @@ const (
 	maxTableBytes   = 32 << 20
 )
 
+// A variableTable is the host's copy of what the kernel has reported of its variables.
+type variableTable struct {
+	byName map[string]session.Variable // nil while the session sleeps
+	bytes  int
+	change *session.VariableChange // not yet in the journal
+}
+
 // A VariableDiff is what one execution did to the namespace.
 type VariableDiff struct {
 	Added, Changed []session.Variable
@@ -63,7 +70,7 @@ func readReport(raw json.RawMessage) (variables variableReport, actions []action
 // takeReport applies that part, and tells the cell that first meets a limit of the table.
 func (k *Kernel) takeReport(e *execution, raw json.RawMessage) {
 	variables, actions := readReport(raw)
-	_, wasIncomplete := k.variables[gapName]
+	_, wasIncomplete := k.variables.byName[gapName]
 	diff := k.applyVariables(variables, e.number)
 	if diff.Unlisted != "" && !wasIncomplete {
 		k.warn(e.message.ID, diff.Unlisted)
@@ -78,13 +85,13 @@ func (k *Kernel) takeReport(e *execution, raw json.RawMessage) {
 }
 
 func (k *Kernel) loadVariables(table []session.Variable) {
-	k.variables, k.variableBytes = make(map[string]session.Variable, len(table)), 0
+	k.variables.byName, k.variables.bytes = make(map[string]session.Variable, len(table)), 0
 	for i := range table {
 		table[i] = unlessErased(k.record.Erased, table[i])
 		variable := table[i]
-		k.variables[variable.Name] = variable
+		k.variables.byName[variable.Name] = variable
 		if variable.Name != gapName {
-			k.variableBytes += weigh(variable)
+			k.variables.bytes += weigh(variable)
 		}
 	}
 }
@@ -92,40 +99,40 @@ func (k *Kernel) loadVariables(table []session.Variable) {
 // replaceVariables sets the whole table, here and in the store.
 func (k *Kernel) replaceVariables(table []session.Variable) {
 	k.loadVariables(table)
-	k.variableChange = &session.VariableChange{Reset: true, Set: table}
+	k.variables.change = &session.VariableChange{Reset: true, Set: table}
 }
 
 // applyVariables takes the kernel's report after an execution.
 func (k *Kernel) applyVariables(report variableReport, number uint64) VariableDiff {
 	var diff VariableDiff
 	var refined []session.Variable
-	before := gapOf(k.variables[gapName])
+	before := gapOf(k.variables.byName[gapName])
 	gap := before.after(report)
-	delete(k.variables, gapName)
+	delete(k.variables.byName, gapName)
 	var dropped []string
 	for _, name := range report.Removed {
-		if old, known := k.variables[name]; known {
-			delete(k.variables, name)
-			k.variableBytes -= weigh(old)
+		if old, known := k.variables.byName[name]; known {
+			delete(k.variables.byName, name)
+			k.variables.bytes -= weigh(old)
 			diff.Removed = append(diff.Removed, name)
 		}
 	}
 	for _, reported := range report.Set {
-		variable := boundVariable(k.recorder.MaskVariable(reported.Variable))
+		variable := boundVariable(k.journal.recorder.MaskVariable(reported.Variable))
 		variable.Execution = number
-		old, known := k.variables[variable.Name]
-		grown := k.variableBytes + weigh(variable)
+		old, known := k.variables.byName[variable.Name]
+		grown := k.variables.bytes + weigh(variable)
 		if known {
 			grown -= weigh(old)
 		}
 		switch {
-		case len(variable.Name) > maxNameBytes || variable.Name == gapName || (!known && len(k.variables) >= maxVariables):
+		case len(variable.Name) > maxNameBytes || variable.Name == gapName || (!known && len(k.variables.byName) >= maxVariables):
 			gap.cause = overCount
 			continue
 		case grown > maxTableBytes:
 			if gap.cause = overBytes; known { // its description is out of date
-				delete(k.variables, old.Name)
-				k.variableBytes, dropped = k.variableBytes-weigh(old), append(dropped, old.Name)
+				delete(k.variables.byName, old.Name)
+				k.variables.bytes, dropped = k.variables.bytes-weigh(old), append(dropped, old.Name)
 			}
 			continue
 		case known && reported.IsRefined:
@@ -137,11 +144,11 @@ func (k *Kernel) applyVariables(report variableReport, number uint64) VariableDi
 		default:
 			diff.Added = append(diff.Added, variable)
 		}
-		k.variables[variable.Name], k.variableBytes = variable, grown
+		k.variables.byName[variable.Name], k.variables.bytes = variable, grown
 	}
 	set := slices.Concat(diff.Added, diff.Changed, refined)
 	if diff.Unlisted = gap.String(); diff.Unlisted != "" {
-		k.variables[gapName] = gap.entry()
+		k.variables.byName[gapName] = gap.entry()
 		if gap != before {
 			set = append(set, gap.entry())
 		}
@@ -156,14 +163,14 @@ func (k *Kernel) applyVariables(report variableReport, number uint64) VariableDi
 func (k *Kernel) noteVariables(set []session.Variable, removed []string) {
 	switch {
 	case len(set)+len(removed) == 0:
-	case k.variableChange != nil:
-		k.variableChange = &session.VariableChange{Reset: true, Set: slices.Collect(maps.Values(k.variables))}
+	case k.variables.change != nil:
+		k.variables.change = &session.VariableChange{Reset: true, Set: slices.Collect(maps.Values(k.variables.byName))}
 	default:
 		gone := slices.DeleteFunc(slices.Clone(removed), func(name string) bool {
-			_, isBack := k.variables[name]
+			_, isBack := k.variables.byName[name]
 			return isBack
 		})
-		k.variableChange = &session.VariableChange{Set: set, Removed: gone}
+		k.variables.change = &session.VariableChange{Set: set, Removed: gone}
 	}
 }
 

@@ -103,7 +103,7 @@ func (k *Kernel) followWidgets() {
 	}
 	c := k.knownComms()
 	for _, m := range c.unanswered {
-		k.broadcast(k.status("idle", m))
+		k.clients.Broadcast(k.status("idle", m))
 	}
 	c.unanswered = nil
 	if bytes.Contains(k.kernelInfo, []byte(`"kernel subshells"`)) {

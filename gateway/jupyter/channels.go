@@ -19,6 +19,7 @@ import (
 	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/kernels/mailbox"
 )
 
 const (
@@ -227,7 +228,7 @@ func (c *channel) end(why error) {
 	switch owners, isOwners := errors.AsType[*websocket.CloseError](why); {
 	case isOwners:
 		code, text = owners.Code, owners.Text
-	case errors.Is(why, kernels.ErrTooSlow):
+	case errors.Is(why, mailbox.ErrTooSlow):
 		code = websocket.ClosePolicyViolation
 	case web.StatusOf(why) == http.StatusServiceUnavailable:
 		code = websocket.CloseServiceRestart

@@ -1,0 +1,76 @@
+package kernels
+
+import (
+	"time"
+
+	"github.com/cellblock/cellblock/session"
+)
+
+// commitDelay gathers a running cell's output into few writes.
+const commitDelay = 100 * time.Millisecond
+
+// A journal is what a session has yet to append to the book.
+type journal struct {
+	recorder   *session.Recorder
+	isDue      bool // at the end of this step
+	timer      *time.Timer
+	afterwards []func()
+	// unacknowledged counts the bytes since the guest was last told unasked that it may forget.
+	unacknowledged int
+}
+
+// commit has the step end with a write.
+func (k *Kernel) commit() { k.journal.isDue = true }
+
+func (m *Manager) recorderLimits() session.RecorderLimits {
+	return session.RecorderLimits{OutputBytes: m.cfg.HistoryOutputBytes}
+}
+
+// write appends the record and all that changed to the journal, as one change,
+// and lets the guest forget the frames that it covers.
+func (k *Kernel) write() {
+	if k.owesOutput() {
+		k.paint(k.mainCell())
+	}
+	k.stopCommitTimer()
+	k.record.Running, k.record.Waiting = nil, nil
+	for _, e := range k.running {
+		pending := e.pending()
+		if k.board != nil {
+			pending.Capturing = k.board.Capturing(e.message.ID)
+		}
+		k.record.Running = append(k.record.Running, pending)
+	}
+	for _, j := range k.queue {
+		if j.cell != nil && j.cell.from != nil && len(k.record.Waiting) < maxWaitingInARecord {
+			k.record.Waiting = append(k.record.Waiting, j.cell.pending())
+		}
+	}
+	k.noteRest()
+	k.shareSoon()
+	k.m.cfg.Book.Append(session.Change{Record: k.record, Executions: k.journal.recorder.Drain(), Variables: k.variables.change})
+	k.variables.change, k.journal.isDue = nil, false
+	if k.pipe != nil {
+		k.pipe.Settle(k.record.LinkReceived, false)
+	}
+}
+
+func (k *Kernel) commitSoon() {
+	if k.journal.timer == nil {
+		k.journal.timer = k.after(commitDelay, k.commit)
+	}
+}
+
+func (k *Kernel) stopCommitTimer() {
+	if k.journal.timer != nil {
+		k.journal.timer.Stop()
+		k.journal.timer = nil
+	}
+}
+
+func (k *Kernel) stopTimers() {
+	k.stopCommitTimer()
+	for _, e := range k.running {
+		e.stopTimers()
+	}
+}
