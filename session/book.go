@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"crypto/cipher"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -32,6 +33,7 @@ type Book struct {
 	journal Journal
 	reserve *reserve
 	feeder  *feeder
+	key     cipher.AEAD // seals requests
 	// identity is the store's, which one that was emptied gets back.
 	identity string
 
@@ -65,8 +67,12 @@ func OpenBookIn(ctx context.Context, folder Folder, store Store, blobs blob.Stor
 	if err != nil {
 		return nil, errors.Join(err, folder.close())
 	}
+	key, err := newKey(folder.Secret)
+	if err != nil {
+		return nil, errors.Join(err, folder.close())
+	}
 	r := newReserve(folder.Spare, folder.State)
-	b := &Book{store: store, blobs: blobs, log: log, journal: folder.Journal, flushing: folder.Writing, reserve: r, identity: identity}
+	b := &Book{store: store, blobs: blobs, log: log, journal: folder.Journal, flushing: folder.Writing, reserve: r, key: key, identity: identity}
 	if err := b.eachEntry(func(e entry) { r.note(&e) }); err != nil {
 		return nil, errors.Join(err, folder.close())
 	}
@@ -88,6 +94,7 @@ func OpenBookIn(ctx context.Context, folder Folder, store Store, blobs blob.Stor
 func (b *Book) Append(c Change) { b.append(entry{Change: c}) }
 
 func (b *Book) append(e entry) {
+	e.Requests = b.sealAll(e.Record.ID, e.Requests)
 	size := e.size()
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -209,7 +216,7 @@ func (b *Book) shutDown() error {
 	b.workers.Wait()
 	err := b.Flush()
 	b.journal.Seal()
-	return errors.Join(err, b.feeder.trimTo(b.feeder.position()), b.journal.Close(), b.reserve.file.Close(), b.store.Close())
+	return errors.Join(err, b.feeder.trimTo(b.feeder.position()), b.journal.Close(), b.reserve.close(), b.store.Close())
 }
 
 // unavailable explains a failure of the store, unless the caller gave up.

@@ -11,6 +11,10 @@ type Change struct {
 	Record     Record            `json:"record"`
 	Executions []ExecutionChange `json:"executions,omitempty"`
 	Variables  *VariableChange   `json:"variables,omitempty"`
+	// Requests adds and, with nil, removes requests. A name that the session has may be
+	// given again only with ResetRequests, which first removes them all.
+	Requests      map[string]*Request `json:"requests,omitempty"`
+	ResetRequests bool                `json:"reset_requests,omitempty"`
 	// Delete removes all of the session. Its id cannot be used again.
 	Delete bool `json:"delete,omitempty"`
 }
@@ -48,6 +52,9 @@ func (c *Change) size() int {
 	}
 	if c.Variables != nil {
 		size += 512*len(c.Variables.Set) + 32*len(c.Variables.Removed)
+	}
+	for name, request := range c.Requests {
+		size += len(name) + request.size()
 	}
 	return size
 }

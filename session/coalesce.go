@@ -1,6 +1,7 @@
 package session
 
 import (
+	"errors"
 	"log/slog"
 	"maps"
 
@@ -11,9 +12,11 @@ import (
 type mergedChange struct {
 	Record         Record
 	aside, deleted bool
-	resetVariables bool
-	variables      map[string]*Variable // nil for a removed one
-	executions     map[uint64]*ExecutionChange
+	variables      tableChange[Variable]
+	requests       tableChange[namedRequest]
+	// unsent names the requests that no store has seen. Only a batch knows that.
+	unsent     map[string]bool
+	executions map[uint64]*ExecutionChange
 }
 
 func coalesce(entries []journal.Entry, log *slog.Logger) []*mergedChange {
@@ -27,7 +30,7 @@ func coalesce(entries []journal.Entry, log *slog.Logger) []*mergedChange {
 		}
 		m := newest[e.Record.ID]
 		if m == nil || m.Record.Epoch != e.Record.Epoch || m.deleted || m.aside || e.Aside {
-			m = &mergedChange{aside: e.Aside, variables: map[string]*Variable{}, executions: map[uint64]*ExecutionChange{}}
+			m = &mergedChange{aside: e.Aside, unsent: map[string]bool{}, executions: map[uint64]*ExecutionChange{}}
 			merged, newest[e.Record.ID] = append(merged, m), m
 		}
 		m.add(e.Change)
@@ -39,16 +42,16 @@ func (m *mergedChange) add(c Change) {
 	m.Record, m.deleted = c.Record, c.Delete
 	if v := c.Variables; v != nil {
 		if v.Reset {
-			m.resetVariables = true
-			clear(m.variables)
+			m.variables.reset()
 		}
 		for _, name := range v.Removed {
-			m.variables[name] = nil
+			m.variables.set(name, nil)
 		}
 		for _, variable := range v.Set {
-			m.variables[variable.Name] = &variable
+			m.variables.set(variable.Name, &variable)
 		}
 	}
+	m.addRequests(c)
 	for _, next := range c.Executions {
 		if old := m.executions[next.Number]; old != nil {
 			if next.Head == nil {
@@ -64,4 +67,28 @@ func (m *mergedChange) add(c Change) {
 		}
 		m.executions[next.Number] = &next
 	}
+}
+
+func (m *mergedChange) addRequests(c Change) {
+	if c.ResetRequests {
+		m.requests.reset()
+	}
+	for name, request := range c.Requests {
+		switch _, isKnown := m.requests.values[name]; {
+		case request != nil:
+			if m.requests.set(name, &namedRequest{name, *request}); m.unsent != nil && !isKnown {
+				m.unsent[name] = true
+			}
+		case m.unsent[name]: // as with every quick cell
+			delete(m.requests.values, name)
+		default:
+			m.requests.set(name, nil)
+		}
+	}
+}
+
+// tables encodes all but the record and the executions.
+func (m *mergedChange) tables() (map[Table]TableUpdate, error) {
+	updates := map[Table]TableUpdate{}
+	return updates, errors.Join(m.variables.addTo(updates, VariablesTable), m.requests.addTo(updates, RequestsTable))
 }

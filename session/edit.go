@@ -68,8 +68,9 @@ func (b *Book) copyBlobs(ctx context.Context, fromID, toID string, parts []part)
 }
 
 // Erase removes an ended execution's code, outputs, error and blobs for good,
-// from the journal too, and leaves a stub marked Erased. It never replaces the
+// from the journal and the spare file too, and leaves a stub marked Erased. It never replaces the
 // stored record, so any goroutine may call it. Forks keep their own copies.
+// Its request must have been removed before.
 // The executions that it updated keep all but their displays that can be updated.
 func (b *Book) Erase(ctx context.Context, r Record, number uint64) error {
 	stub, err := b.head(ctx, r.ID, number)
@@ -99,7 +100,7 @@ func (b *Book) Erase(ctx context.Context, r Record, number uint64) error {
 	if !stub.Erased {
 		return fmt.Errorf("erase execution %d: %w", number, ErrStale)
 	}
-	return b.feeder.trimTo(b.feeder.position())
+	return nameDisk(errors.Join(b.feeder.trimTo(b.feeder.position()), b.reserve.scrub(b.feeder.seen().mark)))
 }
 
 func (b *Book) blankDisplays(ctx context.Context, id string, number uint64) (ExecutionChange, error) {

@@ -10,7 +10,7 @@ import (
 	"github.com/cellblock/cellblock/session/internal/spare"
 )
 
-// SpareFile is where a data folder has its own copy of the records and variables.
+// SpareFile is where a data folder has its own copy of the records and their tables.
 const SpareFile = "spare.db"
 
 // A Folder is what a Book keeps on its own machine. Tests have one in memory.
@@ -21,6 +21,8 @@ type Folder struct {
 	Spare   Spare
 	// State is the one that was last written to Spare.
 	State spare.State
+	// Secret seals requests.
+	Secret []byte
 }
 
 // A Journal is as journal.Journal describes.
@@ -40,7 +42,8 @@ type Spare interface {
 	Write(state spare.State, edits []spare.Edit) error
 	Deletions(visit func(spare.Deletion)) error
 	Records() ([][]byte, error)
-	Session(id string) (record []byte, variables [][]byte, err error)
+	Session(id string) (record []byte, tables map[string][][]byte, err error)
+	Scrub() error
 	Close() error
 }
 
@@ -49,12 +52,16 @@ func openFolder(dir string) (Folder, error) {
 	if err != nil {
 		return Folder{}, fmt.Errorf("open the journal: %w", err)
 	}
+	secret, err := readSecret(dir)
+	if err != nil {
+		return Folder{}, errors.Join(fmt.Errorf("read the key for requests: %w", err), j.Close())
+	}
 	path := filepath.Join(dir, SpareFile)
 	file, state, err := spare.Open(path, TombstoneLife)
 	if err != nil {
 		return Folder{}, errors.Join(fmt.Errorf("open %s: %w. If it is damaged, move it away, and it is made again from the store", path, err), j.Close())
 	}
-	return Folder{Journal: j, Writing: &sync.Mutex{}, Spare: file, State: state}, nil
+	return Folder{Journal: j, Writing: &sync.Mutex{}, Spare: file, State: state, Secret: secret}, nil
 }
 
 func (f Folder) close() error { return errors.Join(f.Spare.Close(), f.Journal.Close()) }

@@ -96,22 +96,27 @@ func (b *Book) Own(ctx context.Context, records []Record) error {
 	return nil
 }
 
-// Adopt appends the record of a session whose variables only the store has so far.
+// Adopt appends the record of a session whose tables only the store has so far.
 func (b *Book) Adopt(ctx context.Context, record Record) error {
-	variables, err := decodeAll[Variable](ctx, func() ([][]byte, error) { return b.store.Variables(ctx, record.ID) })
+	variables, err := readTable[Variable](ctx, b, record.ID, VariablesTable)
+	if err != nil {
+		return err
+	}
+	requests, err := b.storedRequests(ctx, record.ID)
 	if err == nil {
-		b.Append(Change{Record: record, Variables: &VariableChange{Reset: true, Set: variables}})
+		b.Append(Change{Record: record, Variables: &VariableChange{Reset: true, Set: variables}, Requests: requests, ResetRequests: true})
 	}
 	return err
 }
 
 // Supersede appends a record from elsewhere that is later than old, the store's.
+// The store's requests go, since they may have run meanwhile.
 func (b *Book) Supersede(ctx context.Context, old, record Record, variables []Variable) error {
 	stubs, err := b.stubsFor(ctx, record, old, nil)
 	if err != nil {
 		return err
 	}
-	b.Append(Change{Record: record, Variables: &VariableChange{Reset: true, Set: variables}})
+	b.Append(Change{Record: record, Variables: &VariableChange{Reset: true, Set: variables}, ResetRequests: true})
 	for some := range slices.Chunk(stubs, stubsPerChange) {
 		b.Append(Change{Record: record, Executions: some})
 	}

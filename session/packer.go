@@ -35,14 +35,8 @@ func (p packer) update(ctx context.Context, c *mergedChange) (u Update, err erro
 	if u.Record, err = encode(&c.Record); err != nil {
 		return u, err
 	}
-	u.ResetVariables, u.Variables = c.resetVariables, make(map[string][]byte, len(c.variables))
-	for name, variable := range c.variables {
-		u.Variables[name] = nil
-		if variable != nil {
-			if u.Variables[name], err = encode(variable); err != nil {
-				return u, err
-			}
-		}
+	if u.Tables, err = c.tables(); err != nil {
+		return u, err
 	}
 	for _, number := range slices.Sorted(maps.Keys(c.executions)) {
 		stored, err := p.execution(ctx, c.executions[number])

@@ -40,7 +40,7 @@ func (b *Book) Records(ctx context.Context) ([]Record, error) {
 
 // Variables returns a session's variables, sorted by name.
 func (b *Book) Variables(ctx context.Context, id string) ([]Variable, error) {
-	variables, err := readAll[Variable](ctx, b, func() ([][]byte, error) { return b.store.Variables(ctx, id) })
+	variables, err := readAll[Variable](ctx, b, func() ([][]byte, error) { return b.store.Table(ctx, id, VariablesTable) })
 	slices.SortFunc(variables, func(a, b Variable) int { return strings.Compare(a.Name, b.Name) })
 	return variables, err
 }

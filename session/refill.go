@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/google/uuid"
@@ -15,7 +16,7 @@ import (
 
 // A store goes back when it is emptied, or returns from an older dump or a replica.
 // The journal then gives it the last seconds again, and the reserve all records and
-// variables. Older executions are nowhere else, so the history says that they are lost.
+// tables. Older executions are nowhere else, so the history says that they are lost.
 
 const stubsPerChange = 1000
 
@@ -56,7 +57,12 @@ func (b *Book) refill(ctx context.Context) error {
 	var refilled, lost int
 	for id, record := range own {
 		old := stored[id]
-		if old.Epoch > record.Epoch || isSame(old, record) { // it has a new owner, or is as it should be
+		if old.Epoch > record.Epoch { // it has a new owner
+			continue
+		}
+		if isWhole, err := b.isInStore(ctx, record, old); err != nil {
+			return err
+		} else if isWhole {
 			continue
 		}
 		stubs, err := b.stubsFor(ctx, record, old, journalled)
@@ -75,6 +81,20 @@ func (b *Book) refill(ctx context.Context) error {
 		b.log.Warn("the store has gone back, and is refilled from the data folder", "sessions", refilled, "lost_executions", lost)
 	}
 	return err
+}
+
+// isInStore reports whether old, the store's record, and its requests are the reserve's.
+// Queueing a cell need not change the record.
+func (b *Book) isInStore(ctx context.Context, record, old Record) (bool, error) {
+	if !isSame(record, old) {
+		return false, nil
+	}
+	own, err := b.reserve.whole(ctx, record.ID)
+	if own == nil || err != nil {
+		return true, err
+	}
+	stored, err := b.storedRequests(ctx, record.ID)
+	return maps.EqualFunc(own.Requests, stored, func(_, _ *Request) bool { return true }), err
 }
 
 type executionKey struct {

@@ -3,20 +3,20 @@ package session
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"maps"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/cellblock/cellblock/session/internal/spare"
 )
 
-// A reserve has the records and variables as of the journal's end: in the spare
+// A reserve has the records and their tables as of the journal's end: in the spare
 // file, and the latest changes in memory. It is saved before the journal is trimmed,
 // so the data folder always knows its sessions, whatever becomes of the store.
 type reserve struct {
 	file   Spare
-	saving sync.Mutex
+	saving sync.Mutex // guards file and saved
 	saved  spare.State
 
 	mu      sync.Mutex
@@ -45,11 +45,15 @@ func (r *reserve) note(entries ...*entry) {
 		}
 		u := r.changes[e.Record.ID]
 		if u == nil || u.isForgotten {
-			u = &unsaved{mergedChange: mergedChange{variables: map[string]*Variable{}, resetVariables: u != nil}}
+			wasForgotten := u != nil
+			u = &unsaved{}
+			u.variables.isReset, u.requests.isReset = wasForgotten, wasForgotten
 			r.changes[e.Record.ID] = u
 		}
 		if !u.deleted && e.Record.Epoch >= u.Record.Epoch {
-			u.add(Change{Record: e.Record, Variables: e.Variables, Delete: e.Delete})
+			change := e.Change
+			change.Executions = nil
+			u.add(change)
 			u.count++
 		}
 	}
@@ -98,7 +102,7 @@ func (r *reserve) save(mark spare.Mark) error {
 }
 
 func (u unsaved) clone() unsaved {
-	u.variables = maps.Clone(u.variables)
+	u.variables, u.requests = u.variables.clone(), u.requests.clone()
 	return u
 }
 
@@ -114,7 +118,11 @@ func (u unsaved) edit(id string) (spare.Edit, error) {
 		return spare.Edit{ID: id, Deletion: new(u.deletion())}, nil
 	}
 	update, err := packer{}.update(context.Background(), &u.mergedChange) // without executions it stores no blob
-	return spare.Edit{ID: id, Record: update.Record, ResetVariables: update.ResetVariables, Variables: update.Variables}, err
+	edit := spare.Edit{ID: id, Record: update.Record, Tables: map[string]spare.TableEdit{}}
+	for table, change := range update.Tables {
+		edit.Tables[string(table)] = spare.TableEdit(change)
+	}
+	return edit, err
 }
 
 // records gives them all by id, and visits the deletions if it is given a way to.
@@ -147,38 +155,46 @@ func byID(records []Record) map[string]Record {
 	return found
 }
 
-// whole gives a change that sets all of a session's record and variables, or nil if it is gone.
+// whole gives a change that sets all of a session's record and tables, or nil if it is gone.
 func (r *reserve) whole(ctx context.Context, id string) (*Change, error) {
 	r.saving.Lock()
 	defer r.saving.Unlock()
-	var record []byte
-	saved, err := decodeAll[Variable](ctx, func() (variables [][]byte, err error) {
-		record, variables, err = r.file.Session(id)
-		return variables, err
-	})
+	record, saved, err := r.file.Session(id)
 	if err != nil {
 		return nil, err
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	change, u := &Change{Variables: &VariableChange{Reset: r.state.IsWhole, Set: saved}}, r.changes[id]
+	u := r.changes[id]
 	switch {
 	case u == nil && record != nil:
-		return change, json.Unmarshal(record, &change.Record)
+		u = &unsaved{}
+		err = json.Unmarshal(record, &u.Record)
 	case u == nil || u.deleted || u.isForgotten:
 		return nil, nil
 	}
-	table := slices.DeleteFunc(saved, func(v Variable) bool {
-		_, isChanged := u.variables[v.Name]
-		return isChanged || u.resetVariables
-	})
-	for _, variable := range u.variables {
-		if variable != nil {
-			table = append(table, *variable)
-		}
+	variables, variablesErr := u.variables.over(ctx, saved[string(VariablesTable)], func(v Variable) string { return v.Name })
+	requests, requestsErr := u.requests.over(ctx, saved[string(RequestsTable)], func(r namedRequest) string { return r.Name })
+	return &Change{
+		Record: u.Record, Variables: &VariableChange{Reset: r.state.IsWhole, Set: variables},
+		Requests: requestsByName(requests), ResetRequests: true, // the store's may have run since
+	}, errors.Join(err, variablesErr, requestsErr)
+}
+
+// scrub leaves nothing in the file of the requests that have been removed.
+func (r *reserve) scrub(mark spare.Mark) error {
+	if err := r.save(mark); err != nil {
+		return err
 	}
-	change.Record, change.Variables.Set = u.Record, table
-	return change, nil
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	return r.file.Scrub()
+}
+
+func (r *reserve) close() error {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	return r.file.Close()
 }
 
 func (r *reserve) isWhole() bool {

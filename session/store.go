@@ -35,8 +35,8 @@ type Store interface {
 
 	// Records returns every session's record once. Only each record is atomic.
 	Records(ctx context.Context) ([][]byte, error)
-	// Variables returns a session's variables, in any order.
-	Variables(ctx context.Context, id string) ([][]byte, error)
+	// Table returns the values in a table of a session, in any order.
+	Table(ctx context.Context, id string, table Table) ([][]byte, error)
 	// Executions returns those in the window that exist, in its order.
 	Executions(ctx context.Context, id string, w Window) ([]StoredExecution, error)
 
@@ -78,9 +78,7 @@ type Update struct {
 	// Garbage is added to the store's list, unless the update is refused.
 	Garbage []string
 
-	ResetVariables bool
-	// Variables maps names to JSON. An empty value removes the name.
-	Variables  map[string][]byte
+	Tables     map[Table]TableUpdate
 	Executions []StoredExecution
 }
 

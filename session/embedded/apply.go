@@ -86,7 +86,9 @@ func (w *writer) update(u session.Update) bool {
 		w.discard(key)
 	}
 	if u.Delete {
-		w.dropBucket(variablesBucket, id)
+		for _, table := range session.Tables {
+			w.dropBucket([]byte(table), id)
+		}
 		w.dropBucket(historyBucket, id)
 		w.check(errors.Join(records.Delete(id), deleted.Put(id, numbered(uint64(time.Now().Unix()), nil))))
 		return true
@@ -94,17 +96,8 @@ func (w *writer) update(u session.Update) bool {
 	if stored == nil || !u.KeepRecord {
 		w.check(records.Put(id, numbered(u.Epoch, u.Record)))
 	}
-	if u.ResetVariables {
-		w.dropBucket(variablesBucket, id)
-	}
-	if bucket, err := w.tx.Bucket(variablesBucket).CreateBucketIfNotExists(id); w.check(err) {
-		for _, name := range slices.Sorted(maps.Keys(u.Variables)) {
-			if value := u.Variables[name]; len(value) == 0 {
-				w.check(bucket.Delete(textKey(name)))
-			} else {
-				w.check(bucket.Put(textKey(name), value))
-			}
-		}
+	for table, update := range u.Tables {
+		w.updateTable([]byte(table), id, update)
 	}
 	if bucket, err := w.tx.Bucket(historyBucket).CreateBucketIfNotExists(id); w.check(err) {
 		bucket.FillPercent = 0.9 // it grows at its end
@@ -113,6 +106,23 @@ func (w *writer) update(u session.Update) bool {
 		}
 	}
 	return true
+}
+
+func (w *writer) updateTable(table, id []byte, u session.TableUpdate) {
+	if u.Reset {
+		w.dropBucket(table, id)
+	}
+	bucket, err := w.tx.Bucket(table).CreateBucketIfNotExists(id)
+	if !w.check(err) {
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(u.Values)) {
+		if value := u.Values[name]; len(value) == 0 {
+			w.check(bucket.Delete(textKey(name)))
+		} else {
+			w.check(bucket.Put(textKey(name), value))
+		}
+	}
 }
 
 func (w *writer) pruneTombstones() {

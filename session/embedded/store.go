@@ -22,15 +22,14 @@ import (
 
 const version = "1"
 
-// The buckets. Variables and history hold one more bucket for each session.
+// The buckets. History, and the one named after each table, hold one more bucket for each session.
 var (
-	metaBucket      = []byte("meta")
-	feedsBucket     = []byte("feeds")
-	recordsBucket   = []byte("records")
-	deletedBucket   = []byte("deleted")
-	garbageBucket   = []byte("garbage")
-	variablesBucket = []byte("variables")
-	historyBucket   = []byte("history")
+	metaBucket    = []byte("meta")
+	feedsBucket   = []byte("feeds")
+	recordsBucket = []byte("records")
+	deletedBucket = []byte("deleted")
+	garbageBucket = []byte("garbage")
+	historyBucket = []byte("history")
 )
 
 // A Store implements session.Store.
@@ -58,7 +57,11 @@ func Open(path string) (*Store, error) {
 }
 
 func prepare(tx *bolt.Tx) error {
-	for _, name := range [][]byte{metaBucket, feedsBucket, recordsBucket, deletedBucket, garbageBucket, variablesBucket, historyBucket} {
+	names := [][]byte{metaBucket, feedsBucket, recordsBucket, deletedBucket, garbageBucket, historyBucket}
+	for _, table := range session.Tables {
+		names = append(names, []byte(table))
+	}
+	for _, name := range names {
 		if _, err := tx.CreateBucketIfNotExists(name); err != nil {
 			return err
 		}
@@ -121,19 +124,19 @@ func (s *Store) Records(context.Context) (records [][]byte, err error) {
 	return records, err
 }
 
-// Variables implements session.Store.
-func (s *Store) Variables(_ context.Context, id string) (variables [][]byte, err error) {
+// Table implements session.Store.
+func (s *Store) Table(_ context.Context, id string, table session.Table) (values [][]byte, err error) {
 	err = s.db.View(func(tx *bolt.Tx) error {
-		bucket := tx.Bucket(variablesBucket).Bucket(textKey(id))
+		bucket := tx.Bucket([]byte(table)).Bucket(textKey(id))
 		if bucket == nil {
 			return nil
 		}
 		return bucket.ForEach(func(_, value []byte) error {
-			variables = append(variables, bytes.Clone(value))
+			values = append(values, bytes.Clone(value))
 			return nil
 		})
 	})
-	return variables, err
+	return values, err
 }
 
 // Executions implements session.Store.

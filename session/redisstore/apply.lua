@@ -47,9 +47,22 @@ local function execution(history, accepted)
   end
 end
 
+local function update_table(id, accepted)
+  local key = prefix .. take() .. ':' .. id
+  if flag() and accepted then redis.call('UNLINK', key) end
+  for _ = 1, count() do
+    local name, value = take(), take()
+    if accepted and value == '' then
+      redis.call('HDEL', key, name)
+    elseif accepted then
+      redis.call('HSET', key, name, value)
+    end
+  end
+end
+
 local function update(refused)
-  local id, epoch, json, group, keep, delete, reset = take(), take(), take(), take(), flag(), flag(), flag()
-  local record, variables = prefix .. 'record:' .. id, prefix .. 'variables:' .. id
+  local id, epoch, json, group, keep, delete = take(), take(), take(), take(), flag(), flag()
+  local record = prefix .. 'record:' .. id
   local history, tombstone = prefix .. 'history:' .. id, prefix .. 'deleted:' .. id
   local stored, stored_group = unpack(redis.call('HMGET', record, 'epoch', 'group'))
   local accepted
@@ -61,7 +74,7 @@ local function update(refused)
   if not accepted then
     refused[#refused + 1] = id
   elseif delete then
-    redis.call('UNLINK', record, variables, history)
+    redis.call('UNLINK', record, history)
     redis.call('SREM', sessions, id)
     if stored_group then redis.call('SREM', prefix .. 'group:' .. stored_group, id) end
     redis.call('SET', tombstone, '1', 'EX', tombstone_seconds)
@@ -75,22 +88,13 @@ local function update(refused)
       end
     end
     if not stored then redis.call('SADD', sessions, id) end
-    if reset then redis.call('UNLINK', variables) end
   end
   for _ = 1, count() do
     local key = take()
     if accepted then discard(key) end
   end
-  accepted = accepted and not delete
-  for _ = 1, count() do
-    local name, value = take(), take()
-    if accepted and value == '' then
-      redis.call('HDEL', variables, name)
-    elseif accepted then
-      redis.call('HSET', variables, name, value)
-    end
-  end
-  for _ = 1, count() do execution(history, accepted) end
+  for _ = 1, count() do update_table(id, accepted) end
+  for _ = 1, count() do execution(history, accepted and not delete) end
 end
 
 local position, refused = redis.call('HGET', feeds, feed) or '0', {}

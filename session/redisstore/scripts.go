@@ -37,13 +37,23 @@ func (s *Store) Apply(ctx context.Context, batch session.Batch) (session.Receipt
 }
 
 func appendUpdate(args []any, u session.Update) []any {
-	args = append(args, u.ID, u.Epoch, u.Record, u.Group, u.KeepRecord, u.Delete, u.ResetVariables, len(u.Garbage))
+	args = append(args, u.ID, u.Epoch, u.Record, u.Group, u.KeepRecord, u.Delete, len(u.Garbage))
 	for _, key := range u.Garbage {
 		args = append(args, key)
 	}
-	args = append(args, len(u.Variables))
-	for name, value := range u.Variables {
-		args = append(args, name, value)
+	tables := u.Tables
+	if u.Delete {
+		tables = map[session.Table]session.TableUpdate{}
+		for _, table := range session.Tables {
+			tables[table] = session.TableUpdate{Reset: true}
+		}
+	}
+	args = append(args, len(tables))
+	for table, update := range tables {
+		args = append(args, string(table), update.Reset, len(update.Values))
+		for name, value := range update.Values {
+			args = append(args, name, value)
+		}
 	}
 	args = append(args, len(u.Executions))
 	for _, e := range u.Executions {

@@ -128,13 +128,13 @@ func (s *Store) records(ctx context.Context, ids []string) (records [][]byte, er
 	return records, nil
 }
 
-// Variables implements session.Store.
-func (s *Store) Variables(ctx context.Context, id string) (variables [][]byte, err error) {
-	values, err := s.client.HVals(ctx, prefix+"variables:"+id).Result()
-	for _, value := range values {
-		variables = append(variables, []byte(value))
+// Table implements session.Store.
+func (s *Store) Table(ctx context.Context, id string, table session.Table) (values [][]byte, err error) {
+	stored, err := s.client.HVals(ctx, prefix+string(table)+":"+id).Result()
+	for _, value := range stored {
+		values = append(values, []byte(value))
 	}
-	return variables, err
+	return values, err
 }
 
 // Garbage implements session.Store.

@@ -27,8 +27,8 @@ type Disk struct {
 }
 
 type spareSession struct {
-	record    []byte
-	variables map[string][]byte
+	record []byte
+	tables map[string]map[string][]byte
 }
 
 // Copy gives the disk as it is now, which its present book can't write to.
@@ -116,6 +116,7 @@ func (j *diskJournal) Trim(upTo uint64) error {
 type diskSpare struct{ disk *Disk }
 
 func (s diskSpare) Close() error { return nil }
+func (s diskSpare) Scrub() error { return nil }
 
 func (s diskSpare) Write(state spare.State, edits []spare.Edit) error {
 	d := s.disk
@@ -130,8 +131,12 @@ func (s diskSpare) Write(state spare.State, edits []spare.Edit) error {
 		case edit.Record == nil:
 			delete(d.sessions, edit.ID)
 		default:
-			old := d.sessions[edit.ID]
-			d.sessions[edit.ID] = spareSession{edit.Record, edited(old.variables, edit.ResetVariables, edit.Variables)}
+			tables := map[string]map[string][]byte{}
+			maps.Copy(tables, d.sessions[edit.ID].tables)
+			for name, change := range edit.Tables {
+				tables[name] = edited(tables[name], change.Reset, change.Values)
+			}
+			d.sessions[edit.ID] = spareSession{edit.Record, tables}
 		}
 	}
 	d.state = state
@@ -154,8 +159,12 @@ func (s diskSpare) Records() (records [][]byte, err error) {
 	return records, nil
 }
 
-func (s diskSpare) Session(id string) (record []byte, variables [][]byte, err error) {
+func (s diskSpare) Session(id string) (record []byte, tables map[string][][]byte, err error) {
 	s.disk.mu.Lock()
 	defer s.disk.mu.Unlock()
-	return s.disk.sessions[id].record, inOrder(s.disk.sessions[id].variables), nil
+	tables = map[string][][]byte{}
+	for name, table := range s.disk.sessions[id].tables {
+		tables[name] = inOrder(table)
+	}
+	return s.disk.sessions[id].record, tables, nil
 }

@@ -22,11 +22,11 @@ type Store struct {
 }
 
 type stored struct {
-	epoch     uint64
-	record    []byte
-	group     string
-	variables map[string][]byte
-	history   map[uint64]*execution
+	epoch   uint64
+	record  []byte
+	group   string
+	tables  map[session.Table]map[string][]byte
+	history map[uint64]*execution
 }
 
 type execution struct {
@@ -93,11 +93,13 @@ func (s *Store) update(u session.Update) (isAccepted bool) {
 		s.deleted[u.ID] = true
 		return true
 	}
-	now := cmp.Or(old, &stored{history: map[uint64]*execution{}})
+	now := cmp.Or(old, &stored{tables: map[session.Table]map[string][]byte{}, history: map[uint64]*execution{}})
 	if s.sessions[u.ID] = now; old == nil || !u.KeepRecord {
 		now.epoch, now.record, now.group = u.Epoch, u.Record, cmp.Or(u.Group, now.group)
 	}
-	now.variables = edited(now.variables, u.ResetVariables, u.Variables)
+	for table, change := range u.Tables {
+		now.tables[table] = edited(now.tables[table], change.Reset, change.Values)
+	}
 	for _, e := range u.Executions {
 		if now.history[e.Number] == nil {
 			now.history[e.Number] = &execution{slots: map[int]session.Value{}}
@@ -190,11 +192,11 @@ func (s *Store) Group(_ context.Context, group string) ([][]byte, error) {
 // find gives an empty session in place of a missing one.
 func (s *Store) find(id string) *stored { return cmp.Or(s.sessions[id], &stored{}) }
 
-// Variables implements session.Store.
-func (s *Store) Variables(_ context.Context, id string) ([][]byte, error) {
+// Table implements session.Store.
+func (s *Store) Table(_ context.Context, id string, table session.Table) ([][]byte, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return inOrder(s.find(id).variables), nil
+	return inOrder(s.find(id).tables[table]), nil
 }
 
 // Executions implements session.Store.

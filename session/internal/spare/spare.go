@@ -1,5 +1,5 @@
 // Package spare is the file in which a gateway keeps its own copy of its sessions'
-// records and variables, as JSON that it never parses. It is the server's own
+// records and tables, as JSON that it never parses. It is the server's own
 // package, with no promise of stability.
 package spare
 
@@ -9,25 +9,36 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
 )
 
-const version = "1"
+const (
+	version = "1"
+	// scrubBytes are copied in one transaction.
+	scrubBytes = 16 << 20
+)
 
-// The buckets. Variables holds one more for each session.
+// The buckets. Any other is a table, and holds one more for each session.
 var (
-	metaBucket      = []byte("meta")
-	recordsBucket   = []byte("records")
-	variablesBucket = []byte("variables")
-	deletedBucket   = []byte("deleted")
+	metaBucket    = []byte("meta")
+	recordsBucket = []byte("records")
+	deletedBucket = []byte("deleted")
 
 	versionKey = []byte("version")
 	stateKey   = []byte("state")
+	// remnantsKey is set while free pages may hold values of scrubbedTable.
+	remnantsKey = []byte("remnants")
 )
+
+// scrubbedTable has users' code, which they can ask to have erased.
+const scrubbedTable = "requests"
 
 // A Mark is a journal position that the store has been seen to have.
 type Mark struct {
@@ -56,23 +67,29 @@ type Edit struct {
 	ID       string
 	Record   []byte
 	Deletion *Deletion
-
-	ResetVariables bool
-	// Variables maps names to JSON. An empty value removes the name.
-	Variables map[string][]byte
+	Tables   map[string]TableEdit
 }
 
-// A File is safe for concurrent use.
+// A TableEdit changes one table of a session.
+type TableEdit struct {
+	// Reset empties the table first.
+	Reset bool
+	// Values maps names to JSON. An empty value removes the name.
+	Values map[string][]byte
+}
+
+// A File is not safe for concurrent use.
 type File struct {
-	db *bolt.DB
-	// Deletions are kept for life. Write transactions guard pruned.
+	path string
+	db   *bolt.DB
+	// Deletions are kept for life.
 	life   time.Duration
 	pruned time.Time
 }
 
 // Open opens the file, or makes it. One that exists opens on a full disk too.
 func Open(path string, deletionsLife time.Duration) (*File, State, error) {
-	db, err := bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, FreelistType: bolt.FreelistMapType})
+	db, err := openDB(path)
 	if err != nil {
 		return nil, State{}, err
 	}
@@ -94,11 +111,15 @@ func Open(path string, deletionsLife time.Duration) (*File, State, error) {
 	if err != nil {
 		return nil, state, errors.Join(err, db.Close())
 	}
-	return &File{db: db, life: deletionsLife}, state, nil
+	return &File{path: path, db: db, life: deletionsLife}, state, nil
+}
+
+func openDB(path string) (*bolt.DB, error) {
+	return bolt.Open(path, 0o600, &bolt.Options{Timeout: time.Second, FreelistType: bolt.FreelistMapType})
 }
 
 func prepare(tx *bolt.Tx) error {
-	for _, name := range [][]byte{metaBucket, recordsBucket, variablesBucket, deletedBucket} {
+	for _, name := range [][]byte{metaBucket, recordsBucket, deletedBucket} {
 		if _, err := tx.CreateBucket(name); err != nil {
 			return err
 		}
@@ -133,38 +154,106 @@ func (f *File) Write(state State, edits []Edit) error {
 }
 
 func (e Edit) apply(tx *bolt.Tx) error {
-	id, records, tables, deleted := keyOf(e.ID), tx.Bucket(recordsBucket), tx.Bucket(variablesBucket), tx.Bucket(deletedBucket)
+	id, records, deleted := keyOf(e.ID), tx.Bucket(recordsBucket), tx.Bucket(deletedBucket)
 	if deleted.Get(id) != nil {
 		return nil
 	}
-	if (e.Record == nil || e.ResetVariables) && tables.Bucket(id) != nil {
-		if err := tables.DeleteBucket(id); err != nil {
-			return err
+	if e.Record != nil {
+		err := records.Put(id, e.Record)
+		for table, edit := range e.Tables {
+			err = errors.Join(err, edit.apply(tx, table, id))
+		}
+		return err
+	}
+	err := records.Delete(id)
+	for _, table := range tablesOf(tx) {
+		err = errors.Join(err, TableEdit{Reset: true}.apply(tx, table, id))
+	}
+	if e.Deletion != nil {
+		err = errors.Join(err, put(deleted, id, e.Deletion))
+	}
+	return err
+}
+
+func tablesOf(tx *bolt.Tx) (tables []string) {
+	cursor := tx.Cursor()
+	for name, _ := cursor.First(); name != nil; name, _ = cursor.Next() {
+		if !bytes.Equal(name, metaBucket) && !bytes.Equal(name, recordsBucket) && !bytes.Equal(name, deletedBucket) {
+			tables = append(tables, string(name))
 		}
 	}
-	switch {
-	case e.Deletion != nil:
-		return errors.Join(records.Delete(id), put(deleted, id, e.Deletion))
-	case e.Record == nil:
-		return records.Delete(id)
-	}
-	table, err := tables.CreateBucketIfNotExists(id)
+	return tables
+}
+
+func (e TableEdit) apply(tx *bolt.Tx, name string, id []byte) error {
+	tables, err := tx.CreateBucketIfNotExists([]byte(name))
 	if err != nil {
 		return err
 	}
+	table, hasRemoved := tables.Bucket(id), false
+	if e.Reset && table != nil {
+		table, hasRemoved, err = nil, true, tables.DeleteBucket(id)
+	}
 	// In the order of their keys, since bbolt splits no page before the commit.
-	byKey := make(map[string][]byte, len(e.Variables))
-	for name, value := range e.Variables {
+	byKey := make(map[string][]byte, len(e.Values))
+	for name, value := range e.Values {
 		byKey[string(keyOf(name))] = value
 	}
 	for _, key := range slices.Sorted(maps.Keys(byKey)) {
-		if value := byKey[key]; len(value) == 0 {
-			err = errors.Join(err, table.Delete([]byte(key)))
-		} else {
-			err = errors.Join(err, table.Put([]byte(key), value))
+		value := byKey[key]
+		if table == nil && len(value) > 0 && err == nil {
+			table, err = tables.CreateBucket(id)
+		}
+		switch {
+		case err != nil:
+			return err
+		case len(value) > 0:
+			err = table.Put([]byte(key), value)
+		case table != nil && table.Get([]byte(key)) != nil:
+			hasRemoved, err = true, table.Delete([]byte(key))
 		}
 	}
-	return errors.Join(err, records.Put(id, e.Record))
+	if hasRemoved && name == scrubbedTable {
+		err = errors.Join(err, tx.Bucket(metaBucket).Put(remnantsKey, []byte{1}))
+	}
+	return err
+}
+
+// Scrub writes the file anew if it may still hold a removed request, since bbolt
+// leaves a freed page as it was.
+func (f *File) Scrub() error {
+	var hasRemnants bool
+	if err := f.db.View(func(tx *bolt.Tx) error {
+		hasRemnants = tx.Bucket(metaBucket).Get(remnantsKey) != nil
+		return nil
+	}); err != nil || !hasRemnants {
+		return err
+	}
+	path := f.path + ".new"
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	fresh, err := openDB(path)
+	if err != nil {
+		return err
+	}
+	if err = bolt.Compact(fresh, f.db, scrubBytes); err == nil {
+		err = fresh.Update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Delete(remnantsKey) })
+	}
+	if err == nil {
+		err = os.Rename(path, f.path)
+	}
+	if err != nil {
+		return errors.Join(err, fresh.Close(), os.Remove(path))
+	}
+	old := f.db
+	f.db = fresh
+	// Later writes must not be lost with the new name.
+	folder, err := os.Open(filepath.Dir(f.path))
+	if err == nil {
+		err = errors.Join(folder.Sync(), folder.Close())
+	}
+	return errors.Join(err, old.Close())
 }
 
 func (f *File) prune(deleted *bolt.Bucket) error {
@@ -207,16 +296,19 @@ func (f *File) Records() (records [][]byte, err error) {
 	return records, err
 }
 
-// Session returns a record, or nil, and its variables.
-func (f *File) Session(id string) (record []byte, variables [][]byte, err error) {
+// Session returns a record, or nil, and the values in each of its tables.
+func (f *File) Session(id string) (record []byte, tables map[string][][]byte, err error) {
+	tables = map[string][][]byte{}
 	err = f.db.View(func(tx *bolt.Tx) error {
 		record = bytes.Clone(tx.Bucket(recordsBucket).Get(keyOf(id)))
-		if table := tx.Bucket(variablesBucket).Bucket(keyOf(id)); table != nil {
-			variables = valuesOf(table)
+		for _, name := range tablesOf(tx) {
+			if table := tx.Bucket([]byte(name)).Bucket(keyOf(id)); table != nil {
+				tables[name] = valuesOf(table)
+			}
 		}
 		return nil
 	})
-	return record, variables, err
+	return record, tables, err
 }
 
 func valuesOf(bucket *bolt.Bucket) (values [][]byte) {

@@ -19,6 +19,7 @@ import (
 	"github.com/cellblock/cellblock/internal/durable"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/sandbox/egress"
+	"github.com/cellblock/cellblock/session"
 )
 
 const (
@@ -35,7 +36,7 @@ func shareSecrets(ctx context.Context, s *settings.Settings, bucket *blob.Bucket
 	if err := cmp.Or(datadir.CheckStoreKind(s.DataDir, datadir.ClusterStore), bucket.CheckSwaps(ctx)); err != nil {
 		return err
 	}
-	files := []string{clusterKeyFile, tenants.KeyFile}
+	files := []string{clusterKeyFile, tenants.KeyFile, session.KeyFile}
 	if s.Token == "" {
 		files = append(files, "token")
 	}
