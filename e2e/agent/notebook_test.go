@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	goclient "github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/e2e/harness"
-	"github.com/cellblock/cellblock/gateway/agent"
 )
 
 func TestTheWalkThroughInTheDocs(t *testing.T) {
@@ -58,7 +58,7 @@ func TestRunningNotebooks(t *testing.T) {
 	c.run("object()")
 	c.run("import os; print(os.urandom(8).hex())")
 	c.run("import time; time.sleep(600)", "timeout", 0.2)
-	var replay agent.Replay
+	var replay goclient.Replay
 	c.call("POST", "/replay", nil).Expect(200).Into(&replay)
 	c.expect(`[5,1,1,"stdout"]`, replay.Same, replay.Different, replay.Skipped, replay.Executions[5].Differences[0].Part)
 }

@@ -7,14 +7,14 @@ import (
 	"strings"
 	"testing"
 
+	goclient "github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/e2e/harness"
-	"github.com/cellblock/cellblock/session"
 )
 
 const widgetImports = "import sys, ipywidgets as w; from IPython.display import clear_output"
 
 // shown gives outputs as one text, in which a bar stands between two of them.
-func shown(outputs []session.Output) string {
+func shown(outputs []goclient.Output) string {
 	var texts []string
 	for _, o := range outputs {
 		text := o.Text + o.ErrorName + plainOf(o)
@@ -26,7 +26,7 @@ func shown(outputs []session.Output) string {
 	return strings.Join(texts, "¦")
 }
 
-func plainOf(o session.Output) (text string) {
+func plainOf(o goclient.Output) (text string) {
 	_ = json.Unmarshal(o.Data["text/plain"], &text) // a stream has none
 	return text
 }
@@ -40,8 +40,8 @@ func (c client) shows(code, pattern string) {
 	}
 }
 
-func (c client) recorded(number uint64) []session.Output {
-	var e session.Execution
+func (c client) recorded(number uint64) []goclient.Output {
+	var e goclient.HistoryEntry
 	c.call("GET", fmt.Sprint("/history/", number), nil).Expect(200).Into(&e)
 	return e.Outputs
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/session"
 )
@@ -15,10 +16,7 @@ const batchBytes = 256 << 10
 type Event struct {
 	// Number counts the execution's events from 1.
 	Number uint64 `json:"-"`
-	// Output.Type may also be clear_output or update_display_data.
-	session.Output
-	// Wait is clear_output's: clear only when the next output comes.
-	Wait bool `json:"wait,omitempty"`
+	client.Output
 }
 
 // An eventLog holds an execution's newest messages, within a limit.
@@ -112,7 +110,7 @@ func readEvent(m *wire.Message, number uint64) Event {
 		}
 		var reducer session.Reducer
 		reducer.Apply(&shown)
-		event.Output = reducer.Outputs()[0]
+		event.Output = DescribeOutput(reducer.Outputs()[0])
 		event.Traceback = withoutColours(event.Traceback)
 		for i, part := range event.Parts {
 			event.Parts[i].Traceback = withoutColours(part.Traceback)

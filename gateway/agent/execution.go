@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/internal/wire"
@@ -75,7 +76,7 @@ type Execution struct {
 	id       string
 	limit    int
 	timeout  time.Duration
-	warnings []Warning
+	warnings []client.Warning
 	// stored is its number, if only the history knows it. It then has no run.
 	stored uint64
 

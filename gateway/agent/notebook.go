@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/notebooks"
 	"github.com/cellblock/cellblock/session"
@@ -17,16 +18,6 @@ import (
 // that is exported or returned.
 const maxNotebookBytes = 64 << 20
 
-// A Progress tells of a cell that begins, with StatusRunning, or that has ended.
-type Progress struct {
-	// Cell counts the cells that are run, from 1 to Total.
-	Cell       int              `json:"cell"`
-	Total      int              `json:"total"`
-	Status     session.Status   `json:"status"`
-	DurationMS float64          `json:"duration_ms"`
-	Error      *session.Failure `json:"error,omitempty"`
-}
-
 // NotebookOptions say how to run a notebook.
 type NotebookOptions struct {
 	// Timeout is for each cell; zero means DefaultTimeout.
@@ -36,23 +27,14 @@ type NotebookOptions struct {
 	// By names the caller's token, for the audit log.
 	By string
 	// Report, if set, is told of each cell.
-	Report func(Progress)
+	Report func(client.Progress)
 }
 
 // A NotebookRun is a notebook with its new outputs.
 type NotebookRun struct {
-	Status session.Status `json:"status"`
-	// Image is what ran it. Note says so in words, if no image has the notebook's kernel.
-	Image string `json:"image"`
-	Note  string `json:"note,omitempty"`
-	// FailedCell is the index in Notebook.Cells of the cell that stopped the run.
-	FailedCell *int                `json:"failed_cell"`
-	Error      *session.Failure    `json:"error"`
-	DurationMS float64             `json:"duration_ms"`
-	Notebook   *notebooks.Notebook `json:"notebook"`
-	// Files are those of a fresh sandbox, as in a Result.
-	Files          []FileChange `json:"files,omitzero"`
-	FilesTruncated bool         `json:"files_truncated,omitempty"`
+	client.NotebookRun
+	// Notebook is encoded only as it is sent.
+	Notebook *notebooks.Notebook `json:"notebook"`
 }
 
 // SpecFor picks what to run a notebook on: the image asked for, else the
@@ -90,11 +72,11 @@ func (s *Service) RunNotebook(ctx context.Context, k *kernels.Kernel, n *noteboo
 			runnable = append(runnable, i)
 		}
 	}
-	run, began := &NotebookRun{Status: session.StatusOK, Notebook: n}, time.Now()
+	run, began := &NotebookRun{client.NotebookRun{Status: client.StatusOK}, n}, time.Now()
 	var numbers []uint64
 	for _, i := range runnable {
 		cell := kernels.Submission{Code: n.Cells[i].Source, Timeout: cmp.Or(o.Timeout, DefaultTimeout), By: o.By}
-		ran, err := runCell(ctx, k, cell, Progress{Cell: len(numbers) + 1, Total: len(runnable)}, o.Report)
+		ran, err := runCell(ctx, k, cell, client.Progress{Cell: len(numbers) + 1, Total: len(runnable)}, o.Report)
 		if err != nil {
 			return nil, err
 		}
@@ -102,7 +84,7 @@ func (s *Service) RunNotebook(ctx context.Context, k *kernels.Kernel, n *noteboo
 		isAllowed := ran.Execution.Status == session.StatusError && ran.Fate == kernels.FateKept &&
 			(o.AllowErrors || n.Cells[i].HasTag("raises-exception"))
 		if ran.Execution.Status != session.StatusOK && !isAllowed {
-			run.Status, run.FailedCell, run.Error = ran.Execution.Status, &i, plainFailure(ran.Execution.Error)
+			run.Status, run.FailedCell, run.Error = client.Status(ran.Execution.Status), &i, plainFailure(ran.Execution.Error)
 			break
 		}
 	}
@@ -126,8 +108,8 @@ func (s *Service) RunNotebook(ctx context.Context, k *kernels.Kernel, n *noteboo
 }
 
 // runCell runs code whose outputs are read from the history afterwards.
-func runCell(ctx context.Context, k *kernels.Kernel, cell kernels.Submission, p Progress, report func(Progress)) (kernels.Result, error) {
-	if p.Status = session.StatusRunning; report != nil {
+func runCell(ctx context.Context, k *kernels.Kernel, cell kernels.Submission, p client.Progress, report func(client.Progress)) (kernels.Result, error) {
+	if p.Status = client.StatusRunning; report != nil {
 		report(p)
 	}
 	if err := ctx.Err(); err != nil {
@@ -141,7 +123,7 @@ func runCell(ctx context.Context, k *kernels.Kernel, cell kernels.Submission, p 
 	if err != nil {
 		run.Cancel()
 	} else if report != nil {
-		p.Status, p.DurationMS, p.Error = ran.Execution.Status, ran.Execution.DurationMS, plainFailure(ran.Execution.Error)
+		p.Status, p.DurationMS, p.Error = client.Status(ran.Execution.Status), ran.Execution.DurationMS, plainFailure(ran.Execution.Error)
 		report(p)
 	}
 	return ran, err

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/widgets"
@@ -29,39 +30,13 @@ type ReplayOptions struct {
 	// By names the caller's token, for the audit log.
 	By string
 	// Report, if set, is told of each cell.
-	Report func(Progress)
-}
-
-// A Replay says which executions gave other outputs in a fresh session.
-type Replay struct {
-	Same       int        `json:"same"`
-	Different  int        `json:"different"`
-	Skipped    int        `json:"skipped"`
-	Executions []Replayed `json:"executions"`
-}
-
-// A Replayed is one execution of the original history.
-type Replayed struct {
-	Number uint64 `json:"number"`
-	// Code is cut short.
-	Code string `json:"code"`
-	// Outcome is "same", "different" or "skipped".
-	Outcome     string       `json:"outcome"`
-	Reason      string       `json:"reason,omitempty"`
-	Differences []Difference `json:"differences,omitempty"`
-}
-
-// A Difference shows both forms of one part, from just before where they diverge.
-type Difference struct {
-	Part     string `json:"part"`
-	Original string `json:"original"`
-	Replayed string `json:"replayed"`
+	Report func(client.Progress)
 }
 
 // Replay runs a session's history in a fresh session, which it then deletes. The
 // original is not woken.
-func (s *Service) Replay(ctx context.Context, k *kernels.Kernel, o ReplayOptions) (*Replay, error) {
-	record, report := k.View().Record, &Replay{Executions: []Replayed{}}
+func (s *Service) Replay(ctx context.Context, k *kernels.Kernel, o ReplayOptions) (*client.Replay, error) {
+	record, report := k.View().Record, &client.Replay{Executions: []client.Replayed{}}
 	// It gets no shared workspace, whose files a replay would change.
 	options := kernels.Options{
 		Tenant: record.Tenant, By: o.By, Repeat: &record, Env: record.Env, Dir: record.Dir, Limits: record.Limits,
@@ -80,7 +55,7 @@ func (s *Service) Replay(ctx context.Context, k *kernels.Kernel, o ReplayOptions
 			if len(report.Executions) == maxReplayed {
 				return kernels.Refuse(kernels.ErrConflict, "a replay takes at most %d executions", maxReplayed)
 			}
-			entry := Replayed{Number: e.Number, Code: strings.Clone(Shorten(e.Code, excerptBytes)), Outcome: "skipped", Reason: whyNotReplayed(e)}
+			entry := client.Replayed{Number: e.Number, Code: strings.Clone(Shorten(e.Code, excerptBytes)), Outcome: "skipped", Reason: whyNotReplayed(e)}
 			if report.Executions = append(report.Executions, entry); entry.Reason == "" {
 				total++
 			}
@@ -111,7 +86,7 @@ func whyNotReplayed(e session.Execution) string {
 }
 
 // rerun returns each copy's number, by its original's.
-func (s *Service) rerun(ctx context.Context, record session.Record, fresh *kernels.Kernel, entries []Replayed, total int, o ReplayOptions) (map[uint64]uint64, error) {
+func (s *Service) rerun(ctx context.Context, record session.Record, fresh *kernels.Kernel, entries []client.Replayed, total int, o ReplayOptions) (map[uint64]uint64, error) {
 	copies, lastRun, reading := map[uint64]uint64{}, fresh.View().Run, s.newReading(ctx, true)
 	for _, entry := range entries {
 		if entry.Reason != "" {
@@ -129,7 +104,7 @@ func (s *Service) rerun(ctx context.Context, record session.Record, fresh *kerne
 			}
 		}
 		timeout := cmp.Or(o.Timeout, max(DefaultTimeout, 3*time.Duration(e.DurationMS)*time.Millisecond))
-		ran, err := runCell(ctx, fresh, kernels.Submission{Code: e.Code, Timeout: timeout, By: o.By}, Progress{Cell: len(copies) + 1, Total: total}, o.Report)
+		ran, err := runCell(ctx, fresh, kernels.Submission{Code: e.Code, Timeout: timeout, By: o.By}, client.Progress{Cell: len(copies) + 1, Total: total}, o.Report)
 		if err != nil {
 			return nil, err
 		}
@@ -138,7 +113,7 @@ func (s *Service) rerun(ctx context.Context, record session.Record, fresh *kerne
 	return copies, nil
 }
 
-func (s *Service) compareAll(ctx context.Context, record, fresh session.Record, copies map[uint64]uint64, report *Replay) error {
+func (s *Service) compareAll(ctx context.Context, record, fresh session.Record, copies map[uint64]uint64, report *client.Replay) error {
 	reading := s.newReading(ctx, true)
 	for i := range report.Executions {
 		entry := &report.Executions[i]
@@ -169,7 +144,7 @@ func (s *Service) compareAll(ctx context.Context, record, fresh session.Record, 
 	return nil
 }
 
-func compare(original, again session.Execution) (differences []Difference) {
+func compare(original, again session.Execution) (differences []client.Difference) {
 	before, after := parts(original), parts(again)
 	names := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
 	slices.Sort(names)
@@ -185,7 +160,7 @@ func compare(original, again session.Execution) (differences []Difference) {
 		excerpt := func(text string) string {
 			return strings.Clone(prefix(suffix(text, len(text)-same+excerptBytes/3), excerptBytes))
 		}
-		differences = append(differences, Difference{name, excerpt(a), excerpt(b)})
+		differences = append(differences, client.Difference{Part: name, Original: excerpt(a), Replayed: excerpt(b)})
 	}
 	return differences
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
@@ -16,73 +17,37 @@ const (
 	maxPathBytes = 4096
 )
 
-// A Result is all that an execution did, or has done so far.
+// A Result is all that an execution did, or has done so far. Its own fields stand in for
+// those of client.Result that say less than the JSON does.
 type Result struct {
-	ID             string         `json:"id"`
-	Number         uint64         `json:"number"`
-	ExecutionCount *int           `json:"execution_count"`
-	Status         session.Status `json:"status"`
-	// State is what became of the session's variables.
-	State kernels.Fate `json:"state,omitempty"`
-	// Note tells in words of a stop, or of a state that was not kept.
-	Note   string `json:"note,omitempty"`
-	Stdout string `json:"stdout"`
-	Stderr string `json:"stderr"`
-	// Value is the last expression as text. Outputs has its other forms.
-	Value           *string          `json:"result"`
-	Error           *session.Failure `json:"error"`
-	Outputs         []session.Output `json:"outputs"`
-	Truncated       *Truncation      `json:"truncated"`
-	Variables       VariableDiff     `json:"variables"`
-	Files           []FileChange     `json:"files"`
-	FilesTruncated  bool             `json:"files_truncated"`
-	Warnings        []Warning        `json:"warnings"`
-	DurationMS      float64          `json:"duration_ms"`
-	PeakMemoryBytes int64            `json:"peak_memory_bytes,omitempty"`
-	// FromHistory says that Variables, Files and PeakMemoryBytes are no longer known.
-	FromHistory bool `json:"from_history,omitempty"`
+	client.Result
+	// Value is nil if the code ended in no expression.
+	Value     *string     `json:"result"`
+	Truncated *Truncation `json:"truncated"`
+
+	outputBytes int
 }
 
 // A Truncation says how much output was left out, and where the whole is.
 type Truncation struct {
-	OmittedBytes int64  `json:"omitted_bytes"`
-	URL          string `json:"url,omitempty"`
-}
-
-// A VariableDiff is what an execution did to the namespace.
-type VariableDiff struct {
-	Added   []session.Variable `json:"added"`
-	Changed []session.Variable `json:"changed"`
-	Removed []string           `json:"removed"`
-	// Unlisted names the limit that keeps variables out of these lists, if one does.
-	Unlisted string `json:"unlisted,omitempty"`
-}
-
-// A FileChange is a file that an execution created, changed or deleted.
-type FileChange struct {
-	Path   string `json:"path"`
-	Change string `json:"change"`
-	Size   int64  `json:"size"`
-	// From a fresh sandbox, a file comes back with its mode and content, or Omitted says why not.
-	Mode    string `json:"mode,omitempty"`
-	Content []byte `json:"content,omitzero"`
-	Omitted string `json:"omitted,omitempty"`
+	client.Truncation
+	URL string `json:"url,omitempty"`
 }
 
 func (e *Execution) describe(head session.Execution, outputs []session.Output) *Result {
-	r := &Result{
-		ID: e.id, Number: head.Number, ExecutionCount: head.ExecutionCount, Status: head.Status, DurationMS: head.DurationMS,
-		Error: plainFailure(head.Error), Outputs: outputs, Warnings: e.warnings, Files: []FileChange{},
-		Variables: VariableDiff{Added: []session.Variable{}, Changed: []session.Variable{}, Removed: []string{}},
-	}
+	r := &Result{outputBytes: sizeOf(outputs), Result: client.Result{
+		ID: e.id, Number: head.Number, ExecutionCount: head.ExecutionCount, Status: client.Status(head.Status), DurationMS: head.DurationMS,
+		Error: plainFailure(head.Error), Outputs: DescribeEach(outputs, DescribeOutput), Warnings: e.warnings, Files: []client.FileChange{},
+		Variables: client.VariableChanges{Added: []client.Variable{}, Changed: []client.Variable{}, Removed: []string{}},
+	}}
 	var stdout, stderr strings.Builder
 	var omitted int64
 	for i := range r.Outputs {
 		switch output := &r.Outputs[i]; {
 		case output.DisplayID == gapID:
-			lost := gapOf(*output)
+			lost := gapOf(outputs[i])
 			output.DisplayID, omitted = "", omitted+lost.Total
-			r.Truncated = &Truncation{omitted, fmt.Sprintf("%s/v1/sessions/%s/history/%d", e.service.baseURL, e.kernel.ID(), head.Number)}
+			r.Truncated = &Truncation{client.Truncation{OmittedBytes: omitted}, fmt.Sprintf("%s/v1/sessions/%s/history/%d", e.service.baseURL, e.kernel.ID(), head.Number)}
 			if lost.Stdout > 0 {
 				stdout.WriteString("\n" + omission(lost.Stdout) + "\n")
 			}
@@ -90,7 +55,7 @@ func (e *Execution) describe(head session.Execution, outputs []session.Output) *
 				stderr.WriteString("\n" + omission(lost.Stderr) + "\n")
 			}
 		case output.Type == "execute_result":
-			r.Value = new(plainText(*output))
+			r.Value = new(plainText(outputs[i]))
 		case output.Type == "error":
 			output.Traceback = withoutColours(output.Traceback)
 		case output.Name == "stderr":
@@ -104,9 +69,9 @@ func (e *Execution) describe(head session.Execution, outputs []session.Output) *
 }
 
 func (r *Result) takeEffects(ran kernels.Result, timeout time.Duration) {
-	r.State, r.Note = ran.Fate, note(ran, timeout)
-	r.Variables.Added = append(r.Variables.Added, ran.Variables.Added...)
-	r.Variables.Changed = append(r.Variables.Changed, ran.Variables.Changed...)
+	r.State, r.Note = string(ran.Fate), note(ran, timeout)
+	r.Variables.Added = DescribeEach(ran.Variables.Added, DescribeVariable)
+	r.Variables.Changed = DescribeEach(ran.Variables.Changed, DescribeVariable)
 	r.Variables.Removed = append(r.Variables.Removed, ran.Variables.Removed...)
 	r.Variables.Unlisted = ran.Variables.Unlisted
 	var report struct {
@@ -121,14 +86,14 @@ func (r *Result) takeEffects(ran kernels.Result, timeout time.Duration) {
 	if r.PeakMemoryBytes = max(0, report.PeakMemory); ran.Fate != kernels.FateKept {
 		return
 	}
-	var files []FileChange
+	var files []client.FileChange
 	if len(report.Files) > len("[]") && (len(report.Files) > maxFiles*maxPathBytes || json.Unmarshal(report.Files, &files) != nil) {
 		files, report.FilesTruncated = nil, true
 	}
 	r.FilesTruncated = report.FilesTruncated || len(files) > maxFiles
 	for _, file := range files[:min(len(files), maxFiles)] {
 		if file.Change == "created" || file.Change == "changed" || file.Change == "deleted" {
-			r.Files = append(r.Files, FileChange{Path: prefix(file.Path, maxPathBytes), Change: file.Change, Size: max(0, file.Size)})
+			r.Files = append(r.Files, client.FileChange{Path: prefix(file.Path, maxPathBytes), Change: file.Change, Size: max(0, file.Size)})
 		}
 	}
 }
@@ -161,14 +126,14 @@ func note(ran kernels.Result, timeout time.Duration) string {
 
 // size estimates the memory that a result holds.
 func (r *Result) size() int {
-	total := sizeOf(r.Outputs) + len(r.Stdout) + len(r.Stderr)
+	total := r.outputBytes + len(r.Stdout) + len(r.Stderr)
 	if r.Value != nil {
 		total += len(*r.Value)
 	}
 	if r.Error != nil {
 		total += size(session.Output{ErrorValue: r.Error.Value, Traceback: r.Error.Traceback})
 	}
-	for _, variables := range [][]session.Variable{r.Variables.Added, r.Variables.Changed} {
+	for _, variables := range [][]client.Variable{r.Variables.Added, r.Variables.Changed} {
 		for _, v := range variables {
 			total += 200 + len(v.Name) + len(v.Type) + len(v.Preview)
 			for _, column := range v.Columns {
@@ -196,9 +161,9 @@ func withoutColours(lines []string) []string {
 	return plain
 }
 
-func plainFailure(f *session.Failure) *session.Failure {
+func plainFailure(f *session.Failure) *client.Failure {
 	if f == nil {
 		return nil
 	}
-	return &session.Failure{Name: f.Name, Value: f.Value, Traceback: withoutColours(f.Traceback)}
+	return &client.Failure{Name: f.Name, Value: f.Value, Traceback: withoutColours(f.Traceback)}
 }

@@ -111,7 +111,7 @@ func (e *Execution) readStored(ctx context.Context) (*Result, error) {
 	result := e.describe(stored, cut(widgets.Unfold(stored.Outputs), e.limit))
 	result.FromHistory, result.Warnings = true, findWarnings(stored.Code)
 	if stored.Undone {
-		result.State = kernels.FateRolledBack
+		result.State = string(kernels.FateRolledBack)
 	}
 	return result, nil
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
@@ -25,7 +26,8 @@ type PageQuery struct {
 
 // A Page is a variable's description and, if it is a table, some of its rows.
 type Page struct {
-	session.Variable
+	client.Variable
+	// Table is passed on as the kernel wrote it.
 	Table json.RawMessage `json:"table,omitempty"`
 	// Data is the page as CSV or Arrow, of Count rows from a table of Rows.
 	Data  []byte `json:"-"`
@@ -53,8 +55,8 @@ func (s *Service) Variable(ctx context.Context, k *kernels.Kernel, q PageQuery) 
 	if at < 0 {
 		return nil, kernels.Refuse(kernels.ErrNotFound, "the session has no variable %.80q", q.Name)
 	}
-	page := &Page{Variable: variables[at]}
-	if q.Format == "json" && (!mayBeTable(page.Variable) || k.View().Language != "python") {
+	page := &Page{Variable: DescribeVariable(variables[at])}
+	if q.Format == "json" && (!mayBeTable(variables[at]) || k.View().Language != "python") {
 		return page, nil
 	}
 	reply, err := k.Ask(ctx, "table", q)

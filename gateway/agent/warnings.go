@@ -3,15 +3,9 @@ package agent
 import (
 	"slices"
 	"strings"
-)
 
-// A Warning is a hint from reading the code. It blocks nothing, and code can
-// easily avoid it: the sandbox is the boundary.
-type Warning struct {
-	Kind    string `json:"kind"`
-	Line    int    `json:"line"`
-	Message string `json:"message"`
-}
+	"github.com/cellblock/cellblock/client"
+)
 
 var warningTexts = map[string]string{
 	"subprocess":      "starts other programs",
@@ -42,12 +36,13 @@ var (
 )
 
 // findWarnings reads Python in one pass, past comments and strings. It gives
-// the first line of each kind.
-func findWarnings(code string) []Warning {
-	warnings, line := []Warning{}, 1
+// the first line of each kind. A warning blocks nothing, and code can easily avoid
+// it: the sandbox is the boundary.
+func findWarnings(code string) []client.Warning {
+	warnings, line := []client.Warning{}, 1
 	warn := func(kind, what string) {
-		if kind != "" && !slices.ContainsFunc(warnings, func(w Warning) bool { return w.Kind == kind }) {
-			warnings = append(warnings, Warning{kind, line, what + " " + warningTexts[kind]})
+		if kind != "" && !slices.ContainsFunc(warnings, func(w client.Warning) bool { return w.Kind == kind }) {
+			warnings = append(warnings, client.Warning{Kind: kind, Line: line, Message: what + " " + warningTexts[kind]})
 		}
 	}
 	startsStatement, isImport, previous := true, false, ""

@@ -12,6 +12,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/render"
 	"github.com/cellblock/cellblock/kernels"
@@ -31,20 +32,12 @@ const (
 // toolFolders are no results. Git also runs what a repository's own files name.
 var toolFolders = []string{bytecodeFolder, ".git", "node_modules", "site-packages"}
 
-// A FilePiece is a part of a file that comes back. An empty file has one.
-type FilePiece struct {
-	Path    string `json:"path"`
-	Mode    string `json:"mode"`
-	Offset  int64  `json:"offset"`
-	Content []byte `json:"content"`
-}
-
 // A Harvest brings back what code writes in a sandbox that is about to be destroyed.
 type Harvest struct {
 	// MaxBytes bounds the contents together.
 	MaxBytes int64
 	// Send, if set, is given the contents, which are then not held.
-	Send func(FilePiece) error
+	Send func(client.FilePiece) error
 
 	began  time.Time
 	before remote.Survey
@@ -52,14 +45,14 @@ type Harvest struct {
 
 // Written is what a Harvest found.
 type Written struct {
-	Files       []FileChange
+	Files       []client.FileChange
 	IsTruncated bool
 	// Bytes counts the contents that came back.
 	Bytes int64
 }
 
-func surveyWorkspace(ctx context.Context, client *remote.Client) (remote.Survey, error) {
-	return client.Survey(ctx, kernels.WorkDir, func(name string) bool { return slices.Contains(toolFolders, name) })
+func surveyWorkspace(ctx context.Context, sandbox *remote.Client) (remote.Survey, error) {
+	return sandbox.Survey(ctx, kernels.WorkDir, func(name string) bool { return slices.Contains(toolFolders, name) })
 }
 
 // Begin notes the files that are there before the code runs, unless there are known to be none.
@@ -67,12 +60,12 @@ func (h *Harvest) Begin(ctx context.Context, k *kernels.Kernel, isEmpty bool) er
 	if h.began = time.Now(); isEmpty {
 		return nil
 	}
-	client, release, err := k.Remote(ctx)
+	sandbox, release, err := k.Remote(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
-	h.before, err = surveyWorkspace(ctx, client)
+	h.before, err = surveyWorkspace(ctx, sandbox)
 	return err
 }
 
@@ -82,31 +75,31 @@ func (h *Harvest) Gather(ctx context.Context, k *kernels.Kernel) (Written, error
 	ctx, cancel := context.WithTimeout(ctx, TransferTime)
 	defer cancel()
 	bare := settle(ctx, k)
-	w := Written{Files: []FileChange{}, IsTruncated: true}
-	client, release, err := k.Remote(ctx)
+	w := Written{Files: []client.FileChange{}, IsTruncated: true}
+	sandbox, release, err := k.Remote(ctx)
 	if err != nil {
 		return w, err
 	}
 	defer release()
 	var after remote.Survey
 	if !slices.Contains(bare, kernels.WorkDir) {
-		if after, err = surveyWorkspace(ctx, client); err != nil {
+		if after, err = surveyWorkspace(ctx, sandbox); err != nil {
 			return w, err
 		}
 	}
 	w.Files = append(w.Files, h.changes(after)...)
 	w.IsTruncated = after.IsPartial || len(w.Files) > maxWrittenFiles
 	// Those nearest the top are the likeliest to be results.
-	slices.SortStableFunc(w.Files, func(a, b FileChange) int { return strings.Count(a.Path, "/") - strings.Count(b.Path, "/") })
+	slices.SortStableFunc(w.Files, func(a, b client.FileChange) int { return strings.Count(a.Path, "/") - strings.Count(b.Path, "/") })
 	w.Files = w.Files[:min(len(w.Files), maxWrittenFiles)]
-	err = h.read(ctx, client, &w)
-	w.Files = append(w.Files, h.strays(ctx, client, bare)...)
-	slices.SortFunc(w.Files, func(a, b FileChange) int { return cmp.Compare(a.Path, b.Path) })
+	err = h.read(ctx, sandbox, &w)
+	w.Files = append(w.Files, h.strays(ctx, sandbox, bare)...)
+	slices.SortFunc(w.Files, func(a, b client.FileChange) int { return cmp.Compare(a.Path, b.Path) })
 	return w, err
 }
 
 // changes gives, by path, what differs from the first survey. Those to read have a Mode.
-func (h *Harvest) changes(after remote.Survey) (files []FileChange) {
+func (h *Harvest) changes(after remote.Survey) (files []client.FileChange) {
 	for _, name := range slices.Sorted(maps.Keys(after.Entries)) {
 		entry := after.Entries[name]
 		old, existed := h.before.Entries[name]
@@ -115,7 +108,7 @@ func (h *Harvest) changes(after remote.Survey) (files []FileChange) {
 		if isSame || isUnknown || (entry.Type == link.TypeDirectory && path.Base(name) == bytecodeFolder) {
 			continue
 		}
-		file := FileChange{Path: name, Change: "created", Size: max(0, entry.Size)}
+		file := client.FileChange{Path: name, Change: "created", Size: max(0, entry.Size)}
 		if existed {
 			file.Change = "changed"
 		}
@@ -135,24 +128,24 @@ func (h *Harvest) changes(after remote.Survey) (files []FileChange) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(h.before.Entries)) {
 		if _, remains := after.Entries[name]; !remains && !after.IsPartial {
-			files = append(files, FileChange{Path: name, Change: "deleted"})
+			files = append(files, client.FileChange{Path: name, Change: "deleted"})
 		}
 	}
 	return files
 }
 
 // read takes the smallest files first, so that a large one crowds out no other.
-func (h *Harvest) read(ctx context.Context, client *remote.Client, w *Written) error {
-	var bySize []*FileChange
+func (h *Harvest) read(ctx context.Context, sandbox *remote.Client, w *Written) error {
+	var bySize []*client.FileChange
 	for i := range w.Files {
 		if w.Files[i].Mode != "" {
 			bySize = append(bySize, &w.Files[i])
 		}
 	}
-	slices.SortStableFunc(bySize, func(a, b *FileChange) int { return cmp.Compare(a.Size, b.Size) })
+	slices.SortStableFunc(bySize, func(a, b *client.FileChange) int { return cmp.Compare(a.Size, b.Size) })
 	tooLarge := "it would take the files past their limit of " + render.Bytes(h.MaxBytes)
 	var paths []string
-	waiting, room := map[string]*FileChange{}, h.MaxBytes
+	waiting, room := map[string]*client.FileChange{}, h.MaxBytes
 	for _, file := range bySize {
 		if file.Omitted = tooLarge; file.Size <= room && h.MaxBytes > 0 {
 			paths, waiting[file.Path], room = append(paths, file.Path), file, room-file.Size
@@ -161,7 +154,7 @@ func (h *Harvest) read(ctx context.Context, client *remote.Client, w *Written) e
 	var err error
 	// A file that fails, as when a process left behind shortens it, costs only itself.
 	for failures := 0; len(paths) > 0 && failures < 10; failures++ {
-		err = client.ReadFiles(ctx, kernels.WorkDir, paths, func(name string, size int64, content io.Reader) error {
+		err = sandbox.ReadFiles(ctx, kernels.WorkDir, paths, func(name string, size int64, content io.Reader) error {
 			file := waiting[name]
 			delete(waiting, name)
 			if file.Size = size; size > h.MaxBytes-w.Bytes {
@@ -186,7 +179,7 @@ func (h *Harvest) read(ctx context.Context, client *remote.Client, w *Written) e
 	return err
 }
 
-func (h *Harvest) deliver(ctx context.Context, file *FileChange, content io.Reader) error {
+func (h *Harvest) deliver(ctx context.Context, file *client.FileChange, content io.Reader) error {
 	if h.Send == nil {
 		if err := budget.Of(ctx).Take(file.Size); err != nil {
 			return err
@@ -201,7 +194,7 @@ func (h *Harvest) deliver(ctx context.Context, file *FileChange, content io.Read
 		if _, err := io.ReadFull(content, piece); err != nil {
 			return err
 		}
-		if err := h.Send(FilePiece{file.Path, file.Mode, offset, piece}); err != nil {
+		if err := h.Send(client.FilePiece{Path: file.Path, Mode: file.Mode, Offset: offset, Content: piece}); err != nil {
 			return err
 		}
 	}
@@ -210,17 +203,17 @@ func (h *Harvest) deliver(ctx context.Context, file *FileChange, content io.Read
 
 // strays finds the files that were put in the two other places where people save things.
 // Hidden ones and temporary ones are programs' own.
-func (h *Harvest) strays(ctx context.Context, client *remote.Client, bare []string) (files []FileChange) {
+func (h *Harvest) strays(ctx context.Context, sandbox *remote.Client, bare []string) (files []client.FileChange) {
 	for _, folder := range []string{"/tmp", "/home/user"} {
 		if slices.Contains(bare, folder) {
 			continue
 		}
-		listing, _ := client.List(ctx, folder, 1, maxFiles) // code may have made it unreadable
+		listing, _ := sandbox.List(ctx, folder, 1, maxFiles) // code may have made it unreadable
 		for _, entry := range listing.Entries {
 			name := prefix(string(entry.Path), maxPathBytes)
 			isOwn := strings.HasPrefix(path.Base(name), ".") || strings.HasPrefix(path.Base(name), "tmp") || strings.HasPrefix(name, kernels.WorkDir)
 			if entry.Type == link.TypeFile && !isOwn && entry.Modified.After(h.began.Add(-time.Second)) {
-				files = append(files, FileChange{Path: name, Change: "created", Size: max(0, entry.Size), Omitted: "it is outside " + kernels.WorkDir})
+				files = append(files, client.FileChange{Path: name, Change: "created", Size: max(0, entry.Size), Omitted: "it is outside " + kernels.WorkDir})
 			}
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/audit"
@@ -159,13 +160,13 @@ func (f *face) load(r *web.Request, k *kernels.Kernel, c *cargo) error {
 func (c *cargo) hasFiles() bool { return c.archive != nil || c.form != nil }
 
 func (f *face) upload(r *web.Request, k *kernels.Kernel, c *cargo) error {
-	client, release, err := k.Remote(r.Context())
+	sandbox, release, err := k.Remote(r.Context())
 	if err != nil {
 		return err
 	}
 	defer release()
 	if c.archive != nil {
-		if err := f.put(r, k, client, "", bytes.NewReader(c.archive)); err != nil {
+		if err := f.put(r, k, sandbox, "", bytes.NewReader(c.archive)); err != nil {
 			return err
 		}
 	}
@@ -188,7 +189,7 @@ func (f *face) upload(r *web.Request, k *kernels.Kernel, c *cargo) error {
 			err = web.Errorf(http.StatusBadRequest, `a form's parts after the first are named "file" or "archive", not %.40q`, part.FormName())
 		}
 		if err == nil {
-			err = f.put(r, k, client, name, part)
+			err = f.put(r, k, sandbox, name, part)
 		}
 		if err != nil {
 			return err
@@ -198,14 +199,14 @@ func (f *face) upload(r *web.Request, k *kernels.Kernel, c *cargo) error {
 }
 
 // put stores a file in the workspace, or without a name unpacks an archive there.
-func (f *face) put(r *web.Request, k *kernels.Kernel, client *remote.Client, name string, content io.Reader) (err error) {
+func (f *face) put(r *web.Request, k *kernels.Kernel, sandbox *remote.Client, name string, content io.Reader) (err error) {
 	body := countedBody{content, new(atomic.Int64)}
 	event := audit.Event{Type: audit.File, Action: "upload", Path: path.Join(kernels.WorkDir, name)}
 	if name != "" {
-		_, err = client.Upload(r.Context(), event.Path, body, nil)
+		_, err = sandbox.Upload(r.Context(), event.Path, body, nil)
 	} else {
 		event.Action = "upload_archive"
-		_, _, err = client.Unpack(r.Context(), event.Path, body)
+		_, _, err = sandbox.Unpack(r.Context(), event.Path, body)
 	}
 	event.Bytes = body.moved.Load()
 	f.router.Record(r, k, event, err)
@@ -216,7 +217,7 @@ func (f *face) put(r *web.Request, k *kernels.Kernel, client *remote.Client, nam
 // files, which then say so, and never the run's result.
 func (f *face) unload(r *web.Request, k *kernels.Kernel, c *cargo, stream *eventStream) agent.Written {
 	if stream != nil {
-		c.harvest.Send = func(piece agent.FilePiece) error {
+		c.harvest.Send = func(piece client.FilePiece) error {
 			stream.send("file", 0, piece)
 			return stream.flush()
 		}
@@ -232,11 +233,11 @@ func (f *face) unload(r *web.Request, k *kernels.Kernel, c *cargo, stream *event
 // away its reference to the history.
 func (f *face) completeOnce(r *web.Request, k *kernels.Kernel, c *cargo, stream *eventStream, result agent.Result) agent.Result {
 	if result.Truncated != nil {
-		result.Truncated = &agent.Truncation{OmittedBytes: result.Truncated.OmittedBytes}
+		result.Truncated = &agent.Truncation{Truncation: result.Truncated.Truncation}
 	}
 	// A look costs more than most code does. Only a kernel that reports files reports memory,
 	// and it doesn't see what is still buffered for a file that was sent.
-	hasNone := result.PeakMemoryBytes > 0 && result.State == kernels.FateKept && len(result.Files) == 0 && !result.FilesTruncated
+	hasNone := result.PeakMemoryBytes > 0 && result.State == string(kernels.FateKept) && len(result.Files) == 0 && !result.FilesTruncated
 	if k.View().Workspace == "" && (!hasNone || c.MaxBytes != nil || c.hasFiles()) {
 		written := f.unload(r, k, c, stream)
 		result.Files, result.FilesTruncated = written.Files, written.IsTruncated

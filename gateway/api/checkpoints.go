@@ -2,37 +2,25 @@ package api
 
 import (
 	"net/http"
-	"time"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
 
-type checkpointModel struct {
-	ID        string    `json:"id"`
-	Name      string    `json:"name"`
-	Created   time.Time `json:"created"`
-	Execution uint64    `json:"execution"`
-	Bytes     int64     `json:"bytes"`
-	// FormerName is the name that a later checkpoint took from this one.
-	FormerName string `json:"former_name,omitempty"`
+func (f *face) describeCheckpoint(record session.Record, point session.Checkpoint) client.Checkpoint {
+	return client.Checkpoint{
+		ID: point.ID, Name: point.Name, FormerName: point.FormerName, Created: point.Created,
+		Execution: point.Timeline.Last, Bytes: f.kernels.BytesOf(record, point.Snapshot),
+	}
 }
 
-type publicationModel struct {
-	Name        string          `json:"name"`
-	DisplayName string          `json:"display_name"`
-	Created     time.Time       `json:"created"`
-	Parent      *session.Origin `json:"parent"`
-	Bytes       int64           `json:"bytes"`
-}
-
-func (f *face) describeCheckpoint(record session.Record, point session.Checkpoint) checkpointModel {
-	return checkpointModel{point.ID, point.Name, point.Created, point.Timeline.Last, f.kernels.BytesOf(record, point.Snapshot), point.FormerName}
-}
-
-func (f *face) describePublication(record session.Record) publicationModel {
-	return publicationModel{record.Publication.Name, record.Publication.DisplayName, record.Created, record.Parent, f.kernels.BytesOf(record, record.Recovery.Snapshot)}
+func (f *face) describePublication(record session.Record) client.Publication {
+	return client.Publication{
+		Name: record.Publication.Name, DisplayName: record.Publication.DisplayName, Created: record.Created,
+		Parent: (*client.Origin)(record.Parent), Bytes: f.kernels.BytesOf(record, record.Recovery.Snapshot),
+	}
 }
 
 func hibernate(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
@@ -58,7 +46,7 @@ func (f *face) createCheckpoint(w http.ResponseWriter, r *web.Request, k *kernel
 }
 
 func (f *face) listCheckpoints(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
-	models, record := []checkpointModel{}, k.View().Record
+	models, record := []client.Checkpoint{}, k.View().Record
 	for _, point := range record.Checkpoints {
 		models = append(models, f.describeCheckpoint(record, point))
 	}
@@ -80,11 +68,7 @@ func rollback(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 }
 
 func fork(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-	body := struct {
-		Count      int    `json:"count"`
-		Checkpoint string `json:"checkpoint"`
-		Reseed     bool   `json:"reseed"`
-	}{Count: 1}
+	body := client.ForkOptions{Count: 1}
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
@@ -115,7 +99,7 @@ func (f *face) publish(w http.ResponseWriter, r *web.Request, k *kernels.Kernel)
 }
 
 func (f *face) listPublications(w http.ResponseWriter, r *web.Request) error {
-	models := []publicationModel{}
+	models := []client.Publication{}
 	for _, record := range f.kernels.Publications(r.Tenant) {
 		models = append(models, f.describePublication(record))
 	}

@@ -9,6 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/sandbox/link"
@@ -23,25 +25,17 @@ const (
 )
 
 type commandModel struct {
-	ID          string    `json:"id"`
-	PID         int       `json:"pid"`
-	Command     string    `json:"command"`
-	Terminal    bool      `json:"terminal"`
-	Running     bool      `json:"running"`
-	ExitCode    *int      `json:"exit_code"`
-	Signal      string    `json:"signal,omitempty"`
-	TimedOut    bool      `json:"timed_out"`
-	OutOfMemory bool      `json:"out_of_memory,omitempty"`
-	Started     time.Time `json:"started"`
-	Ended       time.Time `json:"ended,omitzero"`
-	Written     int64     `json:"output_bytes"`
+	client.CommandInfo
+	// ExitCode is null while the command runs.
+	ExitCode *int  `json:"exit_code"`
+	Written  int64 `json:"output_bytes"`
 }
 
 func describeCommand(command link.Command) commandModel {
-	model := commandModel{
+	model := commandModel{Written: command.Written, CommandInfo: client.CommandInfo{
 		ID: command.ID, PID: command.PID, Command: command.Text, Terminal: command.Terminal, Running: command.Exit == nil,
-		TimedOut: command.TimedOut, Started: command.Started, Ended: command.Ended, Written: command.Written,
-	}
+		TimedOut: command.TimedOut, Started: command.Started, Ended: command.Ended,
+	}}
 	if command.Exit != nil {
 		model.ExitCode, model.Signal, model.OutOfMemory = &command.Exit.Code, command.Exit.Signal, command.Exit.OutOfMemory
 	}
@@ -49,17 +43,13 @@ func describeCommand(command link.Command) commandModel {
 }
 
 type commandRequest struct {
-	Command        string            `json:"command"`
-	Argv           []string          `json:"argv"`
-	Env            map[string]string `json:"env"`
-	Dir            string            `json:"cwd"`
-	Stdin          string            `json:"stdin"`
-	KeepStdin      bool              `json:"keep_stdin"`
-	Timeout        *float64          `json:"timeout"`
-	Background     bool              `json:"background"`
-	Stream         bool              `json:"stream"`
-	Encoding       string            `json:"encoding"`
-	MaxOutputBytes int64             `json:"max_output_bytes"`
+	client.CommandOptions
+	Command    string   `json:"command"`
+	Argv       []string `json:"argv"`
+	Timeout    *float64 `json:"timeout"`
+	Background bool     `json:"background"`
+	Stream     bool     `json:"stream"`
+	Encoding   string   `json:"encoding"`
 }
 
 func (body commandRequest) launch() (remote.Launch, error) {
@@ -76,7 +66,7 @@ func (body commandRequest) launch() (remote.Launch, error) {
 }
 
 func runCommand(w http.ResponseWriter, c *sandboxCall) error {
-	body := commandRequest{MaxOutputBytes: defaultCommandOutputBytes}
+	body := commandRequest{CommandOptions: client.CommandOptions{MaxOutputBytes: defaultCommandOutputBytes}}
 	if err := web.ReadJSON(w, c.Request, &body); err != nil {
 		return err
 	}
@@ -87,13 +77,13 @@ func runCommand(w http.ResponseWriter, c *sandboxCall) error {
 	c.require((body.Command == "") != (len(body.Argv) == 0), "the body needs either command, for the shell, or argv")
 	c.require(!body.Background || !body.Stream, "a background command is streamed from its output route")
 	c.require(body.MaxOutputBytes >= 0 && body.MaxOutputBytes <= maxCommandOutputBytes, "max_output_bytes must be from 0 to %d", maxCommandOutputBytes)
-	answer := c.commandAnswer(w, body.Stream || wantsEvents(c.Request), body.Encoding, body.MaxOutputBytes)
-	client, err := c.connect()
+	answer := c.commandAnswer(w, body.Stream || wantsEvents(c.Request), body.Encoding, int64(body.MaxOutputBytes))
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
 	began := time.Now()
-	command, err := client.Start(c.Context(), launch)
+	command, err := sandbox.Start(c.Context(), launch)
 	c.recordStart("start", launch.CommandSpec, command.ID, err)
 	id, isWanted := command.ID, false
 	defer func() {
@@ -103,7 +93,7 @@ func runCommand(w http.ResponseWriter, c *sandboxCall) error {
 	}()
 	if err == nil && body.Stdin != "" {
 		// A command may well end without reading it.
-		if err = client.Input(c.Context(), id, []byte(body.Stdin), !body.KeepStdin); remote.CauseOf(err) == link.CauseConflict {
+		if err = sandbox.Input(c.Context(), id, []byte(body.Stdin), !body.KeepStdin); remote.CauseOf(err) == link.CauseConflict {
 			err = nil
 		}
 	}
@@ -133,34 +123,30 @@ func runCommand(w http.ResponseWriter, c *sandboxCall) error {
 func (c *sandboxCall) abandonCommand(id string) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Context()), commandGrace)
 	defer cancel()
-	if client, release, err := c.k.Remote(ctx); err == nil {
+	if sandbox, release, err := c.k.Remote(ctx); err == nil {
 		defer release()
-		_ = client.Forget(ctx, id) // there is no one to tell
+		_ = sandbox.Forget(ctx, id) // there is no one to tell
 	}
 }
 
 func listCommands(w http.ResponseWriter, c *sandboxCall) error {
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	commands, err := client.Commands(c.Context())
+	commands, err := sandbox.Commands(c.Context())
 	if err != nil {
 		return err
 	}
-	models := make([]commandModel, len(commands))
-	for i, command := range commands {
-		models[i] = describeCommand(command)
-	}
-	return web.WriteJSON(w, http.StatusOK, map[string]any{"commands": models})
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"commands": agent.DescribeEach(commands, describeCommand)})
 }
 
 func getCommand(w http.ResponseWriter, c *sandboxCall) error {
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	command, err := client.Command(c.Context(), c.PathValue("command"))
+	command, err := sandbox.Command(c.Context(), c.PathValue("command"))
 	if err != nil {
 		return err
 	}
@@ -168,11 +154,11 @@ func getCommand(w http.ResponseWriter, c *sandboxCall) error {
 }
 
 func forgetCommand(w http.ResponseWriter, c *sandboxCall) error {
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	return web.NoContent(w, client.Forget(c.Context(), c.PathValue("command")))
+	return web.NoContent(w, sandbox.Forget(c.Context(), c.PathValue("command")))
 }
 
 func commandInput(w http.ResponseWriter, c *sandboxCall) error {
@@ -188,11 +174,11 @@ func commandInput(w http.ResponseWriter, c *sandboxCall) error {
 	} else if len(data) > maxCommandInputBytes {
 		return web.Errorf(http.StatusRequestEntityTooLarge, "one request can bring at most %d bytes of input", maxCommandInputBytes)
 	}
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	err = client.Input(c.Context(), c.PathValue("command"), data, isLast)
+	err = sandbox.Input(c.Context(), c.PathValue("command"), data, isLast)
 	if remote.CauseOf(err) == link.CauseBusy { // not 503, which leaves open whether the bytes were taken
 		return web.Errorf(http.StatusTooManyRequests, "%v", err)
 	}
@@ -208,9 +194,9 @@ func signalCommand(w http.ResponseWriter, c *sandboxCall) error {
 	}
 	signal := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(body.Signal), "SIG"))
 	c.require(signal != 0, "signal must be a name such as SIGINT, SIGTERM or SIGKILL, not %.40q", body.Signal)
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	return web.NoContent(w, client.Signal(c.Context(), c.PathValue("command"), signal))
+	return web.NoContent(w, sandbox.Signal(c.Context(), c.PathValue("command"), signal))
 }

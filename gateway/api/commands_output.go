@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"unicode/utf8"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/sandbox/link"
@@ -27,11 +28,11 @@ func commandOutput(w http.ResponseWriter, c *sandboxCall) error {
 	offset, waits := c.number("offset", 0, 0, math.MaxInt64), c.flag("wait")
 	answer := c.commandAnswer(w, wantsEvents(c.Request), c.query.Get("encoding"), c.number("max_output_bytes", defaultCommandOutputBytes, 0, maxCommandOutputBytes))
 	answer.hold = budget.Of(c.Context())
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	command, err := client.Command(c.Context(), c.PathValue("command"))
+	command, err := sandbox.Command(c.Context(), c.PathValue("command"))
 	if err != nil {
 		return err
 	}
@@ -102,14 +103,17 @@ func (a *commandAnswer) give(command link.Command, offset int64, read commandRea
 	}
 	stdout, stdoutOmitted := a.join(kept[link.Stdout])
 	stderr, stderrOmitted := a.join(kept[link.Stderr])
+	model := describeCommand(command)
 	return web.WriteJSON(a.w, http.StatusOK, struct {
-		commandModel
-		Stdout     string `json:"stdout"`
-		Stderr     string `json:"stderr"`
-		Truncated  bool   `json:"truncated"`
-		Dropped    int64  `json:"dropped_bytes"`
-		NextOffset int64  `json:"next_offset"`
-	}{describeCommand(command), stdout, stderr, stdoutOmitted+stderrOmitted+lost > 0, lost, reading.Offset})
+		client.CommandResult
+		ExitCode   *int  `json:"exit_code"`
+		Written    int64 `json:"output_bytes"`
+		Dropped    int64 `json:"dropped_bytes"`
+		NextOffset int64 `json:"next_offset"`
+	}{
+		client.CommandResult{CommandInfo: model.CommandInfo, Stdout: stdout, Stderr: stderr, Truncated: stdoutOmitted+stderrOmitted+lost > 0},
+		model.ExitCode, model.Written, lost, reading.Offset,
+	})
 }
 
 // A headAndTail keeps half of its limit from each end of a stream.

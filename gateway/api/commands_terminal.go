@@ -60,19 +60,19 @@ func openTerminal(w http.ResponseWriter, c *sandboxCall) error {
 	offset, isOwn, waits := c.number("offset", 0, 0, math.MaxInt64), !c.query.Has("attach"), c.flag("wait")
 	c.require(websocket.IsWebSocketUpgrade(c.Request.Request), "a terminal is a WebSocket")
 	c.require(!isOwn || offset == 0, "offset needs attach")
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
 	var command link.Command
 	if isOwn {
 		spec := link.CommandSpec{Script: c.query.Get("command"), Terminal: &size, Followed: true}
-		command, err = client.Start(c.Context(), remote.Launch{Dir: c.query.Get("cwd"), CommandSpec: spec})
+		command, err = sandbox.Start(c.Context(), remote.Launch{Dir: c.query.Get("cwd"), CommandSpec: spec})
 		c.recordStart("terminal", spec, command.ID, err)
-	} else if command, err = client.Command(c.Context(), c.query.Get("attach")); err == nil {
+	} else if command, err = sandbox.Command(c.Context(), c.query.Get("attach")); err == nil {
 		c.recordStart("attach", link.CommandSpec{}, command.ID, nil)
 		if c.query.Has("rows") && c.query.Has("cols") {
-			_ = client.Resize(c.Context(), command.ID, size) // an ended command's output can still be read
+			_ = sandbox.Resize(c.Context(), command.ID, size) // an ended command's output can still be read
 		}
 	}
 	if err != nil {
@@ -166,7 +166,7 @@ func (t *terminal) readInput(ctx context.Context) {
 	for {
 		m, err := web.ReadMessage(ctx, t.socket, t.budget, t.tenant, maxCommandInputBytes)
 		if err == nil {
-			err := t.use(ctx, func(client *remote.Client) error { return t.pass(ctx, client, m.Kind, m.Data) })
+			err := t.use(ctx, func(sandbox *remote.Client) error { return t.pass(ctx, sandbox, m.Kind, m.Data) })
 			if m.Release(); err != nil && remote.CauseOf(err) != link.CauseConflict { // the command has ended, which its exit event tells
 				t.writeFailure(err)
 			}
@@ -180,7 +180,7 @@ func (t *terminal) readInput(ctx context.Context) {
 		}
 		if websocket.IsCloseError(err, websocket.CloseNormalClosure, websocket.CloseGoingAway, websocket.CloseNoStatusReceived) && t.isOwn && !t.hasEnded.Load() {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commandGrace)
-			_ = t.use(ctx, func(client *remote.Client) error { return client.Signal(ctx, t.id, syscall.SIGHUP) })
+			_ = t.use(ctx, func(sandbox *remote.Client) error { return sandbox.Signal(ctx, t.id, syscall.SIGHUP) })
 			cancel()
 		}
 		return
@@ -188,28 +188,28 @@ func (t *terminal) readInput(ctx context.Context) {
 }
 
 func (t *terminal) use(ctx context.Context, act func(*remote.Client) error) error {
-	client, release, err := t.k.Remote(ctx)
+	sandbox, release, err := t.k.Remote(ctx)
 	if err != nil {
 		return err
 	}
 	defer release()
-	return act(client)
+	return act(sandbox)
 }
 
 // press bounds the wait for a program that doesn't read, since a close goes unnoticed meanwhile.
-func (t *terminal) press(ctx context.Context, client *remote.Client, keys []byte) error {
+func (t *terminal) press(ctx context.Context, sandbox *remote.Client, keys []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, keysPatience)
 	defer cancel()
-	err := client.Input(ctx, t.id, keys, false)
+	err := sandbox.Input(ctx, t.id, keys, false)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return web.Errorf(http.StatusTooManyRequests, "the command is not reading, so the rest of these keys was dropped")
 	}
 	return err
 }
 
-func (t *terminal) pass(ctx context.Context, client *remote.Client, kind int, data []byte) error {
+func (t *terminal) pass(ctx context.Context, sandbox *remote.Client, kind int, data []byte) error {
 	if kind == websocket.BinaryMessage {
-		return t.press(ctx, client, data)
+		return t.press(ctx, sandbox, data)
 	}
 	var message struct {
 		Type string `json:"type"`
@@ -218,9 +218,9 @@ func (t *terminal) pass(ctx context.Context, client *remote.Client, kind int, da
 	}
 	switch err := json.Unmarshal(data, &message); {
 	case err == nil && message.Type == "input":
-		return t.press(ctx, client, []byte(message.Text))
+		return t.press(ctx, sandbox, []byte(message.Text))
 	case err == nil && message.Type == "resize" && message.Rows > 0 && message.Cols > 0:
-		return client.Resize(ctx, t.id, message.WindowSize)
+		return sandbox.Resize(ctx, t.id, message.WindowSize)
 	}
 	return web.Errorf(http.StatusBadRequest, `a text message must be {"type": "input", "text": …} or {"type": "resize", "rows": …, "cols": …}`)
 }

@@ -10,9 +10,10 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
-	"time"
 	"unicode/utf8"
 
+	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/sandbox/link"
@@ -74,11 +75,11 @@ func (c *sandboxCall) connect() (*remote.Client, error) {
 	if c.fault != nil {
 		return nil, c.fault
 	}
-	client, release, err := c.k.Remote(c.Context())
+	sandbox, release, err := c.k.Remote(c.Context())
 	if err == nil {
 		c.release = release
 	}
-	return client, err
+	return sandbox, err
 }
 
 var statusOfCause = map[link.Cause]int{
@@ -104,21 +105,8 @@ func sandboxError(err error) error {
 	return err
 }
 
-type fileModel struct {
-	Name string `json:"name"`
-	Path string `json:"path"`
-	// EncodedPath is there when Path can't hold the name, which is not UTF-8.
-	EncodedPath string    `json:"encoded_path,omitempty"`
-	Type        string    `json:"type"`
-	Size        int64     `json:"size"`
-	Mode        string    `json:"mode"`
-	Modified    time.Time `json:"modified"`
-	Target      string    `json:"target,omitempty"`
-	TargetType  string    `json:"target_type,omitempty"`
-}
-
-func describeFile(entry link.Entry) fileModel {
-	model := fileModel{
+func describeFile(entry link.Entry) client.FileInfo {
+	model := client.FileInfo{
 		Name: path.Base(string(entry.Path)), Path: string(entry.Path), Type: entry.Type, Size: entry.Size,
 		Mode: fmt.Sprintf("%04o", entry.Mode), Modified: entry.Modified, Target: string(entry.Target), TargetType: entry.TargetType,
 	}
@@ -136,38 +124,36 @@ func writeFileEntry(w http.ResponseWriter, status int, entry link.Entry, err err
 }
 
 func statFile(w http.ResponseWriter, c *sandboxCall) error {
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	entry, err := client.Stat(c.Context(), c.query.Get("path"))
+	entry, err := sandbox.Stat(c.Context(), c.query.Get("path"))
 	return writeFileEntry(w, http.StatusOK, entry, err)
 }
 
 func listFiles(w http.ResponseWriter, c *sandboxCall) error {
 	depth, limit := c.number("depth", 1, 1, 64), c.number("limit", remote.MaxEntries, 1, remote.MaxEntries)
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	listing, err := client.List(c.Context(), c.query.Get("path"), int(depth), int(limit))
+	listing, err := sandbox.List(c.Context(), c.query.Get("path"), int(depth), int(limit))
 	if err != nil {
 		return err
 	}
-	entries := make([]fileModel, len(listing.Entries))
-	for i, entry := range listing.Entries {
-		entries[i] = describeFile(entry)
-	}
-	return web.WriteJSON(w, http.StatusOK, map[string]any{"path": string(listing.Folder.Path), "entries": entries, "truncated": listing.Truncated})
+	return web.WriteJSON(w, http.StatusOK, client.Listing{
+		Path: string(listing.Folder.Path), Entries: agent.DescribeEach(listing.Entries, describeFile), Truncated: listing.Truncated,
+	})
 }
 
 func makeFolder(w http.ResponseWriter, c *sandboxCall) error {
 	name := c.text("path")
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	entry, isNew, err := client.Mkdir(c.Context(), name)
+	entry, isNew, err := sandbox.Mkdir(c.Context(), name)
 	if isNew {
 		return writeFileEntry(w, http.StatusCreated, entry, err)
 	}
@@ -177,19 +163,19 @@ func makeFolder(w http.ResponseWriter, c *sandboxCall) error {
 func moveFile(w http.ResponseWriter, c *sandboxCall) error {
 	from, to, mayReplace := c.text("path"), c.text("to"), c.flag("overwrite")
 	c.require(!strings.HasSuffix(to, "/"), "to must be the new name, not the folder for it")
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	entry, err := client.Move(c.Context(), from, to, mayReplace)
+	entry, err := sandbox.Move(c.Context(), from, to, mayReplace)
 	return writeFileEntry(w, http.StatusOK, entry, err)
 }
 
 func removeFile(w http.ResponseWriter, c *sandboxCall) error {
 	name, withContents := c.text("path"), c.flag("recursive")
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	return web.NoContent(w, client.Remove(c.Context(), name, withContents))
+	return web.NoContent(w, sandbox.Remove(c.Context(), name, withContents))
 }

@@ -61,11 +61,11 @@ func attachmentNamed(name string) string {
 
 func downloadFile(w http.ResponseWriter, c *sandboxCall) error {
 	name := c.text("path")
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	file, err := client.Open(c.Context(), name)
+	file, err := sandbox.Open(c.Context(), name)
 	if err != nil {
 		return err
 	}
@@ -92,21 +92,21 @@ func uploadFile(w http.ResponseWriter, c *sandboxCall) error {
 		c.require(err == nil, "mode must be octal, from 000 to 777, not %.40q", c.query.Get("mode"))
 		mode = new(uint32(bits))
 	}
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	entry, err := client.Upload(c.Context(), name, body, mode)
+	entry, err := sandbox.Upload(c.Context(), name, body, mode)
 	return writeFileEntry(w, http.StatusOK, entry, err)
 }
 
 func downloadArchive(w http.ResponseWriter, c *sandboxCall) error {
 	format := cmp.Or(link.Format(c.query.Get("format")), link.TarGz)
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	archive, err := client.Pack(c.Context(), c.query.Get("path"), format)
+	archive, err := sandbox.Pack(c.Context(), c.query.Get("path"), format)
 	if err != nil {
 		return err
 	}
@@ -130,11 +130,11 @@ func downloadArchive(w http.ResponseWriter, c *sandboxCall) error {
 
 func uploadArchive(w http.ResponseWriter, c *sandboxCall) error {
 	body := c.rawBody(w)
-	client, err := c.connect()
+	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	folder, count, err := client.Unpack(c.Context(), c.query.Get("path"), body)
+	folder, count, err := sandbox.Unpack(c.Context(), c.query.Get("path"), body)
 	if err != nil {
 		return err
 	}

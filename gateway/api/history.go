@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"strconv"
 
+	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
@@ -26,7 +28,7 @@ func (f *face) history(w http.ResponseWriter, r *web.Request, k *kernels.Kernel)
 	if err != nil {
 		return err
 	}
-	return web.WriteJSON(w, http.StatusOK, map[string]any{"executions": append([]session.Execution{}, page.Executions...), "more": page.More})
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"executions": agent.DescribeEach(page.Executions, agent.DescribeExecution), "more": page.More})
 }
 
 func executionNumber(r *web.Request) (uint64, error) {
@@ -73,8 +75,7 @@ func listVariables(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) err
 		return err
 	}
 	return web.WriteJSON(w, http.StatusOK, struct {
-		Tracked   bool               `json:"tracked"`
-		Variables []session.Variable `json:"variables"`
-		Unlisted  string             `json:"unlisted,omitempty"`
-	}{k.View().TracksVariables, append([]session.Variable{}, variables...), unlisted})
+		Tracked bool `json:"tracked"`
+		client.VariableList
+	}{k.View().TracksVariables, client.VariableList{Variables: agent.DescribeEach(variables, agent.DescribeVariable), Unlisted: unlisted}})
 }

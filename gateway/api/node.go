@@ -3,19 +3,10 @@ package api
 import (
 	"net/http"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/version"
-	"github.com/cellblock/cellblock/kernels"
 )
-
-type nodeModel struct {
-	Name    string `json:"name"`
-	Host    string `json:"host"`
-	Address string `json:"address"`
-	Version string `json:"version"`
-	kernels.Load
-	IsDraining bool `json:"draining"`
-}
 
 func (f *face) node(w http.ResponseWriter, _ *web.Request) error {
 	return web.WriteJSON(w, http.StatusOK, map[string]any{
@@ -24,9 +15,12 @@ func (f *face) node(w http.ResponseWriter, _ *web.Request) error {
 }
 
 func (f *face) listNodes(w http.ResponseWriter, _ *web.Request) error {
-	var models []nodeModel
+	var models []client.Node
 	for _, m := range f.router.Cluster.Members() {
-		models = append(models, nodeModel{m.Name, m.Host, m.Address, m.Version, m.Load, m.IsDraining})
+		models = append(models, client.Node{
+			Name: m.Name, Host: m.Host, Address: m.Address, Version: m.Version, Draining: m.IsDraining,
+			Sessions: m.Load.Sessions, MemoryBytes: m.Load.MemoryBytes, CapacityBytes: m.Load.CapacityBytes, Full: m.Load.IsFull,
+		})
 	}
 	return web.WriteJSON(w, http.StatusOK, map[string]any{"nodes": models})
 }

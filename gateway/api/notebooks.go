@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/budget"
-	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/notebooks"
 )
@@ -98,13 +98,13 @@ func (f *face) runNotebookOnce(w http.ResponseWriter, r *web.Request) error {
 		return asBadRequest(err)
 	}
 	query := r.URL.Query()
-	fresh := freshBody{Image: spec.Name, Profile: query.Get("profile"), Replay: query.Get("replay"), Workspace: query.Get("workspace"), DataSets: query["data_set"]}
+	fresh := client.OnceOptions{Image: spec.Name, Profile: query.Get("profile"), Replay: query.Get("replay"), Workspace: query.Get("workspace"), DataSets: query["data_set"]}
 	if query.Has("allow") { // an empty one allows nothing
-		fresh.Network = &policy.Network{Allow: strings.Fields(strings.Join(query["allow"], " ")), Private: query["private"]}
+		fresh.Network = &client.Network{Allow: strings.Fields(strings.Join(query["allow"], " ")), Private: query["private"]}
 	} else if query.Has("private") {
 		return web.Errorf(http.StatusBadRequest, "private needs allow, since a range allows no host by itself")
 	}
-	options, files := fresh.options(r), &cargo{Dir: query.Get("cwd"), form: form}
+	options, files := freshBody{OnceOptions: fresh}.options(r), &cargo{Dir: query.Get("cwd"), form: form}
 	if query.Has("max_file_bytes") {
 		most, err := web.QueryNumber(r, "max_file_bytes")
 		if err != nil {
@@ -136,7 +136,7 @@ func (f *face) runNotebook(w http.ResponseWriter, r *web.Request, k *kernels.Ker
 
 // answerWithRun has files only for a fresh sandbox.
 func (f *face) answerWithRun(w http.ResponseWriter, r *web.Request, k *kernels.Kernel, request notebookRequest, files *cargo) error {
-	return withProgress(w, request.isStream, func(report func(agent.Progress), stream *eventStream) (any, error) {
+	return withProgress(w, request.isStream, func(report func(client.Progress), stream *eventStream) (any, error) {
 		request.options.Report = report
 		run, err := f.agents.RunNotebook(r.Context(), k, request.notebook, request.options)
 		if err == nil && files != nil && k.View().Workspace == "" {
@@ -159,13 +159,13 @@ func (f *face) replay(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) 
 	if err != nil {
 		return err
 	}
-	return withProgress(w, body.Stream || wantsEvents(r), func(report func(agent.Progress), _ *eventStream) (any, error) {
+	return withProgress(w, body.Stream || wantsEvents(r), func(report func(client.Progress), _ *eventStream) (any, error) {
 		return f.agents.Replay(r.Context(), k, agent.ReplayOptions{By: r.TokenName, Timeout: timeout, Report: report})
 	})
 }
 
 // withProgress answers with work's result, in a stream after an event for each cell.
-func withProgress(w http.ResponseWriter, isStream bool, work func(report func(agent.Progress), stream *eventStream) (any, error)) error {
+func withProgress(w http.ResponseWriter, isStream bool, work func(report func(client.Progress), stream *eventStream) (any, error)) error {
 	if !isStream {
 		result, err := work(nil, nil)
 		if err != nil {
@@ -175,7 +175,7 @@ func withProgress(w http.ResponseWriter, isStream bool, work func(report func(ag
 	}
 	stream := openEventStream(w)
 	defer stream.close()
-	result, err := work(func(p agent.Progress) {
+	result, err := work(func(p client.Progress) {
 		stream.send("cell", 0, p)
 		_ = stream.flush() // a client that has left ends the request's context
 	}, stream)

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/internal/tenants"
@@ -17,31 +18,24 @@ const (
 	maxTokenLifetime     = 24 * time.Hour
 )
 
-// freshBody is what any new session can be asked for, even one that lasts for one request.
+// freshBody is what a session that lasts for one request can be asked for.
 type freshBody struct {
-	Image     string            `json:"image"`
-	Env       map[string]string `json:"env"`
-	Limits    session.Limits    `json:"limits"`
-	Profile   string            `json:"profile"`
-	Network   *policy.Network   `json:"network"`
-	Replay    string            `json:"replay"`
-	Workspace string            `json:"workspace"`
-	DataSets  []string          `json:"data_sets"`
+	client.OnceOptions
+	Limits session.Limits `json:"limits"` // these may be given with units
 }
 
 func (body freshBody) options(r *web.Request) kernels.Options {
 	return kernels.Options{
 		Tenant: r.Tenant, By: r.TokenName, Name: body.Image, Env: body.Env, Limits: body.Limits,
-		Profile: body.Profile, Network: body.Network, Replay: body.Replay, Workspace: body.Workspace, DataSets: body.DataSets,
+		Profile: body.Profile, Network: (*policy.Network)(body.Network), Replay: body.Replay, Workspace: body.Workspace, DataSets: body.DataSets,
 	}
 }
 
+// A profileModel has the fields that the Go client lacks, and limits that are sent even when zero.
 type profileModel struct {
-	Name      string           `json:"name"`
-	IsDefault bool             `json:"default"`
+	client.Profile
 	Limits    session.Limits   `json:"limits"`
 	Isolation policy.Isolation `json:"isolation"`
-	Network   policy.Network   `json:"network"`
 	DataSets  []string         `json:"data_sets"`
 	// CredentialHosts says nothing of where the secrets are kept.
 	CredentialHosts []string `json:"credential_hosts"`
@@ -54,7 +48,10 @@ func (f *face) listProfiles(w http.ResponseWriter, r *web.Request) error {
 		if err != nil {
 			return err
 		}
-		model := profileModel{name, i == 0, profile.Limits, profile.Isolation, profile.Network, append([]string{}, profile.DataSets...), []string{}}
+		model := profileModel{
+			Profile: client.Profile{Name: name, Default: i == 0, Network: client.Network(profile.Network)},
+			Limits:  profile.Limits, Isolation: profile.Isolation, DataSets: append([]string{}, profile.DataSets...), CredentialHosts: []string{},
+		}
 		for _, credential := range profile.Credentials {
 			model.CredentialHosts = append(model.CredentialHosts, credential.Host)
 		}

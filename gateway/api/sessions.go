@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/web"
-	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
@@ -16,39 +16,14 @@ import (
 // maxSeconds keeps a duration from overflowing.
 const maxSeconds = 100 * 365 * 24 * 3600
 
+// A sessionModel has the fields that the Go client lacks, and those that are sent even when zero.
 type sessionModel struct {
-	ID           string            `json:"id"`
-	Image        string            `json:"image"`
-	ImageID      string            `json:"image_id"`
-	Language     string            `json:"language"`
-	Tuning       *images.Tuning    `json:"tuning,omitempty"`
-	State        kernels.State     `json:"state"`
-	Reason       string            `json:"reason,omitempty"`
-	Notice       string            `json:"notice,omitempty"`
-	Node         string            `json:"node,omitempty"`
-	Labels       map[string]string `json:"labels"`
-	Limits       session.Limits    `json:"limits"`
-	Profile      string            `json:"profile"`
-	Network      policy.Network    `json:"network"`
-	Recording    string            `json:"recording,omitempty"`
-	Workspace    string            `json:"workspace,omitempty"`
-	DataSets     []string          `json:"data_sets,omitempty"`
-	Usage        usageModel        `json:"usage"`
-	KeepAwake    bool              `json:"keep_awake"`
-	Parent       *session.Origin   `json:"parent,omitempty"`
-	Executions   uint64            `json:"executions"`
-	Queued       int               `json:"queued"`
-	Connections  int               `json:"connections"`
-	Created      time.Time         `json:"created"`
-	LastActivity time.Time         `json:"last_activity"`
-	Expires      time.Time         `json:"expires,omitzero"`
+	client.SessionInfo
+	Profile   string         `json:"profile"`
+	Limits    session.Limits `json:"limits"`
+	Recording string         `json:"recording,omitempty"`
 	// LastSaved is where a crash would take the session back to.
 	LastSaved *savedModel `json:"last_saved,omitempty"`
-}
-
-type usageModel struct {
-	MemoryBytes int64   `json:"memory_bytes"`
-	CPUSeconds  float64 `json:"cpu_seconds"`
 }
 
 type savedModel struct {
@@ -57,13 +32,13 @@ type savedModel struct {
 }
 
 func describeSession(view kernels.View) sessionModel {
-	model := sessionModel{
-		ID: view.ID, Image: view.KernelName, ImageID: view.Image, Language: view.Language, State: view.State, Reason: view.Dead,
-		Labels: view.Labels, Limits: view.Limits, Usage: usageModel{view.Usage.MemoryBytes, view.CPU.Seconds()},
-		Profile: view.Profile, Network: view.Network, Recording: view.Recording, Workspace: view.Workspace, DataSets: view.DataSets,
-		KeepAwake: view.KeepAwake, Parent: view.Parent, Executions: view.Timeline.Last, Queued: view.Queued, Connections: view.Connections,
-		Created: view.Created, LastActivity: view.LastActivity, Expires: view.Expires, Tuning: view.Tuning,
-	}
+	model := sessionModel{Profile: view.Profile, Limits: view.Limits, Recording: view.Recording, SessionInfo: client.SessionInfo{
+		ID: view.ID, Image: view.KernelName, ImageID: view.Image, Language: view.Language, State: client.State(view.State), Reason: view.Dead,
+		Labels: view.Labels, Usage: client.Usage{MemoryBytes: view.Usage.MemoryBytes, CPUSeconds: view.CPU.Seconds()},
+		Network: client.Network(view.Network), Workspace: view.Workspace, DataSets: view.DataSets,
+		KeepAwake: view.KeepAwake, Parent: (*client.Origin)(view.Parent), Executions: view.Timeline.Last, Queued: view.Queued, Connections: view.Connections,
+		Created: view.Created, LastActivity: view.LastActivity, Expires: view.Expires, Tuning: (*client.Tuning)(view.Tuning),
+	}}
 	if model.Notice = view.Notice; view.Fence() > 0 {
 		model.Node = view.Node
 	}
@@ -93,12 +68,9 @@ func duration(field string, seconds float64) (time.Duration, error) {
 
 func (f *face) createSession(w http.ResponseWriter, r *web.Request) error {
 	var body struct {
-		freshBody
-		Dir       string            `json:"cwd"`
-		Labels    map[string]string `json:"labels"`
-		Record    bool              `json:"record"`
-		Lifetime  float64           `json:"lifetime"`
-		KeepAwake bool              `json:"keep_awake"`
+		client.CreateOptions
+		Limits   session.Limits `json:"limits"` // these may be given with units
+		Lifetime float64        `json:"lifetime"`
 	}
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
@@ -107,9 +79,11 @@ func (f *face) createSession(w http.ResponseWriter, r *web.Request) error {
 	if err != nil {
 		return err
 	}
-	options := body.options(r)
-	options.Dir, options.Labels, options.Lifetime, options.KeepAwake, options.Record = body.Dir, body.Labels, lifetime, body.KeepAwake, body.Record
-	k, err := f.kernels.Create(r.Context(), options)
+	k, err := f.kernels.Create(r.Context(), kernels.Options{
+		Tenant: r.Tenant, By: r.TokenName, Name: body.Image, Profile: body.Profile, Env: body.Env, Dir: body.Dir, Labels: body.Labels,
+		Limits: body.Limits, Network: (*policy.Network)(body.Network), Record: body.Record, Replay: body.Replay,
+		Workspace: body.Workspace, DataSets: body.DataSets, Lifetime: lifetime, KeepAwake: body.KeepAwake,
+	})
 	if err != nil {
 		return err
 	}
@@ -138,16 +112,14 @@ func getSession(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error 
 
 func changeSession(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 	var body struct {
-		Labels    map[string]string `json:"labels"`
-		KeepAwake *bool             `json:"keep_awake"`
-		Lifetime  *float64          `json:"lifetime"`
-		Limits    *session.Limits   `json:"limits"`
-		Network   *policy.Network   `json:"network"`
+		client.Changes
+		Limits   *session.Limits `json:"limits"`
+		Lifetime *float64        `json:"lifetime"`
 	}
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
-	settings := kernels.Settings{Labels: body.Labels, KeepAwake: body.KeepAwake, Limits: body.Limits, Network: body.Network}
+	settings := kernels.Settings{Labels: body.Labels, KeepAwake: body.KeepAwake, Limits: body.Limits, Network: (*policy.Network)(body.Network)}
 	if body.Lifetime != nil {
 		lifetime, err := duration("lifetime", *body.Lifetime)
 		if err != nil {

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
-	"github.com/cellblock/cellblock/session"
 )
 
 const (
@@ -85,7 +85,7 @@ func relay(ctx context.Context, k *kernels.Kernel, execution *agent.Execution, o
 	var last uint64
 	var lines []byte
 	var hasFailed bool
-	add := func(output session.Output) {
+	add := func(output client.Output) {
 		switch output.Type {
 		case "stream":
 			lines = append(lines, textLine(output.Name, output.Text)...)

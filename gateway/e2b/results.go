@@ -10,11 +10,11 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/internal/rawjson"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
-	"github.com/cellblock/cellblock/session"
 )
 
 // maxTableEntries bounds the rows and columns of a table that a kernel gives.
@@ -54,7 +54,7 @@ func errorLine(name, value string, traceback []string) []byte {
 	return line(object{"type": "error", "name": name, "value": value, "traceback": strings.Join(traceback, "\n")})
 }
 
-func resultLine(ctx context.Context, k *kernels.Kernel, output session.Output) []byte {
+func resultLine(ctx context.Context, k *kernels.Kernel, output client.Output) []byte {
 	result, extra := object{"type": "result", "is_main_result": output.Type == "execute_result"}, object{}
 	for mimeType, value := range output.Data {
 		if field, isKnown := fieldOfType[mimeType]; isKnown {
@@ -102,7 +102,7 @@ func (t *table) isWhole() bool {
 
 // wholeFrame gives a dataframe by columns, or nil if not all of it can be had:
 // a caller would take a part for the whole.
-func wholeFrame(ctx context.Context, k *kernels.Kernel, output session.Output) map[string]json.RawMessage {
+func wholeFrame(ctx context.Context, k *kernels.Kernel, output client.Output) map[string]json.RawMessage {
 	var shown table
 	if !shown.read(output.Data[kernels.TableType]) || shown.Kind != "dataframe" || len(shown.Shape) == 0 {
 		return nil
