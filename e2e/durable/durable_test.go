@@ -27,6 +27,7 @@ func queuedCellsRunInTurn(s *subject, happen mishap) {
 	atomic := s.submit(object{"code": "log.append('atomic'); 1 / 0", "atomic": true})
 	withdrawn := s.submit(object{"code": "log.append('withdrawn')"})
 	last := s.submit(object{"code": "log.append('last')"})
+	_ = socket.Conn.Close()
 
 	happen(s, func() {})
 	socket = s.notebook()

@@ -3,169 +3,234 @@
 package release
 
 import (
+	"cmp"
 	"maps"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cellblock/cellblock/e2e/harness"
+	"github.com/cellblock/cellblock/e2e/harness/clustertest"
 	"github.com/cellblock/cellblock/internal/redistest"
 )
 
 type object = harness.Object
 
-const releasedCommit = "699e6be"
+const (
+	firstRelease = "699e6be"
+	// releases are the commits whose stored data must still open.
+	releases = firstRelease + " 5385308"
+)
 
-// releasedBuild is a checkout of the first release after `make build`. CELLBLOCK_TEST_RELEASED may name one.
-func releasedBuild(t *testing.T) string {
-	dir := os.Getenv("CELLBLOCK_TEST_RELEASED")
-	if dir == "" {
-		dir = t.TempDir()
-		run(t, checkout, "git", "clone", "--quiet", "--no-checkout", ".", dir)
-		run(t, dir, "git", "checkout", "--quiet", releasedCommit)
-		run(t, dir, "make", "build")
+// CELLBLOCK_TEST_RELEASED may list other commits, or the absolute paths of checkouts after `make build`.
+func TestSessionsOfTheReleasedCommitStillWork(t *testing.T) {
+	for _, release := range strings.Fields(cmp.Or(os.Getenv("CELLBLOCK_TEST_RELEASED"), releases)) {
+		t.Run(filepath.Base(release), func(t *testing.T) {
+			older := build(t, release)
+			for _, way := range ways {
+				for _, store := range way.stores() {
+					t.Run(way.name+"/"+store, func(t *testing.T) { upgrade(t, older, way, store) })
+				}
+			}
+		})
 	}
+}
+
+func build(t *testing.T, release string) (dir string) {
+	if filepath.IsAbs(release) {
+		return release
+	}
+	dir = t.TempDir()
+	run(t, checkout, "git", "clone", "--quiet", "--no-checkout", ".", dir)
+	run(t, dir, "git", "checkout", "--quiet", release)
+	run(t, dir, "make", "build")
 	return dir
 }
 
-func TestSessionsOfTheReleasedCommitStillWork(t *testing.T) {
-	released := releasedBuild(t)
-	t.Run("embedded", func(t *testing.T) { upgrade(t, released) })
-	t.Run("Redis", func(t *testing.T) { upgrade(t, released, "--redis", redistest.Start(t).URL()) })
+// A way is how the older gateway gives way to this one.
+type way struct {
+	name, onStop string
+	inCluster    bool
+	// dropsUnread says that the older one keeps no messages for an absent client.
+	dropsUnread bool
+	// queued are the replies that a notebook's queued cell may get.
+	queued  []string
+	replace func(u *upgrading)
 }
 
-// A stored session is one that the released commit put to sleep.
-type stored struct {
-	*testing.T
-	g           *harness.Gateway
-	id, command string
-}
-
-const (
-	// state is the session's variable, and its files in the workspace and the home folder.
-	state    = "import os; stage, open('/workspace/file').read(), open('/home/user/file').read()"
-	atMark   = "('mark', 'mark', 'mark')"
-	atSleep  = "('sleep', 'sleep', 'sleep')"
-	setState = "for path in '/workspace/file', '/home/user/file':\n    with open(path, 'w') as f: f.write(stage)"
+// Up to 5385308, a queued cell's code was stored only in a drain, and a pause forgot the cell altogether.
+var (
+	ran       = []string{"ok"}
+	answered  = []string{"ok", "aborted"}
+	forgotten = []string{"ok", "aborted", ""}
 )
 
-func (s stored) call(method, route string, body any) harness.Response {
-	s.Helper()
-	return s.g.Call(s.T, method, "/v1/sessions/"+s.id+route, body)
+var ways = []way{
+	{name: "asleep", onStop: "hibernate", queued: answered, replace: func(u *upgrading) { u.g.Stop(u); u.restart() }},
+	{name: "running", onStop: "keep", queued: answered, replace: func(u *upgrading) { u.g.Stop(u); u.restart() }},
+	{name: "killed", onStop: "keep", dropsUnread: true, queued: answered, replace: func(u *upgrading) { u.g.Kill(); u.restart() }},
+	{name: "in the bucket", onStop: "drain", inCluster: true, dropsUnread: true, queued: answered, replace: func(u *upgrading) { u.g.Stop(u); u.addNode() }},
+	{name: "drained", onStop: "drain", inCluster: true, queued: ran, replace: func(u *upgrading) {
+		old := u.g
+		u.addNode()
+		(&clustertest.Cluster{Nodes: []*harness.Gateway{old, u.g}}).AwaitAll(u.T)
+		old.Stop(u)
+	}},
+	{name: "paused", onStop: "keep", inCluster: true, dropsUnread: true, queued: forgotten, replace: func(u *upgrading) {
+		u.redis.Stop()
+		clustertest.AwaitPaused(u.T, u.g)
+		u.g.Kill()
+		u.redis.Restart()
+		u.restart()
+	}},
 }
 
-func (s stored) socket() *harness.Socket { return s.g.Connect(s.T, s.id) }
-
-func store(t *testing.T, g *harness.Gateway, body any) stored {
-	s := stored{T: t, g: g, id: g.Session(t, body)}
-	socket := s.socket()
-	socket.Run("stage = 'mark'\n" + setState)
-	s.call("POST", "/checkpoints", object{"name": "mark"}).Expect(http.StatusCreated)
-	socket.Run("stage = 'sleep'\n" + setState)
-	s.call("PUT", "/files?path=/tmp/upload", "uploaded").Expect(http.StatusOK)
-	s.command = "/commands/" + s.call("POST", "/commands", object{"command": "cat", "keep_stdin": true, "stdin": "before\n", "background": true}).
-		Expect(http.StatusAccepted).Object()["id"].(string)
-	return s
-}
-
-func (s stored) wakes() {
-	if history, variables := s.g.History(s, s.id), s.g.Variables(s, s.id); len(history) != 2 || variables["stage"].Preview != "'sleep'" {
-		s.Errorf("asleep, it has %d executions and the variables %v", len(history), variables)
+func (w way) stores() []string {
+	if w.inCluster {
+		return []string{"Redis"}
 	}
-	s.socket().Expect(state, atSleep)
-	s.call("GET", "/files?path=/tmp/upload", nil).Expect(http.StatusOK, "uploaded")
-	s.call("POST", s.command+"/input?eof=true", "after").Expect(http.StatusNoContent)
-	s.call("GET", s.command+"/output?wait=true", nil).Expect(http.StatusOK, `before\nafter`)
-	s.call("POST", "/commands", object{"command": "echo $((6 * 7))"}).Expect(http.StatusOK, "42")
-	s.call("POST", "/hibernate", nil).Expect(http.StatusOK)
-	s.socket().Expect(state, atSleep)
+	return []string{"embedded", "Redis"}
 }
 
-func (s stored) rollsBack() {
-	s.call("POST", "/rollback", object{"checkpoint": "mark"}).Expect(http.StatusOK)
-	s.socket().Expect(state, atMark)
+// An upgrading is a gateway of the older build, and later one of this build.
+type upgrading struct {
+	*testing.T
+	g       *harness.Gateway
+	redis   *redistest.Server
+	current string
+	// tokenArgs say where the tokens are kept.
+	tokenArgs  []string
+	workspaces string
 }
 
-func (s stored) forks() {
-	for checkpoint, want := range map[string]string{"": atSleep, "mark": atMark} {
-		var forked struct{ Sessions []struct{ ID string } }
-		s.call("POST", "/fork", object{"checkpoint": checkpoint}).Expect(http.StatusCreated).Into(&forked)
-		s.g.Connect(s, s.g.Own(s, forked.Sessions[0].ID)).Expect(state, want)
+func startOlder(t *testing.T, older string, way way, store string) *upgrading {
+	u := &upgrading{T: t, current: harness.Binary(t)}
+	t.Setenv("CELLBLOCK_BIN", older+"/bin/cellblock")
+	libexec := "CELLBLOCK_LIBEXEC=" + older + "/libexec/cellblock"
+	var s3, workspaces string
+	var args []string
+	if store == "Redis" {
+		u.redis = redistest.Start(t)
+		args = append(args, "--redis", u.redis.URL())
+	}
+	if way.inCluster {
+		s3, workspaces = clustertest.StartS3(t, clustertest.Loopback.Host).URL, t.TempDir()
+		clustertest.SpareImageUpload(t, s3)
+		said := strings.Fields(run(t, ".", "env", libexec, harness.Binary(t), "image", "build", "python3", "--data-dir", t.TempDir()))
+		t.Setenv("CELLBLOCK_TEST_ROOTFS", said[len(said)-1])
+		clustertest.SpareImageUpload(t, s3)
+		args = append(args, "--s3", s3, "--workspace-dir", workspaces, "--cluster-listen=127.0.0.1:0", "--drain-grace=200ms")
+	}
+	u.g = harness.New(t, append(args, "--on-stop="+way.onStop)...)
+	u.g.Env = []string{libexec}
+	u.tokenArgs, u.workspaces = []string{"--data-dir", u.g.DataDir}, u.g.DataDir+"/workspaces"
+	if way.inCluster {
+		u.tokenArgs, u.workspaces = append(u.tokenArgs, "--s3", s3), workspaces
+	}
+	u.g.Run(t)
+	u.awaitOK("/readyz")
+	return u
+}
+
+func (u *upgrading) awaitOK(path string, headers ...string) {
+	u.Helper()
+	harness.Eventually(u, path+" answers", func() bool { return u.g.Call(u, "GET", path, nil, headers...).Status == http.StatusOK })
+}
+
+func (u *upgrading) restart() {
+	u.Setenv("CELLBLOCK_BIN", u.current)
+	u.g.Env, u.g.Args = nil, append(u.g.Args, "--on-stop=keep")
+	u.g.Run(u)
+}
+
+// addNode starts this build on an empty data folder.
+func (u *upgrading) addNode() {
+	u.g = harness.New(u, u.g.Args...)
+	u.restart()
+}
+
+// storeTokens gives the check of a tenant's token, a revoked one and a session's.
+func (u *upgrading) storeTokens(id string) (check func(*testing.T)) {
+	token := func(args ...string) string {
+		said := run(u.T, ".", slices.Concat([]string{"sh", "-c", `"$@" 2>/dev/null`, "sh", harness.Binary(u), "token"}, args, u.tokenArgs)...)
+		return "token " + strings.TrimSpace(said)
+	}
+	revoked := token("create", "team", "--name", "revoked")
+	token("revoke", "revoked")
+	tenant := token("create", "team", "--name", "kept")
+	u.awaitOK("/v1/sessions", "Authorization", tenant)
+	theirs := "/v1/sessions/" + u.g.Call(u, "POST", "/v1/sessions", nil, "Authorization", tenant).Expect(http.StatusCreated).Object()["id"].(string)
+	single := "token " + u.g.Call(u, "POST", "/v1/sessions/"+id+"/tokens", nil).Expect(http.StatusCreated).Object()["token"].(string)
+	return func(t *testing.T) {
+		u.awaitOK(theirs+"/history", "Authorization", tenant)
+		u.g.Call(t, "POST", theirs+"/execute", object{"code": "6 * 7"}, "Authorization", tenant).Expect(http.StatusOK, "42")
+		u.g.Call(t, "GET", "/v1/sessions/"+id, nil, "Authorization", tenant).Expect(http.StatusNotFound)
+		u.g.Call(t, "GET", "/v1/sessions/"+id, nil, "Authorization", single).Expect(http.StatusOK)
+		u.g.Call(t, "GET", theirs, nil, "Authorization", revoked).Expect(http.StatusUnauthorized)
 	}
 }
 
-func (s stored) restarts() {
-	for range 2 { // asleep, and then awake
-		s.call("POST", "/restart", nil).Expect(http.StatusOK)
-		socket := s.socket()
-		socket.Expect("'stage' in dir()", "False")
-		socket.Expect("stage = 'sleep'; "+state, atSleep)
-		s.call("GET", "/files?path=/tmp/upload", nil).Expect(http.StatusOK, "uploaded")
-	}
-}
-
-func (s stored) recovers() {
-	socket := s.socket()
-	harness.Contains(s, socket.Try("import os; os._exit(1)").Error, "exit code 1")
-	socket.Expect(state, atSleep)
-	s.call("GET", "/files?path=/tmp/upload", nil).Expect(http.StatusOK, "uploaded")
-}
-
-// hearsOfChangedFiles is for a session that has files of the host folder open.
-func (s stored) hearsOfChangedFiles(folder string) {
-	run(s.T, folder, "sh", "-c", "rm removed && echo other >new && mv new replaced")
-	socket := s.socket()
-	answer := socket.Run(state)
-	harness.Contains(s, answer.Result, atSleep)
-	harness.Contains(s, answer.Stderr, `"/workspace/removed" was removed`, `"/workspace/replaced" was changed or replaced`)
-	socket.Expect("held['same'].read()", "'same'")
-
-	// The released Sentry can't save a file that it has seen replaced.
-	run(s.T, folder, "sh", "-c", "echo third >new && mv new replaced")
-	socket.Expect("open('replaced').read()", `'third\n'`)
-	s.call("POST", "/hibernate", nil).Expect(http.StatusConflict, "replaced", "close it")
-	socket.Run("held['replaced'].close()")
-	s.call("POST", "/hibernate", nil).Expect(http.StatusOK)
-}
-
-func upgrade(t *testing.T, released string, args ...string) {
-	current := harness.Binary(t)
-	t.Setenv("CELLBLOCK_BIN", released+"/bin/cellblock")
-	g := harness.New(t, append(args, "--on-stop=hibernate")...)
-	g.Env = []string{"CELLBLOCK_LIBEXEC=" + released + "/libexec/cellblock"}
-	g.Run(t)
-
+func upgrade(t *testing.T, older string, way way, kind string) {
+	u := startOlder(t, older, way, kind)
+	isAsleep := way.onStop == "hibernate"
 	checks := map[string]func(stored){
 		"wake": stored.wakes, "rollback": stored.rollsBack, "fork": stored.forks, "restart": stored.restarts, "crash": stored.recovers,
 	}
 	sessions := map[string]stored{}
 	for name := range checks {
-		sessions[name] = store(t, g, nil)
+		sessions[name] = store(t, u.g, nil)
+		if way.inCluster && name != "wake" { // a node is left with some of each kind
+			sessions[name].call("POST", "/hibernate", nil).Expect(http.StatusOK)
+		}
+	}
+	sessions["mid-cell"], checks["mid-cell"] = storeInMidCell(t, u.g, way.queued)
+	sessions["atomic"], checks["atomic"] = storeInAtomicCell(t, u.g)
+	if !way.dropsUnread {
+		sessions["unread"], checks["unread"] = storeUnreadAnswer(t, u.g)
 	}
 	sessions["fork"].call("POST", "/publish", object{"name": "published"}).Expect(http.StatusCreated)
-	sessions["workspace"] = store(t, g, object{"workspace": "default"})
-	sessions["workspace"].socket().Run("held = {}\nfor name in 'same', 'removed', 'replaced':\n    with open(name, 'w') as f: f.write(name)\n    held[name] = open(name)")
-	folders, _ := filepath.Glob(g.DataDir + "/workspaces/*/default/files")
-	checks["workspace"] = func(s stored) { s.hearsOfChangedFiles(folders[0]) }
-	g.Stop(t)
+	checkTokens := u.storeTokens(sessions["wake"].id)
 
-	t.Setenv("CELLBLOCK_BIN", current)
-	g.Env = nil
-	g.Run(t)
+	shared := store(t, u.g, object{"workspace": "default"})
+	shared.socket().Run("held = {}\nfor name in 'same', 'removed', 'replaced':\n    with open(name, 'w') as f: f.write(name)\n    held[name] = open(name)")
+	u.g.Call(t, "POST", "/api/sessions", object{"path": "a.ipynb", "kernel": object{"id": shared.id}}).Expect(http.StatusCreated)
+	folders, _ := filepath.Glob(u.workspaces + "/*/default/files")
+	isFirstRelease := strings.Contains(run(t, ".", harness.Binary(t), "version"), firstRelease)
+	shared.shown = nil
+	sessions["workspace"], checks["workspace"] = shared, func(s stored) {
+		s.g.Call(s, "GET", "/api/sessions", nil).Expect(http.StatusOK, "a.ipynb", s.id)
+		s.g.Call(s, "GET", "/api/contents/file", nil).Expect(http.StatusOK, `"content":"sleep"`)
+		if isAsleep {
+			s.hearsOfChangedFiles(folders[0], isFirstRelease)
+		} else {
+			s.socket().Expect(state, atSleep)
+			s.socket().Expect("held['same'].read()", "'same'")
+		}
+	}
+
+	way.replace(u)
+	for _, s := range sessions {
+		u.awaitOK("/v1/sessions/" + s.id + "/history")
+	}
+	t.Run("tokens", checkTokens)
 	for _, name := range slices.Sorted(maps.Keys(checks)) {
 		t.Run(name, func(t *testing.T) {
 			s := sessions[name]
-			if s.T = t; g.State(t, s.id) != "hibernated" {
-				t.Fatalf("it is %s", g.State(t, s.id))
+			s.T, s.g = t, u.g
+			s.looksTheSame()
+			if isInACell := name == "mid-cell" || name == "atomic"; isAsleep && !isInACell && s.g.State(t, s.id) != "hibernated" {
+				t.Fatalf("it is %s", s.g.State(t, s.id))
 			}
 			checks[name](s)
 			s.call("DELETE", "", nil).Expect(http.StatusNoContent)
 		})
 	}
 	t.Run("publication", func(t *testing.T) {
-		id := g.Call(t, "POST", "/api/kernels", object{"name": "published"}).Expect(http.StatusCreated).Object()["id"].(string)
-		g.Connect(t, g.Own(t, id)).Expect(state, atSleep)
+		id := u.g.Call(t, "POST", "/api/kernels", object{"name": "published"}).Expect(http.StatusCreated).Object()["id"].(string)
+		u.g.Connect(t, u.g.Own(t, id)).Expect(state, atSleep)
+		stored{T: t, g: u.g}.expectUndone(id, undoneAtSleep)
 	})
 }
