@@ -84,7 +84,7 @@ func (m *Manager) admit(ctx context.Context, k *Kernel, record session.Record) e
 		return m.overQuota(k.tenant, "tenant_memory", "the tenant's memory quota is %v, its sessions that are awake hold %v, and this one needs %v; hibernate or delete one",
 			policy.Size(most), policy.Size(inUse), record.Limits.MemoryBytes)
 	}
-	for deadline := time.Now().Add(roomWait); m.isShortOfMemory(); wait.Sleep(ctx, 50*time.Millisecond) {
+	for deadline := time.Now().Add(roomWait); m.IsShortOfMemory(); wait.Sleep(ctx, 50*time.Millisecond) {
 		if time.Now().After(deadline) || ctx.Err() != nil {
 			m.cfg.Audit.Record(audit.Event{Type: audit.Limit, Tenant: k.tenant, Session: k.id, Name: "node_memory"})
 			return Refuse(ErrBusy, "this node's memory is full, and no session is idle enough to make room")

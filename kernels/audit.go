@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/audit"
-	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -47,6 +47,14 @@ func (m *Manager) Stats() Stats {
 	return stats
 }
 
+// Warm is the number of kernels that the provider has ready.
+func (m *Manager) Warm() int {
+	if m.cfg.Warm == nil {
+		return 0
+	}
+	return m.cfg.Warm()
+}
+
 // Audit is the audit log, which is nil, and still safe to use, if there is none.
 func (m *Manager) Audit() *audit.Log { return m.cfg.Audit }
 
@@ -56,7 +64,7 @@ func (k *Kernel) log(event audit.Event) {
 	k.m.cfg.Audit.Record(event)
 }
 
-func (k *Kernel) logTrace(event sandbox.TraceEvent) {
+func (k *Kernel) logTrace(event machine.TraceEvent) {
 	kind := audit.Program
 	if event.Denied {
 		kind = audit.Denied

@@ -161,6 +161,5 @@ func (k *Kernel) source(ctx context.Context, ref string) (source, error) {
 
 // BytesOf is the space that one of a record's snapshots takes now, here or else in the bucket.
 func (m *Manager) BytesOf(record session.Record, snapshot string) int64 {
-	info, _ := m.cfg.Snapshots.Get(snapshot)
-	return cmp.Or(info.Bytes, record.Shared[snapshot])
+	return cmp.Or(m.cfg.Snapshots.Get(snapshot).Bytes, record.Shared[snapshot])
 }

@@ -156,6 +156,6 @@ func (m *Manager) Load() Load {
 	count := len(m.all())
 	return Load{
 		Sessions: count, MemoryBytes: m.liveMemory.Load(), CapacityBytes: m.memoryCapacity(),
-		IsFull: m.isShortOfMemory() || (m.cfg.MaxSessions > 0 && count >= m.cfg.MaxSessions),
+		IsFull: m.IsShortOfMemory() || (m.cfg.MaxSessions > 0 && count >= m.cfg.MaxSessions),
 	}
 }

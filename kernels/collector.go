@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wait"
-	"github.com/cellblock/cellblock/sandbox"
 )
 
 // A collector removes the snapshots that nothing refers to.
@@ -73,10 +72,12 @@ func (c *collector) collect(deleted ...string) {
 	c.mu.Unlock()
 
 	stored, needed := c.m.cfg.Snapshots.List(), c.m.neededSnapshots()
-	var garbage []string
+	var garbage, templates []string
 	c.mu.Lock()
 	for _, info := range stored {
-		if !needed[info.ID] && !c.spared[info.ID] {
+		if info.IsTemplate { // no record names one, and the provider keeps those that it uses
+			templates = append(templates, info.ID)
+		} else if !needed[info.ID] && !c.spared[info.ID] {
 			garbage = append(garbage, info.ID)
 		}
 	}
@@ -86,7 +87,7 @@ func (c *collector) collect(deleted ...string) {
 	if len(garbage) > 0 && c.m.cfg.Book.Sync() != nil {
 		garbage = slices.DeleteFunc(garbage, func(id string) bool { return !slices.Contains(deleted, id) })
 	}
-	for _, id := range garbage {
+	for _, id := range append(garbage, templates...) {
 		if err := c.m.cfg.Snapshots.Remove(id); err != nil {
 			c.m.cfg.Log.Error("a snapshot was not removed", "snapshot", id, "error", err)
 		}
@@ -104,7 +105,7 @@ func (m *Manager) neededSnapshots() map[string]bool {
 	for _, k := range kernels {
 		records = append(records, k.View().Record)
 	}
-	ids := append(m.templates.snapshots(), m.strays.Snapshots...)
+	ids := slices.Clone(m.strays.Snapshots)
 	for _, record := range records {
 		ids = append(ids, snapshotsOf(record)...)
 	}
@@ -113,19 +114,4 @@ func (m *Manager) neededSnapshots() map[string]bool {
 		needed[id] = true
 	}
 	return needed
-}
-
-// keepRuntimes removes the old copies of gVisor that no snapshot needs.
-func (m *Manager) keepRuntimes() {
-	var specs []sandbox.Spec
-	for _, info := range m.cfg.Snapshots.List() {
-		meta, err := readMeta(info)
-		if err != nil {
-			return // it may need any of them
-		}
-		specs = append(specs, meta.Sandbox)
-	}
-	if err := m.cfg.Host.KeepRuntimes(specs); err != nil {
-		m.cfg.Log.Error("old copies of gVisor were not removed", "error", err)
-	}
 }

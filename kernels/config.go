@@ -1,12 +1,15 @@
 package kernels
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/internal/workspace"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/egress"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
@@ -19,11 +22,22 @@ type Config struct {
 	Node string
 	// Cluster is nil for a gateway on its own.
 	Cluster   Cluster
-	Host      *sandbox.Host
-	Snapshots *snapshot.Store
-	Images    *images.Store
+	Machines  machine.Provider
+	Snapshots machine.Snapshots
+	Images    Images
 	Book      *session.Book
 	Log       *slog.Logger
+
+	// Host and SnapshotStore are for a cluster's uploads and downloads.
+	Host          *sandbox.Host
+	SnapshotStore *snapshot.Store
+
+	// Memory measures the node's memory. Nil gives zeros, which never count as short.
+	Memory func() (available, total int64)
+	// Warm counts the kernels that Machines has ready, and PruneRuntimes removes its old
+	// runtimes that nothing needs. Each may be nil.
+	Warm          func() int
+	PruneRuntimes func()
 
 	Profiles       map[string]Profile
 	DefaultProfile string
@@ -50,17 +64,22 @@ type Config struct {
 	// MaxSessions bounds sessions, sleeping ones included.
 	MaxSessions int
 
-	// PoolSize is how many warm kernels of the default image are always kept.
-	// Demand adds to it, within PoolMemoryBytes; zero bytes turns the pool off.
-	PoolSize        int
-	PoolMemoryBytes int64
-
 	// Each of these is off at zero.
 	HibernateAfter      time.Duration
 	AutoCheckpointAfter time.Duration
 	Retention           time.Duration
 	// LiveMemoryBytes is how much all sandboxes may use before idle ones sleep.
 	LiveMemoryBytes int64
+}
+
+// Images are what sessions start from.
+type Images interface {
+	Get(name string) (images.Image, error)
+	ByID(id string) (images.Image, error)
+	List() ([]images.Image, error)
+	// Resource reads a file of an image's kernel spec, such as its logo.
+	Resource(image images.Image, file string) ([]byte, error)
+	Pull(ctx context.Context, bucket *blob.Bucket, id string) (images.Image, error)
 }
 
 // Workspaces are the tenants' named folders, which outlive sessions.

@@ -10,9 +10,8 @@ import (
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
-	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox/link"
-	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -55,28 +54,17 @@ func deathOfProcess(exit link.Exit) *death {
 }
 
 // deathOfSandbox explains a lost link, by the sandbox's end if it has ended.
-func deathOfSandbox(box *sandbox.Sandbox, linkErr error) *death {
+func deathOfSandbox(box machine.Machine, linkErr error) *death {
 	d := &death{name: "DeadKernelError", text: "The kernel died: its sandbox ended."}
 	switch {
 	case box == nil:
-	case !hasEnded(box):
+	case box.Err() == nil:
 		d.text = fmt.Sprintf("The kernel was stopped: %v.", linkErr)
-	case box.Death().OutOfMemory:
+	case errors.Is(box.Err(), machine.ErrOutOfMemory):
 		d.name = outOfMemory
 	}
 	return d
 }
-
-func hasEnded(box *sandbox.Sandbox) bool {
-	select {
-	case <-box.Done():
-		return true
-	default:
-		return false
-	}
-}
-
-func isRunning(box *sandbox.Sandbox) bool { return box != nil && !hasEnded(box) }
 
 // countDeath logs a death, and completes its text.
 func (k *Kernel) countDeath(d death) death {
@@ -110,12 +98,12 @@ type recovery struct {
 
 // bootAfterCrash takes the variables from the last checkpoint, and the files from the sandbox
 // whose kernel died. Those of an atomic cell go back too, and so do those of a lost sandbox.
-func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox, how renewal, d death, isAtomic bool) (*machine, recovery, error) {
-	files, _ := secure(ctx, old) // without them, the sandbox counts as lost
+func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record session.Record, old machine.Machine, how machine.Renewal, d death, isAtomic bool) (*booted, recovery, error) {
+	files, _ := freeze(ctx, old) // without them, the sandbox counts as lost
 	var trouble string
 	var unused *session.Checkpoint
 	if point := record.Recovery; point != nil {
-		var got *machine
+		var got *booted
 		var outcome recovery
 		var err error
 		if files != nil && !isAtomic {
@@ -133,32 +121,32 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 		if err == nil || isPassing(err) {
 			return got, outcome, err
 		}
-		if trouble = fmt.Sprintf("Its last checkpoint could not be restored: %v. ", err); !errors.Is(err, snapshot.ErrDamaged) {
+		if trouble = fmt.Sprintf("Its last checkpoint could not be restored: %v. ", err); !errors.Is(err, machine.ErrDamaged) {
 			trouble, unused = trouble+fmt.Sprintf("It is kept as '%s'. ", crashName), point
 		}
 	}
 	got, err := m.bootClean(ctx, image, record, files)
 	outcome := describeLoss(record)
 	if files != nil && (got == nil || got.filesLost == nil) {
-		ended := deedsOf(running(files.commands))
+		ended := deedsOf(running(files.Commands()))
 		outcome = recovery{fate: FateLost, keepsFiles: true, lost: ended.Latest, text: "Its variables are gone, and its files are kept." + listDeeds(endedHeading, ended)}
 	}
 	if got != nil {
-		got.isOwned, got.filesLost = got.box == old, nil
+		got.isOwned, got.filesLost = got.Machine == old, nil
 	}
 	outcome.text, outcome.unused = trouble+"The kernel was restarted. "+outcome.text, unused
 	return got, outcome, err
 }
 
-func (m *Manager) returnWithFiles(ctx context.Context, image images.Image, record session.Record, files remains, how renewal, d death) (*machine, recovery, error) {
+func (m *Manager) returnWithFiles(ctx context.Context, image images.Image, record session.Record, files frozen, how machine.Renewal, d death) (*booted, recovery, error) {
 	point, exception := *record.Recovery, ""
-	if d.name == outOfMemory { // else what filled the memory could fill it again
-		files.paths = slices.DeleteFunc(slices.Clone(files.paths), func(path link.Path) bool { return path == sandbox.SharedMemory })
-		exception = ", but for " + sandbox.SharedMemory + ", which is memory"
+	keepsSharedMemory := d.name != outOfMemory // else what filled the memory could fill it again
+	if !keepsSharedMemory {
+		exception = ", but for " + machine.SharedMemory + ", which is memory"
 	}
-	var revived []link.Command
-	got, err := m.bootSnapshot(ctx, record, point.Snapshot, link.Cursor{Epoch: newID()}, func(box *sandbox.Sandbox) (err error) {
-		if revived, err = files.moveTo(ctx, box); err != nil {
+	var copied machine.Copied
+	got, err := m.bootSnapshot(ctx, record, point.Snapshot, machine.NewCursor(), func(box machine.Machine) (err error) {
+		if copied, err = files.CopyTo(ctx, box, keepsSharedMemory); err != nil {
 			return err
 		}
 		return renew(ctx, image, box, how)
@@ -166,13 +154,13 @@ func (m *Manager) returnWithFiles(ctx context.Context, image images.Image, recor
 	if err != nil {
 		return nil, recovery{}, err
 	}
-	gone := slices.DeleteFunc(slices.Clone(files.commands), func(c link.Command) bool { return slices.ContainsFunc(revived, isCommand(c.ID)) })
+	gone := slices.DeleteFunc(slices.Clone(files.Commands()), func(c link.Command) bool { return slices.ContainsFunc(copied.Revived, isCommand(c.ID)) })
 	text := fmt.Sprintf("The session's variables are back at its last checkpoint, taken at %s, and its files are as they were at the crash%s. ", point.Created.Format(timeLayout), exception)
-	if !files.canMirror {
+	if copied.IsInexact {
 		text += "It began under an older Cellblock, so files that were deleted are back, and open ones must be opened again. "
 	}
 	text += m.cellsSince(ctx, record, point, "what they did to variables is undone") +
-		listDeeds(endedHeading, deedsOf(running(gone))) + listDeeds("These commands go on from where they were at the checkpoint:", deedsOf(revived))
+		listDeeds(endedHeading, deedsOf(running(gone))) + listDeeds("These commands go on from where they were at the checkpoint:", deedsOf(copied.Revived))
 	return got, recovery{fate: FateRecovered, text: text, keepsFiles: true, lost: deedsOf(gone).Latest}, nil
 }
 
@@ -236,9 +224,4 @@ func cellLabel(e session.Execution) string {
 	return fmt.Sprintf("In [%d]: %s", *e.ExecutionCount, line)
 }
 
-func truncate(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit], "") + "…"
-}
+func truncate(text string, limit int) string { return machine.Truncate(text, limit) }

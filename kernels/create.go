@@ -92,7 +92,7 @@ func (m *Manager) Create(ctx context.Context, o Options) (*Kernel, error) {
 	if err := m.chooseRecording(ctx, &record, o); err != nil {
 		return nil, err
 	}
-	return m.start(ctx, record, image, o.By, func(ctx context.Context, record session.Record) (*machine, error) {
+	return m.start(ctx, record, image, o.By, func(ctx context.Context, record session.Record) (*booted, error) {
 		return m.bootFresh(ctx, image, record)
 	})
 }
@@ -131,7 +131,7 @@ func (m *Manager) newRecord(tenant string) session.Record {
 // start registers a session and waits for its first boot. On failure, or if the
 // caller gives up, nothing is left.
 func (m *Manager) start(ctx context.Context, record session.Record, image images.Image, by string,
-	get func(context.Context, session.Record) (*machine, error),
+	get func(context.Context, session.Record) (*booted, error),
 ) (*Kernel, error) {
 	k := newKernel(m, record, image)
 	_, err := m.folders(record)
@@ -151,7 +151,7 @@ func (m *Manager) start(ctx context.Context, record session.Record, image images
 		event.Detail += ", a copy of session " + record.Parent.Session
 	}
 	k.log(event)
-	boot := func(ctx context.Context) (*machine, error) { return get(ctx, record) }
+	boot := func(ctx context.Context) (*booted, error) { return get(ctx, record) }
 	if err = k.await(ctx, func(done func(error)) { k.firstBoot(boot, done) }); err == nil {
 		// The next gateway would sweep a session that is not in the journal.
 		err = cmp.Or(m.cfg.Book.Flush(), k.confirm(ctx))

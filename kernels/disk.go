@@ -2,7 +2,6 @@ package kernels
 
 import (
 	"errors"
-	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -21,7 +20,8 @@ func lacksRoom(dir string, bytes int64) bool {
 
 // sandboxesLackRoom is about the disk that holds sessions' private files.
 func (m *Manager) sandboxesLackRoom(bytes int64) bool {
-	return lacksRoom(filepath.Join(m.cfg.DataDir, "sandboxes"), bytes)
+	free, total := m.cfg.Machines.Disk()
+	return total > 0 && free < bytes+spareDiskBytes
 }
 
 // fullDisk names the host's disk that has no room for bytes more of a session's files,

@@ -76,8 +76,8 @@ func (m *Manager) makeRoomFor(tenant string, wanted int64) bool {
 	return bytes >= wanted
 }
 
-// makeRoomInQuota frees bytes of this node's snapshot quota, or else nothing.
-func (m *Manager) makeRoomInQuota(wanted int64) {
+// MakeRoomInQuota frees bytes of this node's snapshot quota, or else nothing.
+func (m *Manager) MakeRoomInQuota(wanted int64) {
 	if ids, bytes := m.spareHere(wanted); bytes >= wanted {
 		m.dropDisplaced(ids)
 	}
@@ -102,8 +102,7 @@ func (m *Manager) spareHere(wanted int64) (ids []string, bytes int64) {
 		records = append(records, k.View().Record)
 	}
 	return spareSnapshots(records, wanted, func(_ session.Record, id string) int64 {
-		info, _ := m.cfg.Snapshots.Get(id)
-		return info.Bytes
+		return m.cfg.Snapshots.Get(id).Bytes
 	})
 }
 

@@ -20,7 +20,7 @@ func (k *Kernel) Remote(ctx context.Context) (client *remote.Client, release fun
 		return nil, nil, err
 	}
 	record := k.View().Record
-	client = remote.New(box.Link(), kernelSpec(k.image, record))
+	client = remote.New(box.Link(), machineSpec(k.image, record).Kernel())
 	client.FullDisk = func(bytes int64) string { return k.m.fullDisk(k.tenant, record.Workspace, bytes) }
 	client.Witness = witness{k}
 	return client, release, nil

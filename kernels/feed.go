@@ -7,12 +7,13 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
 const (
 	// linkPatience covers the longest checkpoint, during which the guest is silent.
-	linkPatience = 10 * time.Minute
+	linkPatience = machine.SaveTimeout + time.Minute
 	// lastFramesWait lets what a sandbox said before it died arrive.
 	lastFramesWait = 50 * time.Millisecond
 	// acknowledgeBytes is how much may arrive before the guest is told unasked.
@@ -31,14 +32,14 @@ type feed struct {
 }
 
 // connect starts exchanging messages with a machine.
-func (k *Kernel) connect(got *machine) {
-	greeting := got.attachment.Greeting
-	isSameKernel := got.cursor.Epoch == k.record.LinkEpoch
+func (k *Kernel) connect(got *booted) {
+	greeting := got.Attachment.Greeting
+	isSameKernel := got.Cursor.Epoch == k.record.LinkEpoch
 	if k.pipe == nil || !isSameKernel {
-		k.pipe = link.NewPipe(greeting.Received, got.cursor.Received)
+		k.pipe = link.NewPipe(greeting.Received, got.Cursor.Received)
 		k.failUndelivered(greeting.Received)
 	}
-	k.record.LinkEpoch, k.record.LinkReceived = got.cursor.Epoch, got.cursor.Received
+	k.record.LinkEpoch, k.record.LinkReceived = got.Cursor.Epoch, got.Cursor.Received
 	switch {
 	case !isSameKernel:
 		k.replaceVariables(got.variables)
@@ -66,11 +67,11 @@ func (k *Kernel) connect(got *machine) {
 	k.owesSignal = false
 	k.spawn(func() {
 		defer cancel()
-		err := whileAlive(ctx, got.box, 1<<62, func(alive context.Context) error {
+		err := machine.WhileAlive(ctx, got.Machine, 1<<62, func(alive context.Context) error {
 			lingering, stop := context.WithCancel(ctx)
 			defer stop()
 			defer context.AfterFunc(alive, func() { time.AfterFunc(lastFramesWait, stop) })()
-			return got.attachment.Serve(lingering, pipe, linkPatience, link.Handlers{
+			return got.Attachment.Serve(lingering, pipe, linkPatience, link.Handlers{
 				Deliver:     func(frame link.Frame) error { return k.deliver(lingering, f, frame) },
 				BeforeWrite: k.m.cfg.Book.Flush,
 			})
@@ -81,11 +82,11 @@ func (k *Kernel) connect(got *machine) {
 		}
 		if !errors.Is(err, link.ErrProtocol) {
 			select { // the link can close a moment before the sandbox's end is seen
-			case <-got.box.Done():
+			case <-got.Machine.Done():
 			case <-time.After(time.Second):
 			}
 		}
-		d := deathOfSandbox(got.box, err)
+		d := deathOfSandbox(got.Machine, err)
 		_ = k.step(func() {
 			if k.feed == f && k.death == nil {
 				k.death = d

@@ -10,7 +10,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/internal/wire"
-	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -66,7 +66,7 @@ func (k *Kernel) enterFolderIfDue() {
 }
 
 // leaveOldFolder comes before a snapshot, which can't hold a folder that was renamed.
-func (k *Kernel) leaveOldFolder(ctx context.Context, box *sandbox.Sandbox) {
+func (k *Kernel) leaveOldFolder(ctx context.Context, box machine.Machine) {
 	k.followNotebook()
 	if view := k.View(); view.HasMoved {
 		ctx, cancel := context.WithTimeout(ctx, tidyTimeout)
@@ -75,7 +75,7 @@ func (k *Kernel) leaveOldFolder(ctx context.Context, box *sandbox.Sandbox) {
 	}
 }
 
-func (k *Kernel) enterFolder(ctx context.Context, box *sandbox.Sandbox, dir string) {
+func (k *Kernel) enterFolder(ctx context.Context, box machine.Machine, dir string) {
 	if dir == "" {
 		dir = WorkDir
 	}
@@ -88,11 +88,11 @@ func (k *Kernel) enterFolder(ctx context.Context, box *sandbox.Sandbox, dir stri
 	var err error
 	for range 5 { // the link may be dialling again, or the kernel dropping cells after an error
 		var reply *wire.Message
-		err = whileAlive(ctx, box, answerTimeout, func(ctx context.Context) (err error) {
+		err = machine.WhileAlive(ctx, box, machine.AnswerTimeout, func(ctx context.Context) (err error) {
 			reply, err = box.Link().Ask(ctx, "execute_request", request)
 			return err
 		})
-		if (err == nil && wire.Text(reply.Content, "status") == "ok") || hasEnded(box) || !wait.Sleep(ctx, wakePollInterval) {
+		if (err == nil && wire.Text(reply.Content, "status") == "ok") || box.Err() != nil || !wait.Sleep(ctx, wakePollInterval) {
 			break
 		}
 	}

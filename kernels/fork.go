@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -88,8 +89,8 @@ func (m *Manager) startCopy(ctx context.Context, record session.Record, from sou
 	if err != nil {
 		return nil, err
 	}
-	if meta, err := m.snapshotMeta(from.point.Snapshot); err == nil { // else the restore fails
-		record.Limits = limitsIn(meta.Sandbox, record.Limits)
+	if saved := m.cfg.Snapshots.Get(from.point.Snapshot); saved.Err == nil { // else the restore fails
+		record.Limits = saved.Setup.Limits.Over(record.Limits)
 	}
 	if err := m.holdToProfile(&record); err != nil {
 		return nil, err
@@ -99,11 +100,11 @@ func (m *Manager) startCopy(ctx context.Context, record session.Record, from sou
 			return nil, err
 		}
 	}
-	return m.start(ctx, record, image, o.By, func(ctx context.Context, record session.Record) (*machine, error) {
+	return m.start(ctx, record, image, o.By, func(ctx context.Context, record session.Record) (*booted, error) {
 		if err := m.cfg.Book.CopyHistory(ctx, from.record.ID, record, from.point.Timeline.Last); err != nil {
 			return nil, fmt.Errorf("copy the history: %w", err)
 		}
-		got, err := m.bootCheckpoint(ctx, image, record, from.point, renewal{Reseed: o.Reseed})
+		got, err := m.bootCheckpoint(ctx, image, record, from.point, machine.Renewal{Reseed: o.Reseed})
 		if err != nil || !image.Extension {
 			return got, err
 		}
@@ -116,6 +117,8 @@ func (m *Manager) startCopy(ctx context.Context, record session.Record, from sou
 		if dir == from.record.Dir {
 			dir = ""
 		}
-		return m.finishing(got.box, func() (*machine, error) { return got, activate(ctx, got.box, env, dir) })
+		return m.finishing(got.Machine, func() (*booted, error) {
+			return got, explainActivation(machine.Activate(ctx, got.Machine, env, dir))
+		})
 	})
 }

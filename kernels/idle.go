@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wait"
-	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -34,7 +34,7 @@ type idleness struct {
 	connections  int // to the outside, at the last sample
 	networkBytes int64
 
-	usage     sandbox.Usage
+	usage     machine.Usage
 	sampled   time.Time // zero when usage is no baseline for the next sample
 	lastBusy  time.Time
 	nextSave  time.Time
@@ -52,7 +52,7 @@ func (i *idleness) saved(began time.Time, err error) {
 	i.unsaved, i.nextSave = false, time.Now().Add(saveSpacing*time.Since(began))
 }
 
-func (i *idleness) sample(usage sandbox.Usage, now time.Time) {
+func (i *idleness) sample(usage machine.Usage, now time.Time) {
 	if !i.sampled.IsZero() && float64(usage.CPU-i.usage.CPU) > quietCPU*float64(now.Sub(i.sampled)) {
 		i.lastBusy, i.unsaved = now, true
 	}
@@ -110,7 +110,7 @@ func (m *Manager) watchIdleness() {
 	for wait.Sleep(m.ctx, sampleInterval) {
 		seen := m.sampleAll()
 		slices.SortFunc(seen, func(a, b sighting) int { return a.used.Compare(b.used) })
-		wantsMemory := m.isShortOfMemory() && len(slots) == 0
+		wantsMemory := m.IsShortOfMemory() && len(slots) == 0
 		for _, s := range seen {
 			_ = s.k.step(func() {
 				if s.k.saveIfIdle(slots, wantsMemory) {
@@ -127,7 +127,7 @@ func (m *Manager) sampleAll() (seen []sighting) {
 	for _, k := range m.all() {
 		guess := k.unmeasuredBytes()
 		memory += guess
-		var box *sandbox.Sandbox
+		var box machine.Machine
 		var why expiry
 		var isExpired bool
 		if !k.residency.isListed() || k.step(func() { box = k.box; why, isExpired = k.expiry(time.Now()) }) != nil {

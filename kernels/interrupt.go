@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
 )
@@ -162,7 +163,7 @@ func (k *Kernel) signal() {
 	case k.signalling < 4:
 		k.signalling++
 		k.spawn(func() {
-			if err := whileAlive(k.ctx, box, killGrace, func(ctx context.Context) error { return box.Link().Interrupt(ctx) }); err != nil {
+			if err := machine.WhileAlive(k.ctx, box, killGrace, func(ctx context.Context) error { return box.Link().Interrupt(ctx) }); err != nil {
 				k.m.cfg.Log.Debug("an interrupt was not delivered", "session", k.id, "error", err)
 			}
 			_ = k.step(func() { k.signalling-- })

@@ -12,8 +12,8 @@ import (
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/kernels/mailbox"
-	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
 )
@@ -39,7 +39,7 @@ type Kernel struct {
 	following sync.Mutex // one search for a notebook at a time
 	// audited is the last measurement for the audit log, and its goroutine's own.
 	audited struct {
-		box *sandbox.Sandbox
+		box machine.Machine
 		cpu time.Duration
 	}
 
@@ -53,7 +53,7 @@ type Kernel struct {
 	crashes     int // in a row, with no cell between them
 
 	// The sandbox.
-	box           *sandbox.Sandbox
+	box           machine.Machine
 	pipe          *link.Pipe
 	receivedBytes int64 // from every sandbox so far
 	feed          *feed
@@ -121,7 +121,7 @@ type View struct {
 	// Tuning is nil unless the kernel has reported it, as Python's do.
 	Tuning *images.Tuning
 	// Usage is the latest sample, at most a second old, and zero without a sandbox.
-	Usage sandbox.Usage
+	Usage machine.Usage
 	// CPU is the time that the session has used in all its life.
 	CPU time.Duration
 }

@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/kernels/machine"
 )
 
 // A gateway that stops leaves on disk what its absent clients have yet to read, as
@@ -15,7 +15,7 @@ import (
 func (m *Manager) lettersPath(id string) string { return filepath.Join(m.cfg.LettersDir, id+".json") }
 
 // closeForStop is close for a gateway that stops. It takes the lock itself.
-func (k *Kernel) closeForStop() (box *sandbox.Sandbox) {
+func (k *Kernel) closeForStop() (box machine.Machine) {
 	bags := &luggage{Version: luggageVersion}
 	k.mu.Lock()
 	if k.phase != closed {

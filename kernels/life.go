@@ -9,8 +9,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/audit"
-	"github.com/cellblock/cellblock/sandbox"
-	"github.com/cellblock/cellblock/sandbox/snapshot"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -80,13 +79,13 @@ func (k *Kernel) deadError() error {
 
 // boot gets a machine in a task. Its outcome goes to then, which must end the
 // booting phase: with install, or by giving up.
-func (k *Kernel) boot(get bootFunc, then func(*machine, error)) {
+func (k *Kernel) boot(get bootFunc, then func(*booted, error)) {
 	k.become(booting)
 	record, isAdmitted, usedUp := k.record, k.box != nil, k.checkCPUTime()
 	k.spawn(func() {
-		ctx, cancel := context.WithTimeoutCause(k.ctx, bootTimeout, errBootTimeout)
+		ctx, cancel := context.WithTimeoutCause(k.ctx, machine.BootTimeout, machine.ErrBootTimeout)
 		defer cancel()
-		var got *machine
+		var got *booted
 		err := usedUp
 		if err == nil && !isAdmitted {
 			err = k.m.admit(ctx, k, record)
@@ -95,13 +94,13 @@ func (k *Kernel) boot(get bootFunc, then func(*machine, error)) {
 			got, err = get(ctx)
 		}
 		if err == nil {
-			got.box.OnTrace(k.logTrace)
-			if err := whileAlive(ctx, got.box, answerTimeout, func(ctx context.Context) error { return k.outlet.Attach(ctx, got.box.Link()) }); err != nil {
+			got.Machine.OnTrace(k.logTrace)
+			if err := machine.WhileAlive(ctx, got.Machine, machine.AnswerTimeout, func(ctx context.Context) error { return k.outlet.Attach(ctx, got.Machine.Link()) }); err != nil {
 				k.m.cfg.Log.Warn("a session's network is not fully set up", "session", k.id, "error", err)
 			}
 		}
 		if k.step(func() { then(got, err) }) != nil && got != nil && !got.isOwned {
-			k.m.destroy(got.box)
+			k.m.destroy(got.Machine)
 		}
 	})
 }
@@ -117,15 +116,15 @@ func (k *Kernel) holdWhileBooting(point *session.Checkpoint) (release func()) {
 }
 
 // install makes a booted machine the session's.
-func (k *Kernel) install(got *machine) {
+func (k *Kernel) install(got *booted) {
 	k.stopFeed()
 	old := k.box
-	if old != got.box {
+	if old != got.Machine {
 		k.forgetSandbox()
 	}
-	k.box, k.death = got.box, nil
-	k.record.Sandbox, k.record.Asleep, k.record.Dead = got.box.ID(), nil, ""
-	k.takeLimits(limitsIn(got.box.Spec(), k.record.Limits))
+	k.box, k.death = got.Machine, nil
+	k.record.Sandbox, k.record.Asleep, k.record.Dead = got.Machine.ID(), nil, ""
+	k.takeLimits(got.Machine.Setup().Limits.Over(k.record.Limits)) // they may be from before a restart changed them
 	k.m.ledger.enter(k, int64(k.record.Limits.MemoryBytes), 0, 0)
 	k.record.Epoch++
 	k.connect(got)
@@ -137,12 +136,14 @@ func (k *Kernel) install(got *machine) {
 	for _, notice := range got.notices {
 		k.tell(notice)
 	}
-	k.tellOfChanges(got.changes)
+	if got.Notice != "" {
+		k.tell(got.Notice)
+	}
 	if got.hasOldFiles {
 		k.saveKeptFiles()
 	}
 	k.commit()
-	if old != got.box {
+	if old != got.Machine {
 		k.discard(old)
 	}
 }
@@ -150,11 +151,11 @@ func (k *Kernel) install(got *machine) {
 // forgetSandbox carries the CPU time over, and drops what else was measured.
 func (k *Kernel) forgetSandbox() {
 	k.record.EarlierCPU = k.cpuUsed()
-	k.box, k.death, k.idleness.usage = nil, nil, sandbox.Usage{}
+	k.box, k.death, k.idleness.usage = nil, nil, machine.Usage{}
 }
 
 // discard destroys a sandbox once the record no longer names it.
-func (k *Kernel) discard(box *sandbox.Sandbox) {
+func (k *Kernel) discard(box machine.Machine) {
 	k.m.collector.soon()
 	if box != nil {
 		k.spawn(func() {
@@ -179,7 +180,7 @@ func (k *Kernel) die(cause error) {
 }
 
 // resume gives an adopted session the phase that its record describes.
-func (k *Kernel) resume(box *sandbox.Sandbox) {
+func (k *Kernel) resume(box machine.Machine) {
 	switch {
 	case k.record.Asleep != nil:
 		k.become(asleep)
@@ -189,8 +190,8 @@ func (k *Kernel) resume(box *sandbox.Sandbox) {
 		k.box = box
 		k.m.ledger.enter(k, int64(k.record.Limits.MemoryBytes), 0, 0)
 		record := k.record
-		k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootAdopted(ctx, box, record) },
-			func(got *machine, err error) {
+		k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootAdopted(ctx, box, record) },
+			func(got *booted, err error) {
 				if err == nil {
 					k.install(got)
 					return
@@ -226,8 +227,8 @@ func (k *Kernel) returnFromLoss(l *loss) {
 		return
 	}
 	record := k.record
-	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootFresh(ctx, k.image, record) },
-		func(got *machine, err error) {
+	k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootFresh(ctx, k.image, record) },
+		func(got *booted, err error) {
 			if err != nil {
 				k.die(fmt.Errorf("%s It was not restarted: %w", l.text, err))
 			} else {
@@ -237,7 +238,7 @@ func (k *Kernel) returnFromLoss(l *loss) {
 }
 
 func (k *Kernel) firstBoot(get bootFunc, done func(error)) {
-	k.boot(get, func(got *machine, err error) {
+	k.boot(get, func(got *booted, err error) {
 		if err == nil {
 			k.install(got)
 		} else {
@@ -251,8 +252,8 @@ func (k *Kernel) firstBoot(get bootFunc, done func(error)) {
 // lost, and whoever waited is told.
 func (k *Kernel) wake() {
 	record := k.record
-	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootAsleep(ctx, k.image, record) },
-		func(got *machine, err error) {
+	k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootAsleep(ctx, k.image, record) },
+		func(got *booted, err error) {
 			if err == nil {
 				k.install(got)
 				return
@@ -289,7 +290,7 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 	record, old := k.record, k.box
 	var overQuota error
 	rescued, letGo := (*session.Checkpoint)(nil), func() {}
-	k.boot(func(ctx context.Context) (got *machine, err error) {
+	k.boot(func(ctx context.Context) (got *booted, err error) {
 		earlier := record
 		if record.Limits = k.m.presentLimits(record); record.Limits.MemoryBytes > earlier.Limits.MemoryBytes {
 			if overQuota = k.m.admit(ctx, k, record); overQuota != nil {
@@ -303,13 +304,13 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 			rescued, letGo = k.rescue(k.ctx, earlier, old)
 		}
 		return got, err
-	}, func(got *machine, err error) {
+	}, func(got *booted, err error) {
 		defer release()
 		defer letGo()
 		switch {
 		case isPassing(err) && record.Asleep != nil:
 			k.become(asleep) // as it was
-		case err != nil && keepFiles && rescued == nil && isRunning(old):
+		case err != nil && keepFiles && rescued == nil && machine.IsRunning(old):
 			k.postpone(death{name: "KernelRestarted", text: "The kernel was restarted.", isDeliberate: true}, err)
 		case err != nil:
 			if keepFiles {
@@ -322,7 +323,7 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 		default:
 			k.record.Recovery, k.record.Notice, k.crashes = nil, "", 0
 			k.record.Run++
-			if got.filesLost != nil && last != nil && !errors.Is(got.filesLost, snapshot.ErrDamaged) {
+			if got.filesLost != nil && last != nil && !errors.Is(got.filesLost, machine.ErrDamaged) {
 				k.addCheckpoint(*last, rescueName)
 				got.filesLost = fmt.Errorf("%w\nThe last snapshot that has them is kept; to return to it, run %%rollback %s", got.filesLost, rescueName)
 			}
@@ -344,9 +345,9 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 // runs on until that has worked.
 func (k *Kernel) rollBack(to session.Checkpoint, done func(error)) {
 	from, release := k.phase, k.holdWhileBooting(&to)
-	record, how := k.record, renewal{Session: k.kernelSession}
-	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootCheckpoint(ctx, k.image, record, to, how) },
-		func(got *machine, err error) {
+	record, how := k.record, machine.Renewal{Session: k.kernelSession}
+	k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootCheckpoint(ctx, k.image, record, to, how) },
+		func(got *booted, err error) {
 			defer release()
 			if err != nil {
 				k.become(from)
@@ -367,8 +368,8 @@ func (k *Kernel) rollBack(to session.Checkpoint, done func(error)) {
 func (k *Kernel) moveFiles(done func(error)) {
 	const text = "The version of gVisor that this session ran on was retired, so its kernel was restarted. Its variables are gone, and its files are kept."
 	from, record, old := k.phase, k.record, k.box
-	k.boot(func(ctx context.Context) (*machine, error) { return k.m.bootWithFiles(ctx, k.image, record, old) },
-		func(got *machine, err error) {
+	k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootWithFiles(ctx, k.image, record, old) },
+		func(got *booted, err error) {
 			if err != nil {
 				k.become(from)
 			} else {
@@ -407,10 +408,10 @@ func (k *Kernel) recoverFrom(d death) {
 		k.record.Recovery = nil
 	}
 	k.giveUpKernel()
-	record, old, crashes, how := k.record, k.box, k.crashes, renewal{Session: k.kernelSession}
+	record, old, crashes, how := k.record, k.box, k.crashes, machine.Renewal{Session: k.kernelSession}
 	var outcome recovery
 	rescued, letGo := (*session.Checkpoint)(nil), func() {}
-	k.boot(func(ctx context.Context) (got *machine, err error) {
+	k.boot(func(ctx context.Context) (got *booted, err error) {
 		if crashes > maxCrashes {
 			err = fmt.Errorf("it has died %d times in a row", crashes)
 		} else {
@@ -420,9 +421,9 @@ func (k *Kernel) recoverFrom(d death) {
 			rescued, letGo = k.rescue(k.ctx, record, old)
 		}
 		return got, err
-	}, func(got *machine, err error) {
+	}, func(got *booted, err error) {
 		defer letGo()
-		if err != nil && outcome.fate != FateRecovered && rescued == nil && isRunning(old) {
+		if err != nil && outcome.fate != FateRecovered && rescued == nil && machine.IsRunning(old) {
 			k.postpone(d, err)
 			return
 		}
@@ -538,7 +539,7 @@ func (k *Kernel) hibernate(done func(error)) {
 			if k.ctx.Err() == nil { // else it is being parked or destroyed, or the next gateway resumes it
 				err = errors.Join(err, box.Resume())
 			}
-			got, attachErr := k.m.attach(k.ctx, box, cursorOf(record))
+			got, attachErr := attach(k.ctx, box, cursorOf(record))
 			_ = k.step(func() {
 				k.become(live)
 				k.idleness.saved(began, err)
@@ -586,7 +587,7 @@ func (k *Kernel) fallAsleep(point session.Checkpoint) {
 
 // close ends the kernel for good, and hands over its sandbox, if it has one. It
 // takes the lock itself.
-func (k *Kernel) close(reason error) (box *sandbox.Sandbox, wasOpen bool) {
+func (k *Kernel) close(reason error) (box machine.Machine, wasOpen bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.phase == closed {
@@ -595,7 +596,7 @@ func (k *Kernel) close(reason error) (box *sandbox.Sandbox, wasOpen bool) {
 	return k.closeLocked(reason), true
 }
 
-func (k *Kernel) closeLocked(reason error) *sandbox.Sandbox {
+func (k *Kernel) closeLocked(reason error) machine.Machine {
 	if errors.Is(reason, ErrNotFound) {
 		k.failRequests(ending{name: "DeadKernelError", text: reason.Error(), fate: FateLost})
 		k.refuseHeld(reason)

@@ -9,7 +9,7 @@ import (
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/internal/wire"
-	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -173,7 +173,7 @@ func (k *Kernel) checkCPUTime() error {
 }
 
 // meter checks a new sample, taken outside the sandbox, before idleness has it.
-func (k *Kernel) meter(usage sandbox.Usage, now time.Time) {
+func (k *Kernel) meter(usage machine.Usage, now time.Time) {
 	limits, meters, before := k.record.Limits, &k.meters, k.idleness
 	switch share := float64(usage.MemoryBytes) / float64(limits.MemoryBytes); {
 	case share > memoryWarning && !meters.isLowOnMemory:

@@ -12,7 +12,7 @@ var lockWords = regexp.MustCompile(`flock|lockf|SETLK|lock (on )?file`)
 // tellOfLocks passes on what the sandbox says of file locks in its workspace.
 func (k *Kernel) tellOfLocks() {
 	if k.box != nil {
-		for _, text := range k.box.LockNotices() {
+		for _, text := range k.box.Notices() {
 			k.tell(text)
 		}
 	}

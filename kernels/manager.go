@@ -1,6 +1,5 @@
 // Package kernels runs sessions: their life cycle, queue and message routing,
-// their checkpoints, and the templates and warm pool that they start from. It is
-// the server's own package, with no promise of stability.
+// and their checkpoints. It is the server's own package, with no promise of stability.
 package kernels
 
 import (
@@ -27,8 +26,6 @@ type Manager struct {
 	ctx        context.Context // ends when the manager closes
 	cancel     context.CancelFunc
 	tasks      sync.WaitGroup
-	starts     chan struct{} // one token for each sandbox being started
-	templates  *templates
 	measuring  chan func() // work for the audit log
 	ledger     ledger
 	counters   counters
@@ -59,25 +56,24 @@ const maxEndedSessions = 1024
 // Open takes over the sessions and sandboxes that an earlier gateway left, and
 // removes what belongs to no session. In a cluster the sessions are left parked.
 func Open(ctx context.Context, cfg Config) (*Manager, error) {
+	if cfg.Memory == nil {
+		cfg.Memory = func() (int64, int64) { return 0, 0 }
+	}
 	m := &Manager{
-		cfg: cfg, starts: make(chan struct{}, 2*runtime.NumCPU()),
+		cfg:       cfg,
 		measuring: make(chan func(), measuringBacklog), ledger: ledger{awake: map[*Kernel]int64{}},
 		uploads: make(chan struct{}, maxUploads), parked: map[string]parkedSession{},
 		kernels: map[string]*Kernel{}, publications: map[publicationKey]session.Record{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	m.collector = newCollector(m)
-	m.templates = newTemplates(m)
 	m.tasks.Go(m.measureForAudit)
 	if err := m.adoptAll(ctx); err != nil {
 		_, _ = m.Close(ctx, false) // it fails only to hibernate
 		return nil, fmt.Errorf("take over earlier sessions: %w", err)
 	}
-	cfg.Snapshots.OnShortage(m.makeRoomInQuota)
 	m.collector.collect()
-	m.keepRuntimes()
 	m.tasks.Go(m.collector.run)
-	m.tasks.Go(m.templates.keepWarm)
 	m.tasks.Go(m.watchIdleness)
 	return m, nil
 }
@@ -215,7 +211,6 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) (isAllShared bool, 
 		firstCause.CompareAndSwap(nil, new(fmt.Errorf("session %s: %w", id, err)))
 	}
 	m.StopCreating()
-	m.templates.stop()
 	inParallel(m.all(), func(k *Kernel) {
 		if k.residency.become(closing) && hibernate {
 			if err := k.hibernateForStop(ctx); err != nil && !errors.Is(err, ErrNotFound) {
@@ -234,7 +229,6 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) (isAllShared bool, 
 	})
 	m.cancel()
 	m.tasks.Wait()
-	m.templates.drain()
 	parked := m.parkedRecords()
 	for _, record := range parked {
 		if hibernate && record.Sandbox != "" {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/wait"
-	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -73,7 +73,7 @@ func (m *Manager) park(isReady func(*Kernel) bool, kernels ...*Kernel) (isAll bo
 	type parking struct {
 		parkedSession
 		k   *Kernel
-		box *sandbox.Sandbox
+		box machine.Machine
 	}
 	var all []parking
 	var unlisted []*Kernel
@@ -108,8 +108,8 @@ func (m *Manager) park(isReady func(*Kernel) bool, kernels ...*Kernel) (isAll bo
 	return isAll
 }
 
-func (m *Manager) pause(box *sandbox.Sandbox) {
-	if !isRunning(box) {
+func (m *Manager) pause(box machine.Machine) {
+	if !machine.IsRunning(box) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(m.ctx, pauseTimeout)
@@ -132,7 +132,7 @@ func (m *Manager) Disown(id string) {
 	m.cfg.Audit.Record(audit.Event{Type: audit.Session, Action: "leave", Tenant: p.record.Tenant, Session: id})
 	if p.record.Sandbox != "" {
 		m.flushAudit()
-		if err := m.cfg.Host.Remove(p.record.Sandbox); err != nil {
+		if err := m.cfg.Machines.Remove(p.record.Sandbox); err != nil {
 			m.cfg.Log.Error("a sandbox was not fully removed", "sandbox", p.record.Sandbox, "error", err)
 		}
 	}

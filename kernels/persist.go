@@ -6,7 +6,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/internal/wire"
-	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox/egress"
 	"github.com/cellblock/cellblock/session"
 )
@@ -76,15 +76,15 @@ func (m *Manager) adopt(ctx context.Context, record session.Record, how arrival)
 			return nil, err
 		}
 	}
-	var box *sandbox.Sandbox
+	var box machine.Machine
 	if record.Sandbox != "" && how.loss == nil {
-		if box, err = m.cfg.Host.Adopt(record.Sandbox); err != nil {
+		if box, err = m.cfg.Machines.Adopt(record.Sandbox); err != nil {
 			m.cfg.Log.Warn("a sandbox could not be adopted", "session", record.ID, "error", err)
-			_ = m.cfg.Host.Remove(record.Sandbox) // whatever is left is swept at the next start
+			_ = m.cfg.Machines.Remove(record.Sandbox) // whatever is left is swept at the next start
 		}
 	}
 	if record.Asleep != nil {
-		if meta, err := m.snapshotMeta(record.Asleep.Snapshot); err == nil {
+		if meta := m.cfg.Snapshots.Get(record.Asleep.Snapshot); meta.Err == nil {
 			k.setKernelInfo(meta.KernelInfo)
 			k.kernelSession = meta.KernelSession
 		}

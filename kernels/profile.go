@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/sandbox/egress"
 	"github.com/cellblock/cellblock/session"
@@ -131,8 +132,8 @@ func (m *Manager) checkEnforceable(record session.Record) error {
 	if !m.cfg.Profiles[record.Profile].RequireLimits {
 		return nil
 	}
-	for _, shortfall := range m.cfg.Host.Unenforced(m.sandboxSpec("", shapeOf(record))) {
-		return Refuse(ErrConflict, "the profile %q requires every limit to be enforced, and %s. To fix: %s", record.Profile, shortfall.What, shortfall.Fix)
+	if err := m.cfg.Machines.CheckLimits(machineSpec(images.Image{}, record)); err != nil {
+		return Refuse(ErrConflict, "the profile %q requires every limit to be enforced, and %v", record.Profile, err)
 	}
 	return nil
 }

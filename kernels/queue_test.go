@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/cellblock/cellblock/internal/blob"
-	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/embedded"
 )
@@ -30,7 +30,7 @@ func openBook(t *testing.T) *session.Book {
 func TestTheQueueWaitsForAnAskButNotForFileAccess(t *testing.T) {
 	m := &Manager{cfg: Config{Book: openBook(t)}}
 	for _, isUrgent := range []bool{false, true} {
-		k := &Kernel{m: m, ctx: t.Context(), phase: live, box: &sandbox.Sandbox{}}
+		k := &Kernel{m: m, ctx: t.Context(), phase: live, box: struct{ machine.Machine }{}}
 		_, release, err := k.use(t.Context(), job{needsKernel: true, isUrgent: isUrgent})
 		if err != nil {
 			t.Fatal(err)

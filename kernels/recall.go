@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/cellblock/cellblock/internal/blob"
-	"github.com/cellblock/cellblock/sandbox/snapshot"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -59,7 +59,7 @@ func (m *Manager) Recall(ctx context.Context, stored, shared session.Record) (se
 	if point := shared.Asleep; point != nil { // any other gets its table as it returns to a checkpoint
 		defer m.collector.hold(point.Snapshot)()
 		err := m.fetch(ctx, shared.ID, point.Snapshot)
-		if err != nil && !errors.Is(err, blob.ErrNotFound) && !errors.Is(err, snapshot.ErrDamaged) {
+		if err != nil && !errors.Is(err, blob.ErrNotFound) && !errors.Is(err, machine.ErrDamaged) {
 			return stored, err
 		}
 		variables, _ = m.snapshotVariables(point.Snapshot) // else waking says what is wrong

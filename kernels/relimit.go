@@ -3,8 +3,6 @@ package kernels
 import (
 	"slices"
 
-	"github.com/cellblock/cellblock/internal/policy"
-	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/egress"
 	"github.com/cellblock/cellblock/session"
 )
@@ -41,11 +39,4 @@ func (k *Kernel) takeLimits(limits session.Limits) {
 			k.outlet.SetLimits(egress.Limits{Connections: int(limits.Connections), PerSecond: limits.ConnectionsPerSecond})
 		})
 	}
-}
-
-// limitsIn gives a session's limits in a sandbox, which may be from before a restart changed them.
-func limitsIn(spec sandbox.Spec, l session.Limits) session.Limits {
-	l.CPUs, l.MemoryBytes = spec.Limits.CPUs, policy.Size(spec.Limits.MemoryBytes)
-	l.DiskBytes, l.DiskBytesPerSecond = policy.Size(spec.Limits.DiskBytes), policy.Size(spec.Limits.DiskBytesPerSecond)
-	return l
 }

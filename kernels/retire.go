@@ -10,8 +10,7 @@ import (
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/wait"
-	"github.com/cellblock/cellblock/sandbox"
-	"github.com/cellblock/cellblock/sandbox/snapshot"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -24,11 +23,10 @@ type Runtime struct {
 	Publications []string `json:"publications"`
 }
 
-func (m *Manager) currentGVisor() string { return m.cfg.Host.NewSpec("", sandbox.Limits{}).GVisor }
+func (m *Manager) currentGVisor() string { return m.cfg.Machines.Setup(machine.Spec{}).Runtime }
 
 func (m *Manager) gVisorOf(snapshot string) string {
-	meta, _ := m.snapshotMeta(snapshot) // a damaged one needs none
-	return meta.Sandbox.GVisor
+	return m.cfg.Snapshots.Get(snapshot).Setup.Runtime // a damaged one needs none
 }
 
 // Runtimes lists the versions of gVisor in use, over all tenants, the current one first.
@@ -45,7 +43,7 @@ func (m *Manager) Runtimes() []Runtime {
 		used := map[string]bool{}
 		_ = k.step(func() {
 			if k.box != nil {
-				used[k.box.Spec().GVisor] = true
+				used[k.box.Setup().Runtime] = true
 			}
 		})
 		for _, snapshot := range snapshotsOf(k.View().Record) {
@@ -100,19 +98,21 @@ func (m *Manager) Retire(ctx context.Context, gVisor string) error {
 		}
 	}
 	// A template goes only after the snapshots based on it, and one in use only later.
-	isOld := func(info snapshot.Info) bool { return m.gVisorOf(info.ID) == gVisor }
+	isOld := func(s machine.Snapshot) bool { return s.Setup.Runtime == gVisor }
 	for tries := 0; failures == nil && tries < 100 && slices.ContainsFunc(m.cfg.Snapshots.List(), isOld); tries++ {
 		m.collector.collect()
 		wait.Sleep(ctx, 100*time.Millisecond)
 	}
-	m.keepRuntimes()
+	if m.cfg.PruneRuntimes != nil {
+		m.cfg.PruneRuntimes()
+	}
 	return failures
 }
 
 func (k *Kernel) leaveGVisor(ctx context.Context, gVisor string) error {
 	isOld := func(point session.Checkpoint) bool { return k.m.gVisorOf(point.Snapshot) == gVisor }
 	wasAsleep := k.View().State == StateHibernated
-	var replaced *sandbox.Sandbox
+	var replaced machine.Machine
 	err := k.exclusively(ctx, job{isUrgent: true, revives: true}, func(done func(error)) {
 		forget := func(err error) {
 			if err == nil {
@@ -124,7 +124,7 @@ func (k *Kernel) leaveGVisor(ctx context.Context, gVisor string) error {
 			}
 			done(err)
 		}
-		if (k.box != nil && k.box.Spec().GVisor == gVisor) || (k.record.Asleep != nil && isOld(*k.record.Asleep)) {
+		if (k.box != nil && k.box.Setup().Runtime == gVisor) || (k.record.Asleep != nil && isOld(*k.record.Asleep)) {
 			replaced = k.box
 			k.moveFiles(forget)
 		} else {
@@ -141,21 +141,21 @@ func (k *Kernel) leaveGVisor(ctx context.Context, gVisor string) error {
 }
 
 // bootWithFiles gets a fresh sandbox that has the files of the session's old one.
-func (m *Manager) bootWithFiles(ctx context.Context, image images.Image, record session.Record, old *sandbox.Sandbox) (*machine, error) {
+func (m *Manager) bootWithFiles(ctx context.Context, image images.Image, record session.Record, old machine.Machine) (*booted, error) {
 	if record.Asleep != nil {
 		var err error
-		if old, err = m.restoreFor(ctx, record, record.Asleep.Snapshot); err != nil {
+		if old, _, err = m.restoreFor(ctx, record, record.Asleep.Snapshot); err != nil {
 			return nil, err
 		}
 		defer m.destroy(old)
 	}
-	files, err := secure(ctx, old)
+	files, err := freeze(ctx, old)
 	if err != nil {
 		return nil, err
 	}
 	got, err := m.restartElsewhere(ctx, image, record, files)
 	if err != nil {
-		files.thaw(ctx)
+		files.Thaw(ctx)
 	}
 	return got, err
 }

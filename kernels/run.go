@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
-	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -197,19 +197,19 @@ func (k *Kernel) Ask(ctx context.Context, op string, arguments any) (*wire.Messa
 		return nil, err
 	}
 	defer release()
-	return askExtension(ctx, box, op, arguments)
+	return machine.AskExtension(ctx, box, op, arguments)
 }
 
 // Sandbox wakes the session and keeps it from falling asleep by itself until
 // release. It doesn't wait for a running cell. A rollback, restart or requested
 // hibernation still ends the sandbox, and any checkpoint cuts its streams.
-func (k *Kernel) Sandbox(ctx context.Context) (box *sandbox.Sandbox, release func(), err error) {
+func (k *Kernel) Sandbox(ctx context.Context) (box machine.Machine, release func(), err error) {
 	return k.use(ctx, job{needsKernel: true, isUrgent: true})
 }
 
 // use gives the sandbox in j's turn. Unless j is urgent, the queue waits for the release.
-func (k *Kernel) use(ctx context.Context, j job) (*sandbox.Sandbox, func(), error) {
-	got := make(chan *sandbox.Sandbox, 1)
+func (k *Kernel) use(ctx context.Context, j job) (machine.Machine, func(), error) {
+	got := make(chan machine.Machine, 1)
 	_ = k.step(func() { k.idleness.holds++ })
 	holdsTurn := false
 	release := sync.OnceFunc(func() {

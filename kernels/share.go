@@ -3,20 +3,18 @@ package kernels
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"os"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/internal/wait"
-	"github.com/cellblock/cellblock/sandbox"
-	"github.com/cellblock/cellblock/sandbox/snapshot"
+	"github.com/cellblock/cellblock/kernels/machine"
+	"github.com/cellblock/cellblock/kernels/machine/gvisor"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -167,7 +165,7 @@ func (m *Manager) upload(ctx context.Context, record session.Record, id string) 
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
-	info, err := m.cfg.Snapshots.Upload(ctx, id, m.cfg.Cluster.Bucket(), sharedKey(record.ID, id))
+	info, err := m.cfg.SnapshotStore.Upload(ctx, id, m.cfg.Cluster.Bucket(), sharedKey(record.ID, id))
 	if err == nil && info.Packed {
 		err = m.uploadTemplate(ctx, info.Base)
 	}
@@ -180,7 +178,7 @@ func (m *Manager) upload(ctx context.Context, record session.Record, id string) 
 func (m *Manager) uploadTemplate(ctx context.Context, id string) error {
 	exists, err := m.cfg.Cluster.Bucket().Has(ctx, templateContentKey+id)
 	if err == nil && !exists {
-		_, err = m.cfg.Snapshots.Upload(ctx, id, m.cfg.Cluster.Bucket(), templateContentKey+id)
+		_, err = m.cfg.SnapshotStore.Upload(ctx, id, m.cfg.Cluster.Bucket(), templateContentKey+id)
 	}
 	return err
 }
@@ -191,8 +189,8 @@ func (m *Manager) fetch(ctx context.Context, sessionID, id string) error {
 	if !m.inCluster() {
 		return nil
 	}
-	err := m.fetchParts(ctx, sessionID, id)
-	if err == nil || errors.Is(err, blob.ErrNotFound) || errors.Is(err, snapshot.ErrDamaged) {
+	err := gvisor.Classify(m.fetchParts(ctx, sessionID, id))
+	if err == nil || errors.Is(err, blob.ErrNotFound) || errors.Is(err, machine.ErrDamaged) {
 		return err
 	}
 	return Refuse(ErrBusy, "the snapshot can't be fetched just now: %v", err)
@@ -202,30 +200,31 @@ func (m *Manager) fetchParts(ctx context.Context, sessionID, id string) error {
 	if err := m.download(ctx, id, sharedKey(sessionID, id)); err != nil {
 		return err
 	}
-	if info, _ := m.cfg.Snapshots.Get(id); info.Packed {
+	if info, _ := m.cfg.SnapshotStore.Get(id); info.Packed {
 		if err := m.download(ctx, info.Base, templateContentKey+info.Base); err != nil {
 			return err
 		}
 	}
-	meta, err := m.snapshotMeta(id)
+	info, _ := m.cfg.SnapshotStore.Get(id) // it was just downloaded
+	image, spec, err := gvisor.Needs(info)
 	if err == nil {
-		_, err = m.cfg.Images.Pull(ctx, m.cfg.Cluster.Bucket(), meta.Image)
+		_, err = m.cfg.Images.Pull(ctx, m.cfg.Cluster.Bucket(), image)
 	}
 	if err != nil {
 		return err
 	}
-	return m.cfg.Host.DownloadRuntimes(ctx, m.cfg.Cluster.Bucket(), meta.Sandbox)
+	return m.cfg.Host.DownloadRuntimes(ctx, m.cfg.Cluster.Bucket(), spec)
 }
 
 func (m *Manager) download(ctx context.Context, id, key string) error {
 	select {
 	case result := <-m.downloads.DoChan(id, func() (any, error) {
-		if _, found := m.cfg.Snapshots.Get(id); found {
+		if _, found := m.cfg.SnapshotStore.Get(id); found {
 			return nil, nil
 		}
-		own, cancel := context.WithTimeout(m.ctx, saveTimeout) // other callers may be waiting too
+		own, cancel := context.WithTimeout(m.ctx, machine.SaveTimeout) // other callers may be waiting too
 		defer cancel()
-		return nil, m.cfg.Snapshots.Download(own, id, m.cfg.Cluster.Bucket(), key)
+		return nil, m.cfg.SnapshotStore.Download(own, id, m.cfg.Cluster.Bucket(), key)
 	}):
 		return result.Err
 	case <-ctx.Done():
@@ -233,15 +232,11 @@ func (m *Manager) download(ctx context.Context, id, key string) error {
 	}
 }
 
-// agreeOnTemplate gives every node the same template of a shape, so that a
+// AgreeOnTemplate gives every node the same template of a shape, so that a
 // session's snapshots stay small wherever it has been. keep holds a snapshot.
-func (m *Manager) agreeOnTemplate(ctx context.Context, spec sandbox.Spec, s shape, keep func(id string), build func() (string, error)) (string, error) {
+func (m *Manager) AgreeOnTemplate(ctx context.Context, identity []byte, keep func(id string), build func() (string, error)) (string, error) {
 	if !m.inCluster() {
 		return build()
-	}
-	identity, err := json.Marshal([]any{spec, s, processorFeatures()})
-	if err != nil {
-		return "", err
 	}
 	bucket, name := m.cfg.Cluster.Bucket(), fmt.Sprintf("%s%x", templateNameKey, sha256.Sum256(identity))
 	var own string
@@ -268,12 +263,6 @@ func (m *Manager) agreeOnTemplate(ctx context.Context, spec sandbox.Spec, s shap
 		return build()
 	}
 	return own, nil
-}
-
-// processorFeatures tells apart machines that may not restore each other's snapshots.
-func processorFeatures() []byte {
-	info, _ := os.ReadFile("/proc/cpuinfo") // without it, all look alike
-	return regexp.MustCompile(`(?m)^(flags|Features)\s*:.*`).Find(info)
 }
 
 func (m *Manager) uploadRecording(ctx context.Context, record session.Record) error {

@@ -70,9 +70,9 @@ func holdingsOf(records []session.Record) (h holdings) {
 }
 
 // holdingsOnDisk leaves out templates, which hold nothing of any user.
-func (m *Manager) holdingsOnDisk() (h holdings, err error) {
+func (m *Manager) holdingsOnDisk() (h holdings, hasEnded map[string]bool, err error) {
 	for _, info := range m.cfg.Snapshots.List() {
-		if meta, _ := readMeta(info); !meta.IsTemplate { // a damaged one may be anyone's
+		if !info.IsTemplate { // a damaged one may be anyone's
 			h.Snapshots = append(h.Snapshots, info.ID)
 		}
 	}
@@ -80,8 +80,12 @@ func (m *Manager) holdingsOnDisk() (h holdings, err error) {
 	for _, entry := range recordings {
 		h.Recordings = append(h.Recordings, entry.Name())
 	}
-	h.Sandboxes, err = m.cfg.Host.List()
-	return h, err
+	machines, err := m.cfg.Machines.List()
+	hasEnded = map[string]bool{}
+	for _, listed := range machines {
+		h.Sandboxes, hasEnded[listed.ID] = append(h.Sandboxes, listed.ID), listed.HasEnded
+	}
+	return h, hasEnded, err
 }
 
 // sweep is given the records of this node and of others at a start. It removes the
@@ -91,7 +95,7 @@ func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error
 	if err != nil {
 		return err
 	}
-	onDisk, err := m.holdingsOnDisk()
+	onDisk, hasEnded, err := m.holdingsOnDisk()
 	if err != nil {
 		return err
 	}
@@ -104,7 +108,7 @@ func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error
 	_, missing := named.sift(onDisk)
 	var ended []string
 	unnamed.Sandboxes = slices.DeleteFunc(unnamed.Sandboxes, func(id string) bool {
-		if !m.cfg.Host.HasEnded(id) {
+		if !hasEnded[id] {
 			return false
 		}
 		ended = append(ended, id) // its memory and files have ended with it
@@ -129,7 +133,7 @@ func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error
 		return fmt.Errorf("list what no session is known to need: %w", err)
 	}
 	inParallel(append(orphans.Sandboxes, ended...), func(id string) {
-		if err := m.cfg.Host.Remove(id); err != nil {
+		if err := m.cfg.Machines.Remove(id); err != nil {
 			m.cfg.Log.Error("an orphaned sandbox was not removed", "sandbox", id, "error", err)
 		}
 	})

@@ -1,10 +1,8 @@
 package machine
 
 import (
-	"context"
 	"encoding/json"
 
-	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -19,17 +17,10 @@ type Snapshots interface {
 	// Remove deletes one, if it is there. One that the provider is using, such as a template,
 	// stays without an error, and a later Remove finishes.
 	Remove(id string) error
+	// Bytes is the space that counts against the quota of them all.
+	Bytes() int64
 	// Disk measures the disk that holds them, and gives zeros if it can't.
 	Disk() (free, total int64)
-}
-
-// Transfers take snapshots to other nodes.
-type Transfers interface {
-	// Upload stores a snapshot under a key, and shares all else that restoring it needs.
-	Upload(ctx context.Context, id string, to blob.Store, key string) (bytes int64, err error)
-	// Download gets whatever this node lacks to restore a snapshot. With blob.ErrNotFound or
-	// ErrDamaged, trying again is of no use.
-	Download(ctx context.Context, id string, from blob.Store, key string) error
 }
 
 // A Draft is what a session says about its new snapshot.

@@ -20,6 +20,7 @@ import (
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/internal/workspace"
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/kernels/machine/gvisor"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/cgroup"
 	"github.com/cellblock/cellblock/sandbox/egress"
@@ -33,6 +34,7 @@ import (
 type node struct {
 	bucket     *blob.Bucket // nil outside a cluster
 	cluster    *cluster.Node
+	machines   *gvisor.Provider
 	kernels    *kernels.Manager
 	workspaces *workspace.Store
 	parts      []io.Closer // in the order of opening
@@ -50,7 +52,7 @@ func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger,
 	cfg := kernels.Config{
 		Log: log, DataDir: s.DataDir, DefaultProfile: s.Profile, Quota: s.Quota, Upstream: s.Upstream(), RecordingsDir: filepath.Join(s.DataDir, "recordings"),
 		LettersDir: filepath.Join(s.DataDir, "letters"), HistoryOutputBytes: int64(s.HistoryOutput), MaxSessions: s.MaxSessions,
-		PoolSize: s.PoolSize, PoolMemoryBytes: int64(s.PoolMemory), LiveMemoryBytes: cmp.Or(int64(s.LiveMemory), cgroup.MemoryCeiling()/4*3),
+		Memory: hostMemory, LiveMemoryBytes: cmp.Or(int64(s.LiveMemory), cgroup.MemoryCeiling()/4*3),
 		HibernateAfter: s.HibernateAfter.Duration(), AutoCheckpointAfter: s.AutoCheckpointAfter.Duration(), Retention: s.Retention.Duration(),
 	}
 	if cfg.Profiles, err = s.AllProfiles(); err != nil {
@@ -92,22 +94,36 @@ func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger,
 		return errors.New("this machine can't isolate sessions as it is")
 	}
 
-	if cfg.Images, err = images.Open(filepath.Join(s.DataDir, "images")); err != nil {
+	imageStore, err := images.Open(filepath.Join(s.DataDir, "images"))
+	if err != nil {
 		return err
 	}
 	building := images.BuildOptions{Libexec: libexec, Progress: progress}
 	if n.bucket == nil {
-		_, err = cfg.Images.EnsureDefault(ctx, building)
-	} else if err = cmp.Or(cfg.Images.JoinBucket(ctx, n.bucket, building), cfg.Host.UploadRuntimes(ctx, n.bucket)); err == nil {
-		n.parts = append(n.parts, followBucket(n.bucket, s.DataDir, cfg.Images, log))
+		_, err = imageStore.EnsureDefault(ctx, building)
+	} else if err = cmp.Or(imageStore.JoinBucket(ctx, n.bucket, building), cfg.Host.UploadRuntimes(ctx, n.bucket)); err == nil {
+		n.parts = append(n.parts, followBucket(n.bucket, s.DataDir, imageStore, log))
 	}
 	if err != nil {
 		return err
 	}
-	if cfg.Snapshots, err = snapshot.Open(filepath.Join(s.DataDir, "snapshots"), snapshot.Options{QuotaBytes: int64(s.SnapshotQuota), Log: log}); err != nil {
+	if cfg.SnapshotStore, err = snapshot.Open(filepath.Join(s.DataDir, "snapshots"), snapshot.Options{QuotaBytes: int64(s.SnapshotQuota), Log: log}); err != nil {
 		return err
 	}
-	n.parts = append(n.parts, cfg.Snapshots)
+	n.parts = append(n.parts, cfg.SnapshotStore)
+	machines := gvisor.Config{
+		Host: cfg.Host, Store: cfg.SnapshotStore, Images: imageStore, DataDir: s.DataDir, Log: log,
+		PoolSize: s.PoolSize, PoolMemoryBytes: int64(s.PoolMemory),
+	}
+	if n.bucket != nil {
+		machines.AgreeOnTemplate = func(ctx context.Context, identity []byte, keep func(string), build func() (string, error)) (string, error) {
+			return n.kernels.AgreeOnTemplate(ctx, identity, keep, build)
+		}
+	}
+	n.machines = gvisor.New(machines)
+	n.parts = append(n.parts, n.machines)
+	cfg.Images, cfg.Machines, cfg.Snapshots = imageStore, n.machines, n.machines.Snapshots()
+	cfg.Warm, cfg.PruneRuntimes = n.machines.Warm, n.machines.PruneRuntimes
 	if n.workspaces, err = workspace.Open(cmp.Or(settings.ExpandHome(s.WorkspaceDir), filepath.Join(s.DataDir, "workspaces")), workspace.Options{
 		IsShared: s.InCluster(), IsOff: s.InCluster() && s.WorkspaceDir == "",
 		QuotaBytes: int64(s.WorkspaceQuota), TenantBytes: func(tenant string) int64 { return s.Quota(tenant).StorageBytes }, Log: log,
@@ -117,9 +133,14 @@ func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger,
 	cfg.Workspaces, n.parts = n.workspaces, append(n.parts, n.workspaces)
 	if n.kernels, err = kernels.Open(ctx, cfg); errors.Is(err, kernels.ErrStoreBehind) {
 		return datadir.AdviseOnOldStore(s.DataDir, err)
+	} else if err != nil {
+		return err
 	}
+	cfg.SnapshotStore.OnShortage(n.kernels.MakeRoomInQuota)
+	n.machines.PruneRuntimes()
+	n.machines.KeepWarm(n.kernels)
 	n.cluster.Attend(n.kernels)
-	return err
+	return nil
 }
 
 // openStores fills in the book, and the cluster that shares its store.

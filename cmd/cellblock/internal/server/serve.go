@@ -128,7 +128,7 @@ func RunWhile(ctx context.Context, s *settings.Settings, stderr io.Writer, use f
 	}
 	serving, stopServing := context.WithCancelCause(ctx)
 	go func() { stopServing(server.Serve(listener)) }()
-	if err := n.kernels.Prepare(ctx); err != nil && ctx.Err() == nil {
+	if err := n.machines.Prepare(ctx, n.kernels); err != nil && ctx.Err() == nil {
 		log.Warn("the default image has no template, so kernels start cold", "error", err)
 	}
 	err = use(serving, Running{urlOf(s, listener.Addr(), handler.BaseURL()), shownToken, n.workspaces})
@@ -146,6 +146,7 @@ func RunWhile(ctx context.Context, s *settings.Settings, stderr io.Writer, use f
 	}
 	_ = listener.Close()
 	n.cluster.StopReceiving()
+	n.machines.StopPreparing()
 	isEmpty, unsaved := n.kernels.Close(stopping, s.OnStop != "keep")
 	handler.HangUp()
 	answering, cancel := context.WithTimeout(stopping, lastAnswersWait)

@@ -1,9 +1,10 @@
-package kernels
+package gvisor
 
 import (
 	"fmt"
 	"strings"
 
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
@@ -21,18 +22,19 @@ var changeTexts = map[abi.Change]string{
 	abi.FolderReplaced:   "was replaced. A process that was in that folder is in the new one",
 }
 
-// tellOfChanges names the files of a workspace or data set that a restored snapshot had in use, and that are not as it left them.
-func (k *Kernel) tellOfChanges(changes []sandbox.FileChange) {
+// describeChanges names the files of a workspace or data set that a restored snapshot had in use, and that are not as it left them.
+func describeChanges(changes []sandbox.FileChange) string {
 	var lines []string
 	for _, c := range changes {
 		if text, isKnown := changeTexts[c.Change]; isKnown {
-			lines = append(lines, fmt.Sprintf("  %q %s.", truncate(c.Path, maxNamedBytes), text))
+			lines = append(lines, fmt.Sprintf("  %q %s.", machine.Truncate(c.Path, maxNamedBytes), text))
 		}
 	}
 	if len(lines) > maxNamedChanges {
 		lines = append(lines[:maxNamedChanges], "  There are more.")
 	}
-	if len(lines) > 0 {
-		k.tell("The session was restored from a snapshot, and files that it had in use have changed:\n" + strings.Join(lines, "\n"))
+	if len(lines) == 0 {
+		return ""
 	}
+	return "The session was restored from a snapshot, and files that it had in use have changed:\n" + strings.Join(lines, "\n")
 }

@@ -1,13 +1,14 @@
-package kernels
+package gvisor
 
 import (
 	"context"
 	"slices"
 	"time"
 
-	"github.com/cellblock/cellblock/images"
+	"golang.org/x/sync/errgroup"
+
 	"github.com/cellblock/cellblock/internal/wait"
-	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/kernels/machine"
 )
 
 const (
@@ -17,9 +18,19 @@ const (
 	refillDelay = 150 * time.Millisecond
 )
 
+// A Node says what the pool should hold.
+type Node interface {
+	// DefaultMachine is that of a session which asks for nothing.
+	DefaultMachine() (machine.Spec, error)
+	IsShortOfMemory() bool
+}
+
+// KeepWarm fills the pool in the background, until StopPreparing or Close.
+func (p *Provider) KeepWarm(node Node) { p.tasks.Go(func() { p.templates.keepWarm(node) }) }
+
 // take returns a clean kernel that no one has used: a warm one if there is any.
-func (ts *templates) take(ctx context.Context, image images.Image, key shape, folders []sandbox.Folder) (*machine, error) {
-	t := ts.get(image, key)
+func (ts *templates) take(ctx context.Context, spec machine.Spec, folders []machine.Folder) (machine.Ready, error) {
+	t := ts.get(spec)
 	if len(folders) > 0 {
 		return ts.clone(ctx, t, folders, false) // folders are given at the restore, so none waits warm
 	}
@@ -28,24 +39,24 @@ func (ts *templates) take(ctx context.Context, image images.Image, key shape, fo
 	t.claims = append(t.claims[max(0, len(t.claims)-255):], ts.lastClaim)
 	ts.mu.Unlock()
 	defer ts.nudge()
-	for got := ts.pop(t); got != nil; got = ts.pop(t) {
-		if !hasEnded(got.box) {
+	for got, found := ts.pop(t); found; got, found = ts.pop(t) {
+		if machine.IsRunning(got.Machine) {
 			return got, nil
 		}
-		ts.m.destroy(got.box)
+		ts.p.destroy(got.Machine)
 	}
 	return ts.clone(ctx, t, nil, false)
 }
 
-func (ts *templates) pop(t *template) *machine {
+func (ts *templates) pop(t *template) (got machine.Ready, found bool) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	if len(t.warm) == 0 {
-		return nil
+		return got, false
 	}
-	got := t.warm[0]
+	got = t.warm[0]
 	t.warm = slices.Delete(t.warm, 0, 1)
-	return got
+	return got, true
 }
 
 func (ts *templates) nudge() {
@@ -53,23 +64,23 @@ func (ts *templates) nudge() {
 }
 
 // keepWarm brings each pool to its size, one kernel at a time.
-func (ts *templates) keepWarm() {
-	for ts.ctx.Err() == nil {
-		short, spare, delay := ts.plan(ts.standing(), ts.m.isShortOfMemory())
+func (ts *templates) keepWarm(node Node) {
+	for ts.p.ctx.Err() == nil {
+		short, spare, delay := ts.plan(ts.standing(node), node.IsShortOfMemory())
 		switch {
 		case spare != nil:
-			if got := ts.pop(spare); got != nil {
-				ts.m.destroy(got.box)
+			if got, found := ts.pop(spare); found {
+				ts.p.destroy(got.Machine)
 			}
 		case short != nil && delay > 0:
-			wait.Sleep(ts.ctx, delay)
+			wait.Sleep(ts.p.ctx, delay)
 		case short != nil:
 			ts.refill(short)
 		default:
 			select {
 			case <-ts.changed:
 			case <-time.After(2 * time.Second):
-			case <-ts.ctx.Done():
+			case <-ts.p.ctx.Done():
 			}
 		}
 	}
@@ -80,7 +91,7 @@ func (ts *templates) keepWarm() {
 func (ts *templates) plan(standing *template, isShortOfMemory bool) (short, spare *template, delay time.Duration) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	room := int(ts.m.cfg.PoolMemoryBytes / ts.warmBytes)
+	room := int(ts.p.cfg.PoolMemoryBytes / ts.warmBytes)
 	if isShortOfMemory {
 		room = 0
 	}
@@ -98,7 +109,7 @@ func (ts *templates) plan(standing *template, isShortOfMemory bool) (short, spar
 		t.claims = slices.DeleteFunc(t.claims, func(at time.Time) bool { return time.Since(at) > demandWindow })
 		size := (len(t.claims) + 1) / 2
 		if t == standing {
-			size = max(size, ts.m.cfg.PoolSize)
+			size = max(size, ts.p.cfg.PoolSize)
 		}
 		size = min(size, room)
 		room -= size
@@ -113,20 +124,20 @@ func (ts *templates) plan(standing *template, isShortOfMemory bool) (short, spar
 }
 
 func (ts *templates) refill(t *template) {
-	ctx, cancel := context.WithTimeoutCause(ts.ctx, bootTimeout, errBootTimeout)
+	ctx, cancel := context.WithTimeoutCause(ts.p.ctx, machine.BootTimeout, machine.ErrBootTimeout)
 	defer cancel()
 	got, err := ts.clone(ctx, t, nil, true)
 	if err == nil {
-		got, err = ts.m.finishing(got.box, func() (*machine, error) { return got, runEmptyCell(ctx, got.box) })
+		got, err = ts.p.unlessFailed(got, runEmptyCell(ctx, got.Machine))
 	}
 	if err != nil {
-		if ts.ctx.Err() == nil {
-			ts.m.cfg.Log.Warn("the warm pool was not refilled", "image", t.image.Name, "error", err)
+		if ts.p.ctx.Err() == nil {
+			ts.p.cfg.Log.Warn("the warm pool was not refilled", "image", t.image.Name, "error", err)
 		}
-		wait.Sleep(ts.ctx, 5*time.Second)
+		wait.Sleep(ts.p.ctx, 5*time.Second)
 		return
 	}
-	usage, _ := got.box.Usage() // on failure the estimate stands
+	usage, _ := got.Machine.Usage() // on failure the estimate stands
 	ts.mu.Lock()
 	// Only ever up, or the pool would grow and shrink with each measurement.
 	ts.warmBytes = max(ts.warmBytes, usage.MemoryBytes)
@@ -136,25 +147,25 @@ func (ts *templates) refill(t *template) {
 	}
 	ts.mu.Unlock()
 	if !isCurrent {
-		ts.m.destroy(got.box)
+		ts.p.destroy(got.Machine)
 	}
 }
 
 // runEmptyCell brings in the pages of a cell's own way through the kernel. Being
 // silent, it leaves no output, count or history.
-func runEmptyCell(ctx context.Context, box *sandbox.Sandbox) error {
-	return whileAlive(ctx, box, answerTimeout, func(ctx context.Context) error {
-		_, err := box.Link().Ask(ctx, "execute_request", map[string]any{"code": "pass", "silent": true, "store_history": false})
+func runEmptyCell(ctx context.Context, m machine.Machine) error {
+	return machine.WhileAlive(ctx, m, machine.AnswerTimeout, func(ctx context.Context) error {
+		_, err := m.Link().Ask(ctx, "execute_request", map[string]any{"code": "pass", "silent": true, "store_history": false})
 		return err
 	})
 }
 
 // Warm is the number of kernels that are ready in the pool.
-func (m *Manager) Warm() int {
-	m.templates.mu.Lock()
-	defer m.templates.mu.Unlock()
+func (p *Provider) Warm() int {
+	p.templates.mu.Lock()
+	defer p.templates.mu.Unlock()
 	count := 0
-	for _, t := range m.templates.byShape {
+	for _, t := range p.templates.byShape {
 		count += len(t.warm)
 	}
 	return count
@@ -162,11 +173,16 @@ func (m *Manager) Warm() int {
 
 // drain destroys the warm kernels, once keepWarm has ended.
 func (ts *templates) drain() {
-	var warm []*machine
+	var warm []machine.Ready
 	ts.mu.Lock()
 	for _, t := range ts.byShape {
 		warm, t.warm = append(warm, t.warm...), nil
 	}
 	ts.mu.Unlock()
-	inParallel(warm, func(got *machine) { ts.m.destroy(got.box) })
+	var group errgroup.Group
+	group.SetLimit(cap(ts.p.starts))
+	for _, got := range warm {
+		group.Go(func() error { ts.p.destroy(got.Machine); return nil })
+	}
+	_ = group.Wait() // destroy reports its own failures
 }
