@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/yamux"
+
+	"github.com/cellblock/cellblock/internal/wait"
 )
 
 // ErrClosed means that the sandbox's link has been shut.
@@ -28,6 +30,8 @@ const retryPause = 2 * time.Millisecond
 type Listener struct {
 	socket *net.UnixListener
 	closed chan struct{} // closed once accepting has ended
+	// newStream waits for the guest, and fails only when there is no hope of it.
+	newStream func(context.Context) (net.Conn, error)
 
 	outboundSlots chan struct{} // one for each stream of the guest's being served
 
@@ -60,8 +64,15 @@ func Listen(dir string) (*Listener, error) {
 	socket.SetUnlinkOnClose(false)
 	l := &Listener{socket: socket, closed: make(chan struct{}), changed: make(chan struct{})}
 	l.outboundSlots = make(chan struct{}, maxOutboundStreams)
+	l.newStream = l.multiplexedStream
 	go l.accept()
 	return l, nil
+}
+
+// Over makes a link whose streams come from newStream, and not from a socket. Its
+// owner ends those, so it is never closed. It has no outbound connections.
+func Over(newStream func(context.Context) (net.Conn, error)) *Listener {
+	return &Listener{newStream: newStream}
 }
 
 // Close ends the link and all its streams. It can be called again.
@@ -101,13 +112,19 @@ func (l *Listener) replace(session *yamux.Session) {
 	}
 }
 
-func (l *Listener) connection(ctx context.Context) (*yamux.Session, error) {
+func (l *Listener) multiplexedStream(ctx context.Context) (net.Conn, error) {
 	for {
 		l.mu.Lock()
 		session, changed := l.current, l.changed
 		l.mu.Unlock()
 		if session != nil && !session.IsClosed() {
-			return session, nil
+			if stream, err := session.Open(); err == nil {
+				return stream, nil
+			}
+			if !wait.Sleep(ctx, retryPause) {
+				return nil, context.Cause(ctx)
+			}
+			continue
 		}
 		select {
 		case <-changed:
@@ -124,11 +141,11 @@ func (l *Listener) connection(ctx context.Context) (*yamux.Session, error) {
 // see a request twice. ctx bounds only the opening. End the stream with Abort.
 func (l *Listener) Open(ctx context.Context, request Request) (net.Conn, Response, error) {
 	for {
-		session, err := l.connection(ctx)
+		stream, err := l.newStream(ctx)
 		if err != nil {
 			return nil, Response{}, err
 		}
-		stream, response, err := exchange(ctx, session, request)
+		response, err := exchange(ctx, stream, request)
 		switch {
 		case err == nil && response.Error != "":
 			Abort(stream)
@@ -147,12 +164,7 @@ func (l *Listener) Open(ctx context.Context, request Request) (net.Conn, Respons
 	}
 }
 
-func exchange(ctx context.Context, session *yamux.Session, request Request) (net.Conn, Response, error) {
-	var response Response
-	stream, err := session.Open()
-	if err != nil {
-		return nil, response, err
-	}
+func exchange(ctx context.Context, stream net.Conn, request Request) (response Response, err error) {
 	stop := context.AfterFunc(ctx, func() { Abort(stream) })
 	if err = WriteJSON(stream, request); err == nil {
 		err = ReadJSON(stream, &response)
@@ -163,5 +175,5 @@ func exchange(ctx context.Context, session *yamux.Session, request Request) (net
 	if err != nil {
 		Abort(stream)
 	}
-	return stream, response, err
+	return response, err
 }

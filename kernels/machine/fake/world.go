@@ -1,0 +1,156 @@
+package fake
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/cellblock/cellblock/kernels/machine"
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/session"
+)
+
+// A World is what all hosts share, and what no rollback takes back. Its zero value is ready.
+type World struct {
+	// Watch, if set, is told what kernels do. It runs under a machine's lock.
+	Watch func(Event)
+
+	mu      sync.Mutex
+	ids     map[string]int
+	effects map[string]int
+}
+
+// An Event is something that a kernel did, in the cell with that code if it is not empty.
+type Event struct {
+	Machine, Code string
+	What          Happening
+}
+
+// A Happening is a kind of Event.
+type Happening string
+
+// The happenings. A cell that ignores a signal is Interrupted too.
+const (
+	Began       Happening = "began"
+	Interrupted Happening = "interrupted"
+	Ended       Happening = "ended"
+	Died        Happening = "died"
+)
+
+// Effects counts how often the command "effect NAME" has run.
+func (w *World) Effects(name string) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.effects[name]
+}
+
+func (w *World) affect(name string) { w.count(&w.effects, name) }
+
+func (w *World) newID(kind string) string { return kind + strconv.Itoa(w.count(&w.ids, kind)) }
+
+func (w *World) count(table *map[string]int, name string) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if *table == nil {
+		*table = map[string]int{}
+	}
+	(*table)[name]++
+	return (*table)[name]
+}
+
+// A Host has one node's machines and snapshots.
+type Host struct {
+	world *World
+
+	mu        sync.Mutex // never held together with a machine's
+	sandboxes []*Sandbox
+	snapshots map[string]*Snapshot
+}
+
+// A Snapshot is a saved machine. It never changes, so hosts can share it.
+type Snapshot struct {
+	description machine.Snapshot
+	variables   []session.Variable
+	contents    contents
+}
+
+// NewHost makes a host with nothing on it.
+func (w *World) NewHost() *Host { return &Host{world: w, snapshots: map[string]*Snapshot{}} }
+
+// Sandboxes lists those that are not destroyed, oldest first.
+func (h *Host) Sandboxes() []*Sandbox {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.sandboxes)
+}
+
+// Sandbox finds one, or gives nil.
+func (h *Host) Sandbox(id string) *Sandbox {
+	for _, s := range h.Sandboxes() {
+		if s.id == id {
+			return s
+		}
+	}
+	return nil
+}
+
+// Snapshots lists their ids, in order.
+func (h *Host) Snapshots() []string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Sorted(maps.Keys(h.snapshots))
+}
+
+// Snapshot finds one.
+func (h *Host) Snapshot(id string) (*Snapshot, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if found := h.snapshots[id]; found != nil {
+		return found, nil
+	}
+	return nil, fmt.Errorf("the snapshot %s is missing", id)
+}
+
+// Add gives the host a snapshot.
+func (h *Host) Add(snapshot *Snapshot) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.snapshots[snapshot.description.ID] = snapshot
+}
+
+func (h *Host) removeSnapshot(id string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.snapshots, id)
+}
+
+// start makes a machine, which goes on at once with any cell that it was in.
+func (h *Host) start(from contents) *Sandbox {
+	s := &Sandbox{
+		id: h.world.newID("m"), world: h.world, contents: from.clone(), asks: map[string]*stream{},
+		pipe: link.NewPipe(uint64(from.dropped), from.received), serving: make(chan struct{}, 1),
+	}
+	s.alive, s.end = context.WithCancelCause(context.Background())
+	for _, frame := range from.sent[from.dropped:] {
+		s.pipe.Send(frame)
+	}
+	s.mu.Lock()
+	s.proceed()
+	s.mu.Unlock()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.sandboxes = append(h.sandboxes, s)
+	return s
+}
+
+func (h *Host) destroy(id string) {
+	if s := h.Sandbox(id); s != nil {
+		s.Kill(errDestroyed)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.sandboxes = slices.DeleteFunc(h.sandboxes, func(s *Sandbox) bool { return s.id == id })
+}
