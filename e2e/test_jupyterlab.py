@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell
 from selenium.webdriver import ActionChains, Keys
 from support.browser import save_screenshot
@@ -97,6 +98,7 @@ def test_a_notebook_runs_and_is_remembered_in_redis(lab, gateway, tmp_path):
     assert (history[-1]["execution_count"], history[-1]["run"]) == (1, history[0]["run"] + 1)
 
 
+@pytest.mark.soak
 def test_rollback_brings_back_variables_and_files(lab):
     notebook = lab.open_notebook("rollback.ipynb")
     notebook.run("import os\nitems = [1, 2]\nopen('notes', 'w').close()\n%checkpoint safe")
@@ -153,6 +155,7 @@ def test_widgets_follow_every_restore(lab, gateway):
     nudge()
 
 
+@pytest.mark.soak
 def test_a_crash_names_the_lost_cells(lab):
     notebook = lab.open_notebook("crash.ipynb")
     notebook.run("kept = 'safe'\n%checkpoint")
@@ -208,6 +211,7 @@ slider.observe(lambda change: setattr(label, "value", f"the kernel saw {change.n
 ipywidgets.VBox([slider, label])"""
 
 
+@pytest.mark.soak
 def test_live_objects_survive_sleep(browser, tmp_path):
     with (
         start_gateway(tmp_path, "--hibernate-after", "3s", "--pool-memory", "0") as gateway,

@@ -2,14 +2,14 @@
 # Runs the Go and Python tests; with --soak, the slow ones too.
 source "$(dirname "$0")/lib.sh"
 
-go_args=(-race -timeout 15m -p "$(($(nproc) + 1))") # most tests wait a good deal
+go_args=(-timeout 15m -p "$(($(nproc) + 1))") # most tests wait a good deal
 pytest_args=()
-# The race detector makes the gateway slow, so only the most concurrent suites get that build.
-raced=(./e2e/state ./e2e/agent)
+# The race detector makes the gateway slow, so only the suites that restart it under load get that build.
+raced=(./e2e/state ./e2e/durable)
 racing_gateway=.tools/bin/cellblock-race
 gateway=.tools/bin/cellblock
 if [[ ${1-} == --soak ]]; then
-	go_args=(-race -timeout 2h -tags soak -p 1)
+	go_args=(-timeout 2h -tags soak -p 1)
 	pytest_args=(-m '') # lifts the "not soak" in pyproject.toml
 	gateway=$racing_gateway
 fi
@@ -17,6 +17,10 @@ read -ra extra_go_args <<<"${GO_TEST_ARGS-}"
 read -ra extra_pytest_args <<<"${PYTEST_ARGS-}"
 
 in_env=(scripts/with-env.sh "$gateway")
+# Go's test cache can't see a change in gVisor, the guest or the machine, hence -count. `make lint` runs vet.
+go_test=(go test -count=1 -vet=off "${go_args[@]}" "${extra_go_args[@]}")
+plain_test=(env CGO_ENABLED=0 "${go_test[@]}") # as the gateway is built, which saves compiling again
+race_test=(env CGO_ENABLED=1 GORACE=atexit_sleep_ms=0 "${go_test[@]}" -race)
 
 run_pytest() {
 	local status=0 none_selected=5
@@ -30,31 +34,45 @@ side_tests() {
 	for folder in images/python/tests e2e bench; do
 		check "Python tests in $folder" run_pytest $folder
 	done
-	check "Go tests of a gateway with the race detector" scripts/with-env.sh "$racing_gateway" "${go_test[@]}" "${raced[@]}"
+	check "Go tests of a gateway with the race detector" scripts/with-env.sh "$racing_gateway" "${plain_test[@]}" "${raced[@]}"
 	finish_checks
 }
 
 scripts/prepare.sh test
 cp --remove-destination bin/cellblock .tools/bin/cellblock # the tests keep a template beside it
+have_s3() { have weed || [[ -x .tools/s3/bin/weed ]]; }
 left_out=("${raced[@]}")
-if [[ ${1-} == --soak ]]; then
-	left_out+=(./e2e/cluster) # it runs last
-elif ! have micromamba && ! have weed; then
-	say "Leaving out e2e/cluster, whose S3 server needs micromamba, or SeaweedFS's weed, on PATH"
-	left_out+=(./e2e/cluster)
+if [[ ${1-} == --soak ]] || ! have_s3; then
+	left_out+=(./e2e/cluster) # its soaks run last
 fi
-mapfile -t others < <(go list -f '{{.Dir}}' ./... | grep -vFf <(printf '%s\n' "${left_out[@]#.}"))
-# Go's test cache can't see a change in gVisor, the guest or the machine, hence -count. `make lint` runs vet.
-go_test=(env CGO_ENABLED=1 go test -count=1 -vet=off "${go_args[@]}" "${extra_go_args[@]}")
+
+# The race detector slows a test tenfold. It finds nothing in one that only drives the
+# real binary. A package that imports neither sync nor context gets it with the soaks.
+plain=() concurrent=()
+packages=$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}}{{end}}' ./...)
+module=$(go list -m)
+while read -r package imports; do
+	package=.${package#"$module"}
+	if [[ " ${left_out[*]} " == *" $package "* ]]; then
+		continue
+	elif [[ $package != ./e2e/* && (${1-} == --soak || $imports =~ sync|context) ]]; then
+		concurrent+=("$package")
+	else
+		plain+=("$package")
+	fi
+done <<<"$packages"
+
 # These run beside the other Go tests, but the soaks need the machine to themselves.
 in_background side side_tests
 [[ ${1-} != --soak ]] || check "Python tests, and those with the race detector" await_background
-check "Go tests" "${in_env[@]}" "${go_test[@]}" "${others[@]}"
+check "Go tests, end to end and of plain logic" "${in_env[@]}" "${plain_test[@]}" "${plain[@]}"
+check "Go tests of concurrent packages" "${in_env[@]}" "${race_test[@]}" "${concurrent[@]}"
 check "Python tests, and those with the race detector" await_background
 if [[ ${1-} == --soak ]]; then
 	# Under the race detector, draining a node's 20 sessions outlasts the tests' wait.
-	check "The cluster's short test with the race detector" "${in_env[@]}" "${go_test[@]}" -tags= ./e2e/cluster
-	check "The cluster's soaks" scripts/with-env.sh .tools/bin/cellblock "${go_test[@]}" ./e2e/cluster
+	check "The cluster's short test with the race detector" "${in_env[@]}" "${plain_test[@]}" -tags= ./e2e/cluster
+	check "The cluster's soaks" scripts/with-env.sh .tools/bin/cellblock "${plain_test[@]}" ./e2e/cluster
 	check "The deployment files" scripts/check-deploy.sh
 fi
+have_s3 || failed_checks+=("e2e/cluster, which needs an S3 server: install micromamba, with which \`make test\` gets SeaweedFS from conda-forge, or put SeaweedFS's weed (4.18 or later) on PATH")
 finish_checks

@@ -12,14 +12,18 @@ func TestRunningOutOfMemoryCostsOneCell(t *testing.T) {
 	id := g.Session(t, harness.Object{"limits": harness.Object{"memory_bytes": 384 << 20}})
 	socket, route := g.Connect(t, id), "/v1/sessions/"+id
 	socket.Run("import numpy as np, pandas as pd, concurrent.futures")
-	for _, greedy := range []string{
+	ways := []string{
 		"hog = np.ones(10**8)",
-		"hog = None; concurrent.futures.ThreadPoolExecutor().submit(lambda: [b'x' * 19999 + b'%d' % i for i in range(10**9)]).result()",
 		"hog = []\nwhile True: hog.append((len(hog), str(len(hog))))",
+		"hog = None; concurrent.futures.ThreadPoolExecutor().submit(lambda: [b'x' * 19999 + b'%d' % i for i in range(10**9)]).result()",
 		"hog = []\nwhile True: hog.append(np.ones(1000))",
 		"def fill():\n kept = {}\n while True: kept[len(kept)] = [0] * 20\nhog = None; fill()",
 		"hog = [np.zeros((5000, 1000)) for _ in range(20)]\nfor rows in hog:\n for row in rows: row += 1",
-	} {
+	}
+	if !harness.Soak {
+		ways = ways[:2] // one large piece, and many small ones
+	}
+	for _, greedy := range ways {
 		// As Run All sends them, with no pause for a checkpoint.
 		cells := socket.Queue("earlier = np.arange(10**6)", greedy)
 		socket.Await(cells[0])

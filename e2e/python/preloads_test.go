@@ -1,6 +1,7 @@
 package python_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/cellblock/cellblock/e2e/harness"
@@ -101,6 +102,9 @@ func TestPreloadingIsInvisible(t *testing.T) {
 			{"import matplotlib.pyplot as plt; plt.style.use('ours'); plt.plot([1, 2])[0].get_linewidth()", "9.0"},
 		},
 	} {
+		if strings.HasPrefix(steps[0].code, installCopy) && !harness.Soak {
+			continue // each copies a whole package, and imports the stack anew
+		}
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			_, _, socket := harness.Open(t)

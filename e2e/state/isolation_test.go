@@ -46,6 +46,10 @@ server = socket.create_server(("127.0.0.1", 4567)); child = subprocess.Popen(["s
 }
 
 func TestCreatingAndDeletingLeaksNothing(t *testing.T) {
+	leakRounds := 6
+	if harness.Soak {
+		leakRounds = 200
+	}
 	g := harness.Start(t)
 	var mu sync.Mutex
 	var sandboxes []string

@@ -1,5 +1,0 @@
-//go:build soak
-
-package state_test
-
-const leakRounds = 200
