@@ -234,7 +234,7 @@ func (a *area) drain(keep int) ExecutionChange {
 	state.Streaming, state.Line, state.Cursor, state.Top, state.HasBars = false, 0, 0, 0, false
 	if s := a.stream; s != nil {
 		if s.changed {
-			if size := s.settled(keep); size >= chunkBytes {
+			if size := s.finalBytes(keep); size >= chunkBytes {
 				a.set(a.length-1, s.seal(size))
 				a.length++
 			}

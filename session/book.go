@@ -33,6 +33,7 @@ type Book struct {
 	journal Journal
 	reserve *reserve
 	feeder  *feeder
+	pager   pager
 	key     cipher.AEAD // seals requests
 	// identity is the store's, which one that was emptied gets back.
 	identity string
@@ -73,6 +74,7 @@ func OpenBookIn(ctx context.Context, folder Folder, store Store, blobs blob.Stor
 	}
 	r := newReserve(folder.Spare, folder.State)
 	b := &Book{store: store, blobs: blobs, log: log, journal: folder.Journal, flushing: folder.Writing, reserve: r, key: key, identity: identity}
+	b.pager.known = map[string]pagedLists{}
 	if err := b.eachEntry(func(e entry) { r.note(&e) }); err != nil {
 		return nil, errors.Join(err, folder.close())
 	}
@@ -131,20 +133,24 @@ var errDropped = errors.New("does not encode, and is dropped")
 func (b *Book) write(entries []entry) error {
 	payloads, sound := make([][]byte, 0, len(entries)), make([]*entry, 0, len(entries))
 	var dropped error
-	for i := range entries {
-		payload, err := encodeEntry(entries[i])
+	lists := map[string]pagedLists{}
+	for _, e := range entries {
+		e = b.pager.shorten(e, lists)
+		payload, err := encodeEntry(e)
 		if err != nil { // keeping it would hold up every session
-			dropped = fmt.Errorf("a change of session %q %w: %w", entries[i].Record.ID, errDropped, err)
+			dropped = fmt.Errorf("a change of session %q %w: %w", e.Record.ID, errDropped, err)
+			lists[e.Record.ID] = pagedLists{}
 			b.log.Error("a change is lost", "error", dropped)
 			continue
 		}
-		payloads, sound = append(payloads, payload), append(sound, &entries[i])
+		payloads, sound = append(payloads, payload), append(sound, &e)
 	}
 	if len(payloads) > 0 {
 		end, err := b.journal.Write(payloads)
 		if err != nil {
 			return nameDisk(fmt.Errorf("write the journal: %w", err))
 		}
+		b.pager.remember(lists)
 		b.reserve.note(sound...) // first, so that no trim overtakes it
 		b.feeder.announce(end)
 	}

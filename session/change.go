@@ -37,6 +37,8 @@ type entry struct {
 	// Aside marks a change from outside the session's own goroutine. Its record
 	// may be out of date, so it never replaces a stored one.
 	Aside bool `json:"aside,omitempty"`
+	// Pages are added to PagesTable.
+	Pages listPages `json:"pages,omitempty"`
 }
 
 // size estimates the memory that the change holds.

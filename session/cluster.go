@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -82,7 +83,8 @@ func (b *Book) lookUp(ctx context.Context, read func(Directory) ([][]byte, error
 	if !isShared {
 		return nil, errNoDirectory
 	}
-	return decodeAll[Record](ctx, func() ([][]byte, error) { return read(directory) })
+	records, err := decodeAll[Record](ctx, func() ([][]byte, error) { return read(directory) })
+	return records, cmp.Or(err, b.lengthenAll(ctx, records))
 }
 
 // Recheck has the book see at once whether the store has forgotten changes.

@@ -14,6 +14,7 @@ type mergedChange struct {
 	aside, deleted bool
 	variables      tableChange[Variable]
 	requests       tableChange[namedRequest]
+	pages          tableChange[listPage]
 	// unsent names the requests that no store has seen. Only a batch knows that.
 	unsent     map[string]bool
 	executions map[uint64]*ExecutionChange
@@ -33,12 +34,12 @@ func coalesce(entries []journal.Entry, log *slog.Logger) []*mergedChange {
 			m = &mergedChange{aside: e.Aside, unsent: map[string]bool{}, executions: map[uint64]*ExecutionChange{}}
 			merged, newest[e.Record.ID] = append(merged, m), m
 		}
-		m.add(e.Change)
+		m.add(e)
 	}
 	return merged
 }
 
-func (m *mergedChange) add(c Change) {
+func (m *mergedChange) add(c entry) {
 	m.Record, m.deleted = c.Record, c.Delete
 	if v := c.Variables; v != nil {
 		if v.Reset {
@@ -51,7 +52,10 @@ func (m *mergedChange) add(c Change) {
 			m.variables.set(variable.Name, &variable)
 		}
 	}
-	m.addRequests(c)
+	m.addRequests(c.Change)
+	for id, page := range c.Pages {
+		m.pages.set(id, page)
+	}
 	for _, next := range c.Executions {
 		if old := m.executions[next.Number]; old != nil {
 			if next.Head == nil {
@@ -90,5 +94,5 @@ func (m *mergedChange) addRequests(c Change) {
 // tables encodes all but the record and the executions.
 func (m *mergedChange) tables() (map[Table]TableUpdate, error) {
 	updates := map[Table]TableUpdate{}
-	return updates, errors.Join(m.variables.addTo(updates, VariablesTable), m.requests.addTo(updates, RequestsTable))
+	return updates, errors.Join(m.variables.addTo(updates, VariablesTable), m.requests.addTo(updates, RequestsTable), m.pages.addTo(updates, PagesTable))
 }

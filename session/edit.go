@@ -12,7 +12,7 @@ import (
 // The fork's epoch must not rise meanwhile.
 func (b *Book) CopyHistory(ctx context.Context, fromID string, to Record, upTo uint64) error {
 	// The record goes first, so that no blob is ever without a session to delete.
-	b.append(entry{Change{Record: to}, true})
+	b.append(entry{Change: Change{Record: to}, Aside: true})
 	if err := b.WaitStored(ctx); err != nil {
 		return err
 	}
@@ -36,7 +36,7 @@ func (b *Book) CopyHistory(ctx context.Context, fromID string, to Record, upTo u
 				w.First, w.FirstSlot = p.Number, p.next
 			}
 		}
-		b.append(entry{change, true})
+		b.append(entry{Change: change, Aside: true})
 		if len(parts) == 0 {
 			continue
 		}
@@ -90,7 +90,7 @@ func (b *Book) Erase(ctx context.Context, r Record, number uint64) error {
 			return err
 		}
 	}
-	b.append(entry{Change{Record: r, Executions: changes}, true})
+	b.append(entry{Change: Change{Record: r, Executions: changes}, Aside: true})
 	b.flushing.Lock() // so that WaitStored waits for every sealed entry
 	b.journal.Seal()
 	b.flushing.Unlock()

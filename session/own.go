@@ -28,6 +28,9 @@ func (b *Book) Recover(ctx context.Context) ([]Record, error) {
 		return records, err
 	}
 	for id, record := range absent {
+		if err := b.lengthen(ctx, &record); err != nil {
+			return nil, err
+		}
 		stubs, err := b.stubsFor(ctx, record, Record{ID: id}, nil)
 		if err == nil {
 			err = b.rewrite(ctx, id, stubs)
@@ -58,7 +61,7 @@ func (b *Book) Compare(ctx context.Context, records []Record) (Standing, error) 
 		return Unchecked, err
 	}
 	for _, record := range records {
-		if !record.IsUnborn() && !isSame(record, own[record.ID]) {
+		if !record.IsUnborn() && !isAlike(record, own[record.ID]) {
 			return Disputed, nil
 		}
 		delete(own, record.ID)
@@ -71,6 +74,13 @@ func (b *Book) Compare(ctx context.Context, records []Record) (Standing, error) 
 	return Confirmed, nil
 }
 
+// isAlike compares two records, whether or not they are in their stored form.
+func isAlike(a, b Record) bool {
+	a, _, _ = shorten(a, pagedLists{})
+	b, _, _ = shorten(b, pagedLists{})
+	return isSame(a, b)
+}
+
 // Own makes the store's records of a gateway's sessions the data folder's, before any changes.
 func (b *Book) Own(ctx context.Context, records []Record) error {
 	own, err := b.reserve.records(ctx, nil)
@@ -79,7 +89,7 @@ func (b *Book) Own(ctx context.Context, records []Record) error {
 	}
 	isWhole := b.reserve.isWhole()
 	for _, record := range records {
-		if !record.IsUnborn() && (!isWhole || !isSame(record, own[record.ID])) {
+		if !record.IsUnborn() && (!isWhole || !isAlike(record, own[record.ID])) {
 			if err := b.Adopt(ctx, record); err != nil {
 				return err
 			}
@@ -104,6 +114,7 @@ func (b *Book) Adopt(ctx context.Context, record Record) error {
 	}
 	requests, err := b.storedRequests(ctx, record.ID)
 	if err == nil {
+		b.pager.forget(record.ID)
 		b.Append(Change{Record: record, Variables: &VariableChange{Reset: true, Set: variables}, Requests: requests, ResetRequests: true})
 	}
 	return err
@@ -116,6 +127,7 @@ func (b *Book) Supersede(ctx context.Context, old, record Record, variables []Va
 	if err != nil {
 		return err
 	}
+	b.pager.forget(record.ID)
 	b.Append(Change{Record: record, Variables: &VariableChange{Reset: true, Set: variables}, ResetRequests: true})
 	for some := range slices.Chunk(stubs, stubsPerChange) {
 		b.Append(Change{Record: record, Executions: some})
@@ -124,4 +136,7 @@ func (b *Book) Supersede(ctx context.Context, old, record Record, variables []Va
 }
 
 // Forget drops the data folder's copy of a session that is now another node's.
-func (b *Book) Forget(id string) { b.reserve.forget(id) }
+func (b *Book) Forget(id string) {
+	b.pager.forget(id)
+	b.reserve.forget(id)
+}

@@ -9,11 +9,11 @@ import (
 func TestLongTextsComeBackFromAPayload(t *testing.T) {
 	long := func(text string) Output { return Output{Type: "stream", Text: strings.Repeat(text, bareTextBytes)} }
 	sample := func() entry {
-		return entry{Change{Executions: []ExecutionChange{
+		return entry{Change: Change{Executions: []ExecutionChange{
 			{Number: 1, Head: &Execution{Code: "a\nb"}},
 			{Number: 2, Slots: map[int]Output{3: long("\n"), 4: {Type: "stream", Text: "short\n"}, 5: long(`é"`)}},
 			{Number: 3, Slots: map[int]Output{0: long("}\n{")}},
-		}}, true}
+		}}, Aside: true}
 	}
 	given := sample()
 	raw, err := encodeEntry(given)

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -35,7 +36,7 @@ type Page struct {
 func (b *Book) Records(ctx context.Context) ([]Record, error) {
 	records, err := readAll[Record](ctx, b, func() ([][]byte, error) { return b.store.Records(ctx) })
 	slices.SortFunc(records, func(a, b Record) int { return strings.Compare(a.ID, b.ID) })
-	return records, err
+	return records, cmp.Or(err, b.lengthenAll(ctx, records))
 }
 
 // Variables returns a session's variables, sorted by name.

@@ -9,7 +9,7 @@ import (
 )
 
 // A Record is all that is stored of a session apart from its history and
-// variables. Its slices and maps are replaced, never changed in place, so a
+// its tables. Its slices and maps are replaced, never changed in place, so a
 // shallow copy is safe to hand to another goroutine.
 type Record struct {
 	ID     string `json:"id"`
@@ -65,6 +65,8 @@ type Record struct {
 	Timeline Timeline `json:"timeline"`
 	// Erased lists the executions whose variables show no preview.
 	Erased []uint64 `json:"erased,omitempty"`
+	// ErasedPage is set only in the stored form; see pages.go.
+	ErasedPage string `json:"erased_page,omitempty"`
 	// Run counts the clean starts of the kernel after its first.
 	Run int `json:"run,omitempty"`
 
@@ -204,6 +206,8 @@ type Timeline struct {
 	Last uint64 `json:"last"`
 	// Undone lists, in order, the executions that rollbacks took back.
 	Undone []Span `json:"undone,omitempty"`
+	// UndonePage is set only in the stored form; see pages.go.
+	UndonePage string `json:"undone_page,omitempty"`
 }
 
 // A Span is a range of execution numbers, both ends included.

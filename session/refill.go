@@ -65,6 +65,9 @@ func (b *Book) refill(ctx context.Context) error {
 		} else if isWhole {
 			continue
 		}
+		if err := b.lengthen(ctx, &record, &old); err != nil {
+			return err
+		}
 		stubs, err := b.stubsFor(ctx, record, old, journalled)
 		if err == nil {
 			err = b.rewrite(ctx, id, stubs)
@@ -167,7 +170,7 @@ func (b *Book) rewrite(ctx context.Context, id string, stubs []ExecutionChange) 
 	if change == nil || err != nil {
 		return err
 	}
-	entries := []entry{{Change: *change}}
+	entries := []entry{*change}
 	for some := range slices.Chunk(stubs, stubsPerChange) {
 		entries = append(entries, entry{Change: Change{Record: change.Record, Executions: some}})
 	}

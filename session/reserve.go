@@ -51,7 +51,7 @@ func (r *reserve) note(entries ...*entry) {
 			r.changes[e.Record.ID] = u
 		}
 		if !u.deleted && e.Record.Epoch >= u.Record.Epoch {
-			change := e.Change
+			change := *e
 			change.Executions = nil
 			u.add(change)
 			u.count++
@@ -102,7 +102,7 @@ func (r *reserve) save(mark spare.Mark) error {
 }
 
 func (u unsaved) clone() unsaved {
-	u.variables, u.requests = u.variables.clone(), u.requests.clone()
+	u.variables, u.requests, u.pages = u.variables.clone(), u.requests.clone(), u.pages.clone()
 	return u
 }
 
@@ -125,7 +125,7 @@ func (u unsaved) edit(id string) (spare.Edit, error) {
 	return edit, err
 }
 
-// records gives them all by id, and visits the deletions if it is given a way to.
+// records gives them all by id, in their stored form, and visits the deletions if it is given a way to.
 func (r *reserve) records(ctx context.Context, visit func(spare.Deletion)) (map[string]Record, error) {
 	r.saving.Lock()
 	defer r.saving.Unlock()
@@ -155,8 +155,8 @@ func byID(records []Record) map[string]Record {
 	return found
 }
 
-// whole gives a change that sets all of a session's record and tables, or nil if it is gone.
-func (r *reserve) whole(ctx context.Context, id string) (*Change, error) {
+// whole gives an entry that sets all of a session's record and tables, or nil if it is gone.
+func (r *reserve) whole(ctx context.Context, id string) (*entry, error) {
 	r.saving.Lock()
 	defer r.saving.Unlock()
 	record, saved, err := r.file.Session(id)
@@ -175,10 +175,11 @@ func (r *reserve) whole(ctx context.Context, id string) (*Change, error) {
 	}
 	variables, variablesErr := u.variables.over(ctx, saved[string(VariablesTable)], func(v Variable) string { return v.Name })
 	requests, requestsErr := u.requests.over(ctx, saved[string(RequestsTable)], func(r namedRequest) string { return r.Name })
-	return &Change{
+	pages, pagesErr := u.pages.over(ctx, saved[string(PagesTable)], func(p listPage) string { return p.ID })
+	return &entry{Pages: pagesByID(pages), Change: Change{
 		Record: u.Record, Variables: &VariableChange{Reset: r.state.IsWhole, Set: variables},
 		Requests: requestsByName(requests), ResetRequests: true, // the store's may have run since
-	}, errors.Join(err, variablesErr, requestsErr)
+	}}, errors.Join(err, variablesErr, requestsErr, pagesErr)
 }
 
 // scrub leaves nothing in the file of the requests that have been removed.

@@ -136,8 +136,8 @@ func (s *stream) characterStart(at int) int {
 	return at
 }
 
-// settled is how many bytes can no longer change, if the keep before the cursor can.
-func (s *stream) settled(keep int) int {
+// finalBytes is how many bytes can no longer change, if the keep before the cursor can.
+func (s *stream) finalBytes(keep int) int {
 	size := min(s.line, s.cursor-keep)
 	if s.hasBars {
 		size = min(size, len(s.text)-upBytes)
