@@ -31,6 +31,7 @@ linters:
     # Imports point one way, tests included:
     #   cmd, gateway, cluster, kernels, notebooks, images, session, sandbox, internal, client.
     # Each folder may import those after it. e2e and bench may import anything.
+    # Within kernels: no subpackage imports kernels or a sibling, and only machine/gvisor drives sandboxes.
     # Within cmd/cellblock/internal: lab, server, then settings and datadir, which cli and operator also use.
     depguard:
       rules:
@@ -122,6 +123,70 @@ linters:
             - github.com/cellblock/cellblock/sandbox
             - github.com/cellblock/cellblock/internal
             - github.com/cellblock/cellblock/client
+        kernels-core:
+          list-mode: lax
+          files: ["${base-path}/kernels/*.go"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/sandbox
+              desc: kernels reaches a sandbox through kernels/machine, or over its link
+            - pkg: github.com/cellblock/cellblock/kernels/machine/gvisor
+              desc: only the wiring chooses a provider
+          allow:
+            - github.com/cellblock/cellblock/sandbox/link
+            - github.com/cellblock/cellblock/sandbox/remote
+            - github.com/cellblock/cellblock/sandbox/egress
+        kernels-cells:
+          list-mode: lax
+          files: ["${base-path}/kernels/cells/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/kernels
+              desc: cells imports neither kernels nor its siblings
+            - pkg: github.com/cellblock/cellblock/sandbox
+              desc: cells knows no sandbox
+          allow:
+            - github.com/cellblock/cellblock/kernels/cells
+        kernels-mailbox:
+          list-mode: lax
+          files: ["${base-path}/kernels/mailbox/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/kernels
+              desc: mailbox imports neither kernels nor its siblings
+            - pkg: github.com/cellblock/cellblock/sandbox
+              desc: mailbox knows no sandbox
+          allow:
+            - github.com/cellblock/cellblock/kernels/mailbox
+        kernels-limits:
+          list-mode: lax
+          files: ["${base-path}/kernels/limits/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/kernels
+              desc: limits imports neither kernels nor its siblings
+            - pkg: github.com/cellblock/cellblock/sandbox
+              desc: limits knows no sandbox
+          allow:
+            - github.com/cellblock/cellblock/kernels/limits
+        kernels-machine:
+          list-mode: lax
+          files: ["${base-path}/kernels/machine/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/kernels
+              desc: machine imports neither kernels nor its siblings
+          allow:
+            - github.com/cellblock/cellblock/kernels/machine
+        kernels-machine-interfaces:
+          list-mode: lax
+          files: ["${base-path}/kernels/machine/*.go", "${base-path}/kernels/machine/fake/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/sandbox
+              desc: no gVisor type shows in the interfaces or the fake
+          allow:
+            - github.com/cellblock/cellblock/sandbox/link
+        fake-machine:
+          list-mode: lax
+          files: ["!$test", "!${base-path}/kernels/machine/fake/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/kernels/machine/fake
+              desc: the fake isolates nothing, so only tests may import it
         notebooks:
           list-mode: lax
           files: ["${base-path}/notebooks/**"]

@@ -13,7 +13,7 @@ import (
 type collector struct {
 	m          *Manager
 	wanted     chan struct{}
-	collecting sync.Mutex
+	collecting chan struct{} // a lock, held while the journal syncs
 
 	mu    sync.Mutex // may be taken under any other lock
 	holds map[string]int
@@ -23,7 +23,7 @@ type collector struct {
 }
 
 func newCollector(m *Manager) *collector {
-	return &collector{m: m, wanted: make(chan struct{}, 1), holds: map[string]int{}, spared: map[string]bool{}}
+	return &collector{m: m, wanted: make(chan struct{}, 1), collecting: make(chan struct{}, 1), holds: map[string]int{}, spared: map[string]bool{}}
 }
 
 // hold keeps a snapshot while no record names it. release can be called again.
@@ -62,8 +62,8 @@ func (c *collector) run() {
 
 // collect must be called without any lock. deleted is what a user has just given up.
 func (c *collector) collect(deleted ...string) {
-	c.collecting.Lock()
-	defer c.collecting.Unlock()
+	c.collecting <- struct{}{}
+	defer func() { <-c.collecting }()
 	c.mu.Lock()
 	clear(c.spared)
 	for id := range c.holds {
