@@ -14,9 +14,9 @@ import (
 	"syscall"
 	"time"
 
-	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/cellblock/cellblock/sandbox/control"
 	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
 
@@ -24,7 +24,7 @@ import (
 
 const (
 	maxPlaceholders = 256
-	helperTimeout   = 30 * time.Second // for a short runsc command
+	helperTimeout   = 30 * time.Second // for a short call to the Sentry
 	quoted          = `("(?:[^"\\]|\\.)*")`
 )
 
@@ -191,14 +191,9 @@ func (s *Sandbox) forget(made []*placeholder) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), helperTimeout)
 	defer cancel()
-	process := ociProcess()
-	process.Args = append([]string{guestInSandbox, "forget"}, paths...)
-	process.User.UID, process.User.GID, process.Capabilities = userID, userID, new(specs.LinuxCapabilities)
-	err := writeJSON(s.path("forget.json"), process)
-	if err == nil {
-		err = s.runsc(ctx, "exec", "--process="+folderInRunsc+"/forget.json")
-	}
-	if err != nil {
+	if err := s.callSentry(ctx, func(sentry *control.Conn) error {
+		return sentry.Run(ctx, userID, append([]string{guestInSandbox, "forget"}, paths...)...)
+	}); err != nil {
 		s.host.log.Warn("removing placeholders from inside a sandbox failed", "sandbox", s.id, "error", err)
 	}
 }

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -55,26 +56,6 @@ func (s *Sandbox) command(join []string, arguments ...string) (*exec.Cmd, error)
 	cmd.ExtraFiles = []*os.File{folder}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	return cmd, nil
-}
-
-// runsc runs a command on the running sandbox.
-func (s *Sandbox) runsc(ctx context.Context, arguments ...string) error {
-	cmd, err := s.command(nil, arguments...)
-	if err != nil {
-		return err
-	}
-	defer closeAll(cmd.ExtraFiles)
-	cmd.Stderr = new(complaint)
-	cmd.WaitDelay = 5 * time.Second // the sandbox may keep a copy of the pipe
-	return s.run(ctx, cmd)
-}
-
-// complaint keeps the start of what a command says.
-type complaint struct{ text []byte }
-
-func (c *complaint) Write(p []byte) (int, error) {
-	c.text = append(c.text, p[:min(len(p), detailBytes-len(c.text))]...)
-	return len(p), nil
 }
 
 // boot runs a runsc command that leaves a sandbox behind, inside the cgroup.
@@ -144,30 +125,8 @@ func (s *Sandbox) run(ctx context.Context, cmd *exec.Cmd) error {
 	if err == nil {
 		return nil
 	}
-	said := s.runscErrors()
-	if stderr, ok := cmd.Stderr.(*complaint); ok {
-		said = clip(string(stderr.text))
-	}
-	failure := &runscError{text: "runsc: " + err.Error()}
-	if said != "" {
-		failure.text = "runsc: " + said
-	}
-	for _, full := range []string{unix.ENOSPC.Error(), unix.EDQUOT.Error()} {
-		if strings.Contains(strings.ToLower(said), full) {
-			failure.cause = unix.ENOSPC
-		}
-	}
-	return failure
+	return reported("runsc: " + cmp.Or(s.runscErrors(), err.Error()))
 }
-
-// runscError is runsc's own account, with the errno if that was a full disk.
-type runscError struct {
-	text  string
-	cause error
-}
-
-func (e *runscError) Error() string { return e.text }
-func (e *runscError) Unwrap() error { return e.cause }
 
 // runscErrors gives the fatal errors of runsc, the gofer and the Sentry.
 func (s *Sandbox) runscErrors() string {

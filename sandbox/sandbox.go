@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cellblock/cellblock/sandbox/control"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
@@ -151,15 +152,12 @@ func (s *Sandbox) checkpoint(ctx context.Context, dir string) (err error) {
 	if s.sentry.ended() {
 		return errors.New("it is not running")
 	}
-	if dir, err = filepath.Abs(dir); err != nil {
-		return err
-	}
 	// User code is paused, so only the checkpoint gains from this.
 	if err := s.setRates(Limits{}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.setRates(s.record.Spec.Limits)) }()
-	return explainStale(s.runsc(ctx, "checkpoint", "--leave-running", "--compression=none", "--image-path="+dir))
+	return explainStale(s.callSentry(ctx, func(sentry *control.Conn) error { return sentry.Checkpoint(ctx, dir) }))
 }
 
 // Release stops watching and listening, and leaves the sandbox running.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/cellblock/cellblock/sandbox/control"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
@@ -56,7 +57,7 @@ func (h *Host) launch(ctx context.Context, id string, spec Spec, folders []Folde
 	if err == nil {
 		if err = s.boot(ctx, arguments...); err != nil && ctx.Err() == nil {
 			if death := s.diagnose(err.Error()); death.Detail != err.Error() {
-				err = &runscError{text: death.Detail, cause: err}
+				err = &gvisorError{text: death.Detail, cause: err}
 			}
 		}
 	}
@@ -210,7 +211,7 @@ func (h *Host) adopt(id string) (_ *Sandbox, err error) {
 	if s.tracer != nil && !s.sentry.ended() {
 		s.resumeTraces()
 	}
-	if err := s.Resume(); !errors.Is(err, errLateReply) {
+	if err := s.Resume(); !errors.Is(err, control.ErrLateReply) {
 		return s, err
 	}
 	return s, nil // it resumes once it has written its checkpoint

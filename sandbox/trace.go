@@ -14,13 +14,13 @@ import (
 	"google.golang.org/protobuf/proto"
 	points "gvisor.dev/gvisor/pkg/sentry/seccheck/points/points_go_proto"
 
+	"github.com/cellblock/cellblock/sandbox/control"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
 const (
 	traceSocket  = "trace.sock"
 	traceAtStart = "trace-init.json"
-	traceLater   = "trace.json"
 
 	// The wire format of gVisor's remote sink. A header holds its own size, the
 	// message's type, and the number of messages that the sink has dropped.
@@ -77,10 +77,8 @@ func (s *Sandbox) OnTrace(handle func(TraceEvent)) {
 }
 
 func (s *Sandbox) listenForTraces() error {
-	session := traceSession(folderInRunsc + "/" + traceSocket)
 	err := errors.Join(
-		writeJSON(s.path(traceAtStart), map[string]any{"trace_session": session}),
-		writeJSON(s.path(traceLater), session),
+		writeJSON(s.path(traceAtStart), map[string]any{"trace_session": traceSession()}),
 		os.RemoveAll(s.path(traceSocket)))
 	if err != nil {
 		return err
@@ -115,20 +113,52 @@ func (s *Sandbox) listenForTraces() error {
 func (s *Sandbox) resumeTraces() {
 	ctx, cancel := context.WithTimeout(context.Background(), helperTimeout)
 	defer cancel()
-	if err := s.runsc(ctx, "trace", "create", "--force", "--config="+folderInRunsc+"/"+traceLater); err != nil {
+	sink, err := s.dialTracer(ctx)
+	if err == nil {
+		defer sink.Close()
+		err = s.callSentry(ctx, func(sentry *control.Conn) error { return sentry.Trace(ctx, traceSession(), sink) })
+	}
+	if err != nil {
 		s.host.log.Warn("an adopted sandbox is no longer traced", "sandbox", s.id, "error", err)
 	}
+}
+
+// dialTracer makes the Sentry's end of a connection, and greets as runsc does at a start.
+func (s *Sandbox) dialTracer(ctx context.Context) (*net.UnixConn, error) {
+	folder, err := os.Open(s.dir)
+	if err != nil {
+		return nil, err
+	}
+	defer folder.Close()
+	conn, err := new(net.Dialer).DialContext(ctx, "unixpacket", link.SocketPath(folder, traceSocket))
+	if err != nil {
+		return nil, err
+	}
+	deadline, _ := ctx.Deadline()
+	_ = conn.SetDeadline(deadline) // it fails only as the write will
+	greeting := traceGreeting()
+	if _, err = conn.Write(greeting); err == nil {
+		_, err = conn.Read(greeting)
+	}
+	if err != nil {
+		return nil, errors.Join(err, conn.Close())
+	}
+	return conn.(*net.UnixConn), nil
+}
+
+func traceGreeting() []byte {
+	greeting, _ := proto.Marshal(&points.Handshake{Version: traceVersion}) // a number always encodes
+	return greeting
 }
 
 func (t *tracer) receive(conn net.Conn) {
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(t.ctx, func() { _ = conn.Close() })()
 	buffer := make([]byte, traceMessageBytes)
-	greeting, _ := proto.Marshal(&points.Handshake{Version: traceVersion})
 	if _, err := conn.Read(buffer); err != nil {
 		return
 	}
-	if _, err := conn.Write(greeting); err != nil {
+	if _, err := conn.Write(traceGreeting()); err != nil {
 		return
 	}
 	reads := rate.NewLimiter(traceBytesPerSecond, traceBytesPerSecond)

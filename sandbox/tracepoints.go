@@ -24,7 +24,7 @@ var numberedCalls = map[uint64]string{
 	unix.SYS_FCHMODAT: "fchmodat", unix.SYS_FCHOWNAT: "fchownat", unix.SYS_MKNODAT: "mknodat",
 }
 
-func traceSession(endpoint string) map[string]any {
+func traceSession() map[string]any {
 	var wanted []map[string]any
 	add := func(name string) {
 		wanted = append(wanted, map[string]any{"name": name, "context_fields": []string{"process_name"}})
@@ -40,7 +40,7 @@ func traceSession(endpoint string) map[string]any {
 		"name": "Default", "points": wanted,
 		"ignore_missing": true, // arm64 has no open or creat
 		// Retrying slows a flood for some 30 ms, which keeps it from hiding an event while the gateway reads.
-		"sinks": []map[string]any{{"name": "remote", "config": map[string]any{"endpoint": endpoint, "retries": 10}}},
+		"sinks": []map[string]any{{"name": "remote", "config": map[string]any{"endpoint": folderInRunsc + "/" + traceSocket, "retries": 10}}},
 	}
 }
 
