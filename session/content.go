@@ -3,6 +3,9 @@ package session
 import (
 	"bytes"
 	"encoding/json"
+	"encoding/json/jsontext"
+	jsonv2 "encoding/json/v2"
+	"errors"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -147,56 +150,32 @@ func (c Cleaner) Output(o Output) Output {
 // cleanJSON compacts valid JSON, repairs lone surrogates and hides secrets in
 // its strings. Numbers and the order of members stay as they are.
 func cleanJSON(raw []byte, secrets *masker, hide func(string) string) json.RawMessage {
-	out, depth := make([]byte, 0, len(raw)), 0
-	for len(raw) > 0 {
-		token := raw[:1]
-		if raw[0] == '"' {
-			token = raw[:stringLength(raw)]
+	out, err := rawjson.MapStrings(raw, maxDepth, func(text jsontext.Value, isName bool) jsontext.Value {
+		switch {
+		case secrets.active() && isName:
+			return quote(secrets.structural(rawjson.Text(text)))
+		case secrets.active():
+			return quote(hide(rawjson.Text(text)))
+		case bytes.Contains(text, []byte(`\ud`)), bytes.Contains(text, []byte(`\uD`)), !utf8.Valid(text):
+			return quote(rawjson.Text(text))
 		}
-		raw = bytes.TrimLeft(raw[len(token):], " \t\r\n")
-		switch token[0] {
-		case '{', '[':
-			if depth++; depth > maxDepth {
-				return quote("[This value is nested too deeply for the history.]")
-			}
-		case '}', ']':
-			depth--
-		case '"':
-			switch {
-			case secrets.active() && bytes.HasPrefix(raw, []byte(":")):
-				token = quote(secrets.structural(unquote(token)))
-			case secrets.active():
-				token = quote(hide(unquote(token)))
-			case bytes.Contains(token, []byte(`\ud`)), bytes.Contains(token, []byte(`\uD`)), !utf8.Valid(token):
-				token = quote(unquote(token))
-			}
-		}
-		out = append(out, token...)
+		return text
+	})
+	if errors.Is(err, rawjson.ErrTooDeep) {
+		return quote("[This value is nested too deeply for the history.]")
 	}
 	return out
 }
 
-// stringLength measures the string at the start of valid JSON.
-func stringLength(raw []byte) int {
-	for end := 1; ; end++ {
-		end += bytes.IndexByte(raw[end:], '"')
-		if backslashes := end - len(bytes.TrimRight(raw[:end], `\`)); backslashes%2 == 0 {
-			return end + 1
-		}
-	}
-}
-
+// members reads in one pass, where json.Unmarshal takes two, and as leniently.
 func members(raw json.RawMessage) (fields map[string]json.RawMessage) {
-	if len(raw) == 0 || json.Unmarshal(raw, &fields) != nil {
+	if len(raw) == 0 || jsonv2.Unmarshal(raw, &fields, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) != nil {
 		return nil
 	}
 	return fields
 }
 
-func unquote(raw json.RawMessage) (text string) {
-	_ = json.Unmarshal(raw, &text)
-	return text
-}
+func unquote(raw json.RawMessage) string { return rawjson.Text(raw) }
 
 func quote(text string) []byte {
 	quoted, _ := encode(text) // a string always encodes
