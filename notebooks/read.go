@@ -12,10 +12,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/cellblock/cellblock/internal/rawjson"
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 const (
@@ -109,12 +107,7 @@ func cellsOf(list json.RawMessage, format int) (cells []json.RawMessage, err err
 
 // validJSON gives a file's JSON object in UTF-8, or says what the file is instead.
 func validJSON(data []byte) (_ []byte, err error) {
-	if bytes.HasPrefix(data, []byte{0xFF, 0xFE}) || bytes.HasPrefix(data, []byte{0xFE, 0xFF}) {
-		if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-			return nil, fmt.Errorf("the notebook's UTF-16 is damaged: %w", err)
-		}
-	}
-	data = bytes.TrimRight(bytes.TrimLeft(data, "\uFEFF"), "\x1a") // Ctrl-Z ends some files from DOS tools
+	data = bytes.TrimRight(bytes.TrimLeft(textfile.Decode(data), "\uFEFF"), "\x1a") // Ctrl-Z ends some files from DOS tools
 	lineAt := func(offset int) int { return 1 + bytes.Count(data[:min(offset, len(data))], []byte("\n")) }
 	switch start := bytes.TrimSpace(data); {
 	case len(start) == 0:

@@ -11,11 +11,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/internal/render"
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 const (
@@ -82,7 +80,7 @@ func readFile(ctx context.Context, session *client.Session, a readArguments) (*r
 	case !strings.HasPrefix(kind, "text/") && bytes.IndexByte(start.Bytes(), 0) >= 0, kind == "application/pdf":
 		return nil, fmt.Errorf("%s is not text or an image (%s, %s); read it with run_code", file.Path, kind, render.Bytes(file.Size))
 	}
-	return readPiece(transform.NewReader(content, unicode.BOMOverride(unicode.UTF8.NewDecoder())), a.Offset)
+	return readPiece(textfile.NewReader(content), a.Offset)
 }
 
 func readPiece(text io.Reader, offset int64) (*reply, error) {

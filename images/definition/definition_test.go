@@ -120,14 +120,14 @@ func TestWaysOfSavingGiveTheSameKey(t *testing.T) {
 	for _, name := range []string{"own.toml", "own.yaml", "environment.yml", "requirements.txt"} {
 		_, clean := read(t, name)
 		for way, save := range map[string]func(string) string{
-			"BOM":          func(text string) string { return "\uFEFF" + text },
-			"CRLF":         func(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") },
-			"CR":           func(text string) string { return strings.ReplaceAll(text, "\n", "\r") },
-			"Windows-1252": func(text string) string { return strings.ReplaceAll(text, "é", "\xe9") },
-			"comments":     func(text string) string { return "# a\n\n" + strings.Replace(text, "\n", "  # b\n", 1) + "\n# c" },
-			"no last end":  strings.TrimSpace,
-			"PowerShell":   utf16(unicode.LittleEndian),
-			"UTF-16BE":     utf16(unicode.BigEndian),
+			"BOM":                 func(text string) string { return "\uFEFF" + text },
+			"CRLF":                func(text string) string { return strings.ReplaceAll(text, "\n", "\r\n") },
+			"CR":                  func(text string) string { return strings.ReplaceAll(text, "\n", "\r") },
+			"Latin-1 in comments": func(text string) string { return "# caf\xe9\n" + strings.Replace(text, "\n", " # \x93b\x94 '\n", 1) },
+			"comments":            func(text string) string { return "# a\n\n" + strings.Replace(text, "\n", "  # b\n", 1) + "\n# c" },
+			"no last end":         strings.TrimSpace,
+			"PowerShell":          utf16(unicode.LittleEndian),
+			"UTF-16BE":            utf16(unicode.BigEndian),
 		} {
 			if _, key := read(t, name, name, save(samples[name]), "pins.txt", save(samples["pins.txt"])); key != clean {
 				t.Errorf("%s with %s has another key", name, way)
@@ -142,6 +142,13 @@ func TestWaysOfSavingGiveTheSameKey(t *testing.T) {
 func TestMistakesAreNamed(t *testing.T) {
 	for _, c := range [][3]string{
 		{"a.toml", "base = 'r'\n\npips = []", `a.toml: line 3: unknown key "pips"`},
+		{"a.toml", "# \xe9\nsetup = 'echo \xe9'", "a.toml: line 2: it has bytes that are not UTF-8"},
+		{"a.toml", "# \xe9\n\nbase = \x93r\x94", "line 3: it has bytes that are not UTF-8"},
+		{"a.toml", "# \xe9\nsetup = '''\necho '#\xe9'\n# \xe9'''", "line 3: it has bytes that are not UTF-8"},
+		{"a.yaml", "# \xe9\nenv: {A: 'a # \xe9'}", "line 2: it has bytes that are not UTF-8"},
+		{"a.yaml", "# \xe9\nsetup: |\n  true\n  # \xe9", "line 4: it has bytes that are not UTF-8"},
+		{"a.yml", "\uFEFFdependencies: [pip]\r\nname: caf\xe9", "line 2: it has bytes that are not UTF-8"},
+		{"a.txt", "six # \xe9\na @ https://a.invalid/a.zip#\xe9", "a.txt: line 2: it has bytes that are not UTF-8"},
 		{"a.toml", "[kernelspec]\narg = []", `line 2: unknown key "kernelspec.arg"`},
 		{"a.toml", "\napt = 'git'", `line 2: "apt" must be a list of strings, not a string`},
 		{"a.toml", "apt = ['git; ls']", `"git; ls" is not a valid apt package`},

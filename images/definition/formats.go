@@ -45,6 +45,10 @@ type condaFile struct {
 }
 
 func (r *reader) readTOML(text, dir string) error {
+	text, err := configfile.ValidTOML(text)
+	if err != nil {
+		return err
+	}
 	var file ownFile
 	if err := configfile.DecodeTOML(text, &file); err != nil {
 		return err
@@ -53,6 +57,10 @@ func (r *reader) readTOML(text, dir string) error {
 }
 
 func (r *reader) readYAML(text, dir string) error {
+	text, err := configfile.ValidYAML(text)
+	if err != nil {
+		return err
+	}
 	var keys map[string]yaml.Node
 	_ = yaml.Unmarshal([]byte(text), &keys) // a fault shows below
 	if _, isConda := keys["dependencies"]; isConda {

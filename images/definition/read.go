@@ -11,13 +11,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf8"
-
-	"golang.org/x/text/encoding/charmap"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/cellblock/cellblock/internal/configfile"
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 const maxFileBytes = 4 << 20
@@ -90,7 +86,8 @@ func (r *reader) read(name string) error {
 	return r.validateContent()
 }
 
-// readText gives a file as UTF-8 with plain line ends, however an editor or shell saved it.
+// readText gives a file with plain line ends. Bytes that are not UTF-8 are left to each
+// format's reader, which knows what is a comment.
 func (r *reader) readText(name string) (string, error) {
 	info, err := fs.Stat(r.Source, name)
 	if err != nil {
@@ -99,17 +96,11 @@ func (r *reader) readText(name string) (string, error) {
 	if !info.Mode().IsRegular() || info.Size() > maxFileBytes {
 		return "", fmt.Errorf("/%s is not a regular file of at most %d MiB", name, maxFileBytes>>20)
 	}
-	text, err := fs.ReadFile(r.Source, name)
-	if err == nil {
-		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
-	}
-	if err == nil && !utf8.Valid(text) {
-		text, err = charmap.Windows1252.NewDecoder().Bytes(text)
-	}
-	if err == nil && bytes.IndexByte(text, 0) >= 0 {
+	data, err := fs.ReadFile(r.Source, name)
+	if data = textfile.Decode(data); err == nil && bytes.IndexByte(data, 0) >= 0 {
 		err = errors.New("it is not text; save it as UTF-8")
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text)), err
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(data)), err
 }
 
 // locate gives the name in Source of a path that a file in dir mentions.

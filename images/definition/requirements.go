@@ -7,6 +7,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
+
+	"github.com/cellblock/cellblock/internal/configfile"
 )
 
 const maxIncludes = 200
@@ -26,6 +29,9 @@ func (r *reader) readRequirements(text, dir string, into *[]string) error {
 	var joined string
 	for number, line := range strings.Split(text+"\n", "\n") {
 		start, continues := strings.CutSuffix(strings.TrimRight(commentPattern.ReplaceAllString(line, ""), " \t"), `\`)
+		if !utf8.ValidString(start) {
+			return &configfile.Fault{Line: number + 1, Message: configfile.NotUTF8Message}
+		}
 		if joined += start; continues {
 			continue
 		}

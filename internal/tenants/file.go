@@ -1,7 +1,6 @@
 package tenants
 
 import (
-	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
@@ -18,6 +17,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/cellblock/cellblock/internal/durable"
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 const (
@@ -134,7 +134,7 @@ func List(dir string) ([]Token, error) {
 		return nil, err
 	}
 	var file tokenFile
-	err = json.Unmarshal(bytes.TrimPrefix(content, []byte("\uFEFF")), &file)
+	err = json.Unmarshal(textfile.Decode(content), &file)
 	switch {
 	case file.Version > fileVersion:
 		return nil, fmt.Errorf("%s has version %d, from a newer Cellblock; this one reads version %d", path, file.Version, fileVersion)

@@ -14,10 +14,9 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 // PlaceholderValue is what a sandbox finds in a Credential's Placeholder.
@@ -111,11 +110,11 @@ func (c credential) read() (string, error) {
 			return "", withoutPath(err)
 		}
 		defer file.Close()
-		content, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxSecretBytes+1))
+		content, err := io.ReadAll(io.LimitReader(file, 4*maxSecretBytes)) // too long, even in UTF-16
 		if err != nil {
 			return "", withoutPath(err)
 		}
-		secret = string(content)
+		secret = string(textfile.Decode(content))
 	}
 	switch trimmed := strings.Trim(secret, " \t\r\n\ufeff"); {
 	case trimmed == "":

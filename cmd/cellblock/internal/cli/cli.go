@@ -22,6 +22,7 @@ import (
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/settings"
 	"github.com/cellblock/cellblock/internal/rawjson"
 	"github.com/cellblock/cellblock/internal/render"
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 // AddCommands adds the commands that call a running gateway.
@@ -108,7 +109,7 @@ func findGateway(cmd *cobra.Command) (*client.Client, error) {
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("read the token: %w", err)
 		}
-		token = strings.TrimPrefix(string(saved), "\uFEFF")
+		token = string(textfile.Decode(saved))
 	}
 	return client.New(address, &client.Options{Token: token})
 }

@@ -15,12 +15,10 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/internal/render"
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 // maxInputBytes is more than a gateway takes as code or as a notebook.
@@ -143,8 +141,7 @@ func (c *call) readCode(path string) (string, error) {
 
 // cleanCode takes text as editors save it: UTF-8 or UTF-16, with a byte order mark or CRLF.
 func cleanCode(data []byte) (string, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), data)
-	if err != nil || !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
+	if data = textfile.Decode(data); !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
 		return "", misuse("the code is not text in UTF-8, nor in UTF-16 with a byte order mark")
 	}
 	return strings.ReplaceAll(string(data), "\r\n", "\n"), nil

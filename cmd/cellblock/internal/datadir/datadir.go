@@ -12,6 +12,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/cellblock/cellblock/internal/textfile"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -48,7 +49,7 @@ func Lock(dir string) (*flock.Flock, error) {
 func Remembered(dir, name string, fresh func() string) (string, error) {
 	path := filepath.Join(dir, name)
 	saved, err := os.ReadFile(path)
-	if text := strings.TrimSpace(strings.TrimPrefix(string(saved), "\uFEFF")); text != "" {
+	if text := strings.TrimSpace(string(textfile.Decode(saved))); text != "" {
 		return text, nil
 	}
 	if err != nil && !errors.Is(err, os.ErrNotExist) {

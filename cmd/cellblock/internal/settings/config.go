@@ -11,10 +11,9 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/cellblock/cellblock/internal/configfile"
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 // Load completes the settings from the environment and the config file, where
@@ -88,13 +87,12 @@ func (s *Settings) readFile(path string) error {
 }
 
 func (s *Settings) decode(path string, raw []byte) error {
-	// Windows editors add a byte order mark, or save as UTF-16.
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	if s.fileText = string(text); err == nil {
-		err = configfile.DecodeTOML(s.fileText, s)
+	text, err := configfile.ValidTOML(string(textfile.Decode(raw)))
+	if s.fileText = text; err == nil {
+		err = configfile.DecodeTOML(text, s)
 	}
 	if err == nil {
-		err = s.inheritProfiles(text)
+		err = s.inheritProfiles([]byte(text))
 	}
 	if fault, ok := errors.AsType[*configfile.Fault](err); ok {
 		_, message, _ := strings.Cut(configfile.WithHint(fault, s.fileText).Error(), ": ")

@@ -76,7 +76,8 @@ func TestFilesAsWindowsSavesThemReadTheSame(t *testing.T) {
 	}
 	crlf := strings.ReplaceAll(sampleConfig, "\n", "\r\n")
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
-	for name, text := range map[string]string{"BOM and CRLF": "\uFEFF" + crlf, "UTF-16": utf16, "odd case": "on_stop = 'Hibernate'\n" + strings.Replace(sampleConfig, "memory", "Memory", 1)} {
+	for name, text := range map[string]string{"BOM and CRLF": "\uFEFF" + crlf, "UTF-16": utf16, "Latin-1 in a comment": "# caf\xe9\n" + sampleConfig,
+		"odd case": "on_stop = 'Hibernate'\n" + strings.Replace(sampleConfig, "memory", "Memory", 1)} {
 		got, err := loadSettings(t, text)
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
@@ -96,6 +97,7 @@ func TestBadSettingsNameTheirCause(t *testing.T) {
 		"[profile.a]\ncpus = 1":                   `:1:`,
 		"\n\nmemory = 'lots'":                     `:3: "lots" is not a size`,
 		"retention = '-1d'":                       "not a length of time",
+		"\ntoken = 'caf\xe9'":                     ":2: it has bytes that are not UTF-8",
 		"listen = ":                               ":1:",
 		"listen = '8888'":                         "HOST:PORT",
 		"listen = '0.0.0.0:1'\nno_token = true":   "loopback",
