@@ -11,8 +11,7 @@ type Change struct {
 	Record     Record            `json:"record"`
 	Executions []ExecutionChange `json:"executions,omitempty"`
 	Variables  *VariableChange   `json:"variables,omitempty"`
-	// Requests adds and, with nil, removes requests. A name that the session has may be
-	// given again only with ResetRequests, which first removes them all.
+	// Requests sets and, with nil, removes requests. ResetRequests first removes them all.
 	Requests      map[string]*Request `json:"requests,omitempty"`
 	ResetRequests bool                `json:"reset_requests,omitempty"`
 	// Delete removes all of the session. Its id cannot be used again.

@@ -15,9 +15,7 @@ type mergedChange struct {
 	variables      tableChange[Variable]
 	requests       tableChange[namedRequest]
 	pages          tableChange[listPage]
-	// unsent names the requests that no store has seen. Only a batch knows that.
-	unsent     map[string]bool
-	executions map[uint64]*ExecutionChange
+	executions     map[uint64]*ExecutionChange
 }
 
 func coalesce(entries []journal.Entry, log *slog.Logger) []*mergedChange {
@@ -31,7 +29,7 @@ func coalesce(entries []journal.Entry, log *slog.Logger) []*mergedChange {
 		}
 		m := newest[e.Record.ID]
 		if m == nil || m.Record.Epoch != e.Record.Epoch || m.deleted || m.aside || e.Aside {
-			m = &mergedChange{aside: e.Aside, unsent: map[string]bool{}, executions: map[uint64]*ExecutionChange{}}
+			m = &mergedChange{aside: e.Aside, executions: map[uint64]*ExecutionChange{}}
 			merged, newest[e.Record.ID] = append(merged, m), m
 		}
 		m.add(e)
@@ -78,15 +76,8 @@ func (m *mergedChange) addRequests(c Change) {
 		m.requests.reset()
 	}
 	for name, request := range c.Requests {
-		switch _, isKnown := m.requests.values[name]; {
-		case request != nil:
-			if m.requests.set(name, &namedRequest{name, *request}); m.unsent != nil && !isKnown {
-				m.unsent[name] = true
-			}
-		case m.unsent[name]: // as with every quick cell
-			delete(m.requests.values, name)
-		default:
-			m.requests.set(name, nil)
+		if m.requests.set(name, nil); request != nil {
+			m.requests.set(name, &namedRequest{name, *request})
 		}
 	}
 }

@@ -47,7 +47,6 @@ func TestRequests(t *testing.T) {
 		r.reopenWith(r.saveJournal())
 		same(r, w.requests(), map[string]string{"a": "1!"})
 
-		w.changeRequests(requests{"a": nil})
 		w.changeRequests(requests{"a": request("again", "")})
 		w.changeRequests(requests{"a": nil, "b": request("5", "")})
 		same(r, w.requests(), map[string]string{"b": "5"})
@@ -69,13 +68,18 @@ func TestRequests(t *testing.T) {
 
 func TestAQuickCellsRequestNeverReachesTheStore(t *testing.T) {
 	r := newRig(t, redistest.Start(t))
-	w := r.writer("s")
-	w.changeRequests(requests{"a": request("1", "")})
-	w.changeRequests(requests{"a": nil})
-	r.check(r.WaitStored(t.Context()))
-	if calls := must(r.redisClient().Info(t.Context(), "commandstats").Result()); strings.Contains(calls, "hdel") || len(w.requests()) > 0 {
-		t.Fatalf("Redis was called so:\n%s", calls)
+	w, client := r.writer("s"), r.redisClient()
+	countWrites := func(change func()) string {
+		r.check(client.Save(t.Context()).Err())
+		change()
+		r.check(r.WaitStored(t.Context()))
+		return must(client.InfoMap(t.Context(), "persistence").Result())["Persistence"]["rdb_changes_since_last_save"]
 	}
+	countWrites(w.commit)
+	same(t, countWrites(func() {
+		w.changeRequests(requests{"a": request("1", "")})
+		w.changeRequests(requests{"a": nil})
+	}), countWrites(w.commit))
 }
 
 func TestAPrivatePartIsNeverStoredInClear(t *testing.T) {

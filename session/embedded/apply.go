@@ -112,15 +112,19 @@ func (w *writer) updateTable(table, id []byte, u session.TableUpdate) {
 	if u.Reset {
 		w.dropBucket(table, id)
 	}
-	bucket, err := w.tx.Bucket(table).CreateBucketIfNotExists(id)
-	if !w.check(err) {
-		return
-	}
+	bucket := w.tx.Bucket(table).Bucket(id)
 	for _, name := range slices.Sorted(maps.Keys(u.Values)) {
-		if value := u.Values[name]; len(value) == 0 {
-			w.check(bucket.Delete(textKey(name)))
-		} else {
+		value := u.Values[name]
+		if bucket == nil && len(value) > 0 {
+			var err error
+			if bucket, err = w.tx.Bucket(table).CreateBucket(id); !w.check(err) {
+				return
+			}
+		}
+		if len(value) > 0 {
 			w.check(bucket.Put(textKey(name), value))
+		} else if bucket != nil {
+			w.check(bucket.Delete(textKey(name)))
 		}
 	}
 }
