@@ -100,7 +100,7 @@ linters:
             - github.com/cellblock/cellblock/client
         cluster:
           list-mode: lax
-          files: ["${base-path}/cluster/**"]
+          files: ["${base-path}/cluster/*.go"]
           deny:
             - pkg: github.com/cellblock/cellblock/
               desc: cluster may import only the folders below it
@@ -108,6 +108,17 @@ linters:
             - github.com/cellblock/cellblock/cluster
             - github.com/cellblock/cellblock/kernels
             - github.com/cellblock/cellblock/session
+            - github.com/cellblock/cellblock/internal
+        cluster-transfer:
+          list-mode: lax
+          files: ["${base-path}/cluster/transfer/**"]
+          deny:
+            - pkg: github.com/cellblock/cellblock/
+              desc: cluster/transfer knows of snapshots, and not of sessions
+          allow:
+            - github.com/cellblock/cellblock/kernels/machine
+            - github.com/cellblock/cellblock/images
+            - github.com/cellblock/cellblock/sandbox
             - github.com/cellblock/cellblock/internal
         kernels:
           list-mode: lax

@@ -16,14 +16,14 @@ import (
 	"github.com/cellblock/cellblock/session"
 )
 
-// The calls that nodes make of each other. A node of the next release must answer them too.
+// The calls that nodes make of each other. Nodes of two releases run side by side, so the paths never change.
 const (
-	listCall      = "/v1/list"
-	settleCall    = "/v1/settle"
-	tieCall       = "/v1/tie"
-	untieCall     = "/v1/untie"
-	followCall    = "/v1/follow"
-	recordingCall = "/v1/share-recording"
+	listCall           = "/v1/list"
+	resolveCall        = "/v1/settle"
+	setNotebookCall    = "/v1/tie"
+	removeNotebookCall = "/v1/untie"
+	followCall         = "/v1/follow"
+	recordingCall      = "/v1/share-recording"
 
 	listTimeout = 2 * time.Second
 )
@@ -68,14 +68,14 @@ func (n *Node) calls() http.Handler {
 		})
 	}
 	handle(listCall, func(_ context.Context, q question) ([]kernels.View, error) { return n.kernels.ListHere(q.Tenant), nil })
-	handle(settleCall, func(ctx context.Context, q question) ([]kernels.View, error) {
-		_, err := n.settle(ctx, q.Session)
+	handle(resolveCall, func(ctx context.Context, q question) ([]kernels.View, error) {
+		_, err := n.resolve(ctx, q.Session)
 		return nil, err
 	})
-	for _, path := range []string{tieCall, untieCall, followCall, recordingCall} {
+	for _, path := range []string{setNotebookCall, removeNotebookCall, followCall, recordingCall} {
 		handle(path, func(ctx context.Context, q question) (views []kernels.View, err error) {
 			err = n.ReachHere(ctx, q.Tenant, q.Session, func(k *kernels.Kernel) (err error) {
-				views, err = act(ctx, k, path, q)
+				views, err = n.act(ctx, k, path, q)
 				return err
 			})
 			return views, err
@@ -112,13 +112,13 @@ func (p *Peer) ask(ctx context.Context, path string, q question) ([]kernels.View
 	return nil, kernels.Refuse(kernels.ErrBusy, "%s", a.Error)
 }
 
-// Elsewhere implements kernels.Cluster. Redis says which sessions there are, so none
+// Elsewhere implements Peers. Redis says which sessions there are, so none
 // is missed while it moves or its node is silent; their nodes say how they are now.
 func (n *Node) Elsewhere(tenant string) (views []kernels.View) {
 	ctx, cancel := context.WithTimeout(n.ctx, 2*listTimeout)
 	defer cancel()
 	records, err := n.kernels.Book().Sessions(ctx, tenant)
-	isWhole := err == nil && n.isSettled(ctx)
+	isWhole := err == nil && n.isStoreWhole(ctx)
 	ctx, cancel = context.WithTimeout(n.ctx, listTimeout)
 	defer cancel()
 	var asking sync.WaitGroup
@@ -153,19 +153,19 @@ func (n *Node) Elsewhere(tenant string) (views []kernels.View) {
 	return views
 }
 
-// Tie is Kernel.Tie for a session on any node.
-func (n *Node) Tie(ctx context.Context, tenant, id string, notebook session.Notebook) (kernels.View, error) {
-	return n.askOwner(ctx, tieCall, question{Tenant: tenant, Session: id, Notebook: notebook})
+// SetNotebook is Kernel.SetNotebook for a session on any node.
+func (n *Node) SetNotebook(ctx context.Context, tenant, id string, notebook session.Notebook) (kernels.View, error) {
+	return n.askOwner(ctx, setNotebookCall, question{Tenant: tenant, Session: id, Notebook: notebook})
 }
 
-// ShareRecording implements kernels.Cluster.
+// ShareRecording implements Peers.
 func (n *Node) ShareRecording(ctx context.Context, tenant, id string) (kernels.View, error) {
 	return n.askOwner(ctx, recordingCall, question{Tenant: tenant, Session: id})
 }
 
-// Untie is Kernel.Untie for a session on any node.
-func (n *Node) Untie(ctx context.Context, tenant, id, notebookID string, isSpared bool) error {
-	_, err := n.askOwner(ctx, untieCall, question{Tenant: tenant, Session: id, Notebook: session.Notebook{ID: notebookID}, IsSpared: isSpared})
+// RemoveNotebook is Kernel.RemoveNotebook for a session on any node.
+func (n *Node) RemoveNotebook(ctx context.Context, tenant, id, notebookID string, isSpared bool) error {
+	_, err := n.askOwner(ctx, removeNotebookCall, question{Tenant: tenant, Session: id, Notebook: session.Notebook{ID: notebookID}, IsSpared: isSpared})
 	return err
 }
 
@@ -177,7 +177,7 @@ func (n *Node) Follow(ctx context.Context, tenant, id, notebookID string, clue w
 func (n *Node) askOwner(ctx context.Context, path string, q question) (kernels.View, error) {
 	var views []kernels.View
 	err := n.Reach(ctx, q.Tenant, q.Session, func(k *kernels.Kernel) (err error) {
-		views, err = act(ctx, k, path, q)
+		views, err = n.act(ctx, k, path, q)
 		return err
 	}, func(peer *Peer) (err error) {
 		views, err = peer.ask(ctx, path, q)
@@ -189,16 +189,16 @@ func (n *Node) askOwner(ctx context.Context, path string, q question) (kernels.V
 	return views[0], nil
 }
 
-func act(ctx context.Context, k *kernels.Kernel, path string, q question) (_ []kernels.View, err error) {
+func (n *Node) act(ctx context.Context, k *kernels.Kernel, path string, q question) (_ []kernels.View, err error) {
 	switch path {
-	case tieCall:
-		err = k.Tie(q.Notebook)
-	case untieCall:
-		err = k.Untie(q.Notebook.ID, q.IsSpared)
+	case setNotebookCall:
+		err = k.SetNotebook(q.Notebook)
+	case removeNotebookCall:
+		err = k.RemoveNotebook(q.Notebook.ID, q.IsSpared)
 	case followCall:
 		err = k.Follow(q.Notebook.ID, q.Clue)
 	case recordingCall:
-		err = k.ShareRecording(ctx)
+		err = n.mover.ShareRecording(ctx, k.View().Record)
 	}
 	if errors.Is(err, kernels.ErrMoved) { // each can be repeated
 		err = ErrNotHere

@@ -84,16 +84,16 @@ func (n *Node) handOver(id string) error {
 		return err
 	}
 	defer unlock()
-	owner, err := n.settleLocked(id)
+	owner, err := n.resolveLocked(id)
 	if err == nil && owner == nil {
 		err = n.giveAway(id)
-		owner, _ = n.settleLocked(id) // if it stays parked, tend sees to it
+		owner, _ = n.resolveLocked(id) // if it stays parked, tend sees to it
 	}
 	if unlock(); owner == nil {
 		return err
 	}
 	n.moved.Add(1)
-	if _, err := owner.ask(n.ctx, settleCall, question{Session: id}); err != nil {
+	if _, err := owner.ask(n.ctx, resolveCall, question{Session: id}); err != nil {
 		n.cfg.Log.Warn("a session's new node will find it at its next use", "session", id, "error", err)
 	}
 	return nil
@@ -107,7 +107,7 @@ func (n *Node) giveAway(id string) error {
 	case !n.hasHeir():
 		return errNowhere
 	}
-	record, err := n.kernels.Depart(term, id, n.cfg.DrainGrace)
+	record, err := n.mover.Depart(term, id, n.cfg.DrainGrace)
 	if err != nil {
 		return err
 	}

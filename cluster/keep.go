@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	maxSettling = 16
+	maxResolving = 16
 	// sweepEvery is a backstop. A sweep follows each loss of a node by itself.
 	sweepEvery = 10 * time.Minute
 )
@@ -35,13 +35,13 @@ func (n *Node) keepSessions() {
 	}
 }
 
-// tend settles the sessions that are parked here, and those that lost nodes have left.
+// tend resolves the sessions that are parked here, and those that lost nodes have left.
 func (n *Node) tend(term context.Context) {
 	backstop := time.NewTicker(sweepEvery)
 	defer backstop.Stop()
 	for isSweepDue := false; term.Err() == nil; {
 		_, parked := n.kernels.IDs()
-		err := n.settleAll(term, parked)
+		err := n.resolveAll(term, parked)
 		if isSweepDue {
 			sweepErr := n.sweep(term)
 			isSweepDue, err = sweepErr != nil, errors.Join(err, sweepErr)
@@ -76,7 +76,7 @@ func (n *Node) sweep(term context.Context) error {
 			orphans = append(orphans, record.ID)
 		}
 	}
-	return errors.Join(err, n.settleAll(term, orphans))
+	return errors.Join(err, n.resolveAll(term, orphans))
 }
 
 // recallForgotten puts back what only the bucket still knows of, of that which is this
@@ -91,9 +91,9 @@ func (n *Node) recallForgotten(term context.Context, known []session.Record, isH
 		if !stored[id].IsUnborn() || !isHeir(id) || n.kernels.Has(id) {
 			continue
 		}
-		record, err := n.kernels.SharedRecord(term, id)
+		record, err := n.mover.sharedRecord(term, id)
 		if err == nil && record.ID == id && record.Node != n.cfg.Name && n.roster.find(record.Node) == nil {
-			if record, err = n.kernels.Recall(term, stored[id], record); err == nil {
+			if record, err = n.mover.recall(term, stored[id], record); err == nil {
 				recalled = append(recalled, record)
 			}
 		}
@@ -102,15 +102,15 @@ func (n *Node) recallForgotten(term context.Context, known []session.Record, isH
 	return recalled, failures
 }
 
-// settleAll returns one of the failures.
-func (n *Node) settleAll(ctx context.Context, ids []string) error {
+// resolveAll returns one of the failures.
+func (n *Node) resolveAll(ctx context.Context, ids []string) error {
 	var group errgroup.Group
-	group.SetLimit(maxSettling)
+	group.SetLimit(maxResolving)
 	for _, id := range ids {
 		group.Go(func() error {
-			owner, err := n.settle(ctx, id)
+			owner, err := n.resolve(ctx, id)
 			if owner != nil { // it may not know yet
-				_, _ = owner.ask(ctx, settleCall, question{Session: id}) // the first request for it does the same
+				_, _ = owner.ask(ctx, resolveCall, question{Session: id}) // the first request for it does the same
 			}
 			if errors.Is(err, kernels.ErrNotFound) {
 				return nil

@@ -18,6 +18,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/redisstore"
 )
 
@@ -45,13 +46,14 @@ type Node struct {
 	tasks   sync.WaitGroup
 
 	run      string // tells this process from another under the same name
+	mover    *Mover
 	lease    *lease
 	roster   *roster
 	wires    *wires
 	server   *http.Server
 	sessions sessionLocks
-	// settling is read-held while a session may be arriving, and guards isStopping.
-	settling   sync.RWMutex
+	// receiving is read-held while a session may be arriving, and guards isStopping.
+	receiving  sync.RWMutex
 	isStopping bool
 
 	beatNow, sweepNow chan struct{}
@@ -82,13 +84,16 @@ func New(cfg Config) (*Node, error) {
 	return n, nil
 }
 
-// Attend gives the node its sessions, before Join.
-func (n *Node) Attend(manager *kernels.Manager) { n.kernels = manager }
+// StartMover gives the Cluster to open the node's manager with. It is called once, before Join.
+func (n *Node) StartMover(book *session.Book, snapshots Snapshots) *Mover {
+	n.mover = NewMover(MoverConfig{Node: n.cfg.Name, Book: book, Blobs: n.cfg.Bucket, Snapshots: snapshots, Lease: n, Peers: n, Log: n.cfg.Log})
+	return n.mover
+}
 
 // Join takes a lease, and from then on keeps the manager's sessions running only
 // while they are this node's. gateway serves the requests that other nodes relay.
-func (n *Node) Join(ctx context.Context, gateway http.Handler) error {
-	if n.IsAlone() {
+func (n *Node) Join(ctx context.Context, manager *kernels.Manager, gateway http.Handler) error {
+	if n.kernels = manager; n.IsAlone() {
 		return nil
 	}
 	if _, err := n.cfg.Redis.Roster(ctx); err != nil {
@@ -103,14 +108,14 @@ func (n *Node) Join(ctx context.Context, gateway http.Handler) error {
 
 // StopReceiving returns once no session is arriving, and none will.
 func (n *Node) StopReceiving() {
-	n.settling.Lock()
-	defer n.settling.Unlock()
+	n.receiving.Lock()
+	defer n.receiving.Unlock()
 	n.isStopping = true
 }
 
-// Close ends the node's part. isEmpty says that all its sessions are wholly in the
-// bucket. Then it leaves the roster too, so that no one waits for its lease to end.
-func (n *Node) Close(ctx context.Context, isEmpty bool) {
+// Close ends the node's part, after its manager's. If all its sessions are wholly in the
+// bucket, it leaves the roster too, so that no one waits for its lease to end.
+func (n *Node) Close(ctx context.Context) {
 	if n.IsAlone() {
 		return
 	}
@@ -120,8 +125,9 @@ func (n *Node) Close(ctx context.Context, isEmpty bool) {
 	}
 	n.cancel()
 	n.tasks.Wait()
+	n.mover.Close()
 	n.wires.transport.CloseIdleConnections()
-	if !isEmpty {
+	if !n.mover.isEmpty() {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), n.interval())
@@ -134,11 +140,8 @@ func (n *Node) Close(ctx context.Context, isEmpty bool) {
 // Name is the node's own, which is empty if it is alone.
 func (n *Node) Name() string { return n.cfg.Name }
 
-// HoldsLease implements kernels.Cluster. It is always true of a node that is alone.
+// HoldsLease implements Lease. It is always true of a node that is alone.
 func (n *Node) HoldsLease() bool { return n.IsAlone() || n.lease.current() != nil }
-
-// Bucket implements kernels.Cluster.
-func (n *Node) Bucket() *blob.Bucket { return n.cfg.Bucket }
 
 // IsDraining reports whether Drain has begun.
 func (n *Node) IsDraining() bool { return n.isDraining.Load() }

@@ -71,7 +71,8 @@ func (n *Node) reach(ctx context.Context, tenant, id string, isRelayed bool, her
 func (n *Node) locate(ctx context.Context, deadline time.Time, tenant, id string, trustsRecord bool) (*Peer, error) {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	record, isParked := n.kernels.Parked(id)
+	parked, isParked := n.kernels.Parked(id)
+	record := parked.Record
 	var err error
 	if !isParked {
 		record, err = n.kernels.Book().Record(ctx, id)
@@ -80,14 +81,14 @@ func (n *Node) locate(ctx context.Context, deadline time.Time, tenant, id string
 		err = session.ErrNotFound
 	}
 	switch {
-	case errors.Is(err, session.ErrNotFound) && n.isSettled(ctx):
+	case errors.Is(err, session.ErrNotFound) && n.isStoreWhole(ctx):
 		return nil, nil
 	case err != nil:
 		return nil, errors.Join(ErrNotHere, err)
 	case trustsRecord && n.roster.find(record.Node) != nil:
 		return n.roster.find(record.Node), nil
 	}
-	owner, err := n.settle(ctx, id)
+	owner, err := n.resolve(ctx, id)
 	if err != nil && !errors.Is(err, kernels.ErrNotFound) {
 		return nil, kernels.Refuse(ErrNotHere, "%v: %v", ErrNotHere, err)
 	}

@@ -132,8 +132,8 @@ func (r *roster) judge(seen redisstore.Roster, name string, now time.Time) (peer
 	return nil, seen.Entries[r.self] != "" && seen.Server == r.server && !r.inTouch.IsZero() && now.Sub(r.inTouch) >= r.lease
 }
 
-// isSettled says that every node has had time to repeat what Redis may have forgotten.
-func (n *Node) isSettled(ctx context.Context) bool {
+// isStoreWhole says that every node has had time to repeat what Redis may have forgotten.
+func (n *Node) isStoreWhole(ctx context.Context) bool {
 	return n.roster.isInTouchFor(2*n.interval()) && n.kernels.Book().IsSteady(ctx, 2*n.interval())
 }
 

@@ -58,6 +58,9 @@ func (m *Manager) Warm() int {
 // Audit is the audit log, which is nil, and still safe to use, if there is none.
 func (m *Manager) Audit() *audit.Log { return m.cfg.Audit }
 
+// CountSnapshotFailure is for one that could not be shared.
+func (m *Manager) CountSnapshotFailure() { m.counters.snapshotFailures.Add(1) }
+
 // log needs no lock.
 func (k *Kernel) log(event audit.Event) {
 	event.Session, event.Tenant = k.id, k.tenant

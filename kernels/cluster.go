@@ -2,69 +2,130 @@ package kernels
 
 import (
 	"context"
+	"errors"
 	"slices"
-	"time"
 
-	"github.com/cellblock/cellblock/internal/blob"
-	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/session"
 )
 
-const (
-	lookUpTimeout = 5 * time.Second
-	maxToldOfLoss = 16
-)
+const maxToldOfLoss = 16
 
 // ErrNoLease is a node's answer while another may take its sessions.
 var ErrNoLease = Refuse(ErrBusy, "this node has lost touch with Redis, so its sessions are paused")
 
-// A Cluster is the other nodes, as this one's sessions need them.
+// A Cluster is what sessions need of the other nodes. A gateway that has none uses SingleNode.
 type Cluster interface {
-	// HoldsLease says that no other node can have taken a session from this one.
-	HoldsLease() bool
-	// Elsewhere describes a tenant's sessions on other nodes. Some may be here too.
-	Elsewhere(tenant string) []View
-	// ShareRecording is Kernel.ShareRecording for a session on any node.
-	ShareRecording(ctx context.Context, tenant, id string) (View, error)
-	Bucket() *blob.Bucket
+	Ownership
+	Directory
+	Copies
 }
 
-func (m *Manager) inCluster() bool { return m.cfg.Cluster != nil }
+// Ownership decides when a session may run on this node.
+type Ownership interface {
+	// Start is given the sessions that the last gateway here left, to adopt or park.
+	Start(ctx context.Context, m *Manager, records []session.Record) error
+	// Keep is given each session that a stop detaches.
+	Keep(Handoff) error
+	// FirstEpoch is that of a new record.
+	FirstEpoch() uint64
+	// HoldsLease says that no other node can have taken a session from this one.
+	HoldsLease() bool
+	// Confirm waits until every later owner would find what the journal has.
+	Confirm(ctx context.Context) error
+}
 
-// confirm makes what was appended outlive the gateway, and in a cluster the node:
-// it waits until the store has taken it from the rightful owner.
+// A Directory finds what other nodes have.
+type Directory interface {
+	// Elsewhere describes a tenant's sessions on other nodes. Some may be here too.
+	Elsewhere(tenant string) []View
+	// Publications gives all of a tenant's, unless it knows no more than this node does.
+	Publications(tenant string) (all []session.Record, isKnown bool)
+	// Expiries gives all the notes to a notebook, of which this node wrote own.
+	Expiries(tenant string, notebook session.Notebook, own []session.Record) []session.Record
+}
+
+// Copies keep what another node would need to go on with a session.
+type Copies interface {
+	// Changed is called under a session's lock with each record that is about to be
+	// appended. It may give a task, which ends with the session's stay.
+	Changed(k *Kernel, record *session.Record) (task func(context.Context))
+	// Share returns once the session's snapshots are copied.
+	Share(ctx context.Context, k *Kernel) error
+	// ShareRecord renews the copy of a confirmed record, if it can.
+	ShareRecord(ctx context.Context, record session.Record)
+	// SharePublication copies a new publication, and notes that in its record.
+	SharePublication(ctx context.Context, record *session.Record) error
+	// Fetch brings a snapshot here, if it isn't. The caller holds it.
+	Fetch(ctx context.Context, sessionID, snapshot string) error
+	// FetchRecording gives the session toID the recording of one on another node, which it describes.
+	FetchRecording(ctx context.Context, tenant, id, toID string) (session.Record, error)
+	// SafePoint is the latest point of recovery that no loss can take.
+	SafePoint(record session.Record) *session.Checkpoint
+	// Unshared picks the records whose snapshots can be nowhere but in a data folder.
+	Unshared(records []session.Record) []session.Record
+}
+
+// confirm makes what was appended outlive the gateway, and in a cluster the node.
 func (m *Manager) confirm(ctx context.Context) error {
 	m.flush()
-	for isStored := false; m.inCluster(); {
-		switch {
-		case !m.cfg.Cluster.HoldsLease():
-			return ErrNoLease
-		case ctx.Err() != nil || isStored:
-			return context.Cause(ctx)
-		}
-		if isStored = m.cfg.Book.WaitStored(ctx) == nil; !isStored {
-			wait.Sleep(ctx, 100*time.Millisecond)
-		}
-	}
-	return nil
+	return m.cfg.Cluster.Confirm(ctx)
 }
 
 // confirm also fails if the session has been given up meanwhile.
 func (k *Kernel) confirm(ctx context.Context) error {
 	err := k.m.confirm(ctx)
-	if closed := k.Err(); closed != nil && k.m.inCluster() {
+	if closed := k.Err(); closed != nil && (err != nil || errors.Is(closed, ErrMoved)) {
 		return closed
 	}
 	return err
 }
 
+// shareSoon is part of each commit.
+func (k *Kernel) shareSoon() {
+	if task := k.m.cfg.Cluster.Changed(k, &k.record); task != nil {
+		k.spawn(func() { task(k.ctx) })
+	}
+}
+
+// share gives up when the session closes.
+func (k *Kernel) share(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(k.ctx, cancel)()
+	return k.m.cfg.Cluster.Share(ctx, k)
+}
+
+// EditRecord calls edit under the session's lock, and commits the record if it has changed.
+func (k *Kernel) EditRecord(edit func(*session.Record) (hasChanged bool)) error {
+	return k.step(func() {
+		if edit(&k.record) {
+			k.commit()
+		}
+	})
+}
+
+// HoldSnapshot keeps a snapshot while no record here names it. It may be called under a session's lock.
+func (m *Manager) HoldSnapshot(id string) (release func()) { return m.collector.hold(id) }
+
+// VariablesAt gives the table of a snapshot that is here, less what the session has erased since.
+func (m *Manager) VariablesAt(record session.Record, snapshot string) ([]session.Variable, error) {
+	variables, err := m.snapshotVariables(snapshot)
+	for i := range variables {
+		variables[i] = unlessErased(record.Erased, variables[i])
+	}
+	return variables, err
+}
+
+// RecordingPath is the file with a session's HTTP exchanges.
+func (m *Manager) RecordingPath(id string) string { return m.recordingPath(id) }
+
+func (m *Manager) fetch(ctx context.Context, sessionID, snapshot string) error {
+	return m.cfg.Cluster.Fetch(ctx, sessionID, snapshot)
+}
+
 // answerOnceStored holds a reply, and the queue behind it, until the store has
 // the execution. So whatever a client was told, the session's next owner knows.
 func (k *Kernel) answerOnceStored(e *execution) {
-	if !k.m.inCluster() {
-		k.answer(e)
-		return
-	}
 	k.unconfirmed = append(k.unconfirmed, e)
 	k.spawn(func() {
 		if k.m.confirm(k.ctx) == nil { // else the session is about to be parked, with the reply
@@ -78,9 +139,6 @@ func (k *Kernel) answerOnceStored(e *execution) {
 
 // noteClients keeps in the record whom to tell if this node is lost.
 func (k *Kernel) noteClients() {
-	if !k.m.inCluster() {
-		return
-	}
 	keys := slices.DeleteFunc(k.clients.Present(), func(key string) bool { return key == "" })
 	keys = keys[:min(len(keys), maxToldOfLoss)]
 	if !slices.Equal(keys, k.record.Clients) {
@@ -90,9 +148,6 @@ func (k *Kernel) noteClients() {
 }
 
 func (m *Manager) elsewhere(tenant string) []View {
-	if !m.inCluster() {
-		return nil
-	}
 	return slices.DeleteFunc(m.cfg.Cluster.Elsewhere(tenant), func(view View) bool { return m.Has(view.ID) })
 }
 
@@ -107,34 +162,7 @@ func (m *Manager) Describe(record session.Record) (View, bool) {
 	case record.Dead != "":
 		view.State = StateDead
 	}
-	return view, !record.IsUnborn()
-}
-
-// refreshPublications rereads a tenant's publications, since any node may have
-// changed them. While the store is down, those read last stand.
-func (m *Manager) refreshPublications(tenant string) {
-	if !m.inCluster() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(m.ctx, lookUpTimeout)
-	defer cancel()
-	records, err := m.cfg.Book.Publications(ctx, tenant)
-	if err != nil {
-		return
-	}
-	slices.SortFunc(records, func(a, b session.Record) int { return a.Created.Compare(b.Created) })
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for key := range m.publications {
-		if key.tenant == tenant {
-			delete(m.publications, key)
-		}
-	}
-	for _, record := range records {
-		key := publicationKey{tenant, record.Publication.Name}
-		m.unpublishLocked(key) // two nodes published under one name at once
-		m.publications[key] = record
-	}
+	return view, !record.IsUnborn() && record.Batch == ""
 }
 
 // A Load says how much of a node is in use.

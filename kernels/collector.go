@@ -99,7 +99,7 @@ func (m *Manager) neededSnapshots() map[string]bool {
 	m.mu.Lock()
 	kernels, records := slices.Collect(maps.Values(m.kernels)), slices.Collect(maps.Values(m.publications))
 	for _, p := range m.parked {
-		records = append(records, p.record)
+		records = append(records, p.Record)
 	}
 	m.mu.Unlock()
 	for _, k := range kernels {

@@ -1,36 +1,27 @@
 package kernels
 
 import (
-	"context"
 	"log/slog"
 	"time"
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
-	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/internal/workspace"
 	"github.com/cellblock/cellblock/kernels/machine"
-	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/egress"
-	"github.com/cellblock/cellblock/sandbox/snapshot"
 	"github.com/cellblock/cellblock/session"
 )
 
 // Config is what a Manager is built from.
 type Config struct {
 	// Node names this gateway among those that share a store.
-	Node string
-	// Cluster is nil for a gateway on its own.
+	Node      string
 	Cluster   Cluster
 	Machines  machine.Provider
 	Snapshots machine.Snapshots
 	Images    Images
 	Book      *session.Book
 	Log       *slog.Logger
-
-	// Host and SnapshotStore are for a cluster's uploads and downloads.
-	Host          *sandbox.Host
-	SnapshotStore *snapshot.Store
 
 	// Memory measures the node's memory. Nil gives zeros, which never count as short.
 	Memory func() (available, total int64)
@@ -52,8 +43,6 @@ type Config struct {
 	Authority     *egress.Authority
 	RecordingsDir string
 
-	// LettersDir holds absent clients' messages between a stop and the next start.
-	LettersDir string
 	// DataDir is the gateway's data folder.
 	DataDir string
 	// IsStoreAccepted says that the operator wants this store, whatever it has forgotten.
@@ -79,7 +68,6 @@ type Images interface {
 	List() ([]images.Image, error)
 	// Resource reads a file of an image's kernel spec, such as its logo.
 	Resource(image images.Image, file string) ([]byte, error)
-	Pull(ctx context.Context, bucket *blob.Bucket, id string) (images.Image, error)
 }
 
 // Workspaces are the tenants' named folders, which outlive sessions.

@@ -22,8 +22,8 @@ const (
 	maxCrashes               = 5
 	outOfMemory              = "MemoryError"
 	maxListedCells           = 20
-	// lostSandbox stands in a record for a sandbox that went with its node.
-	lostSandbox = "lost"
+	// LostSandbox stands in a record for a sandbox that went with its node.
+	LostSandbox = "lost"
 	// crashName is the checkpoint that has the variables which a crash could not bring back.
 	crashName = "before-crash"
 

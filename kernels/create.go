@@ -55,14 +55,41 @@ type Options struct {
 	Repeat *session.Record
 	// By names the caller's token, for the audit log.
 	By string
+	// IsTemporary is for a session that its creator deletes. A drain waits for that,
+	// and if the creator's gateway ends first, the next one deletes it.
+	IsTemporary bool
 }
 
 // Create starts a session and returns once its kernel answers.
 func (m *Manager) Create(ctx context.Context, o Options) (*Kernel, error) {
+	k, err := m.create(ctx, o)
+	if err == nil {
+		err = m.list(k)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return k, nil
+}
+
+// list lets others find new sessions, unless Pause has given them up.
+func (m *Manager) list(kernels ...*Kernel) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, k := range kernels {
+		if !k.residency.become(open) {
+			return ErrNoLease
+		}
+	}
+	return nil
+}
+
+func (m *Manager) create(ctx context.Context, o Options) (*Kernel, error) {
 	if err := errors.Join(checkEnv(o.Env), checkLabels(o.Labels), checkDir(o.Dir)); err != nil {
 		return nil, err
 	}
 	record := m.newRecord(o.Tenant)
+	record.IsTemporary = o.IsTemporary
 	record.Env, record.Labels, record.KeepAwake, record.Notebooks = o.Env, o.Labels, o.KeepAwake, o.Notebooks
 	if o.Dir != "" && !path.IsAbs(o.Dir) {
 		o.Dir = path.Join(WorkDir, o.Dir)
@@ -103,32 +130,26 @@ func (m *Manager) chooseRecording(ctx context.Context, record *session.Record, o
 		return Refuse(ErrInvalid, "a session can record or replay, not both")
 	case o.Record:
 		record.Recording = Recording
-	case o.Replay != "" && m.inCluster() && !m.Has(o.Replay):
-		source, err := m.cfg.Cluster.ShareRecording(ctx, o.Tenant, o.Replay)
-		if err != nil {
-			return err
-		}
-		return cmp.Or(becomeReplay(source.Record, record), m.downloadRecording(ctx, source.Record, record.ID))
 	case o.Replay != "":
-		source, err := m.Get(o.Tenant, o.Replay)
-		if err != nil {
-			return err
+		here, notHere := m.Get(o.Tenant, o.Replay)
+		if notHere == nil {
+			return m.replayFrom(here.View().Record, record)
 		}
-		return m.replayFrom(source.View().Record, record)
+		source, err := m.cfg.Cluster.FetchRecording(ctx, o.Tenant, o.Replay, record.ID)
+		if errors.Is(err, ErrNotFound) {
+			return notHere // it may say what ended the session
+		}
+		return cmp.Or(err, becomeReplay(source, record))
 	}
 	return nil
 }
 
 func (m *Manager) newRecord(tenant string) session.Record {
 	now := time.Now().UTC()
-	record := session.Record{ID: uuid.NewString(), Tenant: tenant, Node: m.cfg.Node, Created: now, LastActivity: now}
-	if m.inCluster() {
-		record.Epoch = session.EpochOf(1)
-	}
-	return record
+	return session.Record{ID: uuid.NewString(), Tenant: tenant, Node: m.cfg.Node, Epoch: m.cfg.Cluster.FirstEpoch(), Created: now, LastActivity: now}
 }
 
-// start registers a session and waits for its first boot. On failure, or if the
+// start registers a session, unlisted, and waits for its first boot. On failure, or if the
 // caller gives up, nothing is left.
 func (m *Manager) start(ctx context.Context, record session.Record, image images.Image, by string,
 	get func(context.Context, session.Record) (*booted, error),
@@ -161,7 +182,6 @@ func (m *Manager) start(ctx context.Context, record session.Record, image images
 		return nil, err
 	}
 	k.tellOfExpiry(record.Notebooks...)
-	k.residency.become(open)
 	return k, nil
 }
 

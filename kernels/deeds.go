@@ -52,14 +52,10 @@ func (w witness) ExplainMissing(text string) string {
 	return text
 }
 
-// setRecovery forgets the deeds that no loss can take any more. A lost node takes all
-// that is not in the bucket.
+// setRecovery forgets the deeds that no loss can take any more.
 func (k *Kernel) setRecovery(point session.Checkpoint) {
-	safe := &point
-	if k.record.Recovery = &point; k.m.inCluster() {
-		safe = k.record.Fallback
-	}
-	k.record.Unsaved = k.record.Unsaved.Since(safe)
+	k.record.Recovery = &point
+	k.record.Unsaved = k.record.Unsaved.Since(k.m.cfg.Cluster.SafePoint(k.record))
 }
 
 // casualties are what the last crash took, and its cause.

@@ -29,16 +29,14 @@ func (k *Kernel) ErasePreviews(ctx context.Context, number uint64) error {
 			}
 			k.variables.change = &session.VariableChange{Reset: true, Set: stored}
 		}
-		if k.m.inCluster() {
-			k.record.Shares++ // so that the bucket's copy counts as later than any that lacks the erasure
-		}
+		k.record.Shares++ // so that a copy of the record counts as later than any that lacks the erasure
 		k.commit()
 	})
-	if err != nil || !k.m.inCluster() {
+	if err != nil {
 		return err
 	}
 	if err = k.confirm(ctx); err == nil {
-		k.m.uploadRecord(ctx, k.View().Record)
+		k.m.cfg.Cluster.ShareRecord(ctx, k.View().Record)
 	}
 	return err
 }

@@ -2,7 +2,6 @@ package kernels
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -93,7 +92,7 @@ func (m *Manager) dropOldExpiriesLocked() {
 // one has expired. It takes the lock itself.
 func (k *Kernel) tellOfExpiry(notebooks ...session.Notebook) {
 	for _, notebook := range notebooks {
-		for _, note := range k.m.expiriesOf(k.tenant, notebook) {
+		for _, note := range k.m.cfg.Cluster.Expiries(k.tenant, notebook, k.m.ownExpiries(k.tenant, notebook)) {
 			_ = k.step(func() { // else its next session is told
 				k.tell(fmt.Sprintf("The last kernel of %s was deleted on %s by %s. Its variables, checkpoints and private files are gone.",
 					cmp.Or(notebook.Path, "this notebook"), note.Created.Format("2006-01-02 15:04 UTC"), note.Expiry.Cause))
@@ -107,13 +106,7 @@ func (k *Kernel) tellOfExpiry(notebooks ...session.Notebook) {
 	}
 }
 
-func (m *Manager) expiriesOf(tenant string, notebook session.Notebook) (notes []session.Record) {
-	if m.inCluster() {
-		ctx, cancel := context.WithTimeout(m.ctx, lookUpTimeout)
-		defer cancel()
-		notes, _ = m.cfg.Book.Expiries(ctx, tenant, notebook) // else its next session is told
-		return notes
-	}
+func (m *Manager) ownExpiries(tenant string, notebook session.Notebook) (notes []session.Record) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for i := range m.expiries {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
@@ -43,6 +42,9 @@ func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
 		records[i].Labels, records[i].Expires, records[i].EarlierCPU = from.record.Labels, from.record.Expires, k.View().CPU
 		records[i].LifeBegan = from.record.StartOfLife()
 		records[i].Parent = &session.Origin{Session: k.id, Execution: from.point.Timeline.Last}
+		if o.Count > 1 {
+			records[i].Batch = records[0].ID
+		}
 		if o.Checkpoint != "" {
 			records[i].Parent.Checkpoint = from.point.ID
 		}
@@ -58,15 +60,47 @@ func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
 			cancel(err)
 		}
 	})
-	if !slices.Contains(forks, nil) {
+	if err = context.Cause(ctx); err == nil && o.Count > 1 {
+		err = commitBatch(ctx, forks)
+	}
+	if err == nil {
+		err = k.m.list(forks...)
+	}
+	if err == nil {
 		return forks, nil
 	}
-	inParallel(forks, func(fork *Kernel) {
+	undo := func(fork *Kernel) {
 		if fork != nil {
 			_ = fork.Delete() // the first failure is the one to report
 		}
-	})
-	return nil, context.Cause(ctx)
+	}
+	undo(forks[0]) // first, since without it a crash spares none of the others
+	inParallel(forks[1:], undo)
+	return nil, err
+}
+
+// commitBatch makes forks outlive a crash, all with one write to the first. The others
+// stop naming it only once the store has that, so no gateway sees them committed without it.
+func commitBatch(ctx context.Context, forks []*Kernel) error {
+	leaveBatch := func(record *session.Record) bool {
+		record.Batch = ""
+		return true
+	}
+	first := forks[0]
+	if err := first.EditRecord(leaveBatch); err != nil {
+		return err
+	}
+	if err := first.m.blameDisk(first.m.cfg.Book.Flush()); err != nil {
+		return err
+	}
+	if err := first.confirm(ctx); err != nil {
+		return err
+	}
+	for _, fork := range forks[1:] {
+		_ = fork.EditRecord(leaveBatch) // else whoever adopts it does
+	}
+	_ = first.m.confirm(ctx) // all are kept anyway; this lets any node list them
+	return nil
 }
 
 // inherit gives record what a copy of the source must share with it.

@@ -31,7 +31,6 @@ type Kernel struct {
 	image     images.Image
 	residency residency
 	admitted  atomic.Bool     // the node has made room for its sandbox
-	sharing   chan struct{}   // a lock on the session's part of the bucket
 	ctx       context.Context // ends when the kernel closes
 	cancel    context.CancelFunc
 	tasks     sync.WaitGroup
@@ -82,7 +81,6 @@ type Kernel struct {
 	record    session.Record
 	journal   journal
 	variables variableTable
-	isSharing bool
 
 	idleness idleness
 	meters   meters
@@ -91,7 +89,7 @@ type Kernel struct {
 func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
 	k := &Kernel{
 		m: m, id: record.ID, tenant: record.Tenant, image: image, record: record, busy: map[string]bool{},
-		journal: journal{recorder: session.NewRecorder(m.recorderLimits())}, sharing: make(chan struct{}, 1),
+		journal: journal{recorder: session.NewRecorder(m.recorderLimits())},
 	}
 	k.ctx, k.cancel = context.WithCancel(m.ctx)
 	return k

@@ -8,13 +8,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
-
-	"golang.org/x/sync/singleflight"
 
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/session"
@@ -31,15 +30,13 @@ type Manager struct {
 	counters   counters
 	collector  *collector
 	strays     holdings
-	liveMemory atomic.Int64  // used by all sessions at the last sample
-	uploads    chan struct{} // one token for each snapshot on its way to the bucket
-	downloads  singleflight.Group
+	liveMemory atomic.Int64 // used by all sessions at the last sample
 	resubmit   func(k *Kernel, id string, ticket json.RawMessage)
 
 	// mu guards the rest. It is never taken while a Kernel's lock is held.
 	mu           sync.Mutex
 	kernels      map[string]*Kernel
-	parked       map[string]parkedSession
+	parked       map[string]Handoff
 	publications map[publicationKey]session.Record
 	ended        []endedSession   // the last that a limit ended, so that their users learn why
 	expiries     []session.Record // this node's notes to notebooks
@@ -62,14 +59,14 @@ func Open(ctx context.Context, cfg Config) (*Manager, error) {
 	m := &Manager{
 		cfg:       cfg,
 		measuring: make(chan func(), measuringBacklog), ledger: ledger{awake: map[*Kernel]int64{}},
-		uploads: make(chan struct{}, maxUploads), parked: map[string]parkedSession{},
+		parked:  map[string]Handoff{},
 		kernels: map[string]*Kernel{}, publications: map[publicationKey]session.Record{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	m.collector = newCollector(m)
 	m.tasks.Go(m.measureForAudit)
 	if err := m.adoptAll(ctx); err != nil {
-		_, _ = m.Close(ctx, false) // it fails only to hibernate
+		_ = m.Close(ctx, false) // it fails only to hibernate
 		return nil, fmt.Errorf("take over earlier sessions: %w", err)
 	}
 	m.collector.collect()
@@ -86,7 +83,7 @@ func (m *Manager) Get(tenant, id string) (*Kernel, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	k := m.kernels[id]
-	if p, isParked := m.parked[id]; isParked && p.record.Tenant == tenant {
+	if p, isParked := m.parked[id]; isParked && p.Record.Tenant == tenant {
 		return nil, ErrMoved
 	}
 	if k == nil || k.tenant != tenant || !k.residency.isListed() {
@@ -102,10 +99,7 @@ func (m *Manager) Get(tenant, id string) (*Kernel, error) {
 
 // List describes a tenant's sessions on every node, oldest first.
 func (m *Manager) List(tenant string) []View {
-	var views []View
-	if m.inCluster() {
-		views = m.cfg.Cluster.Elsewhere(tenant)
-	}
+	views := m.cfg.Cluster.Elsewhere(tenant)
 	views = append(m.ListHere(tenant), views...)
 	slices.SortStableFunc(views, func(a, b View) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
 	return slices.CompactFunc(views, func(a, b View) bool { return a.ID == b.ID })
@@ -119,21 +113,22 @@ func (m *Manager) ListHere(tenant string) (views []View) {
 		}
 	}
 	for _, record := range m.parkedRecords() {
-		if record.Tenant == tenant {
-			view, _ := m.Describe(record) // only what was created is parked
+		if record.Tenant != tenant {
+			continue
+		}
+		if view, isCreated := m.Describe(record); isCreated {
 			views = append(views, view)
 		}
 	}
 	return views
 }
 
+// all is in order of id, so that a simulation can be replayed.
 func (m *Manager) all() []*Kernel {
 	m.mu.Lock()
-	defer m.mu.Unlock()
-	kernels := make([]*Kernel, 0, len(m.kernels))
-	for _, k := range m.kernels {
-		kernels = append(kernels, k)
-	}
+	kernels := slices.AppendSeq(make([]*Kernel, 0, len(m.kernels)), maps.Values(m.kernels))
+	m.mu.Unlock()
+	slices.SortFunc(kernels, func(a, b *Kernel) int { return cmp.Compare(a.id, b.id) })
 	return kernels
 }
 
@@ -155,7 +150,7 @@ func (m *Manager) register(k *Kernel) error {
 		return m.overQuota(k.tenant, "tenant_sessions", "the tenant is at its quota of %d sessions; delete one", most)
 	case m.stopping:
 		return errStopping
-	case m.inCluster() && !m.cfg.Cluster.HoldsLease():
+	case !m.cfg.Cluster.HoldsLease():
 		return ErrNoLease
 	case m.cfg.MaxSessions > 0 && len(m.kernels) >= m.cfg.MaxSessions:
 		return Refuse(ErrBusy, "this gateway is at its limit of %d sessions", m.cfg.MaxSessions)
@@ -198,12 +193,18 @@ func (k *Kernel) end(reason error) error {
 	return err
 }
 
+// StopCreating makes the node refuse new sessions, for good.
+func (m *Manager) StopCreating() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.stopping = true
+}
+
 // Close stops the gateway's side of every session. Sandboxes keep running unless
 // hibernate is set; one that can't be saved before ctx ends keeps running too. It
-// reports whether nothing is left that another node could not go on with, and fails
-// if a session that was to hibernate is not saved.
-func (m *Manager) Close(ctx context.Context, hibernate bool) (isAllShared bool, err error) {
-	var left, unsaved atomic.Int32
+// fails if a session that was to hibernate is not saved.
+func (m *Manager) Close(ctx context.Context, hibernate bool) (err error) {
+	var unsaved atomic.Int32
 	var firstCause atomic.Pointer[error]
 	fail := func(id string, err error) {
 		m.cfg.Log.Error("a session could not hibernate", "session", id, "error", err)
@@ -217,20 +218,17 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) (isAllShared bool, 
 				fail(k.id, err)
 			}
 		}
-		box := k.closeForStop()
-		k.outlet.close()
-		k.tasks.Wait()
-		if box != nil {
-			box.Release()
+		d, err := k.detach(errStopping)
+		if d.release(); err != nil { // it is being deleted or parked
+			return
 		}
-		if missing, _ := sharingDue(k.View().Record); box != nil || len(missing) > 0 {
-			left.Add(1)
+		if err := m.cfg.Cluster.Keep(d.Handoff); err != nil {
+			m.cfg.Log.Warn("an absent client's messages are only in the history", "session", k.id, "error", err)
 		}
 	})
 	m.cancel()
 	m.tasks.Wait()
-	parked := m.parkedRecords()
-	for _, record := range parked {
+	for _, record := range m.parkedRecords() {
 		if hibernate && record.Sandbox != "" {
 			fail(record.ID, ErrNoLease)
 		}
@@ -238,7 +236,7 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) (isAllShared bool, 
 	if cause := firstCause.Load(); cause != nil {
 		err = fmt.Errorf("not every session was saved (%d failed). They stay on this machine for the next start, and a reboot before it ends those that still run. The first was %w", unsaved.Load(), *cause)
 	}
-	return left.Load() == 0 && len(parked) == 0, err
+	return err
 }
 
 // flush makes what was appended survive the gateway. If the disk refuses, the

@@ -19,8 +19,8 @@ func IsOwnedIn(notebooks []session.Notebook, workspace string) bool {
 	return slices.ContainsFunc(notebooks, func(n session.Notebook) bool { return n.Workspace == workspace && !n.Borrowed })
 }
 
-// Tie makes the session a notebook's kernel, in place of that notebook's earlier entry.
-func (k *Kernel) Tie(notebook session.Notebook) error {
+// SetNotebook makes the session a notebook's kernel, in place of that notebook's earlier entry.
+func (k *Kernel) SetNotebook(notebook session.Notebook) error {
 	defer k.tellOfExpiry(notebook)
 	return k.update(func(record session.Record) (session.Record, error) {
 		notebook.Borrowed = !IsOwnedIn(record.Notebooks, notebook.Workspace)
@@ -34,8 +34,8 @@ func (k *Kernel) Tie(notebook session.Notebook) error {
 	})
 }
 
-// Untie takes a notebook off the session, which ends with its last notebook unless it is spared.
-func (k *Kernel) Untie(notebookID string, isSpared bool) error {
+// RemoveNotebook takes a notebook off the session, which ends with its last notebook unless it is spared.
+func (k *Kernel) RemoveNotebook(notebookID string, isSpared bool) error {
 	err := k.update(func(record session.Record) (session.Record, error) {
 		record.Notebooks = slices.DeleteFunc(slices.Clone(record.Notebooks), withID(notebookID))
 		return record, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -51,27 +52,43 @@ func (k *Kernel) Publish(ctx context.Context, ref, title string) (session.Record
 		m.cfg.Book.Append(session.Change{Record: record, Delete: true})
 		return session.Record{}, fmt.Errorf("copy the history: %w", err)
 	}
-	if m.inCluster() {
-		size, err := m.upload(ctx, record, from.point.Snapshot)
-		if err != nil {
-			m.cfg.Book.Append(session.Change{Record: record, Delete: true})
-			return session.Record{}, err
-		}
-		record = withShared(record, from.point.Snapshot, size)
-	}
 	record.Publication = &session.Publication{Name: key.name, DisplayName: strings.TrimSpace(title)}
-	if m.inCluster() {
-		record.Shares++
-		m.uploadRecord(ctx, record)
+	if err := m.cfg.Cluster.SharePublication(ctx, &record); err != nil {
+		record.Publication = nil
+		m.cfg.Book.Append(session.Change{Record: record, Delete: true})
+		return session.Record{}, err
 	}
 	m.refreshPublications(k.tenant)
 	m.mu.Lock()
 	m.cfg.Book.Append(session.Change{Record: record})
-	m.unpublishLocked(key)
-	m.publications[key] = record
+	m.addPublicationsLocked(record)
 	m.mu.Unlock()
 	m.collector.soon()
 	return record, cmp.Or(m.cfg.Book.Sync(), m.confirm(ctx))
+}
+
+// addPublicationsLocked keeps the latest of each name. There are two if two nodes published
+// at once, or if a gateway died as it replaced one.
+func (m *Manager) addPublicationsLocked(records ...session.Record) {
+	slices.SortFunc(records, func(a, b session.Record) int { return a.Created.Compare(b.Created) })
+	for _, record := range records {
+		key := publicationKey{record.Tenant, record.Publication.Name}
+		m.unpublishLocked(key)
+		m.publications[key] = record
+	}
+}
+
+// refreshPublications rereads a tenant's publications, since any node may have
+// changed them. While the store is down, those read last stand.
+func (m *Manager) refreshPublications(tenant string) {
+	records, isKnown := m.cfg.Cluster.Publications(tenant)
+	if !isKnown {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.publications, func(key publicationKey, _ session.Record) bool { return key.tenant == tenant })
+	m.addPublicationsLocked(records...)
 }
 
 func (m *Manager) checkTitle(key publicationKey, title string) error {

@@ -19,7 +19,6 @@ const (
 	creating residence = iota // only its creator knows of it
 	arriving                  // it is adopted, and the store may not know yet that it is here
 	open
-	pinned  // it is open, and ends with its one request, so a drain waits for it
 	sealed  // it lets in no more requests, and runs cells only for those that are in
 	leaving // nothing starts, since it is about to be detached
 	closing // it is leaving with a gateway that stops, so no request need go elsewhere
@@ -29,8 +28,7 @@ const (
 var residenceChanges = map[residence][]residence{
 	creating: {arriving, open, deleted},
 	arriving: {open, leaving, closing, deleted},
-	open:     {pinned, sealed, leaving, closing, deleted},
-	pinned:   {leaving, closing, deleted},
+	open:     {sealed, leaving, closing, deleted},
 	sealed:   {open, leaving, closing, deleted},
 	leaving:  {open, closing, deleted},
 	closing:  {deleted},
@@ -95,9 +93,6 @@ func (r *residency) mayStartJob() bool { return !r.isLeaving() }
 
 // Enter keeps the session on this node until leave, or for as long as a drain waits.
 func (k *Kernel) Enter() (leave func(), err error) { return k.residency.enter() }
-
-// Pin makes a drain wait for the session's end, and not move it.
-func (k *Kernel) Pin() { k.residency.become(pinned) }
 
 // IsAdopted says that executions may have run in the session before it was this Kernel.
 func (k *Kernel) IsAdopted() bool { return k.residency.hasArrived.Load() }

@@ -26,11 +26,10 @@ func TestWhatEachResidenceAllows(t *testing.T) {
 		"creating":       {nil, allowed{requests: true, jobs: true, cells: true}},
 		"arriving":       {[]residence{arriving}, allowed{listing: true, requests: true, jobs: true}},
 		"open":           {[]residence{open}, allowed{true, true, true, true}},
-		"pinned":         {[]residence{open, pinned}, allowed{true, true, true, true}},
 		"sealed":         {[]residence{open, sealed}, allowed{listing: true, jobs: true}},
 		"leaving":        {[]residence{open, sealed, leaving}, allowed{listing: true}},
 		"a move failed":  {[]residence{open, sealed, leaving, open}, allowed{true, true, true, true}},
-		"closing":        {[]residence{open, pinned, closing}, allowed{listing: true, requests: true}},
+		"closing":        {[]residence{open, closing}, allowed{listing: true, requests: true}},
 		"deleted":        {[]residence{open, sealed, deleted}, allowed{requests: true, jobs: true, cells: true}},
 		"paused at once": {[]residence{arriving, leaving}, allowed{listing: true}},
 	} {

@@ -121,18 +121,7 @@ func (m *Manager) restoreFor(ctx context.Context, record session.Record, id stri
 	return box, notice, err
 }
 
-func snapshotsOf(record session.Record) []string {
-	var ids []string
-	for _, point := range record.Checkpoints {
-		ids = append(ids, point.Snapshot)
-	}
-	for _, point := range []*session.Checkpoint{record.Asleep, record.Recovery} {
-		if point != nil {
-			ids = append(ids, point.Snapshot)
-		}
-	}
-	return ids
-}
+func snapshotsOf(record session.Record) []string { return record.Snapshots() }
 
 // SnapshotBytes is the disk space that all snapshots take, templates included.
 func (m *Manager) SnapshotBytes() int64 { return m.cfg.Snapshots.Bytes() }

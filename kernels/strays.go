@@ -105,7 +105,7 @@ func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error
 	}
 	named, foreign := holdingsOf(own), holdingsOf(others)
 	_, unnamed := onDisk.sift(named)
-	_, missing := named.sift(onDisk)
+	_, missing := holdingsOf(m.cfg.Cluster.Unshared(own)).sift(onDisk)
 	var ended []string
 	unnamed.Sandboxes = slices.DeleteFunc(unnamed.Sandboxes, func(id string) bool {
 		if !hasEnded[id] {
@@ -115,14 +115,14 @@ func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error
 		return true
 	})
 	ofOthers, unknown := unnamed.sift(foreign)
-	// A cluster's snapshots may be in the bucket alone.
-	isBehind := !m.inCluster() && len(missing.Snapshots)+len(missing.Sandboxes) > 0
+	underOldName, _ := ofOthers.sift(holdingsOf(m.cfg.Cluster.Unshared(others)))
+	isBehind := len(missing.Snapshots)+len(missing.Sandboxes) > 0
 	if isBehind && standing == session.Unchecked && unknown.count() > 0 && !m.cfg.IsStoreAccepted {
 		return fmt.Errorf("%w: its sessions need snapshots or sandboxes that are gone, and it doesn't know %d that are there", ErrStoreBehind, unknown.count())
 	}
 	var orphans holdings
 	switch {
-	case !m.inCluster() && ofOthers.count() > 0: // this gateway had another name
+	case underOldName.count() > 0: // this gateway had another name
 		m.strays = unnamed
 	case isBehind || standing != session.Confirmed:
 		m.strays, orphans = unknown, ofOthers

@@ -32,6 +32,12 @@ type Record struct {
 	Parent    *Origin           `json:"parent,omitempty"`
 	KeepAwake bool              `json:"keep_awake,omitempty"`
 
+	// Batch is the id of the first of several forks, until they are committed. That is one
+	// write, which clears it in the first. A gateway that finds it set there deletes them all.
+	Batch string `json:"batch,omitempty"`
+	// IsTemporary marks a session that ends with the request that made it.
+	IsTemporary bool `json:"temporary,omitempty"`
+
 	// HasMoved says that Dir has followed a notebook, so a snapshot may have an older one.
 	HasMoved bool `json:"has_moved,omitempty"`
 
@@ -107,15 +113,15 @@ type Record struct {
 	// Expiry makes the record a note to a notebook, and not a session.
 	Expiry *Expiry `json:"expiry,omitempty"`
 
-	// The rest is set only in a cluster. Shared has the size of each snapshot and
+	// The rest matters only in a cluster. Shared has the size of each snapshot and
 	// other object that is beneath SharedPrefix, and Fallback is the latest
 	// Recovery among them.
 	Shared   map[string]int64 `json:"shared,omitempty"`
 	Fallback *Checkpoint      `json:"fallback,omitempty"`
 	// Shares counts erasures and the changes to the snapshots in Shared, and so orders copies of the record.
 	Shares uint64 `json:"shares,omitempty"`
-	// Luggage names the object with the requests and messages of a moving session.
-	Luggage string `json:"luggage,omitempty"`
+	// Handoff names the object with the requests and messages of a moving session.
+	Handoff string `json:"luggage,omitempty"`
 	// Clients are the session_ids of the WebSockets to tell if the node is lost.
 	Clients []string `json:"clients,omitempty"`
 }
@@ -223,6 +229,19 @@ func (r Record) IsUnborn() bool {
 
 // IsSession is false for a publication and for a note of an expiry, which no node owns.
 func (r Record) IsSession() bool { return r.Publication == nil && r.Expiry == nil }
+
+// Snapshots lists those that the record needs, some perhaps twice.
+func (r Record) Snapshots() (ids []string) {
+	for _, point := range r.Checkpoints {
+		ids = append(ids, point.Snapshot)
+	}
+	for _, point := range []*Checkpoint{r.Asleep, r.Recovery} {
+		if point != nil {
+			ids = append(ids, point.Snapshot)
+		}
+	}
+	return ids
+}
 
 // StartOfLife is what the limit on lifetime counts from.
 func (r Record) StartOfLife() time.Time {

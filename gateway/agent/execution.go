@@ -161,18 +161,17 @@ func (s *Service) Execute(ctx context.Context, k *kernels.Kernel, r Request) (*R
 // InFreshSession gives work a new session, and then deletes it.
 func (s *Service) InFreshSession(ctx context.Context, o kernels.Options, work func(*kernels.Kernel) error) error {
 	lifetime := cmp.Or(o.Lifetime, 24*time.Hour)
-	o.Lifetime, o.By = 0, cmp.Or(o.By, tenants.TokenName(ctx))
+	o.IsTemporary, o.Lifetime, o.By = true, 0, cmp.Or(o.By, tenants.TokenName(ctx))
 	k, err := s.kernels.Create(ctx, o)
 	if err != nil {
 		return err
 	}
-	k.Pin()
 	defer func() {
 		if err := k.Delete(); err != nil {
 			s.log.Warn("a temporary session was not deleted", "session", k.ID(), "error", err)
 		}
 	}()
-	// A lifetime removes the session if the gateway dies meanwhile. Its limits may allow less.
+	// A lifetime ends work that never does. Its limits may allow less.
 	if latest := k.View().Expires; latest.IsZero() || time.Until(latest) > lifetime {
 		if err := k.Update(kernels.Settings{Lifetime: &lifetime}); err != nil {
 			return err

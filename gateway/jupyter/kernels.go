@@ -108,7 +108,7 @@ func deleteKernel(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) (err
 	}
 	for _, notebook := range notebooks {
 		if notebook.Workspace == workspaceOf(r) {
-			err = cmp.Or(err, k.Untie(notebook.ID, true))
+			err = cmp.Or(err, k.RemoveNotebook(notebook.ID, true))
 		}
 	}
 	return web.NoContent(w, err)

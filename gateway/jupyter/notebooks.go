@@ -145,7 +145,7 @@ func (f *face) tie(r *web.Request, notebook session.Notebook, body notebookReque
 		}
 		return f.locate(r, entryIn(k.View(), notebook), workspace.Clue{}).model(), nil
 	}
-	view, err := f.router.Cluster.Tie(r.Context(), r.Tenant, body.Kernel.ID, notebook)
+	view, err := f.router.Cluster.SetNotebook(r.Context(), r.Tenant, body.Kernel.ID, notebook)
 	if err != nil {
 		return notebookModel{}, err
 	}
@@ -164,7 +164,7 @@ func (f *face) changeNotebook(w http.ResponseWriter, r *web.Request) error {
 	after, err := f.tie(r, before.Notebook, body)
 	if err == nil && after.Kernel.ID != before.kernel.ID {
 		// An agent's session outlives a look into it.
-		err = f.router.Cluster.Untie(r.Context(), r.Tenant, before.kernel.ID, before.ID, before.Borrowed)
+		err = f.router.Cluster.RemoveNotebook(r.Context(), r.Tenant, before.kernel.ID, before.ID, before.Borrowed)
 	}
 	if err != nil {
 		return err
@@ -177,5 +177,5 @@ func (f *face) closeNotebook(w http.ResponseWriter, r *web.Request) error {
 	if err != nil {
 		return err
 	}
-	return web.NoContent(w, f.router.Cluster.Untie(r.Context(), r.Tenant, e.kernel.ID, e.ID, e.Borrowed && sparesOthers(r)))
+	return web.NoContent(w, f.router.Cluster.RemoveNotebook(r.Context(), r.Tenant, e.kernel.ID, e.ID, e.Borrowed && sparesOthers(r)))
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 
 	"github.com/cellblock/cellblock/cluster"
+	"github.com/cellblock/cellblock/cluster/transfer"
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/datadir"
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/settings"
 	"github.com/cellblock/cellblock/images"
@@ -29,6 +30,9 @@ import (
 	"github.com/cellblock/cellblock/session/embedded"
 	"github.com/cellblock/cellblock/session/redisstore"
 )
+
+// handoffsFolder has the name that earlier releases wrote to.
+const handoffsFolder = "letters"
 
 // A node is all of a gateway that lies beneath HTTP.
 type node struct {
@@ -51,7 +55,7 @@ func (n *node) close() (err error) {
 func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger, progress io.Writer) (err error) {
 	cfg := kernels.Config{
 		Log: log, DataDir: s.DataDir, DefaultProfile: s.Profile, Quota: s.Quota, Upstream: s.Upstream(), RecordingsDir: filepath.Join(s.DataDir, "recordings"),
-		LettersDir: filepath.Join(s.DataDir, "letters"), HistoryOutputBytes: int64(s.HistoryOutput), MaxSessions: s.MaxSessions,
+		Cluster: kernels.SingleNode{Dir: filepath.Join(s.DataDir, handoffsFolder)}, HistoryOutputBytes: int64(s.HistoryOutput), MaxSessions: s.MaxSessions,
 		Memory: hostMemory, LiveMemoryBytes: cmp.Or(int64(s.LiveMemory), cgroup.MemoryCeiling()/4*3),
 		HibernateAfter: s.HibernateAfter.Duration(), AutoCheckpointAfter: s.AutoCheckpointAfter.Duration(), Retention: s.Retention.Duration(),
 	}
@@ -79,7 +83,8 @@ func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger,
 	if err != nil {
 		return err
 	}
-	if cfg.Host, err = sandbox.Open(sandbox.Config{DataDir: s.DataDir, Libexec: libexec, KernelFiles: images.KernelFiles, Log: log}); err != nil {
+	host, err := sandbox.Open(sandbox.Config{DataDir: s.DataDir, Libexec: libexec, KernelFiles: images.KernelFiles, Log: log})
+	if err != nil {
 		return fmt.Errorf("%w (`cellblock doctor` checks this machine)", err)
 	}
 	if n.bucket != nil { // only now, since the host has decided which cgroup this process is in
@@ -89,8 +94,8 @@ func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger,
 		}
 		n.parts = append(n.parts, watchdog)
 	}
-	n.parts = append(n.parts, cfg.Host)
-	if !sandbox.ReportShortfalls(progress, cfg.Host.Shortfalls()) {
+	n.parts = append(n.parts, host)
+	if !sandbox.ReportShortfalls(progress, host.Shortfalls()) {
 		return errors.New("this machine can't isolate sessions as it is")
 	}
 
@@ -101,24 +106,25 @@ func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger,
 	building := images.BuildOptions{Libexec: libexec, Progress: progress}
 	if n.bucket == nil {
 		_, err = imageStore.EnsureDefault(ctx, building)
-	} else if err = cmp.Or(imageStore.JoinBucket(ctx, n.bucket, building), cfg.Host.UploadRuntimes(ctx, n.bucket)); err == nil {
+	} else if err = cmp.Or(imageStore.JoinBucket(ctx, n.bucket, building), host.UploadRuntimes(ctx, n.bucket)); err == nil {
 		n.parts = append(n.parts, followBucket(n.bucket, s.DataDir, imageStore, log))
 	}
 	if err != nil {
 		return err
 	}
-	if cfg.SnapshotStore, err = snapshot.Open(filepath.Join(s.DataDir, "snapshots"), snapshot.Options{QuotaBytes: int64(s.SnapshotQuota), Log: log}); err != nil {
+	snapshotStore, err := snapshot.Open(filepath.Join(s.DataDir, "snapshots"), snapshot.Options{QuotaBytes: int64(s.SnapshotQuota), Log: log})
+	if err != nil {
 		return err
 	}
-	n.parts = append(n.parts, cfg.SnapshotStore)
+	n.parts = append(n.parts, snapshotStore)
 	machines := gvisor.Config{
-		Host: cfg.Host, Store: cfg.SnapshotStore, Images: imageStore, DataDir: s.DataDir, Log: log,
+		Host: host, Store: snapshotStore, Images: imageStore, DataDir: s.DataDir, Log: log,
 		PoolSize: s.PoolSize, PoolMemoryBytes: int64(s.PoolMemory),
 	}
 	if n.bucket != nil {
-		machines.AgreeOnTemplate = func(ctx context.Context, identity []byte, keep func(string), build func() (string, error)) (string, error) {
-			return n.kernels.AgreeOnTemplate(ctx, identity, keep, build)
-		}
+		snapshots := transfer.New(transfer.Config{Bucket: n.bucket, Store: snapshotStore, Images: imageStore, Host: host, Log: log})
+		n.parts = append(n.parts, snapshots)
+		machines.AgreeOnTemplate, cfg.Cluster = snapshots.AgreeOnTemplate, n.cluster.StartMover(cfg.Book, snapshots)
 	}
 	n.machines = gvisor.New(machines)
 	n.parts = append(n.parts, n.machines)
@@ -136,10 +142,9 @@ func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger,
 	} else if err != nil {
 		return err
 	}
-	cfg.SnapshotStore.OnShortage(n.kernels.MakeRoomInQuota)
+	snapshotStore.OnShortage(n.kernels.MakeRoomInQuota)
 	n.machines.PruneRuntimes()
 	n.machines.KeepWarm(n.kernels)
-	n.cluster.Attend(n.kernels)
 	return nil
 }
 
@@ -188,6 +193,5 @@ func (n *node) openStores(ctx context.Context, s *settings.Settings, cfg *kernel
 	if err != nil {
 		return errors.Join(err, listener.Close())
 	}
-	cfg.Cluster = n.cluster
 	return nil
 }

@@ -117,9 +117,9 @@ func RunWhile(ctx context.Context, s *settings.Settings, stderr io.Writer, use f
 		IsOpen: s.Token == "", RequestRate: s.RequestRate, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin,
 		Budget: budget.New(int64(s.TransferMemory), s.StallTimeout.Duration()),
 	})
-	if err := n.cluster.Join(ctx, handler); err != nil {
-		_, _ = n.kernels.Close(ctx, false) // it fails only to hibernate
-		n.cluster.Close(ctx, false)
+	if err := n.cluster.Join(ctx, n.kernels, handler); err != nil {
+		_ = n.kernels.Close(ctx, false) // it fails only to hibernate
+		n.cluster.Close(ctx)
 		return err
 	}
 	server := &http.Server{
@@ -147,13 +147,13 @@ func RunWhile(ctx context.Context, s *settings.Settings, stderr io.Writer, use f
 	_ = listener.Close()
 	n.cluster.StopReceiving()
 	n.machines.StopPreparing()
-	isEmpty, unsaved := n.kernels.Close(stopping, s.OnStop != "keep")
+	unsaved := n.kernels.Close(stopping, s.OnStop != "keep")
 	handler.HangUp()
 	answering, cancel := context.WithTimeout(stopping, lastAnswersWait)
 	defer cancel()
 	_ = server.Shutdown(answering)
 	_ = server.Close()
-	n.cluster.Close(answering, isEmpty)
+	n.cluster.Close(answering)
 	handler.Wait(answering)
 	return errors.Join(err, unsaved)
 }

@@ -1,4 +1,4 @@
-package kernels
+package cluster
 
 import (
 	"bytes"
@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/cellblock/cellblock/internal/blob"
-	"github.com/cellblock/cellblock/kernels/machine"
+	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -26,46 +26,46 @@ type sharedRecord struct {
 	Record  session.Record `json:"record"`
 }
 
-func (m *Manager) uploadRecord(ctx context.Context, record session.Record) {
+// ShareRecord implements kernels.Cluster.
+func (m *Mover) ShareRecord(ctx context.Context, record session.Record) {
 	data, err := json.Marshal(sharedRecord{sharedRecordVersion, record})
 	if err == nil {
-		err = m.cfg.Cluster.Bucket().Put(ctx, sharedKey(record.ID, recordName), bytes.NewReader(data))
+		err = m.cfg.Blobs.Put(ctx, sharedKey(record.ID, recordName), bytes.NewReader(data))
 	}
 	if err != nil && ctx.Err() == nil {
 		m.cfg.Log.Warn("the bucket's copy of a record is behind Redis until the next snapshot", "session", record.ID, "error", err)
 	}
 }
 
-// SharedRecord reads the bucket's record of a session or publication. Without one, its ID is empty.
-func (m *Manager) SharedRecord(ctx context.Context, id string) (session.Record, error) {
-	var shared sharedRecord
-	data, _, err := m.cfg.Cluster.Bucket().Read(ctx, sharedKey(id, recordName))
-	if err == nil && len(data) > 0 {
-		err = json.Unmarshal(data, &shared)
+// sharedRecord reads the bucket's record of a session or publication. Without one, its ID is empty.
+func (m *Mover) sharedRecord(ctx context.Context, id string) (session.Record, error) {
+	content, err := m.cfg.Blobs.Open(ctx, sharedKey(id, recordName))
+	if errors.Is(err, blob.ErrNotFound) {
+		return session.Record{}, nil
+	} else if err != nil {
+		return session.Record{}, err
 	}
-	if err == nil && shared.Version > sharedRecordVersion {
+	defer content.Close()
+	var shared sharedRecord
+	if err = json.NewDecoder(content).Decode(&shared); shared.Version > sharedRecordVersion {
 		err = fmt.Errorf("the session belongs to a newer Cellblock (version %d of its record in the bucket)", shared.Version)
 	}
 	return shared.Record, err
 }
 
-// Recall gives the store the bucket's record of a lost node's session, if the stored one
+// recall gives the store the bucket's record of a lost node's session, if the stored one
 // is older or empty, and returns the later of the two.
-func (m *Manager) Recall(ctx context.Context, stored, shared session.Record) (session.Record, error) {
+func (m *Mover) recall(ctx context.Context, stored, shared session.Record) (session.Record, error) {
 	if shared.Shares <= stored.Shares || shared.Epoch < stored.Epoch {
 		return stored, nil
 	}
 	var variables []session.Variable
 	if point := shared.Asleep; point != nil { // any other gets its table as it returns to a checkpoint
-		defer m.collector.hold(point.Snapshot)()
-		err := m.fetch(ctx, shared.ID, point.Snapshot)
-		if err != nil && !errors.Is(err, blob.ErrNotFound) && !errors.Is(err, machine.ErrDamaged) {
+		defer m.kernels.HoldSnapshot(point.Snapshot)()
+		if err := m.Fetch(ctx, shared.ID, point.Snapshot); errors.Is(err, kernels.ErrBusy) {
 			return stored, err
 		}
-		variables, _ = m.snapshotVariables(point.Snapshot) // else waking says what is wrong
-		for i := range variables {
-			variables[i] = unlessErased(shared.Erased, variables[i])
-		}
+		variables, _ = m.kernels.VariablesAt(shared, point.Snapshot) // else waking says what is wrong
 		shared.Notice = strings.TrimSpace(fmt.Sprintf("%s\nThe session's node was lost, and the store had gone back. The session is as it fell asleep at %s; if it woke after that, what it did is undone.",
 			shared.Notice, point.Created.Format("2006-01-02 15:04:05 UTC")))
 	}
@@ -74,5 +74,5 @@ func (m *Manager) Recall(ctx context.Context, stored, shared session.Record) (se
 		return stored, err
 	}
 	defer m.cfg.Book.Forget(shared.ID) // it is not this node's yet
-	return shared, m.confirm(ctx)
+	return shared, m.Confirm(ctx)
 }

@@ -13,15 +13,14 @@ import (
 )
 
 var (
-	errGone      = kernels.Refuse(kernels.ErrNotFound, "the session is deleted")
 	errStopping  = kernels.Refuse(kernels.ErrBusy, "this node is stopping")
 	errUndecided = errors.New("its node is silent, and may still have a lease")
 )
 
-// settle finds out who owns a session, and acts on it. It resumes or receives one
+// resolve finds out who owns a session, and acts on it. It resumes or receives one
 // that is this node's, drops one that isn't, and takes over a lost node's. It gives
 // the node to ask, or nil for this one. The end of ctx ends only the wait.
-func (n *Node) settle(ctx context.Context, id string) (*Peer, error) {
+func (n *Node) resolve(ctx context.Context, id string) (*Peer, error) {
 	unlock, err := n.sessions.lock(ctx, id)
 	if err != nil {
 		return nil, err
@@ -31,7 +30,7 @@ func (n *Node) settle(ctx context.Context, id string) (*Peer, error) {
 	go func() {
 		defer unlock()
 		var err error
-		owner, err = n.settleLocked(id)
+		owner, err = n.resolveLocked(id)
 		ended <- err
 	}()
 	select {
@@ -45,9 +44,9 @@ func (n *Node) settle(ctx context.Context, id string) (*Peer, error) {
 // The order matters. A taker reads the claim, then sees that its holder has no
 // lease, and then writes. A holder that comes back gets a lease, and then writes.
 // So either the taker sees that lease, or one of the two writes fails.
-func (n *Node) settleLocked(id string) (*Peer, error) {
-	n.settling.RLock()
-	defer n.settling.RUnlock()
+func (n *Node) resolveLocked(id string) (*Peer, error) {
+	n.receiving.RLock()
+	defer n.receiving.RUnlock()
 	term := n.lease.current()
 	switch {
 	case term == nil:
@@ -57,7 +56,8 @@ func (n *Node) settleLocked(id string) (*Peer, error) {
 	case n.isStopping:
 		return nil, errStopping
 	}
-	record, isParked := n.kernels.Parked(id)
+	parked, isParked := n.kernels.Parked(id)
+	record := parked.Record
 	var err error
 	if !isParked {
 		if record, err = n.readRecord(term, id); err != nil {
@@ -69,7 +69,10 @@ func (n *Node) settleLocked(id string) (*Peer, error) {
 		return nil, err
 	}
 	if isParked && c.Node == n.cfg.Name && c.Fence == record.Fence() {
-		return nil, n.resume(term, record, c)
+		if err := n.writeClaim(term, id, c); err != nil {
+			return nil, err
+		}
+		return nil, n.dropClaimIfGone(term, id, n.mover.Resume(term, id))
 	}
 	n.kernels.Disown(id)
 	isTakeover := c.Node != n.cfg.Name
@@ -78,6 +81,10 @@ func (n *Node) settleLocked(id string) (*Peer, error) {
 			return peer, err
 		}
 		c.Node, c.Fence = n.cfg.Name, c.Fence+1
+	}
+	// Before the claim, since no sweep comes back for a session whose last node has a lease again.
+	if _, err := n.mover.firstOfBatch(term, record); err != nil {
+		return nil, err
 	}
 	if err := n.writeClaim(term, id, c); err != nil {
 		return nil, err
@@ -90,28 +97,18 @@ func (n *Node) settleLocked(id string) (*Peer, error) {
 		record = *c.Record
 	}
 	if c.Record == nil || isTakeover { // else its last owner has just handed it over
-		shared, err := n.kernels.SharedRecord(term, id)
+		shared, err := n.mover.sharedRecord(term, id)
 		if err == nil {
-			record, err = n.kernels.Recall(term, record, shared)
+			record, err = n.mover.recall(term, record, shared)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	if err = n.kernels.Receive(term, record, c.Fence); err == nil && isTakeover {
+	if err = n.mover.Receive(term, record, c.Fence); err == nil && isTakeover {
 		n.takenOver.Add(1)
 	}
 	return nil, err
-}
-
-func (n *Node) resume(term context.Context, record session.Record, c claim) error {
-	if err := n.writeClaim(term, record.ID, c); err != nil {
-		return err
-	}
-	if err := n.kernels.Assert(term, record); err != nil { // Redis may have lost it
-		return n.dropClaimIfGone(term, record.ID, err)
-	}
-	return n.kernels.Resume(term, record.ID)
 }
 
 func (n *Node) readRecord(ctx context.Context, id string) (session.Record, error) {

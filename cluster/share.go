@@ -1,0 +1,199 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/internal/wait"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/kernels/machine"
+	"github.com/cellblock/cellblock/session"
+)
+
+// Each session keeps its own copy of its snapshots in the bucket, so that its owner
+// alone decides what can be deleted.
+
+const (
+	maxUploads = 4
+	// shareDelay lets a run of atomic cells cost one upload.
+	shareDelay      = 500 * time.Millisecond
+	retryShareAfter = 5 * time.Second
+)
+
+func sharedKey(sessionID, name string) string { return session.SharedPrefix(sessionID) + name }
+
+func isShared(record session.Record, point *session.Checkpoint) bool {
+	if point == nil {
+		return false
+	}
+	_, found := record.Shared[point.Snapshot]
+	return found
+}
+
+// isAllShared says that nothing of a session is on its node alone.
+func isAllShared(record session.Record) bool {
+	missing, _ := sharingDue(record)
+	return record.Sandbox == "" && len(missing) == 0
+}
+
+// sharingDue lists the snapshots that the bucket lacks, and what it has in vain.
+func sharingDue(record session.Record) (missing, stale []string) {
+	wanted := record.Snapshots()
+	for _, id := range wanted {
+		if _, found := record.Shared[id]; !found && !slices.Contains(missing, id) {
+			missing = append(missing, id)
+		}
+	}
+	for name := range record.Shared {
+		if !slices.Contains(wanted, name) && name != record.Handoff && (record.Fallback == nil || name != record.Fallback.Snapshot) {
+			stale = append(stale, name)
+		}
+	}
+	slices.Sort(stale)
+	return missing, stale
+}
+
+func addShared(record *session.Record, name string, size int64) {
+	shared := map[string]int64{name: size}
+	maps.Copy(shared, record.Shared)
+	record.Shared = shared
+}
+
+// Changed implements kernels.Cluster.
+func (m *Mover) Changed(k *kernels.Kernel, record *session.Record) func(context.Context) {
+	if record.Recovery == nil || isShared(*record, record.Recovery) {
+		record.Fallback = record.Recovery
+	}
+	if !m.schedule(k, *record) {
+		return nil
+	}
+	return func(ctx context.Context) {
+		for isDue := true; isDue; isDue = ctx.Err() == nil && m.schedule(k, k.View().Record) {
+			wait.Sleep(ctx, shareDelay)
+			if err := m.Share(ctx, k); err != nil && ctx.Err() == nil {
+				m.cfg.Log.Warn("a snapshot is not in the bucket yet", "session", k.ID(), "error", err)
+				m.kernels.CountSnapshotFailure()
+				wait.Sleep(ctx, retryShareAfter)
+			}
+			m.scheduled.Delete(k)
+		}
+	}
+}
+
+// schedule reports whether the caller is to share a session. An uncommitted fork waits,
+// since the bucket's copy of its record would go on saying that it is to be deleted.
+func (m *Mover) schedule(k *kernels.Kernel, record session.Record) bool {
+	if missing, stale := sharingDue(record); len(missing)+len(stale) == 0 || record.Batch != "" {
+		return false
+	}
+	_, isScheduled := m.scheduled.LoadOrStore(k, true)
+	return !isScheduled
+}
+
+// Share implements kernels.Cluster. It brings the bucket into line with the record.
+func (m *Mover) Share(ctx context.Context, k *kernels.Kernel) error {
+	unlock, err := m.sharing.lock(ctx, k.ID())
+	if err != nil {
+		return errors.Join(k.Err(), err)
+	}
+	defer unlock()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var missing, stale []string
+	if err := k.EditRecord(func(record *session.Record) bool {
+		missing, _ = sharingDue(*record)
+		for _, id := range missing {
+			context.AfterFunc(ctx, m.kernels.HoldSnapshot(id))
+		}
+		return false
+	}); err != nil {
+		return err
+	}
+	for _, id := range missing {
+		size, err := m.upload(ctx, k.View().Record, id)
+		if err != nil {
+			return errors.Join(k.Err(), err)
+		}
+		_ = k.EditRecord(func(record *session.Record) bool { // a closed session is noticed below
+			addShared(record, id, size)
+			record.Shares++
+			return true
+		})
+	}
+	_ = k.EditRecord(func(record *session.Record) bool {
+		if _, stale = sharingDue(*record); len(stale) > 0 {
+			record.Shared = maps.Clone(record.Shared)
+			maps.DeleteFunc(record.Shared, func(name string, _ int64) bool { return slices.Contains(stale, name) })
+			record.Shares++
+		}
+		return len(stale) > 0
+	})
+	err = m.Confirm(ctx)
+	if err = cmp.Or(k.Err(), err); err == nil && len(missing)+len(stale) > 0 {
+		m.ShareRecord(ctx, k.View().Record)
+	}
+	if len(stale) > 0 {
+		m.tasks.Go(func() { m.deleteShared(k.ID(), stale) })
+	}
+	return err
+}
+
+// SharePublication implements kernels.Cluster.
+func (m *Mover) SharePublication(ctx context.Context, record *session.Record) error {
+	size, err := m.upload(ctx, *record, record.Recovery.Snapshot)
+	if err == nil {
+		addShared(record, record.Recovery.Snapshot, size)
+		record.Shares++
+		m.ShareRecord(ctx, *record)
+	}
+	return err
+}
+
+// deleteShared waits until no record in the store names the objects.
+func (m *Mover) deleteShared(id string, names []string) {
+	ctx, cancel := context.WithTimeout(m.ctx, time.Minute)
+	defer cancel()
+	err := m.Confirm(ctx)
+	for _, name := range names {
+		if err == nil {
+			err = m.cfg.Blobs.Delete(ctx, sharedKey(id, name))
+		}
+	}
+	if err != nil && m.ctx.Err() == nil {
+		m.cfg.Log.Warn("an unused snapshot stays in the bucket until its session is deleted", "session", id, "error", err)
+	}
+}
+
+func (m *Mover) upload(ctx context.Context, record session.Record, id string) (size int64, err error) {
+	select {
+	case m.uploads <- struct{}{}:
+		defer func() { <-m.uploads }()
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+	size, err = m.cfg.Snapshots.Upload(ctx, id, sharedKey(record.ID, id))
+	if err = errors.Join(err, m.ShareRecording(ctx, record)); err != nil {
+		return 0, kernels.Refuse(kernels.ErrBusy, "the snapshot is saved on its node, but not yet in the bucket: %v", err)
+	}
+	return size, nil
+}
+
+// Fetch implements kernels.Cluster.
+func (m *Mover) Fetch(ctx context.Context, sessionID, id string) error {
+	err := m.cfg.Snapshots.Download(ctx, id, sharedKey(sessionID, id))
+	if err == nil || errors.Is(err, blob.ErrNotFound) || errors.Is(err, machine.ErrDamaged) {
+		return err
+	}
+	return kernels.Refuse(kernels.ErrBusy, "the snapshot can't be fetched just now: %v", err)
+}
+
+// SafePoint implements kernels.Cluster. A lost node takes all that is not in the bucket.
+func (m *Mover) SafePoint(record session.Record) *session.Checkpoint { return record.Fallback }
+
+// Unshared implements kernels.Cluster. Any snapshot may be in the bucket alone.
+func (m *Mover) Unshared([]session.Record) []session.Record { return nil }

@@ -1,0 +1,135 @@
+package kernels
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/wait"
+	"github.com/cellblock/cellblock/kernels/machine"
+)
+
+const (
+	pauseTimeout = 10 * time.Second
+	quietPoll    = 20 * time.Millisecond
+)
+
+// A detached session has closed here, and may still have a sandbox and tasks.
+type detached struct {
+	Handoff
+	k   *Kernel
+	box machine.Machine
+}
+
+// detach ends the session's stay on this gateway, and deletes nothing. It takes the lock itself.
+func (k *Kernel) detach(reason error) (d detached, err error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.phase == closed {
+		return detached{k: k}, k.closeReason
+	}
+	k.residency.become(leaving)
+	if errors.Is(reason, ErrMoved) { // at a stop, connections end, and their requests with them
+		d.Requests = k.takeRequests()
+	}
+	d.Unread = k.clients.TakeUnread()
+	d.k, d.box = k, k.closeLocked(reason)
+	d.Record = k.record
+	return d, nil
+}
+
+// release lets go of the sandbox, which the next gateway may adopt.
+func (d detached) release() {
+	d.k.outlet.close()
+	if d.k.tasks.Wait(); d.box != nil {
+		d.box.Release()
+	}
+}
+
+// Detach parks the session, and gives all that Adopt needs to go on with it, here or elsewhere.
+func (k *Kernel) Detach() (Handoff, error) {
+	d, err := k.detach(ErrMoved)
+	if err == nil {
+		k.m.freeze(d)
+		k.m.park(d)
+	}
+	return d.Handoff, err
+}
+
+// Pause is Detach for every session. One that is being created is deleted, and its creator told.
+func (m *Manager) Pause() {
+	var listed, unlisted []*Kernel
+	kernels := m.all()
+	m.mu.Lock() // so that forks are listed all before this, or never
+	for _, k := range kernels {
+		if k.residency.isListed() {
+			listed = append(listed, k)
+		} else {
+			k.residency.become(deleted)
+			unlisted = append(unlisted, k)
+		}
+	}
+	m.mu.Unlock()
+	var all []detached
+	for _, k := range listed {
+		if d, err := k.detach(ErrMoved); err == nil {
+			all = append(all, d)
+		}
+	}
+	m.freeze(all...)
+	inParallel(unlisted, func(k *Kernel) { _ = k.end(ErrNoLease) })
+	m.park(all...)
+}
+
+// freeze takes every session's network before the slower pausing begins.
+func (m *Manager) freeze(all ...detached) {
+	inParallel(all, func(d detached) { d.k.outlet.close() })
+	inParallel(all, func(d detached) { m.pause(d.box) })
+}
+
+func (m *Manager) park(all ...detached) {
+	for _, d := range all {
+		d.release()
+		m.Park(d.Handoff)
+	}
+}
+
+func (m *Manager) pause(box machine.Machine) {
+	if !machine.IsRunning(box) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(m.ctx, pauseTimeout)
+	defer cancel()
+	if err := box.Pause(ctx); err != nil {
+		m.cfg.Log.Error("a sandbox runs on, without clients or a network", "error", err)
+	}
+}
+
+// Seal lets in no more requests. Those that are in, and then the running cell, have until
+// grace to end. From then on nothing starts, until Reopen.
+func (k *Kernel) Seal(ctx context.Context, grace time.Duration) (wasAwake bool, err error) {
+	if k.View().IsTemporary || !k.residency.become(sealed) {
+		return false, ErrPinned
+	}
+	ctx, cancel := context.WithTimeout(ctx, grace)
+	defer cancel()
+	for isQuiet := false; err == nil && !isQuiet; {
+		err = k.step(func() {
+			wasAwake = wasAwake || k.phase != asleep
+			isBetweenCells := len(k.running)+len(k.unconfirmed) == 0 && (len(k.queue) == 0 || k.queue[0].cell != nil)
+			if isQuiet = ctx.Err() != nil || (k.residency.isInTransit() && isBetweenCells && k.phase != saving && k.phase != booting); isQuiet {
+				k.residency.become(leaving)
+			}
+		})
+		if !isQuiet {
+			wait.Sleep(ctx, quietPoll)
+		}
+	}
+	return wasAwake, err
+}
+
+// Suspend hibernates a sealed session at once, even in the middle of a cell.
+func (k *Kernel) Suspend(ctx context.Context) error { return k.hibernateForStop(ctx) }
+
+// Reopen undoes Seal.
+func (k *Kernel) Reopen() { _ = k.step(func() { k.residency.become(open) }) }
