@@ -24,7 +24,10 @@ func (w witness) ChangedFile(how string, path link.Path) {
 	}
 }
 
-func (w witness) StartedCommand(command link.Command) { w.note(deedOf(command)) }
+func (w witness) StartedCommand(command link.Command) {
+	_ = w.k.step(func() { w.k.record.LostCommands.LastBegan = time.Now().UTC() })
+	w.note(deedOf(command))
+}
 
 func deedOf(command link.Command) session.Deed {
 	id := truncate(command.ID, 64)

@@ -110,6 +110,7 @@ func inherit(record session.Record, from source) session.Record {
 	record.Profile, record.Isolation, record.Network = from.record.Profile, from.record.Isolation, from.record.Network
 	record.HasComms, record.Erased, record.HasMoved = from.record.HasComms, from.record.Erased, from.record.HasMoved
 	record.Asked = new(askedBy(from.record))
+	record.LostCommands.LastBegan = from.record.LostCommands.LastBegan // it has copies of the commands
 	record.Workspace, record.DataSets, record.HistoryBytes = from.record.Workspace, from.record.DataSets, from.record.HistoryBytes
 	record.Env, record.Dir = mergeMaps(from.record.Env, record.Env), cmp.Or(record.Dir, from.record.Dir)
 	record.Timeline, record.Run, record.Recovery = from.point.Timeline, from.point.Run, &from.point

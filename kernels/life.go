@@ -216,6 +216,7 @@ func (k *Kernel) returnFromLoss(l *loss) {
 		k.replaceVariables(nil)
 		k.record.Run++
 	}
+	k.loseCommandsToCrash(l.casualties.why, fate)
 	for _, key := range k.record.Clients {
 		k.clients.For(key).Expect()
 	}
@@ -333,6 +334,7 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 			if !got.hasOldFiles {
 				k.record.Unsaved = session.Deeds{}
 			}
+			k.loseCommandsToRestart()
 			k.takeLimits(record.Limits)
 			k.install(got)
 			k.announce("idle")
@@ -357,6 +359,7 @@ func (k *Kernel) rollBack(to session.Checkpoint, done func(error)) {
 			k.failRequests(ending{name: "RolledBack", text: "The session was rolled back.", fate: FateRolledBack})
 			k.log(audit.Event{Type: audit.Session, Action: "rollback", Execution: to.Timeline.Last})
 			k.returnTo(to)
+			k.loseCommandsToRollback(to)
 			k.record.Unsaved = session.Deeds{}
 			k.install(got)
 			done(nil)
@@ -375,6 +378,7 @@ func (k *Kernel) moveFiles(done func(error)) {
 			} else {
 				k.failRequests(ending{name: "KernelRestarted", text: text, fate: FateLost})
 				k.record.Notice, k.record.Recovery = text, nil
+				k.loseCommandsToRestart()
 				k.record.Run++
 				k.install(got)
 			}
@@ -430,6 +434,7 @@ func (k *Kernel) recoverFrom(d death) {
 		if outcome.unused != nil {
 			k.addCheckpoint(*outcome.unused, crashName)
 		}
+		k.loseCommandsToCrash(d.text, outcome.fate)
 		if k.casualties = (casualties{d.text, outcome.lost}); !outcome.keepsFiles {
 			k.record.Unsaved = session.Deeds{}
 		}

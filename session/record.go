@@ -107,6 +107,8 @@ type Record struct {
 	// Recovery is where the session returns to after a crash.
 	Recovery *Checkpoint `json:"recovery,omitempty"`
 	Unsaved  Deeds       `json:"unsaved,omitzero"`
+	// LostCommands outlives the sandboxes that had them.
+	LostCommands LostCommands `json:"lost_commands,omitzero"`
 	// Publication makes the record a published checkpoint, kept in Recovery, and
 	// not a session.
 	Publication *Publication `json:"publication,omitempty"`

@@ -2,13 +2,9 @@ package api
 
 import (
 	"cmp"
-	"fmt"
 	"net/http"
-	"strings"
-	"time"
 
 	"github.com/cellblock/cellblock/internal/audit"
-	"github.com/cellblock/cellblock/sandbox/link"
 )
 
 // audited puts a route on files in the audit log, also when its handler aborts
@@ -24,26 +20,4 @@ func audited(action string, handler sandboxHandler) sandboxHandler {
 		}()
 		return handler(w, c)
 	}
-}
-
-// recordStart logs a hash, since a command line may hold a secret. So may the error.
-func (c *sandboxCall) recordStart(action string, spec link.CommandSpec, id string, err error) {
-	event := audit.Event{Type: audit.Command, Action: action, Name: id}
-	if text := cmp.Or(spec.Script, strings.Join(spec.Argv, "\x00")); text != "" {
-		event.CodeHash = audit.HashCode(text)
-	}
-	if err != nil {
-		event.Outcome = "failed"
-	}
-	c.router.Record(c.Request, c.k, event, nil)
-}
-
-func (c *sandboxCall) recordEnd(id string, ended link.Command, began time.Time, err error) {
-	event := audit.Event{Type: audit.Command, Action: "end", Name: id, Duration: time.Since(began)}
-	if ended.TimedOut {
-		event.Outcome = "timeout"
-	} else if ended.Exit != nil {
-		event.Outcome = fmt.Sprintf("exit %d", ended.Exit.Code)
-	}
-	c.router.Record(c.Request, c.k, event, err)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/agent"
+	"github.com/cellblock/cellblock/gateway/commands"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/sandbox/link"
@@ -65,6 +66,10 @@ func (body commandRequest) launch() (remote.Launch, error) {
 	}}, err
 }
 
+func (c *sandboxCall) caller() commands.Caller {
+	return commands.Caller{Router: c.router, Request: c.Request, Kernel: c.k}
+}
+
 func runCommand(w http.ResponseWriter, c *sandboxCall) error {
 	body := commandRequest{CommandOptions: client.CommandOptions{MaxOutputBytes: defaultCommandOutputBytes}}
 	if err := web.ReadJSON(w, c.Request, &body); err != nil {
@@ -82,9 +87,7 @@ func runCommand(w http.ResponseWriter, c *sandboxCall) error {
 	if err != nil {
 		return err
 	}
-	began := time.Now()
-	command, err := sandbox.Start(c.Context(), launch)
-	c.recordStart("start", launch.CommandSpec, command.ID, err)
+	command, err := c.caller().Start(sandbox, launch)
 	id, isWanted := command.ID, false
 	defer func() {
 		if id != "" && !isWanted {
@@ -98,10 +101,10 @@ func runCommand(w http.ResponseWriter, c *sandboxCall) error {
 		}
 	}
 	if err != nil {
-		return err
+		return commands.Explain(c.k, id, err)
 	}
 	if isWanted = body.Background; isWanted {
-		return web.WriteJSON(w, http.StatusAccepted, describeCommand(command))
+		return web.WriteJSON(w, http.StatusAccepted, describeCommand(command.Command))
 	}
 	ctx := c.Context()
 	if launch.Timeout > 0 {
@@ -110,10 +113,10 @@ func runCommand(w http.ResponseWriter, c *sandboxCall) error {
 			web.Errorf(http.StatusGatewayTimeout, "the sandbox did not end the command at its timeout"))
 		defer cancel()
 	}
-	return answer.give(command, 0, func(reading *remote.Reading) (link.Command, error) {
+	return answer.give(command.Command, 0, func(reading *remote.Reading) (link.Command, error) {
 		reading.Follow = true
-		ended, err := c.k.ReadCommand(ctx, reading, true)
-		c.recordEnd(id, ended, began, err)
+		ended, err := commands.Read(ctx, c.k, reading, true)
+		command.RecordEnd(ended, err)
 		isWanted = err == nil
 		return ended, err
 	})
@@ -134,11 +137,11 @@ func listCommands(w http.ResponseWriter, c *sandboxCall) error {
 	if err != nil {
 		return err
 	}
-	commands, err := sandbox.Commands(c.Context())
+	all, err := sandbox.Commands(c.Context())
 	if err != nil {
 		return err
 	}
-	return web.WriteJSON(w, http.StatusOK, map[string]any{"commands": agent.DescribeEach(commands, describeCommand)})
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"commands": agent.DescribeEach(all, describeCommand)})
 }
 
 func getCommand(w http.ResponseWriter, c *sandboxCall) error {

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/gateway/commands"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/sandbox/link"
@@ -39,7 +40,7 @@ func commandOutput(w http.ResponseWriter, c *sandboxCall) error {
 	c.release()
 	return answer.give(command, offset, func(reading *remote.Reading) (link.Command, error) {
 		reading.Follow = waits || answer.isEvents
-		return c.k.ReadCommand(c.Context(), reading, waits || !answer.isEvents)
+		return commands.Read(c.Context(), c.k, reading, waits || !answer.isEvents)
 	})
 }
 

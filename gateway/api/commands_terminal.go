@@ -13,6 +13,7 @@ import (
 
 	"github.com/gorilla/websocket"
 
+	"github.com/cellblock/cellblock/gateway/commands"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/kernels"
@@ -67,13 +68,11 @@ func openTerminal(w http.ResponseWriter, c *sandboxCall) error {
 	var command link.Command
 	if isOwn {
 		spec := link.CommandSpec{Script: c.query.Get("command"), Terminal: &size, Followed: true}
-		command, err = sandbox.Start(c.Context(), remote.Launch{Dir: c.query.Get("cwd"), CommandSpec: spec})
-		c.recordStart("terminal", spec, command.ID, err)
-	} else if command, err = sandbox.Command(c.Context(), c.query.Get("attach")); err == nil {
-		c.recordStart("attach", link.CommandSpec{}, command.ID, nil)
-		if c.query.Has("rows") && c.query.Has("cols") {
-			_ = sandbox.Resize(c.Context(), command.ID, size) // an ended command's output can still be read
-		}
+		var started commands.Started
+		started, err = c.caller().Start(sandbox, remote.Launch{Dir: c.query.Get("cwd"), CommandSpec: spec})
+		command = started.Command
+	} else if command, err = c.caller().Attach(sandbox, c.query.Get("attach")); err == nil && c.query.Has("rows") && c.query.Has("cols") {
+		_ = sandbox.Resize(c.Context(), command.ID, size) // an ended command's output can still be read
 	}
 	if err != nil {
 		return err
@@ -111,7 +110,7 @@ func (t *terminal) serve(parent context.Context, command link.Command, offset in
 		}
 		return t.write(websocket.BinaryMessage, piece.Data)
 	}}
-	command, err := t.k.ReadCommand(ctx, reading, t.waits)
+	command, err := commands.Read(ctx, t.k, reading, t.waits)
 	t.hasEnded.Store(!errors.Is(err, websocket.ErrCloseSent))
 	code := websocket.CloseNormalClosure
 	if err == nil {
@@ -167,7 +166,7 @@ func (t *terminal) readInput(ctx context.Context) {
 		m, err := web.ReadMessage(ctx, t.socket, t.budget, t.tenant, maxCommandInputBytes)
 		if err == nil {
 			err := t.use(ctx, func(sandbox *remote.Client) error { return t.pass(ctx, sandbox, m.Kind, m.Data) })
-			if m.Release(); err != nil && remote.CauseOf(err) != link.CauseConflict { // the command has ended, which its exit event tells
+			if m.Release(); err != nil && remote.CauseOf(err) != link.CauseConflict { // the command has ended, which its last event tells
 				t.writeFailure(err)
 			}
 			continue
@@ -193,7 +192,7 @@ func (t *terminal) use(ctx context.Context, act func(*remote.Client) error) erro
 		return err
 	}
 	defer release()
-	return act(sandbox)
+	return commands.Explain(t.k, t.id, act(sandbox))
 }
 
 // press bounds the wait for a program that doesn't read, since a close goes unnoticed meanwhile.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/agent"
+	"github.com/cellblock/cellblock/gateway/commands"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/sandbox/link"
@@ -27,7 +28,7 @@ func (f *face) inSandbox(handler sandboxHandler) web.Handler {
 	return f.router.InSession(func(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 		call := &sandboxCall{Request: r, router: f.router, k: k, query: r.URL.Query(), release: func() {}}
 		defer func() { call.release() }()
-		return sandboxError(handler(w, call))
+		return sandboxError(commands.Explain(k, r.PathValue("command"), handler(w, call)))
 	})
 }
 

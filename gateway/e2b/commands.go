@@ -7,12 +7,11 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
+	"github.com/cellblock/cellblock/gateway/commands"
 	"github.com/cellblock/cellblock/gateway/web"
-	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/remote"
@@ -68,27 +67,15 @@ func startProcess(c *call, client *remote.Client, r startRequest, out *stream) e
 		}
 		launch.Timeout = time.Duration(milliseconds) * time.Millisecond
 	}
-	event := audit.Event{Type: audit.Command, Action: "start"}
-	if launch.Terminal != nil {
-		event.Action = "terminal"
-	}
-	if text := cmp.Or(launch.Script, strings.Join(launch.Argv, "\x00")); text != "" {
-		event.CodeHash = audit.HashCode(text)
-	}
-	command, err := client.Start(c.Context(), launch)
-	if event.Name = command.ID; err != nil {
-		event.Outcome = "failed" // without the error, which may quote a secret of the command line
-	}
-	if c.record(event, nil); err != nil {
+	started, err := commands.Caller{Router: c.router, Request: c.Request, Kernel: c.k}.Start(client, launch)
+	if err != nil {
 		return err
 	}
-	ended, err := follow(c, command, 0, out)
+	ended, err := follow(c, started.Command, 0, out)
 	if ended.Exit != nil {
-		event.Action, event.Outcome, event.Duration = "end", fmt.Sprintf("exit %d", ended.Exit.Code), ended.Ended.Sub(ended.Started)
-		if ended.TimedOut {
-			event.Outcome = "timeout"
-		}
-		c.record(event, nil)
+		started.RecordEnd(ended, nil)
+	} else if remote.CauseOf(err) == link.CauseConflict { // it was cut short; after any other error it may run on
+		started.RecordEnd(ended, err)
 	}
 	return err
 }
@@ -119,7 +106,7 @@ func follow(c *call, command link.Command, offset int64, out *stream) (link.Comm
 	_ = send("start", object{"pid": uint32(command.PID)}) // the reading must begin even so, as the output waits for it
 	defer out.beat(processEvent("keepalive", object{}))()
 	// The call already holds the session awake. Waking it again would undo a pause.
-	ended, err := c.k.ReadCommand(c.Context(), &remote.Reading{ID: command.ID, Offset: offset, Follow: true, Take: func(piece link.Output, dropped int64) error {
+	ended, err := commands.Read(c.Context(), c.k, &remote.Reading{ID: command.ID, Offset: offset, Follow: true, Take: func(piece link.Output, dropped int64) error {
 		if dropped > 0 {
 			_ = send("data", object{names[link.Stderr]: fmt.Appendf(nil, "\n[… %d bytes left out …]\n", dropped)})
 		}
@@ -151,14 +138,14 @@ func describeExit(exit link.Exit) object {
 }
 
 func running(c *call, client *remote.Client) ([]link.Command, error) {
-	commands, err := client.Commands(c.Context())
-	return slices.DeleteFunc(commands, func(command link.Command) bool { return command.Exit != nil }), err
+	all, err := client.Commands(c.Context())
+	return slices.DeleteFunc(all, func(command link.Command) bool { return command.Exit != nil }), err
 }
 
 func listProcesses(c *call, client *remote.Client, _ struct{}) (object, error) {
-	commands, err := running(c, client)
-	processes := make([]object, len(commands))
-	for i, command := range commands {
+	all, err := running(c, client)
+	processes := make([]object, len(all))
+	for i, command := range all {
 		args := append(slices.Clone(scriptArgs), command.Text)
 		if command.Terminal && command.Text == shell {
 			args = interactiveArgs
@@ -183,8 +170,8 @@ type processRequest struct {
 }
 
 func (r processRequest) find(c *call, client *remote.Client) (link.Command, error) {
-	commands, err := running(c, client)
-	for _, command := range commands {
+	all, err := running(c, client)
+	for _, command := range all {
 		if command.PID == r.Process.PID || (r.Process.Tag != "" && command.Tag == r.Process.Tag) {
 			return command, nil
 		}

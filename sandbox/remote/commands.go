@@ -71,7 +71,7 @@ func (c *Client) Start(ctx context.Context, launch Launch) (link.Command, error)
 		}
 		session.Dir = string(entry.Path)
 	}
-	id := strings.ToLower(rand.Text()[:16])
+	id := newCommandID(time.Now())
 	command, err := c.one(ctx, &session, link.CommandRequest{Action: link.CommandStart, ID: id, Spec: &launch.CommandSpec})
 	command.ID = id // also on failure, when the command may have started all the same
 	if err == nil {

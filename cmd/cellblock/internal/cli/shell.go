@@ -75,6 +75,9 @@ func runInShell(c *call, session *client.Session, script string, o client.Comman
 		}
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(c), 10*time.Second)
 		defer cancel()
+		if errors.Is(err, client.ErrConflict) || errors.Is(err, client.ErrNotFound) { // it is gone already
+			return err
+		}
 		return errors.Join(err, command.Delete(ctx))
 	}
 	if c.isJSON {
