@@ -65,12 +65,12 @@ func (h *handle) do(ctx context.Context, op Op, effect func(*Sandbox)) error {
 }
 
 func (h *handle) Save(ctx context.Context, draft machine.Draft) error {
-	snapshot := &Snapshot{variables: slices.Clone(draft.Variables), description: machine.Snapshot{
-		ID: draft.ID, Bytes: 1 << 20, Setup: h.Setup(), KernelInfo: draft.KernelInfo, KernelSession: draft.KernelSession,
+	snapshot := &snapshot{variables: slices.Clone(draft.Variables), description: machine.Snapshot{
+		ID: draft.ID, Bytes: snapshotBytes, Setup: h.Setup(), KernelInfo: draft.KernelInfo, KernelSession: draft.KernelSession,
 	}}
 	err := h.do(ctx, Save, func(s *Sandbox) { snapshot.contents = s.capture() })
 	if err == nil {
-		h.provider.host.Add(snapshot)
+		h.provider.host.add(snapshot)
 	}
 	return err
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/cellblock/cellblock/session"
 )
 
+const snapshotBytes = 1 << 20
+
 var errDestroyed = errors.New("the sandbox ended: it was destroyed")
 
 // Serve gives one run of a gateway the host's machines and snapshots.
@@ -48,7 +50,7 @@ func (p *provider) empty(spec machine.Spec) contents {
 
 func (p *provider) Restore(ctx context.Context, id string, _ []machine.Folder) (machine.Machine, string, error) {
 	m, err := p.start(ctx, Restore, id, func() (contents, error) {
-		snapshot, err := p.host.Snapshot(id)
+		snapshot, err := p.host.snapshot(id)
 		if err != nil {
 			return contents{}, err
 		}
@@ -118,6 +120,7 @@ func (p *provider) Disk() (free, total int64)      { return 0, 0 }
 type snapshots provider
 
 func (s *snapshots) Disk() (free, total int64) { return 0, 0 }
+func (s *snapshots) Bytes() int64              { return snapshotBytes * int64(len(s.host.Snapshots())) }
 
 func (s *snapshots) List() (all []machine.Snapshot) {
 	for _, id := range s.host.Snapshots() {
@@ -127,7 +130,7 @@ func (s *snapshots) List() (all []machine.Snapshot) {
 }
 
 func (s *snapshots) Get(id string) machine.Snapshot {
-	snapshot, err := s.host.Snapshot(id)
+	snapshot, err := s.host.snapshot(id)
 	if err != nil {
 		return machine.Snapshot{ID: id, Err: err}
 	}
@@ -136,7 +139,7 @@ func (s *snapshots) Get(id string) machine.Snapshot {
 
 func (s *snapshots) Variables(id string) (table []session.Variable, err error) {
 	err = s.process.Do(context.Background(), ReadSnapshot, id, func() error {
-		snapshot, err := s.host.Snapshot(id)
+		snapshot, err := s.host.snapshot(id)
 		if err == nil {
 			table = append(table, snapshot.variables...)
 		}

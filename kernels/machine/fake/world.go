@@ -3,7 +3,6 @@ package fake
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"sync"
@@ -21,6 +20,8 @@ type World struct {
 	mu      sync.Mutex
 	ids     map[string]int
 	effects map[string]int
+	// uploaded has the snapshots that blobs stand for.
+	uploaded sync.Map
 }
 
 // An Event is something that a kernel did, in the cell with that code if it is not empty.
@@ -67,18 +68,18 @@ type Host struct {
 
 	mu        sync.Mutex // never held together with a machine's
 	sandboxes []*Sandbox
-	snapshots map[string]*Snapshot
+	snapshots []*snapshot
 }
 
-// A Snapshot is a saved machine. It never changes, so hosts can share it.
-type Snapshot struct {
+// A snapshot is a saved machine. It never changes, so hosts can share it.
+type snapshot struct {
 	description machine.Snapshot
 	variables   []session.Variable
 	contents    contents
 }
 
 // NewHost makes a host with nothing on it.
-func (w *World) NewHost() *Host { return &Host{world: w, snapshots: map[string]*Snapshot{}} }
+func (w *World) NewHost() *Host { return &Host{world: w} }
 
 // Sandboxes lists those that are not destroyed, oldest first.
 func (h *Host) Sandboxes() []*Sandbox {
@@ -97,34 +98,38 @@ func (h *Host) Sandbox(id string) *Sandbox {
 	return nil
 }
 
-// Snapshots lists their ids, in order.
-func (h *Host) Snapshots() []string {
+// Snapshots lists their ids, oldest first.
+func (h *Host) Snapshots() (ids []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return slices.Sorted(maps.Keys(h.snapshots))
+	for _, snapshot := range h.snapshots {
+		ids = append(ids, snapshot.description.ID)
+	}
+	return ids
 }
 
-// Snapshot finds one.
-func (h *Host) Snapshot(id string) (*Snapshot, error) {
+func (h *Host) snapshot(id string) (*snapshot, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if found := h.snapshots[id]; found != nil {
-		return found, nil
+	for _, snapshot := range h.snapshots {
+		if snapshot.description.ID == id {
+			return snapshot, nil
+		}
 	}
 	return nil, fmt.Errorf("the snapshot %s is missing", id)
 }
 
-// Add gives the host a snapshot.
-func (h *Host) Add(snapshot *Snapshot) {
+func (h *Host) add(saved *snapshot) {
+	h.removeSnapshot(saved.description.ID)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.snapshots[snapshot.description.ID] = snapshot
+	h.snapshots = append(h.snapshots, saved)
 }
 
 func (h *Host) removeSnapshot(id string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	delete(h.snapshots, id)
+	h.snapshots = slices.DeleteFunc(h.snapshots, func(s *snapshot) bool { return s.description.ID == id })
 }
 
 // start makes a machine, which goes on at once with any cell that it was in.
