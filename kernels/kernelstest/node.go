@@ -76,7 +76,7 @@ func (g *Gateway) run(folder session.Folder, dir string) {
 		case hibernate = <-g.stop:
 		case <-g.Context().Done():
 		}
-		_, g.stopErr = g.Manager.Close(g.Context(), hibernate)
+		g.stopErr = g.Manager.Close(g.Context(), hibernate)
 	}
 	if cleanUp != nil {
 		cleanUp()
@@ -94,7 +94,7 @@ func (g *Gateway) open(folder session.Folder, dir string) (cleanUp func(), err e
 		return nil, err
 	}
 	cfg := kernels.Config{
-		Node: n.Name, LettersDir: filepath.Join(dir, "handoffs"), Images: oneImage{}, Book: g.Book, Log: n.Log,
+		Node: n.Name, Cluster: kernels.SingleNode{Dir: filepath.Join(dir, "handoffs")}, Images: oneImage{}, Book: g.Book, Log: n.Log,
 		DataDir: dir, RecordingsDir: filepath.Join(dir, "recordings"), HistoryOutputBytes: 1 << 20,
 		DefaultProfile: "default", Profiles: map[string]kernels.Profile{
 			"default": {Limits: policy.Limits{CPUs: 1, MemoryBytes: 1 << 30, DiskBytes: 1 << 30, Processes: 64, CodeBytes: 16 << 20}},
