@@ -11,8 +11,12 @@ import (
 	"github.com/cellblock/cellblock/session"
 )
 
-// maxSleepTries allows for a cell that ends, and is rolled back, as the session falls asleep.
-const maxSleepTries = 3
+const (
+	// maxSleepTries allows for a cell that ends, and is rolled back, as the session falls asleep.
+	maxSleepTries = 3
+	// keepTimeout lets a node stop while S3 is down.
+	keepTimeout = 10 * time.Second
+)
 
 var errKeepsWaking = kernels.Refuse(kernels.ErrBusy, "the session keeps waking")
 
@@ -52,6 +56,21 @@ func (m *Mover) Depart(term context.Context, id string, grace time.Duration) (se
 	m.kernels.Park(h)
 	m.cfg.Book.Append(session.Change{Record: h.Record})
 	return h.Record, m.Confirm(term)
+}
+
+// Keep implements kernels.Cluster. Whichever node goes on with the session finds the handoff.
+func (m *Mover) Keep(ctx context.Context, h kernels.Handoff) error {
+	m.hasLeftovers.CompareAndSwap(false, !isAllShared(h.Record))
+	if h.IsEmpty() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, keepTimeout)
+	defer cancel()
+	if err := m.storeHandoff(ctx, &h); err != nil {
+		return err
+	}
+	m.cfg.Book.Append(session.Change{Record: h.Record})
+	return m.Confirm(ctx)
 }
 
 // suspend returns once a sealed session is at rest, with its snapshots in the bucket.

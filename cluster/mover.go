@@ -93,12 +93,6 @@ func (m *Mover) Start(_ context.Context, manager *kernels.Manager, records []ses
 	return nil
 }
 
-// Keep implements kernels.Cluster. It stores no messages, which another node may overtake.
-func (m *Mover) Keep(h kernels.Handoff) error {
-	m.hasLeftovers.CompareAndSwap(false, !isAllShared(h.Record))
-	return nil
-}
-
 // isEmpty says, once the manager has closed, that other nodes can go on with all that it had.
 func (m *Mover) isEmpty() bool {
 	_, parked := m.kernels.IDs()

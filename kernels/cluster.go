@@ -25,7 +25,7 @@ type Ownership interface {
 	// Start is given the sessions that the last gateway here left, to adopt or park.
 	Start(ctx context.Context, m *Manager, records []session.Record) error
 	// Keep is given each session that a stop detaches.
-	Keep(Handoff) error
+	Keep(ctx context.Context, h Handoff) error
 	// FirstEpoch is that of a new record.
 	FirstEpoch() uint64
 	// HoldsLease says that no other node can have taken a session from this one.

@@ -222,7 +222,7 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) (err error) {
 		if d.release(); err != nil { // it is being deleted or parked
 			return
 		}
-		if err := m.cfg.Cluster.Keep(d.Handoff); err != nil {
+		if err := m.cfg.Cluster.Keep(ctx, d.Handoff); err != nil {
 			m.cfg.Log.Warn("an absent client's messages are only in the history", "session", k.id, "error", err)
 		}
 	})

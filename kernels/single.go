@@ -57,7 +57,7 @@ func (s SingleNode) take(record session.Record) (Handoff, error) {
 }
 
 // Keep implements Cluster.
-func (s SingleNode) Keep(h Handoff) error {
+func (s SingleNode) Keep(_ context.Context, h Handoff) error {
 	if h.IsEmpty() {
 		return nil
 	}

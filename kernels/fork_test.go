@@ -1,0 +1,153 @@
+package kernels_test
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/kernels/kernelstest"
+	"github.com/cellblock/cellblock/kernels/machine/fake"
+	"github.com/cellblock/cellblock/session"
+)
+
+const forkCount = 3
+
+func storedRecords(r *kernelstest.Rig) []session.Record {
+	r.Helper()
+	records, err := r.Book.Records(r.Context())
+	r.Check(err)
+	return records
+}
+
+// killAtEachCall runs a test once for each call that matches and that its work makes. The
+// test's kill starts the work, holds that call and all like it, and starts the next gateway.
+func killAtEachCall(t *testing.T, like fake.Call, test func(r *kernelstest.Rig, kill func(work func()))) {
+	for calls, isHit := 0, true; isHit && !t.Failed(); calls++ {
+		kernelstest.Run(t, func(r *kernelstest.Rig) {
+			test(r, func(work func()) {
+				rule := r.Faults.Hold(like).After(calls)
+				go work()
+				time.Sleep(2 * time.Second)
+				if isHit = rule.Hits() > 0; !isHit && calls == 0 {
+					r.Fatalf("there is no call like %+v", like)
+				}
+				r.KillAndStart()
+				time.Sleep(time.Second)
+			})
+		})
+		if t.Failed() {
+			t.Logf("it was killed after %d calls like %+v", calls, like)
+		}
+	}
+}
+
+func TestForksAreAllOrNoneWhereverTheGatewayIsKilled(t *testing.T) {
+	outcomes := map[int]bool{}
+	for _, op := range []fake.Op{fake.Restore, kernelstest.Flush, kernelstest.WriteStore} {
+		killAtEachCall(t, fake.Call{Op: op}, func(r *kernelstest.Rig, kill func(func())) {
+			parent, gateway, isAnswered := r.Create(), r.Gateway, make(chan bool, 1)
+			r.Print(parent, "set x 1")
+			kill(func() {
+				_, err := parent.Fork(context.Background(), kernels.ForkOptions{Count: forkCount})
+				isAnswered <- err == nil && gateway.IsAlive()
+			})
+			views := r.Manager.List(kernelstest.Tenant)
+			forks := len(views) - 1
+			if outcomes[forks] = true; forks != forkCount && (<-isAnswered || forks != 0) {
+				r.Fatalf("%d of %d forks live on", forks, forkCount)
+			}
+			if records, sandboxes := storedRecords(r), r.Node.Host.Sandboxes(); len(records) != len(views) || len(sandboxes) != len(views) {
+				r.Fatalf("%d sessions have %d records and %d sandboxes", len(views), len(records), len(sandboxes))
+			}
+			// No fork may depend on the first any longer.
+			for len(views) > 1 {
+				k, err := r.Manager.Get(kernelstest.Tenant, views[len(views)-1].ID)
+				if r.Check(err); r.Print(k, "print $x") != "1" {
+					r.Fatal("a session has lost its variable")
+				}
+				r.Check(k.Delete())
+				r.KillAndStart()
+				if views = views[:len(views)-1]; len(r.Manager.List(kernelstest.Tenant)) != len(views) {
+					r.Fatal("deleting one session has cost another")
+				}
+			}
+		})
+	}
+	if !outcomes[0] || !outcomes[forkCount] {
+		t.Errorf("the only outcomes were %v", outcomes)
+	}
+}
+
+func TestNoForkIsListedOrKeptUnlessAllStart(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		parent, failure := r.Create(), make(chan error)
+		last := r.Faults.Hold(fake.Call{Op: fake.Restore}).After(forkCount - 1)
+		ctx, giveUp := context.WithCancel(r.Context())
+		go func() {
+			_, err := parent.Fork(ctx, kernels.ForkOptions{Count: forkCount})
+			failure <- err
+		}()
+		r.AwaitHit(last)
+		r.Await("the others are ready", func() bool {
+			return len(slices.DeleteFunc(storedRecords(r), session.Record.IsUnborn)) == forkCount
+		})
+		for _, record := range storedRecords(r) {
+			_, err := r.Manager.Get(kernelstest.Tenant, record.ID)
+			if _, isCreated := r.Manager.Describe(record); record.ID != parent.ID() && (err == nil || isCreated) {
+				r.Error("a fork can be found before its batch is committed")
+			}
+		}
+		if giveUp(); <-failure == nil {
+			r.Fatal("the forks were made for a caller who had left")
+		}
+		synctest.Wait()
+		if records, sandboxes := storedRecords(r), r.Node.Host.Sandboxes(); len(records) != 1 || len(sandboxes) != 1 {
+			r.Fatalf("%d records and %d sandboxes are left", len(records), len(sandboxes))
+		}
+	})
+}
+
+func TestATemporarySessionEndsWithItsGateway(t *testing.T) {
+	for name, end := range map[string]func(*kernelstest.Rig){
+		"killed":  (*kernelstest.Rig).KillAndStart,
+		"stopped": func(r *kernelstest.Rig) { r.Check(r.Stop(true)); r.Start() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			kernelstest.Run(t, func(r *kernelstest.Rig) {
+				k, err := r.Manager.Create(r.Context(), kernels.Options{Tenant: kernelstest.Tenant, IsTemporary: true})
+				r.Check(err)
+				r.Print(k, "set x 1")
+				end(r)
+				r.Await("nothing of it is left", func() bool {
+					return len(storedRecords(r))+len(r.Node.Host.Sandboxes())+len(r.Node.Host.Snapshots()) == 0
+				})
+			})
+		})
+	}
+}
+
+func TestAPublicationThatWasHalfReplacedIsGoneOnceUnpublished(t *testing.T) {
+	for round := range 8 { // their ids may come in either order
+		kernelstest.Run(t, func(r *kernelstest.Rig) {
+			k := r.Create()
+			older, err := k.Publish(r.Context(), "", "Report")
+			r.Check(err)
+			newer := older // as if only the first of a replacement's two changes had been written
+			newer.ID, newer.Created = fmt.Sprintf("%x-newer", 2*round), older.Created.Add(time.Second)
+			r.Book.Append(session.Change{Record: newer})
+			r.Check(r.Book.Flush())
+			r.KillAndStart()
+			if all := r.Manager.Publications(kernelstest.Tenant); len(all) != 1 || all[0].ID != newer.ID {
+				r.Fatalf("the publications are %+v", all)
+			}
+			r.Check(r.Manager.Unpublish(kernelstest.Tenant, "Report"))
+			if r.KillAndStart(); len(r.Manager.Publications(kernelstest.Tenant)) > 0 {
+				r.Fatal("the older one has come back")
+			}
+		})
+	}
+}
