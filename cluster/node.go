@@ -90,10 +90,13 @@ func (n *Node) StartMover(book *session.Book, snapshots Snapshots) *Mover {
 	return n.mover
 }
 
+// SetManager gives the node its sessions, before any other use.
+func (n *Node) SetManager(manager *kernels.Manager) { n.kernels = manager }
+
 // Join takes a lease, and from then on keeps the manager's sessions running only
 // while they are this node's. gateway serves the requests that other nodes relay.
-func (n *Node) Join(ctx context.Context, manager *kernels.Manager, gateway http.Handler) error {
-	if n.kernels = manager; n.IsAlone() {
+func (n *Node) Join(ctx context.Context, gateway http.Handler) error {
+	if n.IsAlone() {
 		return nil
 	}
 	if _, err := n.cfg.Redis.Roster(ctx); err != nil {

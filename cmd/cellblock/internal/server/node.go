@@ -142,6 +142,7 @@ func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger,
 	} else if err != nil {
 		return err
 	}
+	n.cluster.SetManager(n.kernels)
 	snapshotStore.OnShortage(n.kernels.MakeRoomInQuota)
 	n.machines.PruneRuntimes()
 	n.machines.KeepWarm(n.kernels)

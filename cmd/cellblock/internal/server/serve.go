@@ -117,7 +117,7 @@ func RunWhile(ctx context.Context, s *settings.Settings, stderr io.Writer, use f
 		IsOpen: s.Token == "", RequestRate: s.RequestRate, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin,
 		Budget: budget.New(int64(s.TransferMemory), s.StallTimeout.Duration()),
 	})
-	if err := n.cluster.Join(ctx, n.kernels, handler); err != nil {
+	if err := n.cluster.Join(ctx, handler); err != nil {
 		_ = n.kernels.Close(ctx, false) // it fails only to hibernate
 		n.cluster.Close(ctx)
 		return err
