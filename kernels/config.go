@@ -59,6 +59,8 @@ type Config struct {
 	Retention           time.Duration
 	// LiveMemoryBytes is how much all sandboxes may use before idle ones sleep.
 	LiveMemoryBytes int64
+
+	onTransition func(from, to phase) // for tests
 }
 
 // Images are what sessions start from.

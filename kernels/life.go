@@ -26,6 +26,10 @@ const (
 	closed // deleted, or the gateway has stopped
 )
 
+func (p phase) String() string {
+	return [...]string{"unborn", "booting", "live", "saving", "asleep", "dead", "closed"}[p]
+}
+
 var transitions = map[phase][]phase{
 	unborn:  {booting, asleep, dead, closed},
 	booting: {live, asleep, dead, closed},
@@ -37,7 +41,10 @@ var transitions = map[phase][]phase{
 
 func (k *Kernel) become(next phase) {
 	if !slices.Contains(transitions[k.phase], next) {
-		panic(fmt.Sprintf("kernels: no transition from phase %d to %d", k.phase, next))
+		panic(fmt.Sprintf("kernels: no transition from %v to %v", k.phase, next))
+	}
+	if observe := k.m.cfg.onTransition; observe != nil {
+		observe(k.phase, next)
 	}
 	if k.phase = next; next == asleep || next == dead || next == closed {
 		k.m.ledger.leave(k)
