@@ -71,7 +71,6 @@ func New(cfg Config) *Gateway {
 	jupyter.Register(open, g.router, cfg.Workspaces)
 	workspaces.Register(g.router, cfg.Workspaces)
 	agents := agent.New(cfg.Kernels, cfg.Log, cfg.BaseURL)
-	cfg.Kernels.OnTicket(agents.Resubmit)
 	api.Register(g.router, agents)
 	e2b.Register(g.router, agents)
 	mcp.Register(g.router, g)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox/egress"
 	"github.com/cellblock/cellblock/session"
@@ -67,15 +68,9 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 		m.cfg.Log.Error("a session's image is missing", "session", record.ID, "image", record.Image, "error", err)
 	}
 	k := newKernel(m, record, image)
-	if len(record.Running) > 0 {
-		var numbers []uint64
-		for _, pending := range record.Running {
-			numbers = append(numbers, pending.Number)
-		}
-		if k.journal.recorder, err = m.cfg.Book.ResumeRecorder(ctx, record, numbers, m.recorderLimits()); err != nil {
-			k.cancel()
-			return nil, err
-		}
+	if err := k.loadCells(ctx, h.Cells); err != nil {
+		k.cancel()
+		return nil, err
 	}
 	if err := k.openOutlet(); err != nil {
 		m.cfg.Log.Error("a session goes on without its network", "session", record.ID, "error", err)
@@ -100,16 +95,9 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 	}
 	k.residency.become(arriving)
 	_ = k.step(func() { // no one else has it yet, so it is open
-		k.unpackAnswers(h)
+		k.takeOver(h)
 		k.idleness.unsaved = record.Recovery == nil || record.Recovery.Timeline.Last != record.Timeline.Last
-		for _, pending := range record.Running {
-			k.running = append(k.running, k.revive(pending))
-			k.resumeWidgets(pending)
-		}
-		// Only the identity of a queued cell is kept: enough to release its sender.
-		for _, pending := range record.Waiting {
-			k.answerAborted(k.revive(pending))
-		}
+		k.resumeCells(lost != nil)
 		if lost != nil {
 			k.returnFromLoss(lost)
 		} else {
@@ -120,7 +108,6 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 			k.commit()
 		}
 	})
-	k.unpackRequests(h)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.kernels[k.id] = k
@@ -132,7 +119,7 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 func (k *Kernel) FinishArrival(wake bool) error {
 	return k.step(func() {
 		if k.residency.finishArrival(); wake {
-			k.enqueue(&job{needsKernel: true, start: func() {}, refuse: func(error) {}})
+			k.cells.CutIn(&cells.Job{NeedsKernel: true, Start: func() {}, Refuse: func(error) {}})
 		}
 	})
 }

@@ -38,8 +38,8 @@ func (c *Client) attach(request *wire.Message) {
 	a := &attachment{request: request}
 	if k.step(func() {
 		c.box.Put(k.status("busy", request))
-		if a.number = k.record.Timeline.Last; k.mainCell() != nil {
-			a.number, a.cellID = k.mainCell().number, k.mainCell().message.ID
+		if a.number = k.record.Timeline.Last; k.cells.Main() != nil {
+			a.number, a.cellID = k.cells.Main().Number, k.cells.Main().MessageID
 		}
 		k.commit() // so that the history has all the output so far
 	}) != nil {
@@ -57,7 +57,7 @@ func (c *Client) attach(request *wire.Message) {
 
 // follow reports whether the cell is still running.
 func (c *Client) follow(a *attachment) bool {
-	k, e := c.k, c.k.runningCell(a.cellID)
+	k, e := c.k, c.k.cells.ByMessage(a.cellID)
 	if e == nil {
 		return false
 	}
@@ -66,13 +66,9 @@ func (c *Client) follow(a *attachment) bool {
 		c.box.Put(k.invent(wire.Stdin, "input_request", a.request, map[string]any{"prompt": *k.record.Prompt, "password": k.record.AwaitsPassword}))
 	}
 	// Later questions go to the sender, so this client replaces one that has left.
-	if left := e.from; left != nil && !left.IsPresent() {
-		e.from = c.box
-		for _, j := range k.queue {
-			if j.cell != nil && j.cell.from == left {
-				j.cell.from = c.box
-			}
-		}
+	if !e.IsSubmission() && !k.clients.Find(e.Client).IsPresent() {
+		k.cells.Readdress(e, c.box.Key())
+		k.commit()
 	}
 	return true
 }

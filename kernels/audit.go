@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/machine"
-	"github.com/cellblock/cellblock/session"
 )
 
 // Every fact in the audit log is the host's own, so code in a sandbox can't
@@ -76,21 +76,21 @@ func (k *Kernel) logTrace(event machine.TraceEvent) {
 }
 
 // logStart comes before the code is sent, so that no end of the gateway hides it.
-func (k *Kernel) logStart(e *execution) {
+func (k *Kernel) logStart(e *cells.Cell) {
 	if k.m.counters.executions.Add(1); k.m.cfg.Audit != nil {
-		k.log(audit.Event{Type: audit.Execution, Action: "start", Token: e.by, Execution: e.number, CodeHash: audit.HashCode(e.code)})
+		k.log(audit.Event{Type: audit.Execution, Action: "start", Token: e.By, Execution: e.Number, CodeHash: audit.HashCode(e.Code)})
 	}
 }
 
 // logEnd measures the sandbox off the hot path. CPU is what it used since the
 // previous execution's end.
-func (k *Kernel) logEnd(e *execution, ended session.Execution) {
-	if k.m.cfg.Audit == nil || e.frame == 0 {
+func (k *Kernel) logEnd(e *cells.Cell) {
+	if k.m.cfg.Audit == nil {
 		return
 	}
 	box, event := k.box, audit.Event{
-		Time: ended.Finished, Type: audit.Execution, Action: "end", Token: e.by, Execution: e.number,
-		Outcome: string(ended.Status), Duration: ended.Finished.Sub(ended.Started), MemoryBytes: k.idleness.usage.MemoryBytes,
+		Time: e.Ended, Type: audit.Execution, Action: "end", Token: e.By, Execution: e.Number,
+		Outcome: string(e.Outcome().Status), Duration: e.Ended.Sub(k.journal.recorder.Head(e.Number).Started), MemoryBytes: k.idleness.usage.MemoryBytes,
 	}
 	measure := func() {
 		if box != nil {

@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -22,7 +23,7 @@ const (
 // is in use moves to the new checkpoint, and the earlier one stays without it.
 func (k *Kernel) Checkpoint(ctx context.Context, name string) (session.Checkpoint, error) {
 	taken := make(chan session.Checkpoint, 1)
-	if err := k.exclusively(ctx, job{}, func(done func(error)) {
+	if err := k.exclusively(ctx, cells.Job{}, func(done func(error)) {
 		k.checkpoint(name, func(point session.Checkpoint, err error) {
 			taken <- point
 			done(err)
@@ -97,14 +98,14 @@ func (k *Kernel) findCheckpoint(ref string) (session.Checkpoint, error) {
 // Rollback returns the session, memory and files, to a checkpoint, once what is
 // queued has run. The executions since stay in the history, marked as undone.
 func (k *Kernel) Rollback(ctx context.Context, ref string) error {
-	return k.exclusively(ctx, job{revives: true}, func(done func(error)) {
+	return k.exclusively(ctx, cells.Job{Revives: true}, func(done func(error)) {
 		point, err := k.findCheckpoint(ref)
 		if err != nil {
 			done(err)
 			return
 		}
 		k.touch()
-		k.rollBack(point, done)
+		k.rollBack(point, false, done)
 	})
 }
 
@@ -148,7 +149,7 @@ func (k *Kernel) source(ctx context.Context, ref string) (source, error) {
 	}
 	var err error
 	if ref == "" {
-		err = k.exclusively(ctx, job{}, func(done func(error)) { k.save(offer(done)) })
+		err = k.exclusively(ctx, cells.Job{}, func(done func(error)) { k.save(offer(done)) })
 	} else {
 		err = k.await(ctx, func(done func(error)) { offer(done)(k.findCheckpoint(ref)) })
 	}

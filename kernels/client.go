@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/mailbox"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
@@ -26,6 +27,9 @@ type Client struct {
 func (k *Kernel) Attach(key, by string) (*Client, error) {
 	if len(key) > 256 {
 		return nil, Refuse(ErrInvalid, "the session_id is over 256 bytes long")
+	}
+	if key == "" {
+		key = PassingKey()
 	}
 	c := &Client{k: k, by: by}
 	if err := k.step(func() {
@@ -55,23 +59,27 @@ func PassingKey() string { return mailbox.PassingPrefix + newID() }
 // An error means that the session has closed, and has not seen the message.
 func (c *Client) Send(m *wire.Message) error {
 	r, err := request{m, c.box}, checkRequest(m)
-	var cell *execution
+	var cell *cells.Cell
 	if err == nil && m.Type == "execute_request" {
-		if cell, err = parseExecution(r); err == nil {
-			cell.by = c.by
+		if cell, err = parseCell(m); err == nil {
+			cell.By, cell.Client = c.by, c.box.Key()
 		}
 	}
 	if err != nil {
 		return c.Reject(m, "InvalidMessage", err.Error())
 	}
-	if cell != nil && strings.TrimSpace(cell.code) == attachMagic {
+	if cell != nil && strings.TrimSpace(cell.Code) == attachMagic {
 		c.attach(m)
 		return c.k.Err()
 	}
 	if cell != nil {
 		c.k.followNotebook()
 	}
-	return c.k.step(func() { c.k.fromClient(r, cell) })
+	err = c.k.step(func() { c.k.fromClient(r, cell) })
+	if cell != nil {
+		c.k.m.flush() // so that a queued one outlives the gateway
+	}
+	return err
 }
 
 // checkRequest refuses what would never be answered, or would bloat the record.

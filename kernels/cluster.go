@@ -123,23 +123,9 @@ func (m *Manager) fetch(ctx context.Context, sessionID, snapshot string) error {
 	return m.cfg.Cluster.Fetch(ctx, sessionID, snapshot)
 }
 
-// answerOnceStored holds a reply, and the queue behind it, until the store has
-// the execution. So whatever a client was told, the session's next owner knows.
-func (k *Kernel) answerOnceStored(e *execution) {
-	k.unconfirmed = append(k.unconfirmed, e)
-	k.spawn(func() {
-		if k.m.confirm(k.ctx) == nil { // else the session is about to be parked, with the reply
-			_ = k.step(func() {
-				k.unconfirmed = slices.DeleteFunc(k.unconfirmed, func(other *execution) bool { return other == e })
-				k.answer(e)
-			})
-		}
-	})
-}
-
 // noteClients keeps in the record whom to tell if this node is lost.
 func (k *Kernel) noteClients() {
-	keys := slices.DeleteFunc(k.clients.Present(), func(key string) bool { return key == "" })
+	keys := k.clients.Present()
 	keys = keys[:min(len(keys), maxToldOfLoss)]
 	if !slices.Equal(keys, k.record.Clients) {
 		k.record.Clients = keys

@@ -76,7 +76,7 @@ func (k *Kernel) countDeath(d death) death {
 	k.m.counters.deaths.Add(1)
 	k.log(audit.Event{Type: audit.Session, Action: "crash", Detail: d.text})
 	// However often cells crash, that is no reason to give up their checkpoint.
-	if len(k.running) == 0 || k.record.Recovery == nil {
+	if !k.cells.IsRunning() || k.record.Recovery == nil {
 		k.crashes++
 	}
 	return d

@@ -30,7 +30,9 @@ func (k *Kernel) detach(reason error) (d detached, err error) {
 	}
 	k.residency.become(leaving)
 	if errors.Is(reason, ErrMoved) { // at a stop, connections end, and their requests with them
-		d.Requests = k.takeRequests()
+		k.handOver(&d.Handoff)
+	} else {
+		k.answerAtOnce()
 	}
 	d.Unread = k.clients.TakeUnread()
 	d.k, d.box = k, k.closeLocked(reason)
@@ -116,8 +118,7 @@ func (k *Kernel) Seal(ctx context.Context, grace time.Duration) (wasAwake bool, 
 	for isQuiet := false; err == nil && !isQuiet; {
 		err = k.step(func() {
 			wasAwake = wasAwake || k.phase != asleep
-			isBetweenCells := len(k.running)+len(k.unconfirmed) == 0 && (len(k.queue) == 0 || k.queue[0].cell != nil)
-			if isQuiet = ctx.Err() != nil || (k.residency.isInTransit() && isBetweenCells && k.phase != saving && k.phase != booting); isQuiet {
+			if isQuiet = ctx.Err() != nil || (k.residency.isInTransit() && k.cells.IsBetweenCells() && k.phase != saving && k.phase != booting); isQuiet {
 				k.residency.become(leaving)
 			}
 		})

@@ -37,7 +37,7 @@ func (k *Kernel) connect(got *booted) {
 	isSameKernel := got.Cursor.Epoch == k.record.LinkEpoch
 	if k.pipe == nil || !isSameKernel {
 		k.pipe = link.NewPipe(greeting.Received, got.Cursor.Received)
-		k.failUndelivered(greeting.Received)
+		defer k.resendUndelivered(greeting.Received)
 	}
 	k.record.LinkEpoch, k.record.LinkReceived = got.Cursor.Epoch, got.Cursor.Received
 	switch {
@@ -51,20 +51,14 @@ func (k *Kernel) connect(got *booted) {
 	if !isSameKernel {
 		k.followWidgets()
 	}
-	if k.board != nil && len(k.running) > 0 { // the kernel tells of their progress bars as soon as they end
+	if k.board != nil && k.cells.IsRunning() { // the kernel tells of their progress bars as soon as they end
 		k.recallWidgets()
 	}
-	for _, e := range k.running {
-		k.watch(e)
-	}
+	k.cells.Connected(k.conditions())
 
 	ctx, cancel := context.WithCancel(k.ctx)
 	f, pipe := &feed{cancel: cancel, ended: make(chan struct{})}, k.pipe
 	k.feed = f
-	if k.owesSignal && isSameKernel && len(k.running) > 0 {
-		k.signal()
-	}
-	k.owesSignal = false
 	k.spawn(func() {
 		defer cancel()
 		err := machine.WhileAlive(ctx, got.Machine, 1<<62, func(alive context.Context) error {

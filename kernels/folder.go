@@ -50,16 +50,16 @@ func inFolder(record session.Record, notebook session.Notebook, folder string) s
 // restored one is, since its snapshot may be older than the move.
 func (k *Kernel) enterFolderIfDue() {
 	due := toldFolder{k.record.Dir, k.record.Epoch}
-	if !k.record.HasMoved || k.toldFolder == due || !k.image.Extension || k.phase != live || k.death != nil || len(k.running) > 0 || k.isTurnHeld || k.residency.isInTransit() {
+	if !k.record.HasMoved || k.toldFolder == due || !k.image.Extension || k.phase != live || k.death != nil || k.cells.IsRunning() || k.cells.isTurnHeld || k.residency.isInTransit() {
 		return
 	}
-	k.toldFolder, k.isTurnHeld = due, true
+	k.toldFolder, k.cells.isTurnHeld = due, true
 	k.idleness.holds++
 	box := k.box
 	k.spawn(func() {
 		k.enterFolder(k.ctx, box, due.dir)
 		_ = k.step(func() {
-			k.isTurnHeld = false
+			k.cells.isTurnHeld = false
 			k.idleness.holds--
 		})
 	})

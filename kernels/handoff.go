@@ -1,10 +1,11 @@
 package kernels
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
+	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels/mailbox"
@@ -12,19 +13,22 @@ import (
 )
 
 // handoffVersion rises when an older gateway would lose something by reading a handoff.
-const handoffVersion = 1
+// Version 1 had queued cells among its Messages, and a handoff without any is still written as that.
+const handoffVersion = 2
 
 // A Handoff is a session between two stays: its record, and what it had only in memory.
-// After a crash there is the record alone. The JSON names are those of version 1.
+// After a crash there is the record alone.
 type Handoff struct {
 	Record session.Record `json:"-"`
 	// LostCheckpoints were in the record, and went with the session's node.
 	LostCheckpoints []session.Checkpoint `json:"-"`
 
 	// WasAwake says that the session sleeps only in order to move.
-	WasAwake bool            `json:"was_awake,omitempty"`
-	Unread   mailbox.Unread  `json:"letters,omitempty"`
-	Requests []packedRequest `json:"requests,omitempty"`
+	WasAwake bool             `json:"was_awake,omitempty"`
+	Unread   mailbox.Unread   `json:"letters,omitempty"`
+	Messages []waitingMessage `json:"requests,omitempty"`
+	// Cells is the session's table of requests, sealed, in case the store has gone back.
+	Cells map[string]session.Request `json:"cells,omitempty"`
 }
 
 type storedHandoff struct {
@@ -33,10 +37,17 @@ type storedHandoff struct {
 }
 
 // IsEmpty says that there is nothing to store beside the record.
-func (h Handoff) IsEmpty() bool { return !h.WasAwake && len(h.Unread)+len(h.Requests) == 0 }
+func (h Handoff) IsEmpty() bool {
+	return !h.WasAwake && len(h.Unread)+len(h.Messages)+len(h.Cells) == 0
+}
 
 // Encode gives what is stored beside the record.
-func (h Handoff) Encode() ([]byte, error) { return json.Marshal(storedHandoff{handoffVersion, h}) }
+func (h Handoff) Encode() ([]byte, error) {
+	if h.Record.HasQueue {
+		return json.Marshal(storedHandoff{handoffVersion, h})
+	}
+	return json.Marshal(storedHandoff{1, h})
+}
 
 // ReadHandoff is the inverse of Encode. After an error the handoff is the record alone.
 func ReadHandoff(record session.Record, content io.Reader) (Handoff, error) {
@@ -51,94 +62,78 @@ func ReadHandoff(record session.Record, content io.Reader) (Handoff, error) {
 	return stored.Handoff, nil
 }
 
-// A packedRequest is a client's Message, or a Submission's ID and Ticket.
-type packedRequest struct {
+// A waitingMessage is a client's message that is no cell, and that the kernel has not answered.
+type waitingMessage struct {
 	Client  string   `json:"client,omitempty"`
-	By      string   `json:"by,omitempty"`
 	Message [][]byte `json:"message,omitempty"`
-	// IsAsked marks a request that the kernel has, and has not answered.
+	// IsAsked marks one that the kernel has.
 	IsAsked bool `json:"asked,omitempty"`
 
-	ID     string          `json:"id,omitempty"`
-	Ticket json.RawMessage `json:"ticket,omitempty"`
+	// Version 1 also had cells here: a notebook's as a Message with By, and a submission as the rest.
+	By         string `json:"by,omitempty"`
+	ID         string `json:"id,omitempty"`
+	Submission *struct {
+		Code, By    string
+		Timeout     time.Duration
+		Atomic      bool
+		Env         map[string]string
+		Inputs      []string
+		OutputBytes int `json:"output_bytes"`
+	} `json:"ticket,omitempty"`
 }
 
-// OnTicket says who submits again what was queued when a session moved. It is
-// set before any session arrives.
-func (m *Manager) OnTicket(resubmit func(k *Kernel, id string, ticket json.RawMessage)) {
-	m.resubmit = resubmit
-}
-
-// takeRequests empties the queue, and sends the clients after the session.
-func (k *Kernel) takeRequests() []packedRequest {
-	var h Handoff
-	for _, r := range k.asked {
-		h.Requests = append(h.Requests, packedRequest{Client: r.from.Key(), Message: r.message.Parts(), IsAsked: true})
+// handOver puts in a handoff what waits in the session, and sends the clients after it.
+func (k *Kernel) handOver(h *Handoff) {
+	for _, r := range k.direct.asked {
+		h.Messages = append(h.Messages, waitingMessage{Client: r.from.Key(), Message: r.message.Parts(), IsAsked: true})
 	}
-	for _, r := range k.held {
-		h.add(r.request, r.cell)
+	for _, r := range k.direct.held {
+		h.Messages = append(h.Messages, waitingMessage{Client: r.from.Key(), Message: r.message.Parts()})
 	}
-	if k.preparing != nil {
-		h.add(k.preparing.request, k.preparing)
-	}
-	for _, j := range k.takeJobs(func(j *job) bool { return j.cell != nil && !j.cell.isDoomed }) {
-		h.add(j.cell.request, j.cell)
+	h.Cells = k.cells.Requests()
+	for name, request := range h.Cells {
+		h.Cells[name] = k.m.cfg.Book.Seal(k.id, name, request)
 	}
 	k.clients.SendAway(ErrMoved)
-	for len(k.queue) > 0 {
-		j := k.queue[0]
-		k.queue = k.queue[1:]
-		j.refuse(ErrMoved)
+	k.refuseJobs(anyJob, ErrMoved)
+	// Notebooks get these only where the store has them. Other callers ask again.
+	for _, c := range k.cells.TakeStoring() {
+		k.answerClients(c)
 	}
-	for _, e := range k.unconfirmed {
-		e.from.Put(e.reply)
-		k.clients.Broadcast(e.idle)
-	}
-	return h.Requests
+	k.releaseAnnouncements()
 }
 
-func (h *Handoff) add(r request, cell *execution) {
-	packed := packedRequest{Client: r.from.Key(), Message: r.message.Parts()}
-	switch {
-	case cell != nil && cell.run != nil:
-		ticket, err := json.Marshal(cell.run.submission.Ticket)
-		if err != nil || cell.stoppedAs != "" {
-			return
-		}
-		packed = packedRequest{ID: cell.id, Ticket: ticket}
-	case cell != nil:
-		packed.By, packed.Message = cell.by, cell.asSent().Parts()
-	}
-	h.Requests = append(h.Requests, packed)
-}
-
-// asSent undoes the one repair of parseExecution that would lose something.
-func (e *execution) asSent() *wire.Message {
-	m := *e.message
-	m.Content = wire.Edit(m.Content, map[string]any{"stop_on_error": e.stopOnError})
-	return &m
-}
-
-// unpackAnswers comes before the kernel is heard again.
-func (k *Kernel) unpackAnswers(h Handoff) {
+// takeOver is the inverse of handOver, but for the cells. It comes before the kernel is heard again.
+func (k *Kernel) takeOver(h Handoff) {
 	k.clients.Restore(h.Unread)
-	for _, r := range h.Requests {
-		if m, err := wire.FromParts(r.Message); err == nil && r.IsAsked {
-			k.asked = append(k.asked, request{m, k.clients.For(r.Client)})
-		}
-	}
-}
-
-// unpackRequests queues them again, in order. It is called without the lock.
-func (k *Kernel) unpackRequests(h Handoff) {
-	for _, packed := range slices.DeleteFunc(slices.Clone(h.Requests), func(r packedRequest) bool { return r.IsAsked }) {
-		if packed.ID != "" {
-			k.m.resubmit(k, packed.ID, packed.Ticket)
-		} else if m, err := wire.FromParts(packed.Message); err == nil {
-			sender := &Client{k: k, by: packed.By}
-			if k.step(func() { sender.box = k.clients.For(packed.Client) }) == nil {
-				_ = sender.Send(m) // it fails only once the session has closed
+	for _, waiting := range h.Messages {
+		m, err := wire.FromParts(waiting.Message)
+		switch {
+		case waiting.Submission != nil:
+			k.resubmit(waiting)
+		case err != nil:
+		case waiting.IsAsked:
+			k.direct.asked = append(k.direct.asked, request{m, k.clients.For(waiting.Client)})
+		case m.Type != "execute_request":
+			k.hold(request{m, k.clients.For(waiting.Client)})
+		default:
+			if c, err := parseCell(m); err == nil { // it was parsed before
+				c.By, c.Client = waiting.By, cmp.Or(waiting.Client, PassingKey())
+				k.fromClient(request{m, k.clients.For(c.Client)}, c)
 			}
 		}
+	}
+}
+
+func (k *Kernel) resubmit(waiting waitingMessage) {
+	s := waiting.Submission
+	c, err := k.cellOf(Submission{
+		ID: waiting.ID, Code: s.Code, By: s.By, Timeout: s.Timeout, Atomic: s.Atomic, Env: s.Env, Inputs: s.Inputs, OutputBytes: s.OutputBytes, Describe: true,
+	})
+	if err == nil {
+		err = k.accept(c)
+	}
+	if err != nil {
+		k.m.cfg.Log.Warn("an execution that moved with its session was not queued again", "session", k.id, "execution", waiting.ID, "error", err)
 	}
 }

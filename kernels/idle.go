@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wait"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
@@ -68,7 +69,7 @@ func (i *idleness) sampleNetwork(connections int, bytes int64, now time.Time) {
 
 // idleFor is how long there has been no cell, no traffic and next to no CPU.
 func (k *Kernel) idleFor(now time.Time) time.Duration {
-	if k.phase != live || k.death != nil || len(k.running)+len(k.queue)+len(k.busy)+k.idleness.holds > 0 {
+	if k.phase != live || k.death != nil || !k.cells.IsEmpty() || len(k.direct.busy)+k.idleness.holds > 0 {
 		return 0
 	}
 	return min(now.Sub(k.record.LastActivity), now.Sub(k.idleness.lastBusy))
@@ -90,7 +91,7 @@ func (k *Kernel) saveKeptFiles() {
 		return
 	}
 	k.idleness.unsaved = true
-	k.cutIn(&job{refuse: func(error) {}, start: func() {
+	k.cells.CutIn(&cells.Job{Refuse: func(error) {}, Start: func() {
 		k.save(func(_ session.Checkpoint, err error) {
 			if err != nil {
 				k.m.cfg.Log.Warn("a restarted session was not saved", "session", k.id, "error", err)

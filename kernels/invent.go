@@ -19,24 +19,44 @@ func (k *Kernel) status(state string, parent *wire.Message) *wire.Message {
 
 func (k *Kernel) announce(state string) {
 	if state != "restarting" || !k.keepsWidgets() {
-		k.clients.Broadcast(k.status(state, nil))
+		k.cells.announcements = append(k.cells.announcements, k.status(state, nil))
+		k.releaseAnnouncements()
 	}
+}
+
+// releaseAnnouncements keeps a new state behind the answers of the cells that it has ended.
+// A notebook that heard of a restart first would drop them.
+func (k *Kernel) releaseAnnouncements() {
+	if !k.cells.IsStoring() {
+		for _, m := range k.cells.announcements {
+			k.clients.Broadcast(m)
+		}
+		k.cells.announcements = nil
+	}
+}
+
+// answerAborted answers a cell as a kernel does after an error.
+func (k *Kernel) answerAborted(r request) {
+	r.from.Put(k.status("busy", r.message))
+	r.from.Put(k.invent(wire.Shell, "execute_reply", r.message, map[string]any{"status": "aborted"}))
+	r.from.Put(k.status("idle", r.message))
+	k.restoreBusy(r.from)
 }
 
 // restoreBusy follows an invented idle status, so a notebook doesn't show a
 // running kernel as idle.
 func (k *Kernel) restoreBusy(to *mailbox.Box) {
-	if e := k.mainCell(); e != nil {
-		to.Put(k.status("busy", e.message))
+	if e := k.cells.Main(); e != nil {
+		to.Put(k.status("busy", e.Message))
 	}
 }
 
 // warn writes the gateway's own words into a cell's output and its history.
 func (k *Kernel) warn(parentID, text string) {
-	e := k.runningCell(parentID)
+	e := k.cells.ByMessage(parentID)
 	parent := wire.Placeholder(truncate(parentID, 256), "execute_request", "")
 	if e != nil {
-		parent = e.message
+		parent = e.Message
 	}
 	k.publish(e, wire.Notice(k.kernelSession, parent.Header, text))
 }

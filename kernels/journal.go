@@ -30,25 +30,20 @@ func (m *Manager) recorderLimits() session.RecorderLimits {
 // and lets the guest forget the frames that it covers.
 func (k *Kernel) write() {
 	if k.owesOutput() {
-		k.paint(k.mainCell())
+		k.paint(k.cells.Main())
 	}
 	k.stopCommitTimer()
-	k.record.Running, k.record.Waiting = nil, nil
-	for _, e := range k.running {
-		pending := e.pending()
-		if k.board != nil {
-			pending.Capturing = k.board.Capturing(e.message.ID)
-		}
-		k.record.Running = append(k.record.Running, pending)
-	}
-	for _, j := range k.queue {
-		if j.cell != nil && j.cell.from != nil && len(k.record.Waiting) < maxWaitingInARecord {
-			k.record.Waiting = append(k.record.Waiting, j.cell.pending())
+	if k.board != nil {
+		for _, c := range k.cells.Running() {
+			c.Capturing = k.board.Capturing(c.MessageID)
 		}
 	}
 	k.noteRest()
 	k.shareSoon()
-	k.m.cfg.Book.Append(session.Change{Record: k.record, Executions: k.journal.recorder.Drain(), Variables: k.variables.change})
+	change := session.Change{Record: k.record, Executions: k.journal.recorder.Drain(), Variables: k.variables.change}
+	k.cells.Write(&change)
+	k.record = change.Record
+	k.m.cfg.Book.Append(change)
 	k.variables.change, k.journal.isDue = nil, false
 	if k.pipe != nil {
 		k.pipe.Settle(k.record.LinkReceived, false)
@@ -65,12 +60,5 @@ func (k *Kernel) stopCommitTimer() {
 	if k.journal.timer != nil {
 		k.journal.timer.Stop()
 		k.journal.timer = nil
-	}
-}
-
-func (k *Kernel) stopTimers() {
-	k.stopCommitTimer()
-	for _, e := range k.running {
-		e.stopTimers()
 	}
 }

@@ -64,18 +64,9 @@ type Kernel struct {
 	board         *board // nil until knownBoard
 
 	// Requests.
-	clients     mailbox.Set
-	queue       []*job
-	preparing   *execution // an atomic cell whose checkpoint is being taken
-	running     []*execution
-	unconfirmed []*execution // ended, and not answered until the store has them
-	recent      []endedExecution
-	held        []heldRequest
-	asked       []request // sent, and owed a reply
-	busy        map[string]bool
-	signalling  int  // interrupts on their way, which must not hit the next cell
-	owesSignal  bool // an interrupt came before the feed did
-	isTurnHeld  bool // by an Ask
+	clients mailbox.Set
+	cells   work
+	direct  direct
 
 	// What is remembered.
 	record    session.Record
@@ -88,7 +79,7 @@ type Kernel struct {
 
 func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
 	k := &Kernel{
-		m: m, id: record.ID, tenant: record.Tenant, image: image, record: record, busy: map[string]bool{},
+		m: m, id: record.ID, tenant: record.Tenant, image: image, record: record, direct: direct{busy: map[string]bool{}},
 		journal: journal{recorder: session.NewRecorder(m.recorderLimits())},
 	}
 	k.ctx, k.cancel = context.WithCancel(m.ctx)
@@ -140,7 +131,7 @@ func (k *Kernel) View() View {
 	defer k.mu.Unlock()
 	view := View{
 		Record: k.record, State: k.state(), Language: k.image.Kernel.Language, TracksVariables: k.image.TracksVariables,
-		Queued: len(k.queue), Usage: k.idleness.usage, CPU: k.cpuUsed(), Tuning: k.tuning,
+		Queued: k.cells.Len(), Usage: k.idleness.usage, CPU: k.cpuUsed(), Tuning: k.tuning,
 	}
 	view.Connections = len(k.clients.Present())
 	return view
@@ -154,7 +145,7 @@ func (k *Kernel) state() State {
 		return StateDead
 	case k.phase == booting || k.phase == unborn:
 		return StateStarting
-	case len(k.running) > 0 || len(k.busy) > 0:
+	case k.cells.IsInCell() || len(k.direct.busy) > 0:
 		return StateBusy
 	}
 	return StateIdle

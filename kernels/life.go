@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
@@ -55,29 +56,29 @@ func (k *Kernel) become(next phase) {
 
 // advance starts whatever the present phase allows. It follows every step.
 func (k *Kernel) advance() {
-	for k.phase == live || k.phase == asleep || k.phase == dead {
-		switch {
+	for {
+		switch k.recordEnded(); {
+		case k.phase != live && k.phase != asleep && k.phase != dead:
+			return
 		case k.phase == live && k.checkCPUTime() != nil:
 			k.logLimit("cpu_time", k.record.Limits.CPUSeconds)
 			k.die(k.checkCPUTime())
-		case k.phase == live && k.death != nil && k.death.isPostponed && len(k.queue)+len(k.held) == 0:
+		case k.phase == live && k.death != nil && k.death.isPostponed && k.cells.Len()+len(k.direct.held) == 0:
 			return
 		case k.phase == live && k.death != nil:
 			k.recoverFrom(*k.death)
-		case k.phase == live && len(k.held) > 0:
+		case k.phase == live && len(k.direct.held) > 0:
 			k.releaseHeld()
-		case k.phase == dead && len(k.held) > 0:
+		case k.phase == dead && len(k.direct.held) > 0:
 			k.refuseHeld(k.deadError())
-		case k.phase == asleep && k.isWanted() && k.residency.mayWake():
+		case k.phase == asleep && (len(k.direct.held) > 0 || k.cells.NeedsKernel()) && k.residency.mayWake():
 			k.wake()
-		case !k.startNextJob():
-			return
+		default:
+			if k.enterFolderIfDue(); k.cells.IsEmpty() || !k.carryOut(k.cells.Next(k.conditions())) {
+				return
+			}
 		}
 	}
-}
-
-func (k *Kernel) isWanted() bool {
-	return len(k.held) > 0 || len(k.running) > 0 || (len(k.queue) > 0 && k.queue[0].needsKernel)
 }
 
 func (k *Kernel) deadError() error {
@@ -227,7 +228,7 @@ func (k *Kernel) returnFromLoss(l *loss) {
 	for _, key := range k.record.Clients {
 		k.clients.For(key).Expect()
 	}
-	k.failRequests(ending{name: "NodeLostError", text: l.text, fate: fate})
+	k.failLostCells(ending{name: "NodeLostError", text: l.text, fate: fate})
 	k.announce("restarting")
 	k.announce("idle")
 	if point != nil {
@@ -271,8 +272,7 @@ func (k *Kernel) wake() {
 				err = fmt.Errorf("%w. Roll back to a checkpoint, or restart it to go on without its state", err)
 			}
 			k.failRequests(ending{name: "WakeError", text: err.Error(), fate: FateKept})
-			k.refuseHeld(err)
-			k.refuseJobs(func(j *job) bool { return j.needsKernel }, err)
+			k.refuseWaiting(func(j *cells.Job) bool { return j.NeedsKernel }, err)
 		})
 }
 
@@ -351,24 +351,35 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 }
 
 // rollBack swaps the sandbox for one restored from a checkpoint. The present one
-// runs on until that has worked.
-func (k *Kernel) rollBack(to session.Checkpoint, done func(error)) {
+// runs on until that has worked. An undo must work even where there is no room for a
+// second sandbox, so the session then sleeps at the checkpoint.
+func (k *Kernel) rollBack(to session.Checkpoint, isUndo bool, done func(error)) {
 	from, release := k.phase, k.holdWhileBooting(&to)
 	record, how := k.record, machine.Renewal{Session: k.kernelSession}
-	k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootCheckpoint(ctx, k.image, record, to, how) },
+	var variables []session.Variable
+	k.boot(func(ctx context.Context) (*booted, error) {
+		got, err := k.m.bootCheckpoint(ctx, k.image, record, to, how)
+		if isUndo && isPassing(err) {
+			variables, _ = k.m.snapshotVariables(to.Snapshot) // else waking fills the table
+		}
+		return got, err
+	},
 		func(got *booted, err error) {
 			defer release()
-			if err != nil {
+			if err != nil && (!isUndo || !isPassing(err)) {
 				k.become(from)
 				done(fmt.Errorf("the rollback failed, and the session is as it was: %w", err))
 				return
 			}
 			k.failRequests(ending{name: "RolledBack", text: "The session was rolled back.", fate: FateRolledBack})
 			k.log(audit.Event{Type: audit.Session, Action: "rollback", Execution: to.Timeline.Last})
-			k.returnTo(to)
 			k.loseCommandsToRollback(to)
-			k.record.Unsaved = session.Deeds{}
-			k.install(got)
+			if k.record.Unsaved = (session.Deeds{}); err != nil {
+				k.giveWayTo(to, variables)
+			} else {
+				k.returnTo(to)
+				k.install(got)
+			}
 			done(nil)
 		})
 }
@@ -407,6 +418,17 @@ func (k *Kernel) sleepAt(point session.Checkpoint, variables []session.Variable)
 	k.record.LinkEpoch, k.record.LinkReceived = "", 0
 }
 
+// giveWayTo ends a boot that found no room, by sleeping at a checkpoint.
+func (k *Kernel) giveWayTo(point session.Checkpoint, variables []session.Variable) {
+	k.stopFeed()
+	old := k.box
+	k.forgetSandbox()
+	k.sleepAt(point, variables)
+	k.become(asleep)
+	k.commit()
+	k.discard(old)
+}
+
 // recoverFrom replaces a kernel that died, and only then tells the running cell,
 // since the answer says what became of the state.
 func (k *Kernel) recoverFrom(d death) {
@@ -414,7 +436,7 @@ func (k *Kernel) recoverFrom(d death) {
 	if !d.isPostponed {
 		d = k.countDeath(d)
 	}
-	isAtomic := slices.ContainsFunc(k.running, func(e *execution) bool { return e.isAtomic })
+	isAtomic := k.cells.OwesUndo()
 	if !isAtomic && (d.isDeliberate || k.crashes > maxCrashesFromCheckpoint) {
 		k.record.Recovery = nil
 	}
@@ -453,25 +475,21 @@ func (k *Kernel) recoverFrom(d death) {
 			return
 		}
 		end := ending{name: d.name, text: d.text + "\n" + outcome.text, detail: d.detail, fate: outcome.fate}
-		isSeen := slices.ContainsFunc(k.running, func(e *execution) bool { return e.run != nil || (e.from != nil && e.from.IsPresent()) })
+		isSeen := k.cells.FindRunning(func(c *cells.Cell) bool { return c.IsSubmission() || k.clients.Find(c.Client).IsPresent() }) != nil
 		if !isSeen {
 			k.record.Notice = end.text
 		}
 		k.failRequests(end)
 		// "restarting" makes a notebook discard its pending cells. One that came
 		// after a death that no one saw runs instead, and shows the notice.
-		if isSeen || len(k.queue) == 0 {
+		if isSeen || k.cells.Len() == 0 {
 			k.abortNotebookCells()
 			k.announce("restarting")
 			k.announce("idle")
 		}
 		switch {
 		case err != nil: // there is no room for the checkpoint now, and waking tries again
-			k.forgetSandbox()
-			k.sleepAt(*record.Recovery, outcome.variables)
-			k.become(asleep)
-			k.commit()
-			k.discard(old)
+			k.giveWayTo(*record.Recovery, outcome.variables)
 			return
 		case outcome.fate == FateRecovered:
 			k.returnTo(*record.Recovery)
@@ -495,8 +513,7 @@ func (k *Kernel) postpone(d death, cause error) {
 		fate = FateRecovered
 	}
 	k.failRequests(ending{name: d.name, text: err.Error(), detail: d.detail, fate: fate})
-	k.refuseHeld(err)
-	k.refuseJobs(func(*job) bool { return true }, err)
+	k.refuseWaiting(anyJob, err)
 }
 
 // save takes a snapshot, which becomes the point of recovery, and goes on.
@@ -588,7 +605,7 @@ func (k *Kernel) fallAsleep(point session.Checkpoint) {
 		k.idleness.connections = 0
 	}
 	k.record.Sandbox, k.record.Asleep = "", &point
-	if len(k.running) == 0 {
+	if !k.cells.IsInCell() {
 		k.setRecovery(point)
 	}
 	if !k.residency.isInTransit() { // a move takes them along
@@ -611,20 +628,19 @@ func (k *Kernel) close(reason error) (box machine.Machine, wasOpen bool) {
 func (k *Kernel) closeLocked(reason error) machine.Machine {
 	if errors.Is(reason, ErrNotFound) {
 		k.failRequests(ending{name: "DeadKernelError", text: reason.Error(), fate: FateLost})
-		k.refuseHeld(reason)
-		k.refuseJobs(func(*job) bool { return true }, reason)
-		for _, e := range k.unconfirmed {
-			k.answer(e)
-		}
+		k.refuseWaiting(anyJob, reason)
+		k.recordEnded()
 		k.announce("dead")
 	} else if k.residency.isListed() {
 		k.commit()
 	}
+	k.answerAtOnce()
 	k.endStep()
 	k.closeReason = reason
 	k.cancel()
 	k.become(closed)
-	k.stopTimers()
+	k.stopCommitTimer()
+	k.setAlarm()
 	k.clients.Close(reason)
 	return k.box
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
@@ -52,8 +53,8 @@ func (k *Kernel) tell(text string) bool {
 	}
 	k.meters.told[text] = true
 	switch {
-	case len(k.running) > 0:
-		k.warn(k.running[0].message.ID, text)
+	case k.cells.IsRunning():
+		k.warn(k.cells.Running()[0].MessageID, text)
 	case k.record.Notice == "":
 		k.record.Notice = text
 	case len(k.record.Notice) < maxNoticeBytes:
@@ -75,19 +76,19 @@ func (k *Kernel) logLimit(name string, value any) {
 	k.log(audit.Event{Type: audit.Limit, Name: name, Detail: fmt.Sprint(value)})
 }
 
-func (k *Kernel) checkCode(e *execution) error {
-	if most := k.record.Limits.CodeBytes; most > 0 && len(e.code) > int(most) {
+func (k *Kernel) checkCode(e *cells.Cell) error {
+	if most := k.record.Limits.CodeBytes; most > 0 && len(e.Code) > int(most) {
 		k.logLimit("code_size", most)
-		return Refuse(ErrInvalid, "the code has %d bytes, and the session's limit on code size is %v", len(e.code), most)
+		return Refuse(ErrInvalid, "the code has %d bytes, and the session's limit on code size is %v", len(e.Code), most)
 	}
 	return nil
 }
 
 // admitOutput reports whether a kernel's iopub message is within the limits on
 // output. A cell's first error always is, so that its end is never a riddle.
-func (k *Kernel) admitOutput(e *execution, m *wire.Message) bool {
+func (k *Kernel) admitOutput(e *cells.Cell, m *wire.Message) bool {
 	limits, meters := &k.record.Limits, &k.meters
-	if e != nil && ((m.Type == "error" && e.failure == nil) || (m.Type == "execute_input" && !e.hasBegun)) {
+	if e != nil && ((m.Type == "error" && e.Failure == nil) || (m.Type == "execute_input" && !e.HasBegun())) {
 		return true
 	}
 	size := int64(m.Size() - len(m.Header) - len(m.Parent))
@@ -217,11 +218,11 @@ func (k *Kernel) meterWorkspace() {
 	}
 	limit, used, isOver := k.m.cfg.Workspaces.OverQuota(k.tenant, k.record.Workspace)
 	before := k.meters.workspaceBytes
-	if k.meters.workspaceBytes = used; !isOver || used <= before || before == 0 && len(k.running) == 0 {
+	if k.meters.workspaceBytes = used; !isOver || used <= before || before == 0 && !k.cells.IsRunning() {
 		return
 	}
 	why := fmt.Sprintf("The workspace %q grew past its quota of %v", k.record.Workspace, policy.Size(limit))
-	switch e := k.mainCell(); {
+	switch e := k.cells.Main(); {
 	case e != nil:
 		k.logLimit("workspace", policy.Size(limit))
 		k.stop(e, session.StatusError, why)

@@ -6,54 +6,64 @@ import (
 	"strings"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/session"
 )
 
-// maxActions is the kernel-side extension's limit too.
-const maxActions = 16
+// maxMagics is the kernel-side extension's limit too.
+const maxMagics = 16
 
-// An action is what a magic asks the host to do once its cell has ended. It comes
-// from the sandbox, so it can name nothing outside its own session.
-type action struct {
-	Action string `json:"action"`
-	Name   string `json:"name"`
+// boundMagics makes what the sandbox asks for fit for the record. A name that is cut is still too long to be taken.
+func boundMagics(asked []cells.FollowUp) (magics []cells.FollowUp) {
+	for _, magic := range asked[:min(len(asked), maxMagics)] {
+		magics = append(magics, cells.FollowUp{Action: truncate(magic.Action, 20), Name: truncate(strings.TrimSpace(magic.Name), 2*maxCheckpointBytes)})
+	}
+	return magics
 }
 
-// followUps are the jobs that come between an execution's end and its answer.
-func (k *Kernel) followUps(e *execution, status session.Status) []*job {
-	if e.isAtomic && status != session.StatusOK && k.record.Recovery != nil {
-		point := *k.record.Recovery
-		undone := func(err error) {
-			if err != nil {
-				k.say(e, "stderr", err.Error())
-			} else if e.run != nil {
-				e.run.result.Fate, e.run.result.Variables = FateRolledBack, VariableDiff{}
-			}
-		}
-		return []*job{{start: func() { k.rollBack(point, undone) }, refuse: undone, isUrgent: true}}
-	}
-	var jobs []*job
-	for _, a := range e.actions {
-		report := func(text string, err error) {
-			if err != nil {
-				k.failAction(e, fmt.Sprintf("%%%.20s: %v", a.Action, err))
-			} else {
-				k.say(e, "stdout", text)
-			}
-		}
-		jobs = append(jobs, &job{start: func() { k.act(e, a, report) }, refuse: func(err error) { report("", err) }})
-	}
-	return jobs
-}
-
-func (k *Kernel) act(e *execution, a action, report func(string, error)) {
-	if e.hasFailedAction {
+// follow carries out a follow-up. Its outcome and its removal from the cell are
+// in one step, so after a crash it has either been done or is done again.
+func (k *Kernel) follow(c *cells.Cell, f cells.FollowUp) {
+	if f.IsUndo {
+		k.undo(c)
 		return
 	}
-	switch a.Action {
-	case "checkpoint":
+	k.runMagic(c, f, func(text string, err error) {
+		if err != nil { // the cell fails, so that code which counts on its checkpoint or rollback doesn't run
+			k.failCell(c, ending{name: "CheckpointError", text: fmt.Sprintf("%%%s: %v", f.Action, err), fate: FateKept})
+			return
+		}
+		k.say(c, "stdout", text)
+		k.cells.Followed(c)
+	})
+}
+
+// undo takes back a failed atomic cell.
+func (k *Kernel) undo(c *cells.Cell) {
+	done := func(err error) {
+		if err != nil {
+			k.say(c, "stderr", err.Error())
+		} else {
+			c.Fate = FateRolledBack
+		}
+		k.cells.Followed(c)
+		k.commit()
+	}
+	// A cell of an earlier release names no snapshot.
+	if point := k.record.Recovery; point != nil && (c.UndoTo == "" || c.UndoTo == point.Snapshot) {
+		k.rollBack(*point, true, done)
+	} else {
+		done(Refuse(ErrConflict, "the rollback failed, since the checkpoint from before the cell is gone"))
+	}
+}
+
+func (k *Kernel) runMagic(c *cells.Cell, f cells.FollowUp, report func(string, error)) {
+	switch {
+	case k.phase == dead:
+		report("", k.deadError())
+	case f.Action == "checkpoint":
 		before := k.record.Checkpoints
-		k.checkpoint(a.Name, func(point session.Checkpoint, err error) {
+		k.checkpoint(f.Name, func(point session.Checkpoint, err error) {
 			text := fmt.Sprintf("Saved checkpoint %s.", label(point))
 			if at := slices.IndexFunc(before, isNamed(point.Name)); at >= 0 {
 				if earlier, err := k.findCheckpoint(before[at].ID); err == nil {
@@ -62,17 +72,17 @@ func (k *Kernel) act(e *execution, a action, report func(string, error)) {
 			}
 			report(text, err)
 		})
-	case "checkpoints":
+	case f.Action == "checkpoints":
 		report(k.listCheckpoints(), nil)
-	case "rollback":
-		point, err := k.findCheckpoint(a.Name)
+	case f.Action == "rollback":
+		point, err := k.findCheckpoint(f.Name)
 		if err != nil {
 			report("", err)
 			return
 		}
-		k.rollBack(point, func(err error) {
-			if err == nil && e.run != nil {
-				e.run.result.Fate, e.run.result.Variables = FateRolledBack, VariableDiff{}
+		k.rollBack(point, false, func(err error) {
+			if err == nil {
+				c.Fate = FateRolledBack
 			}
 			text := fmt.Sprintf("Rolled back to checkpoint %s.", label(point))
 			if k.record.Workspace != "" {
@@ -83,35 +93,6 @@ func (k *Kernel) act(e *execution, a action, report func(string, error)) {
 	default:
 		report("", Refuse(ErrInvalid, "this gateway has no such action"))
 	}
-}
-
-// failAction turns an ended execution into a failed one, so that the code which
-// counts on its checkpoint or rollback doesn't run.
-func (k *Kernel) failAction(e *execution, text string) {
-	if e.hasFailedAction {
-		return
-	}
-	e.hasFailedAction = true
-	content := errorContent(ending{name: "CheckpointError", text: text})
-	failure := k.invent(wire.IOPub, "error", e.message, content)
-	k.publish(e, failure)
-	content["status"], content["execution_count"] = "error", e.recorded.ExecutionCount
-	e.reply = k.invent(wire.Shell, "execute_reply", e.message, content)
-	if !slices.Contains(k.record.Erased, e.number) {
-		e.recorded = k.journal.recorder.Fail(e.recorded, *failureOf(failure.Content))
-	}
-	if e.run != nil {
-		e.run.result.Execution = e.recorded
-	}
-	k.commit()
-}
-
-// answerAfterFollowUps is the last of an execution's follow-ups.
-func (k *Kernel) answerAfterFollowUps(e *execution) {
-	if e.hasFailedAction && e.stopOnError {
-		k.abortAfter(e)
-	}
-	k.answerOnceStored(e)
 }
 
 func (k *Kernel) listCheckpoints() string {
@@ -136,7 +117,7 @@ func label(point session.Checkpoint) string {
 }
 
 // say adds a line to the output of an execution that has ended and awaits its answer.
-func (k *Kernel) say(e *execution, stream, text string) {
-	k.publish(e, k.invent(wire.IOPub, "stream", e.message, map[string]string{"name": stream, "text": text + "\n"}))
+func (k *Kernel) say(e *cells.Cell, stream, text string) {
+	k.publish(e, k.invent(wire.IOPub, "stream", e.Message, map[string]string{"name": stream, "text": text + "\n"}))
 	k.commit()
 }

@@ -5,7 +5,6 @@ package kernels
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -31,7 +30,6 @@ type Manager struct {
 	collector  *collector
 	strays     holdings
 	liveMemory atomic.Int64 // used by all sessions at the last sample
-	resubmit   func(k *Kernel, id string, ticket json.RawMessage)
 
 	// mu guards the rest. It is never taken while a Kernel's lock is held.
 	mu           sync.Mutex

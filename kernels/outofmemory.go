@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -40,7 +41,7 @@ func (k *Kernel) nameMemoryLimit(m *wire.Message) *wire.Message {
 	if (m.Type != "error" && m.Type != "execute_reply") || !showsLackOfMemory(m.Content) {
 		return m
 	}
-	failure, text := failureOf(m.Content), k.memoryLimitText()
+	failure, text := cells.FailureOf(m.Content), k.memoryLimitText()
 	if !showsLackOfMemory([]byte(failure.Name + failure.Value)) { // the traceback quotes code, which may say anything
 		return m
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/wait"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
@@ -113,7 +114,7 @@ func (k *Kernel) leaveGVisor(ctx context.Context, gVisor string) error {
 	isOld := func(point session.Checkpoint) bool { return k.m.gVisorOf(point.Snapshot) == gVisor }
 	wasAsleep := k.View().State == StateHibernated
 	var replaced machine.Machine
-	err := k.exclusively(ctx, job{isUrgent: true, revives: true}, func(done func(error)) {
+	err := k.exclusively(ctx, cells.Job{IsUrgent: true, Revives: true}, func(done func(error)) {
 		forget := func(err error) {
 			if err == nil {
 				k.record.Checkpoints = slices.DeleteFunc(slices.Clone(k.record.Checkpoints), isOld)

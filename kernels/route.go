@@ -2,98 +2,25 @@ package kernels
 
 import (
 	"bytes"
-	"slices"
-	"strings"
+	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
-	"github.com/cellblock/cellblock/kernels/mailbox"
-	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/session"
 )
 
-const (
-	maxOutstanding   = 4096
-	maxRunning       = 64 // on subshells
-	maxRefusedInputs = 100
-)
+const maxRefusedInputs = 100
 
-// A request is a client's message, and where its answers go.
-type request struct {
-	message *wire.Message
-	from    *mailbox.Box
-}
-
-// fromClient routes a client's message. cell is its parsed form, if it is one.
-func (k *Kernel) fromClient(r request, cell *execution) {
-	m := r.message
+// fromClient routes a client's message. c is its parsed form, if it is a cell.
+func (k *Kernel) fromClient(r request, c *cells.Cell) {
 	if k.answerPolling(r) {
 		return
 	}
-	k.notePolling(m)
-	switch {
-	case cell != nil && m.Subshell == "":
-		k.enqueueCell(cell)
-	case cell != nil && k.checkCode(cell) != nil:
-		k.refuseCell(cell, k.checkCode(cell))
-	case len(k.held) >= maxOutstanding || (cell != nil && len(k.running)+len(k.held) >= maxRunning) || k.unsentBytes() > maxUnsentBytes:
-		k.reject(r, "KernelUnavailable", "Too many messages are waiting for the kernel.")
-	default:
-		k.held = append(k.held, heldRequest{r, cell})
+	if k.notePolling(r.message); c == nil {
+		k.hold(r)
+	} else if err := k.accept(c); err != nil {
+		k.reject(r, errorName(err), err.Error())
 	}
-}
-
-// A heldRequest bypasses the queue, and waits only for the kernel to be live.
-type heldRequest struct {
-	request
-	cell *execution
-}
-
-func (k *Kernel) unsentBytes() int {
-	size := 0
-	if k.pipe != nil {
-		size = k.pipe.Held()
-	}
-	for _, r := range k.held {
-		size += r.message.Size()
-	}
-	return size
-}
-
-func (k *Kernel) releaseHeld() {
-	for _, r := range k.held {
-		switch {
-		case r.cell != nil:
-			k.dispatch(r.cell)
-		case r.message.Channel == wire.Stdin:
-			k.answerInput(r.message)
-		default:
-			if strings.HasSuffix(r.message.Type, "_request") {
-				// Only its identity is needed to route the reply.
-				brief := *r.message
-				brief.Metadata, brief.Content, brief.Buffers = nil, nil, nil
-				k.asked = append(k.asked[max(0, len(k.asked)+1-maxOutstanding):], request{&brief, r.from})
-			}
-			k.sendToKernel(link.KindMessage, k.commToKernel(r.message))
-		}
-	}
-	k.held = nil
-}
-
-func (k *Kernel) refuseHeld(err error) {
-	for _, r := range k.held {
-		k.reject(r.request, "KernelUnavailable", err.Error())
-	}
-	k.held = nil
-}
-
-func (k *Kernel) answerInput(reply *wire.Message) {
-	k.record.Prompt = nil
-	kind := link.KindMessage
-	if k.record.AwaitsPassword {
-		kind, k.record.AwaitsPassword = link.KindSecret, false
-		k.journal.recorder.Hide(wire.Text(reply.Content, "value"))
-	}
-	k.sendToKernel(kind, reply)
 }
 
 // fromKernel routes a kernel's message: iopub to all, the rest to whoever asked.
@@ -106,10 +33,10 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 	if k.takeOwn(m) {
 		return
 	}
-	var e *execution
+	var e *cells.Cell
 	if m.ParentType == "execute_request" {
 		m = k.nameMemoryLimit(m)
-		e = k.runningCell(m.ParentID)
+		e = k.cells.ByMessage(m.ParentID)
 	}
 	switch {
 	case m.Type == "status" && m.Channel == wire.IOPub:
@@ -131,61 +58,57 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 		}
 	case m.Channel == wire.Stdin:
 		k.askForInput(e, m)
-	case e != nil && e.reply == nil:
+	case e != nil && e.Reply == nil:
 		k.takeReply(e, m)
 	default:
-		if at := slices.IndexFunc(k.asked, func(r request) bool { return r.message.ID == m.ParentID }); at >= 0 {
-			k.noteDebugInfo(m)
-			k.asked[at].from.Put(m)
-			k.asked = slices.Delete(k.asked, at, at+1)
-		}
+		k.passReply(m)
 	}
 }
 
-func (k *Kernel) takeStatus(e *execution, m *wire.Message) {
+func (k *Kernel) takeStatus(e *cells.Cell, m *wire.Message) {
 	switch wire.Text(m.Content, "execution_state") {
 	case "busy":
-		if !isPolling(m.ParentType) && len(k.busy) < maxOutstanding {
-			k.busy[m.ParentID] = true
+		if !isPolling(m.ParentType) && len(k.direct.busy) < maxOutstanding {
+			k.direct.busy[m.ParentID] = true
 			k.idleness.unsaved = true
 		}
 		k.clients.Broadcast(m)
 	case "idle":
 		if e != nil {
-			e.idle = m
-			k.finishIfComplete(e)
+			k.cells.Idled(e, m, time.Now())
 			return
 		}
-		delete(k.busy, m.ParentID)
+		delete(k.direct.busy, m.ParentID)
 		k.clients.Broadcast(m)
 	}
 	// Any other state is the gateway's to announce, and some would stop a client.
 }
 
-func (k *Kernel) askForInput(e *execution, m *wire.Message) {
+func (k *Kernel) askForInput(e *cells.Cell, m *wire.Message) {
 	k.record.Prompt = new(truncate(wire.Text(m.Content, "prompt"), 4096))
 	k.record.AwaitsPassword = string(wire.Field(m.Content, "password")) == "true"
 	switch {
-	case e != nil && e.run != nil && e.run.refusedInputs >= maxRefusedInputs:
-		k.stop(e, session.StatusError, "The cell keeps asking for input that it wasn't given")
-	case e != nil && e.run != nil:
-		k.answerInput(wire.New(wire.Stdin, "input_reply", "cellblock", m, map[string]string{"value": e.run.nextInput()}))
-	case e != nil && e.from != nil:
-		e.from.Put(m)
-	default:
+	case e == nil:
 		k.clients.Broadcast(m)
+	case !e.IsSubmission():
+		k.clients.Find(e.Client).Put(m)
+	case e.InputsAsked >= len(e.Inputs)+maxRefusedInputs:
+		k.stop(e, session.StatusError, "The cell keeps asking for input that it wasn't given")
+	default:
+		e.InputsAsked, e.InputIsSecret = e.InputsAsked+1, k.record.AwaitsPassword
+		k.giveInput(e, m)
 	}
 }
 
 // publish records an iopub message and sends it to every client. e is the running
 // execution that it belongs to, if any.
-func (k *Kernel) publish(e *execution, m *wire.Message) {
+func (k *Kernel) publish(e *cells.Cell, m *wire.Message) {
 	k.keep(e, m)
 	k.relay(m)
 }
 
 // keep gives a message, if it is an output, to the history and to e's caller.
-func (k *Kernel) keep(e *execution, m *wire.Message) {
+func (k *Kernel) keep(e *cells.Cell, m *wire.Message) {
 	if m == nil || !m.IsOutput() {
 		return
 	}
@@ -195,8 +118,11 @@ func (k *Kernel) keep(e *execution, m *wire.Message) {
 	if k.admitToHistory(len(m.Content)) {
 		k.journal.recorder.Observe(k.numberFor(e, m), m)
 	}
-	if e != nil && e.run != nil {
-		e.run.observe(m)
+	if e == nil {
+		return
+	}
+	if w := k.cells.watches[e.ID]; w != nil && w.observe != nil {
+		w.observe(m)
 	}
 }
 
@@ -209,33 +135,22 @@ func (k *Kernel) relay(m *wire.Message) {
 // adopter finds the running submission that takes an output of an earlier cell's thread,
 // task or child. That may well be at work for the submission, whose caller sees no other
 // cell. It only gains by this: nothing of its own is cleared, and it doesn't fail.
-func (k *Kernel) adopter(m *wire.Message) *execution {
+func (k *Kernel) adopter(m *wire.Message) *cells.Cell {
 	if m.Type == "clear_output" || m.Type == "error" || m.Type == "execute_result" || isCallback(m) {
 		return nil
 	}
-	for _, e := range k.running {
-		if e.run != nil {
-			return e
-		}
-	}
-	return nil
+	return k.cells.FindRunning((*cells.Cell).IsSubmission)
 }
 
 // numberFor finds the execution in whose history an output belongs, or 0.
-func (k *Kernel) numberFor(e *execution, m *wire.Message) uint64 {
+func (k *Kernel) numberFor(e *cells.Cell, m *wire.Message) uint64 {
 	if e != nil {
-		return e.number
+		return e.Number
 	}
-	if isCallback(m) || len(k.recent) == 0 {
+	if isCallback(m) {
 		return 0
 	}
-	for _, ended := range slices.Backward(k.recent) {
-		if ended.messageID == m.ParentID {
-			return ended.number
-		}
-	}
-	// A kernel may file a thread's output under whichever request came last.
-	return k.recent[len(k.recent)-1].number
+	return k.cells.NumberOfEnded(m.ParentID)
 }
 
 // withoutExtras removes the descriptions meant for agents, which notebooks would

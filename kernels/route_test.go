@@ -2,15 +2,28 @@ package kernels
 
 import (
 	"testing"
+	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/cells"
 )
 
 func TestASubmissionAdoptsOnlyWhatAddsToItsOutput(t *testing.T) {
-	notebooks, submission := &execution{}, &execution{run: &Run{}}
 	k := &Kernel{}
-	k.running = []*execution{notebooks, submission}
-	for kind, want := range map[string]*execution{
+	run := func(client, subshell string) *cells.Cell {
+		c := cells.New(client, &wire.Message{Subshell: subshell}, "", nil)
+		if c.Client = client; k.cells.Accept(c, time.Now()) != nil || k.cells.Next(cells.Conditions{Kernel: cells.Live, MayStartCell: true, MayStartJob: true}).Cell != c {
+			t.Fatal("a cell did not get its turn")
+		}
+		k.cells.Sent(c, 1, 0, time.Now())
+		return c
+	}
+	run("notebook", "subshell")
+	if k.adopter(&wire.Message{Type: "stream", ParentType: "execute_request"}) != nil {
+		t.Error("a notebook's cell takes another cell's output")
+	}
+	submission := run("", "")
+	for kind, want := range map[string]*cells.Cell{
 		"stream": submission, "display_data": submission, "update_display_data": submission,
 		"clear_output": nil, "error": nil, "execute_result": nil,
 	} {
@@ -20,9 +33,5 @@ func TestASubmissionAdoptsOnlyWhatAddsToItsOutput(t *testing.T) {
 	}
 	if k.adopter(&wire.Message{Type: "stream", ParentType: "comm_msg"}) != nil {
 		t.Error("a widget's callback is taken for the submission's work")
-	}
-	k.running = k.running[:1]
-	if k.adopter(&wire.Message{Type: "stream", ParentType: "execute_request"}) != nil {
-		t.Error("a notebook's cell takes another cell's output")
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/cellblock/cellblock/internal/rawjson"
 	"github.com/cellblock/cellblock/internal/render"
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/widgets"
@@ -59,8 +60,8 @@ func (k *Kernel) causeOf(m *wire.Message) string {
 	if isCallback(m) || (isOwn && m.Type == "comm_close") {
 		return ""
 	}
-	if e := k.mainCell(); e != nil && !isOwn { // as with an earlier cell's thread that prints
-		return e.message.ID
+	if e := k.cells.Main(); e != nil && !isOwn { // as with an earlier cell's thread that prints
+		return e.MessageID
 	}
 	return ownPrefix
 }
@@ -91,14 +92,14 @@ func (k *Kernel) paintSoon() {
 	if b := k.board; b.timer == nil && b.HasChanges() {
 		b.timer = k.after(max(paintPause, b.owed), func() {
 			b.timer = nil
-			k.paint(k.mainCell())
+			k.paint(k.cells.Main())
 			k.commit()
 		})
 	}
 }
 
 // paint brings displayed widgets up to date. e is a running cell, or nil.
-func (k *Kernel) paint(e *execution) {
+func (k *Kernel) paint(e *cells.Cell) {
 	b := k.board
 	if b.timer != nil {
 		b.timer.Stop()
@@ -119,19 +120,19 @@ func (k *Kernel) roomToPaint() int {
 }
 
 // finishWidgets gives an ending cell its widgets' final state.
-func (k *Kernel) finishWidgets(e *execution) {
+func (k *Kernel) finishWidgets(e *cells.Cell) {
 	b := k.board
 	if b == nil {
 		return
 	}
 	k.paint(e)
-	if e.run != nil && e.run.submission.Describe {
-		for _, aside := range b.Asides(e.message.ID, k.roomToPaint()) {
+	if e.Describe {
+		for _, aside := range b.Asides(e.MessageID, k.roomToPaint()) {
 			k.keep(e, aside)
 		}
 	}
 	// A notebook does this for its own cells.
-	if e.run != nil && k.phase == live && k.death == nil {
+	if e.IsSubmission() && k.phase == live && k.death == nil {
 		for _, content := range b.Unsynced() {
 			update := ownRequest(wire.Shell, "comm_msg", "")
 			update.Content = content
@@ -151,7 +152,7 @@ func (k *Kernel) recallWidgets() {
 }
 
 // resumeWidgets is for a cell that has run on while the gateway restarted.
-func (k *Kernel) resumeWidgets(cell session.Pending) {
+func (k *Kernel) resumeWidgets(cell *cells.Cell) {
 	for displayID, widget := range k.journal.recorder.Controls(cell.Number) {
 		k.knownBoard().Adopt(displayID, widget)
 	}
@@ -162,19 +163,19 @@ func (k *Kernel) resumeWidgets(cell session.Pending) {
 
 // restWidgets lets go of most of the memory that a sleeping session's widgets take.
 func (k *Kernel) restWidgets() {
-	if b := k.board; b != nil && len(k.running) == 0 && b.Shrink(restingBoardBytes) {
+	if b := k.board; b != nil && !k.cells.IsRunning() && b.Shrink(restingBoardBytes) {
 		b.isBehind = true
 	}
 }
 
 // showPayloads records the pager's text, as of `len?`, and code that is offered for
 // another cell, as by %load.
-func (k *Kernel) showPayloads(e *execution) {
-	if !bytes.Contains(e.reply.Content, []byte(`"source"`)) {
+func (k *Kernel) showPayloads(e *cells.Cell) {
+	if !bytes.Contains(e.Reply, []byte(`"source"`)) {
 		return
 	}
 	count := 0
-	for payload := range rawjson.Items(rawjson.Field(e.reply.Content, "payload")) {
+	for payload := range rawjson.Items(rawjson.Field(e.Reply, "payload")) {
 		if count++; count > maxPayloads {
 			return
 		}
@@ -186,7 +187,7 @@ func (k *Kernel) showPayloads(e *execution) {
 		case "set_next_input":
 			text, isAside = nextInputHeading+rawjson.Text(found[2]), true
 		}
-		m := k.invent(wire.IOPub, "display_data", e.message, map[string]any{"data": map[string]string{"text/plain": text}, "aside": isAside})
+		m := k.invent(wire.IOPub, "display_data", e.Message, map[string]any{"data": map[string]string{"text/plain": text}, "aside": isAside})
 		if text != "" && k.admitOutput(e, m) {
 			k.keep(e, m)
 		}

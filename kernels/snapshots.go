@@ -36,7 +36,7 @@ func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 		KernelInfo: k.kernelInfo, KernelSession: k.kernelSession,
 	}
 	isForStop := isLast && k.residency.isLeaving()
-	canTidy := k.image.Extension && len(k.running)+len(k.busy) == 0
+	canTidy := k.image.Extension && !k.cells.IsRunning() && len(k.direct.busy) == 0
 	return &snapshotDraft{
 		point:   session.Checkpoint{ID: id, Snapshot: id, Created: time.Now().UTC(), Timeline: k.record.Timeline, Run: k.record.Run},
 		release: k.m.collector.hold(id),

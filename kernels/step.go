@@ -24,9 +24,10 @@ func (k *Kernel) step(change func()) error {
 
 // endStep appends the step's change, and then does what had to wait for that.
 func (k *Kernel) endStep() {
-	if k.journal.isDue {
+	if k.journal.isDue || k.cells.HasUnwritten() {
 		k.write()
 	}
+	k.setAlarm()
 	for _, f := range k.journal.afterwards {
 		f()
 	}

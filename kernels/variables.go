@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -50,7 +51,7 @@ type variableReport struct {
 }
 
 // readReport reads the kernel-side extension's part of an execute_reply.
-func readReport(raw json.RawMessage) (variables variableReport, actions []action) {
+func readReport(raw json.RawMessage) (variables variableReport, actions []cells.FollowUp) {
 	if len(raw) > maxReportBytes {
 		if listed := wire.Field(raw, "actions"); len(listed) <= maxReportBytes {
 			_ = json.Unmarshal(listed, &actions) // it may have none
@@ -58,8 +59,8 @@ func readReport(raw json.RawMessage) (variables variableReport, actions []action
 		return variableReport{isTooLarge: true}, actions
 	}
 	var report struct {
-		Variables variableReport `json:"variables"`
-		Actions   []action       `json:"actions"`
+		Variables variableReport   `json:"variables"`
+		Actions   []cells.FollowUp `json:"actions"`
 	}
 	if json.Unmarshal(raw, &report) != nil {
 		return variableReport{}, nil
@@ -68,20 +69,18 @@ func readReport(raw json.RawMessage) (variables variableReport, actions []action
 }
 
 // takeReport applies that part, and tells the cell that first meets a limit of the table.
-func (k *Kernel) takeReport(e *execution, raw json.RawMessage) {
+func (k *Kernel) takeReport(e *cells.Cell, raw json.RawMessage) []cells.FollowUp {
 	variables, actions := readReport(raw)
 	_, wasIncomplete := k.variables.byName[gapName]
-	diff := k.applyVariables(variables, e.number)
+	diff := k.applyVariables(variables, e.Number)
 	if diff.Unlisted != "" && !wasIncomplete {
-		k.warn(e.message.ID, diff.Unlisted)
+		k.warn(e.MessageID, diff.Unlisted)
 	}
-	e.actions = actions[:min(len(actions), maxActions)]
-	if e.run != nil {
-		e.run.result.Variables = diff
-		if len(raw) <= maxReportBytes {
-			e.run.result.Report = raw
-		}
+	result := &k.watchOf(e).result
+	if result.Variables = diff; len(raw) <= maxReportBytes {
+		result.Report = raw
 	}
+	return boundMagics(actions)
 }
 
 func (k *Kernel) loadVariables(table []session.Variable) {

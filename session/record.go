@@ -87,10 +87,12 @@ type Record struct {
 	// Without an epoch, there is no kernel to go on with in mid-conversation.
 	LinkEpoch    string `json:"link_epoch,omitempty"`
 	LinkReceived uint64 `json:"link_received,omitempty"`
-	// Running and Waiting let a restarted gateway answer every request.
-	Running        []Pending `json:"running,omitempty"`
-	Waiting        []Pending `json:"waiting,omitempty"`
-	AwaitsPassword bool      `json:"awaits_password,omitempty"`
+	// Running lists the cells that are past their turn, and HasQueue says that the table of
+	// requests has others. Only earlier releases wrote Waiting. Their form is kernels/cells' own.
+	Running        json.RawMessage `json:"running,omitempty"`
+	HasQueue       bool            `json:"has_queue,omitempty"`
+	Waiting        json.RawMessage `json:"waiting,omitempty"`
+	AwaitsPassword bool            `json:"awaits_password,omitempty"`
 	// Prompt is that of the input() that waits for an answer, if one does.
 	Prompt *string `json:"prompt,omitempty"`
 	// HasComms and DebugInfo say what a reconnecting notebook can be told while
@@ -187,25 +189,16 @@ type Expiry struct {
 	Cause     string `json:"cause"`
 }
 
-// A Pending is an execute_request that has not been answered.
-type Pending struct {
-	// Client is the session_id of the sender's WebSocket.
-	Client        string `json:"client,omitempty"`
-	MessageID     string `json:"message_id"`
-	HeaderSession string `json:"header_session,omitempty"`
-
-	// The rest is set once the request has been sent to the kernel.
-	Number   uint64        `json:"number,omitempty"`
-	Frame    uint64        `json:"frame,omitempty"`
-	By       string        `json:"by,omitempty"`
-	Subshell string        `json:"subshell,omitempty"`
-	Timeout  time.Duration `json:"timeout,omitempty"`
-	Atomic   bool          `json:"atomic,omitempty"`
-	// Capturing are the ids of the Output widgets that take its output.
-	Capturing []string `json:"capturing,omitempty"`
-	// Reply and Idle are the two ends of an execution, if one has come.
-	Reply json.RawMessage `json:"reply,omitempty"`
-	Idle  bool            `json:"idle,omitempty"`
+// RunningNumbers gives the places in the history of those in Running that have one.
+func (r Record) RunningNumbers() (numbers []uint64) {
+	var running []struct{ Number uint64 }
+	_ = json.Unmarshal(r.Running, &running) // most have none
+	for _, cell := range running {
+		if cell.Number != 0 {
+			numbers = append(numbers, cell.Number)
+		}
+	}
+	return numbers
 }
 
 // A Timeline says which executions led to a session's present state.

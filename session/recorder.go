@@ -127,14 +127,12 @@ func (r *Recorder) Finish(number uint64, o Outcome) Execution {
 	return e
 }
 
-// Fail marks as failed an execution that Finish has just returned, and returns it.
-func (r *Recorder) Fail(e Execution, failure Failure) Execution {
-	e.Status, e.Error = StatusError, new(r.secrets.failure(failure).clipped(failureBytes))
-	if t := r.tracks[e.Number]; t != nil {
-		t.head, t.headChanged = &e, true
-		r.touch(t, e.size())
+// Head gives an open execution without its outputs, or zero for any other.
+func (r *Recorder) Head(number uint64) Execution {
+	if t := r.tracks[number]; t != nil && !t.ended {
+		return *t.head
 	}
-	return e
+	return Execution{}
 }
 
 func (r *Recorder) retire(t *track) {

@@ -121,16 +121,14 @@ func (b *Book) stubsFor(ctx context.Context, record, old Record, journalled map[
 		old.Timeline.Last = 0
 	}
 	numbers := slices.DeleteFunc(slices.Clone(record.Erased), func(n uint64) bool { return slices.Contains(old.Erased, n) })
-	for _, pending := range old.Running {
-		numbers = append(numbers, pending.Number)
-	}
+	numbers, running := append(numbers, old.RunningNumbers()...), record.RunningNumbers()
 	for n := old.Timeline.Last + 1; n <= record.Timeline.Last; n++ {
 		numbers = append(numbers, n)
 	}
 	slices.Sort(numbers)
 	for _, n := range slices.Compact(numbers) {
 		isErased := slices.Contains(record.Erased, n)
-		isRunning := slices.ContainsFunc(record.Running, func(p Pending) bool { return p.Number == n })
+		isRunning := slices.Contains(running, n)
 		if isRunning || n > record.Timeline.Last || (journalled[executionKey{record.ID, n}] && !isErased) {
 			continue
 		}

@@ -97,7 +97,7 @@ func TestAnOlderDumpBringsBackNothingErasedAndLeavesNothingRunning(t *testing.T)
 	w := r.writer("s")
 	w.record.Sandbox = "box"
 	w.run("private", stdout("private"))
-	w.record.Running = []session.Pending{{Number: w.begin("slow")}}
+	w.record.Running = fmt.Appendf(nil, `[{"number":%d}]`, w.begin("slow"))
 	w.Observe(2, stdout("begun"))
 	w.commit()
 	r.check(r.WaitStored(r.Context()))

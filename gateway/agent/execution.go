@@ -5,7 +5,6 @@ import (
 	"container/list"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"sync"
@@ -81,7 +80,7 @@ type Execution struct {
 	stored uint64
 
 	mu       sync.Mutex // taken under the session's lock
-	run      *kernels.Run
+	run      *kernels.Watch
 	outputs  collector
 	events   eventLog
 	hasEnded bool
@@ -112,24 +111,12 @@ func (s *Service) Start(ctx context.Context, k *kernels.Kernel, r Request) (*Exe
 	return s.submit(l, id, r)
 }
 
-// Resubmit queues a request that was waiting when its session moved here.
-func (s *Service) Resubmit(k *kernels.Kernel, id string, ticket json.RawMessage) {
-	var r Request
-	err := json.Unmarshal(ticket, &r)
-	if err == nil {
-		_, err = s.submit(s.ledgerOf(k), id, r)
-	}
-	if err != nil {
-		s.log.Warn("an execution that moved with its session was not queued again", "session", k.ID(), "execution", id, "error", err)
-	}
-}
-
 func (s *Service) submit(l *ledger, id string, r Request) (*Execution, error) {
 	k := l.kernel
 	e := &Execution{service: s, kernel: k, id: id, limit: r.OutputBytes, timeout: r.Timeout, warnings: findWarnings(r.Code)}
 	e.outputs.limit, e.events.limit = r.OutputBytes, max(r.OutputBytes, minEventBytes)
 	run, err := k.Submit(kernels.Submission{
-		ID: id, By: r.By, Code: r.Code, Env: r.Env, Timeout: r.Timeout, Atomic: r.Atomic, Inputs: r.Inputs, Describe: true, Observe: e.observe, Ticket: r,
+		ID: id, By: r.By, Code: r.Code, Env: r.Env, Timeout: r.Timeout, Atomic: r.Atomic, Inputs: r.Inputs, Describe: true, Observe: e.observe, OutputBytes: r.OutputBytes,
 	})
 	if err != nil {
 		return nil, err
@@ -211,7 +198,7 @@ func (e *Execution) finish(ran kernels.Result, err error) {
 	e.events.wake()
 }
 
-func (e *Execution) running() *kernels.Run {
+func (e *Execution) running() *kernels.Watch {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.run
@@ -255,13 +242,5 @@ func (e *Execution) Peek(ctx context.Context) (*Result, error) {
 // Cancel withdraws the execution if it is queued, and interrupts it if it runs.
 // It does nothing to one that has ended, and never touches another.
 func (e *Execution) Cancel() error {
-	if run := e.running(); run != nil {
-		run.Cancel()
-	}
-	for _, pending := range e.kernel.View().Running {
-		if e.stored != 0 && pending.Number == e.stored {
-			return kernels.Refuse(kernels.ErrConflict, "this execution began before the gateway restarted; interrupt the session instead")
-		}
-	}
-	return nil
+	return e.kernel.Cancel(context.Background(), e.id)
 }

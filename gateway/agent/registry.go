@@ -10,7 +10,6 @@ import (
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/kernels"
-	"github.com/cellblock/cellblock/session"
 )
 
 // Ended executions stay in memory within these bounds, which are for the whole
@@ -194,7 +193,7 @@ func (s *Service) Erase(ctx context.Context, k *kernels.Kernel, number uint64) e
 	if number == 0 || number > record.Timeline.Last {
 		return kernels.Refuse(kernels.ErrNotFound, "the session has no execution %d", number)
 	}
-	if slices.ContainsFunc(record.Running, func(p session.Pending) bool { return p.Number == number }) {
+	if slices.Contains(record.RunningNumbers(), number) {
 		return kernels.Refuse(kernels.ErrConflict, "execution %d is still running; cancel it, and then erase it", number)
 	}
 	// The previews go first, so that the journal, which Erase trims, keeps no old ones.

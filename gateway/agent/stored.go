@@ -117,7 +117,7 @@ func (e *Execution) readStored(ctx context.Context) (*Result, error) {
 }
 
 func (e *Execution) awaitStored(ctx context.Context) (*Result, error) {
-	for slices.ContainsFunc(e.kernel.View().Running, func(p session.Pending) bool { return p.Number == e.stored }) {
+	for slices.Contains(e.kernel.View().RunningNumbers(), e.stored) {
 		if !wait.Sleep(ctx, pollInterval) {
 			return nil, ctx.Err()
 		}

@@ -30,12 +30,20 @@ func (s *Set) Connect(key string) *Connection {
 	return s.For(key).connect()
 }
 
-// For finds or makes the box of a key.
-func (s *Set) For(key string) *Box {
+// Find gives the box of a key, or nil.
+func (s *Set) Find(key string) *Box {
 	for _, box := range s.boxes {
 		if key != "" && box.key == key {
 			return box
 		}
+	}
+	return nil
+}
+
+// For finds or makes the box of a key.
+func (s *Set) For(key string) *Box {
+	if box := s.Find(key); box != nil {
+		return box
 	}
 	box := &Box{key: key, left: time.Now()}
 	s.boxes = append(s.boxes, box)

@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/cellblock/cellblock/internal/blob"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/embedded"
@@ -31,12 +32,12 @@ func TestTheQueueWaitsForAnAskButNotForFileAccess(t *testing.T) {
 	m := &Manager{cfg: Config{Book: openBook(t)}}
 	for _, isUrgent := range []bool{false, true} {
 		k := &Kernel{m: m, ctx: t.Context(), phase: live, box: struct{ machine.Machine }{}}
-		_, release, err := k.use(t.Context(), job{needsKernel: true, isUrgent: isUrgent})
+		_, release, err := k.use(t.Context(), cells.Job{NeedsKernel: true, IsUrgent: isUrgent})
 		if err != nil {
 			t.Fatal(err)
 		}
 		hasStarted := false
-		if err := k.step(func() { k.enqueue(&job{start: func() { hasStarted = true }}) }); err != nil || hasStarted != isUrgent {
+		if err := k.step(func() { _ = k.cells.AddJob(&cells.Job{Start: func() { hasStarted = true }}) }); err != nil || hasStarted != isUrgent {
 			t.Errorf("urgent %v: the next job has started: %v (%v)", isUrgent, hasStarted, err)
 		}
 		if release(); !hasStarted {
