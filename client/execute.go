@@ -184,23 +184,23 @@ type OnceOptions struct {
 // or the connection ends. [Result.Files] has the files that the code wrote.
 func (c *Client) ExecuteOnce(ctx context.Context, code string, o *OnceOptions) (result *Result, err error) {
 	options := orZero(o)
-	cargo := options.Cargo
-	r, err := cargo.attach(request{method: http.MethodPost, path: "/v1/execute", body: struct {
+	files := options.Cargo
+	r, err := files.attach(request{method: http.MethodPost, path: "/v1/execute", body: struct {
 		OnceOptions
 		codeBody
 		Dir          string `json:"cwd,omitempty"`
 		MaxFileBytes *int64 `json:"max_file_bytes,omitempty"`
-	}{options, codeBody{Code: code, Timeout: options.Timeout.Seconds(), Inputs: options.Inputs, MaxOutputBytes: options.MaxOutputBytes}, cargo.Dir, cargo.maxBytes()}})
+	}{options, codeBody{Code: code, Timeout: options.Timeout.Seconds(), Inputs: options.Inputs, MaxOutputBytes: options.MaxOutputBytes}, files.Dir, files.maxBytes()}})
 	switch {
 	case err != nil:
 		return nil, err
-	case options.OnOutput == nil && cargo.OnPiece == nil && cargo.MaxBytes <= 0:
+	case options.OnOutput == nil && files.OnPiece == nil && files.MaxBytes <= 0:
 		return fetch[Result](ctx, c, r)
 	case options.OnOutput == nil:
 		options.OnOutput = func(Output) {}
 	}
 	stream := outputStream(r, options.OnOutput, &result)
-	fill := cargo.receive(stream)
+	fill := files.receive(stream)
 	if err = stream.read(ctx, c); err == nil {
 		fill(result.Files)
 	}

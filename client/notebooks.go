@@ -62,7 +62,7 @@ func (s *Session) RunNotebook(ctx context.Context, notebook []byte, o *NotebookO
 	if orZero(o).Image != "" || orZero(o).Profile != "" {
 		return nil, fmt.Errorf("%w: a session keeps its own image and profile", ErrInvalid)
 	}
-	if cargo := orZero(o).Cargo; len(cargo.Files) > 0 || cargo.Archive != nil || cargo.Dir != "" || cargo.MaxBytes != 0 {
+	if files := orZero(o).Cargo; len(files.Files) > 0 || files.Archive != nil || files.Dir != "" || files.MaxBytes != 0 {
 		return nil, fmt.Errorf("%w: a session takes files by Upload, and keeps them", ErrInvalid)
 	}
 	return s.client.runNotebook(ctx, s.post("/notebook", nil), notebook, orZero(o))

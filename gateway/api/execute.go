@@ -102,7 +102,7 @@ func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
 	var body struct {
 		codeBody
 		freshBody
-		cargo
+		freshFiles
 	}
 	form, first, err := openForm(w, r)
 	if err != nil {
@@ -117,13 +117,13 @@ func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
 	}
 	options := body.options(r)
 	options.Lifetime = max(request.Timeout, agent.DefaultTimeout) + time.Minute
-	isStream, files := body.Stream || wantsEvents(r), &body.cargo
+	isStream, files := body.Stream || wantsEvents(r), &body.freshFiles
 	files.form = form
 	if err := files.prepare(&options, isStream); err != nil {
 		return err
 	}
 	return f.agents.InFreshSession(r.Context(), options, func(k *kernels.Kernel) error {
-		if err := f.load(r, k, files); err != nil {
+		if err := f.putFiles(r, k, files); err != nil {
 			return err
 		}
 		e, err := f.agents.Start(r.Context(), k, request)

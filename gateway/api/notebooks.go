@@ -104,7 +104,7 @@ func (f *face) runNotebookOnce(w http.ResponseWriter, r *web.Request) error {
 	} else if query.Has("private") {
 		return web.Errorf(http.StatusBadRequest, "private needs allow, since a range allows no host by itself")
 	}
-	options, files := freshBody{OnceOptions: fresh}.options(r), &cargo{Dir: query.Get("cwd"), form: form}
+	options, files := freshBody{OnceOptions: fresh}.options(r), &freshFiles{Dir: query.Get("cwd"), form: form}
 	if query.Has("max_file_bytes") {
 		most, err := web.QueryNumber(r, "max_file_bytes")
 		if err != nil {
@@ -116,7 +116,7 @@ func (f *face) runNotebookOnce(w http.ResponseWriter, r *web.Request) error {
 		return err
 	}
 	return f.agents.InFreshSession(r.Context(), options, func(k *kernels.Kernel) error {
-		if err := f.load(r, k, files); err != nil {
+		if err := f.putFiles(r, k, files); err != nil {
 			return err
 		}
 		return f.answerWithRun(w, r, k, request, files)
@@ -135,12 +135,12 @@ func (f *face) runNotebook(w http.ResponseWriter, r *web.Request, k *kernels.Ker
 }
 
 // answerWithRun has files only for a fresh sandbox.
-func (f *face) answerWithRun(w http.ResponseWriter, r *web.Request, k *kernels.Kernel, request notebookRequest, files *cargo) error {
+func (f *face) answerWithRun(w http.ResponseWriter, r *web.Request, k *kernels.Kernel, request notebookRequest, files *freshFiles) error {
 	return withProgress(w, request.isStream, func(report func(client.Progress), stream *eventStream) (any, error) {
 		request.options.Report = report
 		run, err := f.agents.RunNotebook(r.Context(), k, request.notebook, request.options)
 		if err == nil && files != nil && k.View().Workspace == "" {
-			written := f.unload(r, k, files, stream)
+			written := f.collectFiles(r, k, files, stream)
 			run.Files, run.FilesTruncated = written.Files, written.IsTruncated
 		}
 		return run, err

@@ -75,7 +75,7 @@ func upload(w http.ResponseWriter, c *call) error {
 		} else if len(written) == maxUploadFiles {
 			return web.Errorf(http.StatusBadRequest, "one request can bring at most %d files; those were written", maxUploadFiles)
 		}
-		entry, err := client.Upload(c.Context(), name, clientsPart{content}, nil)
+		entry, err := client.Upload(c.Context(), name, uploadReader{content}, nil)
 		c.record(audit.Event{Type: audit.File, Action: "upload", Path: name, Bytes: entry.Size}, err)
 		written = append(written, object{"name": path.Base(string(entry.Path)), "type": "file", "path": string(entry.Path)})
 		return err

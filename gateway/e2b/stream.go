@@ -51,10 +51,10 @@ func (s *stream) beat(filler []byte) (stop func()) {
 	return func() { close(stopped); beating.Wait() }
 }
 
-// A clientsPart marks a failure to read an upload as the client's, whatever the encoding.
-type clientsPart struct{ io.Reader }
+// An uploadReader marks a failure to read an upload as the client's, whatever the encoding.
+type uploadReader struct{ io.Reader }
 
-func (c clientsPart) Read(p []byte) (int, error) {
+func (c uploadReader) Read(p []byte) (int, error) {
 	n, err := c.Reader.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
 		err = badUpload(err)

@@ -45,22 +45,22 @@ var upgrader = websocket.Upgrader{
 	},
 }
 
-// A channel is a client's WebSocket. It has one leg to the session after another,
+// A channel is a client's WebSocket. It has one upstream to the session after another,
 // as the session moves between nodes.
 type channel struct {
 	socket *websocket.Conn
-	cork   *corkedConn
+	batch  *batchingConn
 	peer   *peer
 	budget *budget.Budget
 	tenant string
 	frames chan web.Message // closed when the client has left
-	// unsent are frames that a leg took, and its session never saw.
+	// unsent are frames that an upstream took, and its session never saw.
 	unsent []web.Message
 	joined []byte // the writer's own
 }
 
-// A leg joins a channel to its session on one node.
-type leg interface {
+// An upstream joins a channel to its session on one node.
+type upstream interface {
 	// serve returns why it has ended, which is nil if the client has left.
 	serve(ctx context.Context, c *channel) error
 	close()
@@ -77,23 +77,23 @@ func (f *face) serveChannels(w http.ResponseWriter, r *web.Request) error {
 	if isRelayed {
 		key = r.Header.Get(keyHeader)
 	}
-	// The leg comes first, so nothing is missed by a client that acts on the upgrade.
-	current, err := f.openLeg(r, key)
+	// The upstream comes first, so nothing is missed by a client that acts on the upgrade.
+	current, err := f.openUpstream(r, key)
 	if err != nil {
 		return err
 	}
-	corking := &corkingWriter{ResponseWriter: w}
-	socket, err := upgrader.Upgrade(corking, r.Request, nil)
+	batching := &batchingWriter{ResponseWriter: w}
+	socket, err := upgrader.Upgrade(batching, r.Request, nil)
 	if err != nil {
 		current.close()
 		return nil //nolint:nilerr // the upgrader has answered
 	}
 	c := &channel{
-		socket: socket, cork: corking.conn, peer: newPeer(r.Request, socket.Subprotocol()),
+		socket: socket, batch: batching.conn, peer: newPeer(r.Request, socket.Subprotocol()),
 		budget: f.router.Budget, tenant: r.Tenant, frames: make(chan web.Message),
 	}
 	if isRelayed {
-		socket.SetCloseHandler(func(int, string) error { return nil }) // bounce may have frames to send first
+		socket.SetCloseHandler(func(int, string) error { return nil }) // returnUnsent may have frames to send first
 	}
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	var helpers sync.WaitGroup
@@ -112,7 +112,7 @@ func (f *face) serveChannels(w http.ResponseWriter, r *web.Request) error {
 			c.end(err)
 			return nil
 		case isRelayed:
-			c.bounce(ctx)
+			c.returnUnsent(ctx)
 			return nil
 		}
 		current, err = f.follow(&web.Request{Request: r.WithContext(ctx), Caller: r.Caller}, key)
@@ -121,24 +121,24 @@ func (f *face) serveChannels(w http.ResponseWriter, r *web.Request) error {
 	return nil
 }
 
-func (f *face) openLeg(r *web.Request, key string) (opened leg, err error) {
+func (f *face) openUpstream(r *web.Request, key string) (opened upstream, err error) {
 	err = f.router.Reach(r, r.PathValue("id"), func(k *kernels.Kernel) error {
 		client, err := k.Attach(key, r.TokenName)
-		if opened = (localLeg{client}); errors.Is(err, kernels.ErrMoved) {
+		if opened = (localUpstream{client}); errors.Is(err, kernels.ErrMoved) {
 			return cluster.ErrNotHere
 		}
 		return err
 	}, func(owner *cluster.Peer) (err error) {
-		opened, err = f.dialLeg(r, owner, key)
+		opened, err = f.dialUpstream(r, owner, key)
 		return err
 	})
 	return opened, err
 }
 
-// follow is openLeg for a client that is connected, and so can wait.
-func (f *face) follow(r *web.Request, key string) (leg, error) {
+// follow is openUpstream for a client that is connected, and so can wait.
+func (f *face) follow(r *web.Request, key string) (upstream, error) {
 	for deadline := time.Now().Add(web.PauseWait); ; {
-		next, err := f.openLeg(r, key)
+		next, err := f.openUpstream(r, key)
 		if web.StatusOf(err) != http.StatusServiceUnavailable || time.Now().After(deadline) {
 			return next, err
 		}
@@ -209,7 +209,7 @@ func (c *channel) ping(ctx context.Context) {
 		case <-pings.C:
 			// Without a deadline, which would break the socket of a client that isn't
 			// reading. While a write is stuck, no more pings queue behind it.
-			if c.cork.isIdle() {
+			if c.batch.isIdle() {
 				go func() { _ = c.socket.WriteControl(websocket.PingMessage, nil, time.Time{}) }()
 			}
 		case <-ctx.Done():
@@ -243,5 +243,5 @@ func (c *channel) sendClose(code int, text string) {
 	defer time.AfterFunc(closeGrace, func() { _ = c.socket.Close() }).Stop()
 	text = string(bytes.ToValidUTF8([]byte(text[:min(len(text), maxCloseText)]), nil))
 	_ = c.socket.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(code, text), time.Now().Add(closeGrace))
-	_ = c.cork.release()
+	_ = c.batch.release()
 }

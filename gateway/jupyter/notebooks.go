@@ -115,7 +115,7 @@ func (f *face) openNotebook(w http.ResponseWriter, r *web.Request) error {
 				return e.model(), nil
 			}
 		}
-		return f.tie(r, notebook, body)
+		return f.assignKernel(r, notebook, body)
 	})
 	if err != nil {
 		return err
@@ -124,8 +124,8 @@ func (f *face) openNotebook(w http.ResponseWriter, r *web.Request) error {
 	return web.WriteJSON(w, http.StatusCreated, opened)
 }
 
-// tie gives a notebook the kernel that the request names, or a new one.
-func (f *face) tie(r *web.Request, notebook session.Notebook, body notebookRequest) (notebookModel, error) {
+// assignKernel gives a notebook the kernel that the request names, or a new one.
+func (f *face) assignKernel(r *web.Request, notebook session.Notebook, body notebookRequest) (notebookModel, error) {
 	if body.Kernel.ID == "" {
 		options, err := optionsOf(r, body.Kernel.Env, folderOf(path.Dir(notebook.Path)))
 		if err != nil {
@@ -161,7 +161,7 @@ func (f *face) changeNotebook(w http.ResponseWriter, r *web.Request) error {
 	if body.Kernel.ID == "" && body.Kernel.Name == nil {
 		body.Kernel.ID = before.kernel.ID
 	}
-	after, err := f.tie(r, before.Notebook, body)
+	after, err := f.assignKernel(r, before.Notebook, body)
 	if err == nil && after.Kernel.ID != before.kernel.ID {
 		// An agent's session outlives a look into it.
 		err = f.router.Cluster.RemoveNotebook(r.Context(), r.Tenant, before.kernel.ID, before.ID, before.Borrowed)

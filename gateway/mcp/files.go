@@ -49,7 +49,7 @@ func writeFile(ctx context.Context, session *client.Session, a writeArguments) (
 	if err != nil {
 		return nil, err
 	}
-	return new(reply).say(fmt.Sprintf("Wrote %s (%s).", file.Path, render.Bytes(file.Size))), nil
+	return new(reply).addLine(fmt.Sprintf("Wrote %s (%s).", file.Path, render.Bytes(file.Size))), nil
 }
 
 func readFile(ctx context.Context, session *client.Session, a readArguments) (*reply, error) {
@@ -76,7 +76,7 @@ func readFile(ctx context.Context, session *client.Session, a readArguments) (*r
 	switch {
 	case isImage(kind):
 		image, err := io.ReadAll(io.LimitReader(content, maxImageBytes+1))
-		return new(reply).show(image), err
+		return new(reply).addImage(image), err
 	case !strings.HasPrefix(kind, "text/") && bytes.IndexByte(start.Bytes(), 0) >= 0, kind == "application/pdf":
 		return nil, fmt.Errorf("%s is not text or an image (%s, %s); read it with run_code", file.Path, kind, render.Bytes(file.Size))
 	}
@@ -89,14 +89,14 @@ func readPiece(text io.Reader, offset int64) (*reply, error) {
 	}
 	piece, err := io.ReadAll(io.LimitReader(text, pieceBytes+1))
 	if err != nil || len(piece) <= pieceBytes {
-		return new(reply).say(string(piece)), err
+		return new(reply).addLine(string(piece)), err
 	}
 	end := bytes.LastIndexByte(piece, '\n') + 1
 	if end < pieceBytes/2 {
 		for end = pieceBytes; !utf8.RuneStart(piece[end]); end-- {
 		}
 	}
-	return new(reply).say(string(piece[:end])).say(fmt.Sprintf("[The file goes on: read it with offset %d.]", offset+int64(end))), nil
+	return new(reply).addLine(string(piece[:end])).addLine(fmt.Sprintf("[The file goes on: read it with offset %d.]", offset+int64(end))), nil
 }
 
 func listFolder(ctx context.Context, session *client.Session, path string) (*reply, error) {
@@ -104,16 +104,16 @@ func listFolder(ctx context.Context, session *client.Session, path string) (*rep
 	if err != nil {
 		return nil, err
 	}
-	answer := new(reply).say(listing.Path + " holds:")
+	answer := new(reply).addLine(listing.Path + " holds:")
 	for _, entry := range listing.Entries {
 		if name := render.Line(entry.Name, 255); entry.IsDir() {
-			answer.say(name + "/")
+			answer.addLine(name + "/")
 		} else {
-			answer.say(fmt.Sprintf("%s (%s)", name, render.Bytes(entry.Size)))
+			answer.addLine(fmt.Sprintf("%s (%s)", name, render.Bytes(entry.Size)))
 		}
 	}
 	if listing.Truncated {
-		answer.say(fmt.Sprintf("[Only the first %d are listed.]", maxListed))
+		answer.addLine(fmt.Sprintf("[Only the first %d are listed.]", maxListed))
 	}
 	return answer, nil
 }

@@ -60,7 +60,7 @@ func (c *connection) addSessionTool() {
 			if err != nil {
 				return nil, nil, err
 			}
-			return new(reply).say("Made the session " + session.ID() + ".").result(), nil, nil
+			return new(reply).addLine("Made the session " + session.ID() + ".").result(), nil, nil
 		}
 		return c.inSession(ctx, a.Session, func(session *client.Session) (*reply, error) { return c.manage(ctx, session, a) })
 	})
@@ -76,7 +76,7 @@ func (c *connection) manage(ctx context.Context, session *client.Session, a sess
 	case "fork":
 		forks, err := session.Fork(ctx, &client.ForkOptions{Checkpoint: a.Checkpoint})
 		for _, fork := range forks {
-			answer.say("Forked into the session " + fork.ID() + ".")
+			answer.addLine("Forked into the session " + fork.ID() + ".")
 			err = errors.Join(err, leaseFork(ctx, fork))
 		}
 		return answer, err
@@ -85,17 +85,17 @@ func (c *connection) manage(ctx context.Context, session *client.Session, a sess
 		if err != nil {
 			return nil, err
 		}
-		return answer.say("Saved the checkpoint " + cmp.Or(point.Name, point.ID) + "."), nil
+		return answer.addLine("Saved the checkpoint " + cmp.Or(point.Name, point.ID) + "."), nil
 	case "rollback":
-		return answer.say("The session's variables and private files are back at the checkpoint. A named workspace is not rolled back."), session.Rollback(ctx, a.Checkpoint)
+		return answer.addLine("The session's variables and private files are back at the checkpoint. A named workspace is not rolled back."), session.Rollback(ctx, a.Checkpoint)
 	case "reset":
-		return answer.say("The session's variables and private files are gone."), session.Reset(ctx)
+		return answer.addLine("The session's variables and private files are gone."), session.Reset(ctx)
 	case "export":
 		return export(ctx, session, a.Path)
 	case "delete":
 		err := session.Delete(ctx)
 		c.sessions.forgetIfGone(ctx, session)
-		return answer.say("Deleted the session " + session.ID() + "."), err
+		return answer.addLine("Deleted the session " + session.ID() + "."), err
 	}
 	return describeSession(ctx, session)
 }
@@ -119,14 +119,14 @@ func describeSession(ctx context.Context, session *client.Session) (*reply, erro
 	if err != nil {
 		return nil, err
 	}
-	answer := new(reply).say(summarise(*info)).say(describeRules(info.Limits, info.Network))
+	answer := new(reply).addLine(summarise(*info)).addLine(describeRules(info.Limits, info.Network))
 	points, err := session.Checkpoints(ctx)
 	for _, point := range points {
 		name := cmp.Or(point.Name, point.ID)
 		if point.FormerName != "" {
 			name += " (was " + point.FormerName + ")"
 		}
-		answer.say(fmt.Sprintf("Checkpoint %s, after execution %d", name, point.Execution))
+		answer.addLine(fmt.Sprintf("Checkpoint %s, after execution %d", name, point.Execution))
 	}
 	return answer, err
 }
@@ -134,9 +134,9 @@ func describeSession(ctx context.Context, session *client.Session) (*reply, erro
 func describeSessions(infos []client.SessionInfo) *reply {
 	const most = 50
 	slices.SortFunc(infos, func(a, b client.SessionInfo) int { return b.LastActivity.Compare(a.LastActivity) })
-	answer := new(reply).say(fmt.Sprintf("Sessions: %d. The last used come first.", len(infos)))
+	answer := new(reply).addLine(fmt.Sprintf("Sessions: %d. The last used come first.", len(infos)))
 	for _, info := range infos[:min(len(infos), most)] {
-		answer.say(summarise(info))
+		answer.addLine(summarise(info))
 	}
 	return answer
 }
@@ -156,13 +156,13 @@ func export(ctx context.Context, session *client.Session, path string) (*reply, 
 		return nil, err
 	}
 	link := &sdk.ResourceLink{URI: notebookPrefix + session.ID() + notebookSuffix, Name: "notebook.ipynb", MIMEType: notebookType, Size: new(int64(len(notebook)))}
-	answer := new(reply).say(fmt.Sprintf("The notebook (%s) is the resource %s", render.Bytes(*link.Size), link.URI))
+	answer := new(reply).addLine(fmt.Sprintf("The notebook (%s) is the resource %s", render.Bytes(*link.Size), link.URI))
 	if path != "" {
 		file, err := session.Upload(ctx, path, bytes.NewReader(notebook), nil)
 		if err != nil {
 			return nil, err
 		}
-		answer.say("It is also saved as " + file.Path)
+		answer.addLine("It is also saved as " + file.Path)
 	}
 	answer.content = append(answer.content, link)
 	return answer, nil

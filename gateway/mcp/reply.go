@@ -28,8 +28,8 @@ type reply struct {
 	isError bool
 }
 
-// say adds text that begins on a line of its own.
-func (r *reply) say(text string) *reply {
+// addLine adds text that begins on a line of its own.
+func (r *reply) addLine(text string) *reply {
 	if said := r.text.String(); said != "" && text != "" && !strings.HasSuffix(said, "\n") {
 		r.text.WriteByte('\n')
 	}
@@ -37,18 +37,18 @@ func (r *reply) say(text string) *reply {
 	return r
 }
 
-// show goes by an image's bytes: a model's API refuses the whole conversation over a wrong type.
-func (r *reply) show(image []byte) *reply {
+// addImage goes by an image's bytes: a model's API refuses the whole conversation over a wrong type.
+func (r *reply) addImage(image []byte) *reply {
 	switch kind := http.DetectContentType(image); {
 	case !isImage(kind):
-		return r.say("[An image is left out: it is not a PNG, JPEG, GIF or WebP.]")
+		return r.addLine("[An image is left out: it is not a PNG, JPEG, GIF or WebP.]")
 	case len(image) > maxImageBytes:
-		return r.say(fmt.Sprintf("[An image is left out: it is over %s. Make it smaller.]", render.Bytes(maxImageBytes)))
+		return r.addLine(fmt.Sprintf("[An image is left out: it is over %s. Make it smaller.]", render.Bytes(maxImageBytes)))
 	case len(r.content) == maxImages:
-		return r.say(fmt.Sprintf("[An image is left out: a reply has at most %d.]", maxImages))
+		return r.addLine(fmt.Sprintf("[An image is left out: a reply has at most %d.]", maxImages))
 	default:
 		r.content = append(r.content, &sdk.ImageContent{MIMEType: kind, Data: image})
-		return r.say(fmt.Sprintf("[image %d]", len(r.content)))
+		return r.addLine(fmt.Sprintf("[image %d]", len(r.content)))
 	}
 }
 
@@ -72,28 +72,28 @@ func describeResult(result *client.Result) *reply {
 		}
 	}
 	answer := &reply{content: outputs.content, isError: result.Status != client.StatusOK}
-	return answer.say(render.HeadAndTail(render.WithoutColours(outputs.text.String()), maxTextBytes-len(outcome)-1)).say(outcome)
+	return answer.addLine(render.HeadAndTail(render.WithoutColours(outputs.text.String()), maxTextBytes-len(outcome)-1)).addLine(outcome)
 }
 
 func (r *reply) addOutput(output client.Output) {
 	_, image := output.Image()
 	switch table := output.Table(); {
 	case output.Type == "error":
-		r.say(describeFailure(output.ErrorName, output.ErrorValue, output.Traceback))
+		r.addLine(describeFailure(output.ErrorName, output.ErrorValue, output.Traceback))
 	case output.Name == "stderr":
-		r.say("[stderr]\n" + output.Text)
+		r.addLine("[stderr]\n" + output.Text)
 	case output.Type == "stream":
-		r.say(output.Text)
+		r.addLine(output.Text)
 	case table != nil:
-		r.say(describeTable(table, maxTextBytes/3))
+		r.addLine(describeTable(table, maxTextBytes/3))
 	case image != nil:
-		r.show(image).say(describeFigure(output.Figure()))
+		r.addImage(image).addLine(describeFigure(output.Figure()))
 	default:
 		text := cmp.Or(output.TextAs("text/markdown"), output.TextAs("text/latex"), string(output.Data["application/json"]), output.TextAs("text/plain"))
 		if html := output.TextAs("text/html"); html != "" && (text == "" || strings.HasPrefix(text, "<IPython.")) {
 			text = render.HeadAndTail(html, maxTextBytes/4)
 		}
-		r.say(cmp.Or(text, "[an output of the type "+render.Line(strings.Join(slices.Sorted(maps.Keys(output.Data)), ", "), 200)+"]"))
+		r.addLine(cmp.Or(text, "[an output of the type "+render.Line(strings.Join(slices.Sorted(maps.Keys(output.Data)), ", "), 200)+"]"))
 	}
 }
 
@@ -108,10 +108,10 @@ func describeFailure(name, value string, traceback []string) string {
 func describeOutcome(result *client.Result) string {
 	outcome := new(reply)
 	if failure := result.Error; failure != nil {
-		outcome.say(describeFailure(failure.Name, failure.Value, failure.Traceback))
+		outcome.addLine(describeFailure(failure.Name, failure.Value, failure.Traceback))
 	}
 	if result.Status != client.StatusOK {
-		outcome.say("[" + strings.TrimSpace(fmt.Sprintf("Status: %s. %s", result.Status, result.Note)) + "]")
+		outcome.addLine("[" + strings.TrimSpace(fmt.Sprintf("Status: %s. %s", result.Status, result.Note)) + "]")
 	}
 	var set, files []string
 	for _, variable := range slices.Concat(result.Variables.Added, result.Variables.Changed) {
@@ -127,11 +127,11 @@ func describeOutcome(result *client.Result) string {
 		items []string
 	}{{"Variables set", set}, {"Variables removed", result.Variables.Removed}, {"Files", files}} {
 		if len(list.items) > 0 {
-			outcome.say("[" + list.title + ": " + render.Line(strings.Join(list.items, ", "), 400) + "]")
+			outcome.addLine("[" + list.title + ": " + render.Line(strings.Join(list.items, ", "), 400) + "]")
 		}
 	}
 	if unlisted := result.Variables.Unlisted; unlisted != "" {
-		outcome.say("[" + unlisted + "]")
+		outcome.addLine("[" + unlisted + "]")
 	}
 	return render.HeadAndTail(outcome.text.String(), maxTextBytes/2)
 }

@@ -135,20 +135,20 @@ func runCommand(ctx context.Context, session *client.Session, a commandArguments
 		return nil, err
 	}
 	answer := &reply{isError: result.ExitCode != 0}
-	if answer.say(result.Stdout); result.Stderr != "" {
-		answer.say("[stderr]\n" + result.Stderr)
+	if answer.addLine(result.Stdout); result.Stderr != "" {
+		answer.addLine("[stderr]\n" + result.Stderr)
 	}
 	if result.TimedOut {
-		answer.say("[killed at its timeout]")
+		answer.addLine("[killed at its timeout]")
 	}
-	return answer.say(fmt.Sprintf("[exit code %d]", result.ExitCode)), nil
+	return answer.addLine(fmt.Sprintf("[exit code %d]", result.ExitCode)), nil
 }
 
 func inspect(ctx context.Context, session *client.Session, a inspectArguments) (*reply, error) {
 	name := strings.TrimSpace(a.Variable)
 	if name == "" {
 		text, err := session.PromptContext(ctx, maxTextBytes/2)
-		return new(reply).say(text), err
+		return new(reply).addLine(text), err
 	}
 	if a.Rows == 0 {
 		a.Rows = 20
@@ -158,7 +158,7 @@ func inspect(ctx context.Context, session *client.Session, a inspectArguments) (
 	case err != nil:
 		return nil, err
 	case variable.Table != nil:
-		return new(reply).say(describeTable(variable.Table, maxTextBytes-1000)), nil
+		return new(reply).addLine(describeTable(variable.Table, maxTextBytes-1000)), nil
 	}
-	return new(reply).say(fmt.Sprintf("%s: %s = %s", variable.Name, render.Type(*variable), variable.Preview)), nil
+	return new(reply).addLine(fmt.Sprintf("%s: %s = %s", variable.Name, render.Type(*variable), variable.Preview)), nil
 }

@@ -67,9 +67,9 @@ export function historyView(api, pollNow) {
     if (isFollowing) first = Math.max(first, total - MAX_CELLS + 1);
     const [from, to, wanted] = [first, Math.min(total, first + MAX_CELLS - 1), target];
     // An ended cell can change too, as in a rollback, but that can wait until no cell runs.
-    const isSettled = (number) => !(isStale && session.state !== "busy") && cells.get(number)?.isRunning === false;
+    const isFinal = (number) => !(isStale && session.state !== "busy") && cells.get(number)?.isRunning === false;
     let start = from;
-    while (start <= to && isSettled(start)) start++;
+    while (start <= to && isFinal(start)) start++;
     const executions = await fetchRange(start, to);
 
     keepingPlace(from, to, () => {

@@ -7,10 +7,10 @@ import (
 	"sync"
 )
 
-const corkBytes = 64 << 10
+const batchBytes = 64 << 10
 
-// A corkedConn gathers a burst of small frames into one write.
-type corkedConn struct {
+// A batchingConn gathers a burst of small frames into one write.
+type batchingConn struct {
 	net.Conn
 
 	mu      sync.Mutex // held during a write
@@ -18,20 +18,20 @@ type corkedConn struct {
 	waiting []byte
 }
 
-func (c *corkedConn) hold() {
+func (c *batchingConn) hold() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.isHeld = true
 }
 
-func (c *corkedConn) release() error {
+func (c *batchingConn) release() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.isHeld = false
 	return c.flushLocked()
 }
 
-func (c *corkedConn) isIdle() bool {
+func (c *batchingConn) isIdle() bool {
 	isFree := c.mu.TryLock()
 	if isFree {
 		c.mu.Unlock()
@@ -39,10 +39,10 @@ func (c *corkedConn) isIdle() bool {
 	return isFree
 }
 
-func (c *corkedConn) Write(p []byte) (int, error) {
+func (c *batchingConn) Write(p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.isHeld && len(c.waiting)+len(p) <= corkBytes {
+	if c.isHeld && len(c.waiting)+len(p) <= batchBytes {
 		c.waiting = append(c.waiting, p...)
 		return len(p), nil
 	}
@@ -52,7 +52,7 @@ func (c *corkedConn) Write(p []byte) (int, error) {
 	return c.Conn.Write(p)
 }
 
-func (c *corkedConn) flushLocked() error {
+func (c *batchingConn) flushLocked() error {
 	if len(c.waiting) == 0 {
 		return nil
 	}
@@ -61,14 +61,14 @@ func (c *corkedConn) flushLocked() error {
 	return err
 }
 
-// A corkingWriter hands the upgrader a corkedConn.
-type corkingWriter struct {
+// A batchingWriter hands the upgrader a batchingConn.
+type batchingWriter struct {
 	http.ResponseWriter
-	conn *corkedConn
+	conn *batchingConn
 }
 
-func (w *corkingWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+func (w *batchingWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, buffered, err := http.NewResponseController(w.ResponseWriter).Hijack()
-	w.conn = &corkedConn{Conn: conn}
+	w.conn = &batchingConn{Conn: conn}
 	return w.conn, buffered, err
 }

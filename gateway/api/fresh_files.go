@@ -30,8 +30,8 @@ const (
 	maxFileBytes     = 1 << 40
 )
 
-// A cargo is the files that go into a fresh sandbox, and the terms on which files come back.
-type cargo struct {
+// freshFiles are the files that go into a fresh sandbox, and the terms on which files come back.
+type freshFiles struct {
 	Files    []sentFile `json:"files"`
 	Dir      string     `json:"cwd"`
 	MaxBytes *int64     `json:"max_file_bytes"`
@@ -89,7 +89,7 @@ func filePath(given string) (string, error) {
 }
 
 // prepare checks all that can be checked before a sandbox is made, and completes its options.
-func (c *cargo) prepare(options *kernels.Options, isStream bool) (err error) {
+func (c *freshFiles) prepare(options *kernels.Options, isStream bool) (err error) {
 	if c.harvest.MaxBytes = defaultFileBytes; c.MaxBytes != nil {
 		c.harvest.MaxBytes = *c.MaxBytes
 	}
@@ -141,8 +141,8 @@ func packSent(files []sentFile) ([]byte, error) {
 	return packed.Bytes(), err
 }
 
-// load puts the files in a sandbox, and notes what is there before the code runs.
-func (f *face) load(r *web.Request, k *kernels.Kernel, c *cargo) error {
+// putFiles puts the files in a sandbox, and notes what is there before the code runs.
+func (f *face) putFiles(r *web.Request, k *kernels.Kernel, c *freshFiles) error {
 	view := k.View()
 	if c.hasFiles() {
 		if err := f.upload(r, k, c); err != nil {
@@ -157,9 +157,9 @@ func (f *face) load(r *web.Request, k *kernels.Kernel, c *cargo) error {
 	return sandboxError(c.harvest.Begin(r.Context(), k, isEmpty))
 }
 
-func (c *cargo) hasFiles() bool { return c.archive != nil || c.form != nil }
+func (c *freshFiles) hasFiles() bool { return c.archive != nil || c.form != nil }
 
-func (f *face) upload(r *web.Request, k *kernels.Kernel, c *cargo) error {
+func (f *face) upload(r *web.Request, k *kernels.Kernel, c *freshFiles) error {
 	sandbox, release, err := k.Remote(r.Context())
 	if err != nil {
 		return err
@@ -213,9 +213,9 @@ func (f *face) put(r *web.Request, k *kernels.Kernel, sandbox *remote.Client, na
 	return err
 }
 
-// unload brings back what was written, as events if there is a stream. A failure costs
+// collectFiles brings back what was written, as events if there is a stream. A failure costs
 // files, which then say so, and never the run's result.
-func (f *face) unload(r *web.Request, k *kernels.Kernel, c *cargo, stream *eventStream) agent.Written {
+func (f *face) collectFiles(r *web.Request, k *kernels.Kernel, c *freshFiles, stream *eventStream) agent.Written {
 	if stream != nil {
 		c.harvest.Send = func(piece client.FilePiece) error {
 			stream.send("file", 0, piece)
@@ -231,7 +231,7 @@ func (f *face) unload(r *web.Request, k *kernels.Kernel, c *cargo, stream *event
 
 // completeOnce gives the result of a sandbox that is about to go its files, and takes
 // away its reference to the history.
-func (f *face) completeOnce(r *web.Request, k *kernels.Kernel, c *cargo, stream *eventStream, result agent.Result) agent.Result {
+func (f *face) completeOnce(r *web.Request, k *kernels.Kernel, c *freshFiles, stream *eventStream, result agent.Result) agent.Result {
 	if result.Truncated != nil {
 		result.Truncated = &agent.Truncation{Truncation: result.Truncated.Truncation}
 	}
@@ -239,7 +239,7 @@ func (f *face) completeOnce(r *web.Request, k *kernels.Kernel, c *cargo, stream 
 	// and it doesn't see what is still buffered for a file that was sent.
 	hasNone := result.PeakMemoryBytes > 0 && result.State == string(kernels.FateKept) && len(result.Files) == 0 && !result.FilesTruncated
 	if k.View().Workspace == "" && (!hasNone || c.MaxBytes != nil || c.hasFiles()) {
-		written := f.unload(r, k, c, stream)
+		written := f.collectFiles(r, k, c, stream)
 		result.Files, result.FilesTruncated = written.Files, written.IsTruncated
 	}
 	return result

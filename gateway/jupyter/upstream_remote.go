@@ -18,7 +18,7 @@ import (
 	"github.com/cellblock/cellblock/kernels"
 )
 
-// A remote leg is a WebSocket to the session's owner, which carries the client's
+// A remote upstream is a WebSocket to the session's owner, which carries the client's
 // frames as they are. When the session moves, the owner sends a ping with
 // movedPing. The relay then stops sending and closes, and until that close arrives
 // the owner sends back each frame that the session didn't see. So none is lost or doubled.
@@ -32,13 +32,13 @@ var (
 	errStopping  = kernels.Refuse(kernels.ErrBusy, "this node is stopping; connect again")
 )
 
-type remoteLeg struct {
+type remoteUpstream struct {
 	socket *websocket.Conn
 	owner  *cluster.Peer
 	open   context.Context
 }
 
-func (f *face) dialLeg(r *web.Request, owner *cluster.Peer, key string) (leg, error) {
+func (f *face) dialUpstream(r *web.Request, owner *cluster.Peer, key string) (upstream, error) {
 	header := http.Header{}
 	for name, values := range r.Header {
 		if name != "Upgrade" && name != "Connection" && !strings.HasPrefix(name, "Sec-Websocket-") {
@@ -59,7 +59,7 @@ func (f *face) dialLeg(r *web.Request, owner *cluster.Peer, key string) (leg, er
 	}
 	socket, response, err := dialer.DialContext(ctx, address.String(), header)
 	if err == nil {
-		return remoteLeg{socket, owner, f.open}, response.Body.Close()
+		return remoteUpstream{socket, owner, f.open}, response.Body.Close()
 	}
 	if response == nil || response.StatusCode == http.StatusMisdirectedRequest {
 		return nil, cluster.ErrNotHere
@@ -69,14 +69,14 @@ func (f *face) dialLeg(r *web.Request, owner *cluster.Peer, key string) (leg, er
 	return nil, web.Errorf(response.StatusCode, "%s", refusal.Message)
 }
 
-func (l remoteLeg) close() { _ = l.socket.Close() }
+func (l remoteUpstream) close() { _ = l.socket.Close() }
 
-func (l remoteLeg) send(f web.Message) error {
+func (l remoteUpstream) send(f web.Message) error {
 	defer f.Release()
 	return l.socket.WriteMessage(f.Kind, f.Data)
 }
 
-func (l remoteLeg) serve(ctx context.Context, c *channel) error {
+func (l remoteUpstream) serve(ctx context.Context, c *channel) error {
 	ctx, cancel := l.owner.While(ctx)
 	defer cancel()
 	sending, stopSending := context.WithCancel(l.open)
@@ -88,7 +88,7 @@ func (l remoteLeg) serve(ctx context.Context, c *channel) error {
 		_ = l.socket.WriteControl(websocket.CloseMessage, websocket.FormatCloseMessage(websocket.CloseNormalClosure, ""), time.Time{})
 	}()
 	// What a client sent before it left still gets a moment to arrive, and one that
-	// never reads can't hold the leg for ever.
+	// never reads can't hold the upstream for ever.
 	defer context.AfterFunc(ctx, func() {
 		time.AfterFunc(closeGrace, l.close)
 		select {
@@ -146,8 +146,8 @@ func passOn(to *websocket.Conn, kind int, content io.Reader) error {
 	return writer.Close()
 }
 
-// bounce is the owner's end of a move.
-func (c *channel) bounce(ctx context.Context) {
+// returnUnsent is the owner's end of a move.
+func (c *channel) returnUnsent(ctx context.Context) {
 	defer time.AfterFunc(web.PauseWait, func() { _ = c.socket.Close() }).Stop()
 	err := c.socket.WriteControl(websocket.PingMessage, []byte(movedPing), time.Time{})
 	for f, ok := c.next(ctx.Done()); ok && err == nil; f, ok = c.next(ctx.Done()) {

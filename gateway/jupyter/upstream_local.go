@@ -11,12 +11,12 @@ import (
 	"github.com/cellblock/cellblock/kernels"
 )
 
-// A localLeg leads to a session on this node.
-type localLeg struct{ client *kernels.Client }
+// A localUpstream leads to a session on this node.
+type localUpstream struct{ client *kernels.Client }
 
-func (l localLeg) close() { l.client.Detach() }
+func (l localUpstream) close() { l.client.Detach() }
 
-func (l localLeg) serve(ctx context.Context, c *channel) error {
+func (l localUpstream) serve(ctx context.Context, c *channel) error {
 	var why error
 	written := make(chan struct{})
 	go func() {
@@ -46,7 +46,7 @@ func (l localLeg) serve(ctx context.Context, c *channel) error {
 	return nil
 }
 
-func (l localLeg) send(from *peer, f web.Message) error {
+func (l localUpstream) send(from *peer, f web.Message) error {
 	if r, isRefused := readRefused(f.Data); isRefused {
 		return l.client.Reject(wire.Identify(r.start), r.name, r.text)
 	}
@@ -57,19 +57,19 @@ func (l localLeg) send(from *peer, f web.Message) error {
 	return l.client.Send(m)
 }
 
-func (l localLeg) write(ctx context.Context, c *channel) error {
+func (l localUpstream) write(ctx context.Context, c *channel) error {
 	write := func(kind int, pieces [][]byte) error { return c.write(ctx, kind, pieces) }
 	for {
 		m, more, err := l.client.Next(ctx)
 		if errors.Is(err, context.Canceled) {
 			return nil
 		} else if err != nil {
-			_ = c.cork.release() // a failure shows at the next write
+			_ = c.batch.release() // a failure shows at the next write
 			return err
 		}
-		c.cork.hold()
+		c.batch.hold()
 		if err = c.peer.encode(m, write); err == nil && !more {
-			err = c.cork.release()
+			err = c.batch.release()
 		}
 		if err != nil {
 			_ = c.socket.Close()
