@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"log/slog"
 	"os"
@@ -183,6 +185,27 @@ func TestEveryHandoffKeepsVariablesAndUnreadMessages(t *testing.T) {
 	}
 }
 
+func TestAHandoffOfVersion1IsAdopted(t *testing.T) {
+	handoff, err := os.ReadFile("testdata/handoff-v1.json")
+	if err != nil {
+		t.Fatal(err)
+	}
+	onTwoNodes(t, func(a, b *testNode) {
+		k := a.Create()
+		a.Print(k, "set x 1")
+		record, err := a.mover.Depart(a.Context(), k.ID(), time.Second)
+		a.Check(err)
+		a.Manager.Disown(k.ID())
+		a.Check(json.Unmarshal([]byte(`{"luggage": "luggage-1"}`), &record))
+		a.Check(a.Blobs.Put(a.Context(), "sessions/v1/"+k.ID()+"/luggage-1", bytes.NewReader(handoff)))
+		b.Check(b.mover.Receive(b.Context(), record, record.Fence()+1))
+		k = b.Find(k)
+		if b.expectUnread(k); b.Print(k, "print $x") != "2" {
+			b.Error("the queued cell did not run once")
+		}
+	})
+}
+
 func TestALostSessionReturnsToWhatTheBucketHas(t *testing.T) {
 	onTwoNodes(t, func(a, b *testNode) {
 		k := a.Create()
@@ -228,7 +251,8 @@ func TestForksAreAllOrNoneWheneverTheirNodeIsLost(t *testing.T) {
 			onTwoNodes(t, func(a, b *testNode) {
 				parent := a.Create()
 				cut := a.Faults.Hold(fake.Call{Node: "a", Op: kernelstest.WriteStore}).After(writes)
-				go func() { _, _ = parent.Fork(context.Background(), kernels.ForkOptions{Count: count}) }()
+				ctx := a.Gateway.Context()
+				go func() { _, _ = parent.Fork(ctx, kernels.ForkOptions{Count: count}) }()
 				time.Sleep(100 * time.Millisecond)
 				synctest.Wait()
 				isHit = cut.Hits() > 0

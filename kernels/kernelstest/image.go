@@ -6,7 +6,7 @@ import (
 	"github.com/cellblock/cellblock/images"
 )
 
-// oneImage has the fake kernel's image under every name.
+// oneImage has the fake kernel's image, as the default.
 type oneImage struct{}
 
 var image = images.Image{
@@ -14,7 +14,13 @@ var image = images.Image{
 	Kernel: images.Kernelspec{Argv: []string{"fake"}, Language: "fake"},
 }
 
-func (oneImage) Get(string) (images.Image, error)              { return image, nil }
+func (oneImage) Get(name string) (images.Image, error) {
+	if name != image.Name {
+		return images.Image{}, images.ErrNotFound
+	}
+	return image, nil
+}
+
 func (oneImage) ByID(string) (images.Image, error)             { return image, nil }
 func (oneImage) List() ([]images.Image, error)                 { return []images.Image{image}, nil }
 func (oneImage) Resource(images.Image, string) ([]byte, error) { return nil, fs.ErrNotExist }
