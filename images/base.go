@@ -89,7 +89,7 @@ func (b bootstrap) imageName() string    { return b.name }
 func (b bootstrap) key() (string, error) { return recipeKey(b.name, b.suite), nil }
 
 func (b bootstrap) build(ctx context.Context, d *draft, display *progress.Display) (Image, error) {
-	w, err := newWorkshop(d, b.libexec, display)
+	w, err := newInstaller(d, b.libexec, display)
 	if err != nil {
 		return Image{}, err
 	}

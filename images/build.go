@@ -138,7 +138,7 @@ func (l layered) build(ctx context.Context, d *draft, display *progress.Display)
 	if err := install.CheckHost(l.def); err != nil {
 		return Image{}, err
 	}
-	w, err := newWorkshop(d, l.options.Libexec, display)
+	w, err := newInstaller(d, l.options.Libexec, display)
 	if err != nil {
 		return Image{}, err
 	}
@@ -167,18 +167,18 @@ func (l layered) build(ctx context.Context, d *draft, display *progress.Display)
 	return image, addRootFS(ctx, d, w)
 }
 
-func newWorkshop(d *draft, libexec string, display *progress.Display) (*install.Workshop, error) {
+func newInstaller(d *draft, libexec string, display *progress.Display) (*install.Installer, error) {
 	dir, err := d.scratch()
 	if err != nil {
 		return nil, err
 	}
 	tree, err := rootfs.New(dir)
-	return &install.Workshop{
+	return &install.Installer{
 		Tree: tree, Env: install.SessionEnv(nil), Libexec: libexec, Scratch: d.scratch, Downloads: d.store.downloads(), Display: display,
 	}, err
 }
 
-func addRootFS(ctx context.Context, d *draft, w *install.Workshop) error {
+func addRootFS(ctx context.Context, d *draft, w *install.Installer) error {
 	w.Display.Step("Storing the image")
 	reader, writer := io.Pipe()
 	var packing sync.WaitGroup

@@ -19,7 +19,7 @@ type kernelspecs map[string]string
 func (k kernelspecs) names() []string { return slices.Sorted(maps.Keys(k)) }
 
 // findKernelspecs looks where Jupyter would. Of two with one name, conda's wins.
-func findKernelspecs(w *install.Workshop) kernelspecs {
+func findKernelspecs(w *install.Installer) kernelspecs {
 	found := kernelspecs{}
 	for _, prefix := range slices.Concat(w.Prefixes(), []string{"home/user/.local", "home/jovyan/.local"}) {
 		dir := prefix + "/share/jupyter/kernels"
@@ -64,7 +64,7 @@ func chooseKernel(wanted, ofBase string, before, now kernelspecs) (string, error
 }
 
 // describeKernel fills in all that an image says about its kernel.
-func (l layered) describeKernel(ctx context.Context, d *draft, w *install.Workshop, image *Image, base Image, inBase kernelspecs) error {
+func (l layered) describeKernel(ctx context.Context, d *draft, w *install.Installer, image *Image, base Image, inBase kernelspecs) error {
 	def, now := l.def, findKernelspecs(w)
 	keepsBase := base.Kernel.Argv != nil && def.Kernelspec == nil && def.Kernel == "" && maps.Equal(inBase, now)
 	if def.Kernelspec == nil || def.Kernel != "" {

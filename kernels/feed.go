@@ -132,7 +132,7 @@ func (k *Kernel) deliver(ctx context.Context, from *feed, frame link.Frame) erro
 		}
 		if k.journal.unacknowledged += frame.Size() + 256; k.journal.unacknowledged > most {
 			k.write()
-			k.pipe.Settle(frame.Seq, true)
+			k.pipe.Acknowledge(frame.Seq, true)
 			k.journal.unacknowledged = 0
 		}
 	}); closed != nil {

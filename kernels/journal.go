@@ -46,7 +46,7 @@ func (k *Kernel) write() {
 	k.m.cfg.Book.Append(change)
 	k.variables.change, k.journal.isDue = nil, false
 	if k.pipe != nil {
-		k.pipe.Settle(k.record.LinkReceived, false)
+		k.pipe.Acknowledge(k.record.LinkReceived, false)
 	}
 }
 

@@ -45,8 +45,8 @@ func (l *changeLog) add(c FileChange) {
 	}
 }
 
-// hear takes a line of the Sentry's log if it is about a change.
-func (l *changeLog) hear(line []byte) bool {
+// takeLine takes a line of the Sentry's log if it is about a change.
+func (l *changeLog) takeLine(line []byte) bool {
 	m := changeLine.FindSubmatch(line)
 	if m == nil {
 		return false

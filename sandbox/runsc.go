@@ -32,7 +32,7 @@ const (
 
 // launchScript records its pid, joins the v1 cgroups named before "--", and
 // becomes runsc. A thread that moves itself skips a machine-wide lock that
-// can cost milliseconds. For oom_score_adj, see sacrificeSentry.
+// can cost milliseconds. For oom_score_adj, see raiseOOMScore.
 const launchScript = `set -e
 echo $$ >` + folderInRunsc + `/` + launchedFile + `
 echo 0 2>/dev/null >/proc/self/oom_score_adj || :

@@ -69,7 +69,7 @@ func (h *Host) launch(ctx context.Context, id string, spec Spec, folders []Folde
 		err = s.watch()
 	}
 	if err == nil {
-		s.sacrificeSentry()
+		s.raiseOOMScore()
 		err = os.WriteFile(s.path(readyFile), nil, 0o600)
 	}
 	if err != nil {
@@ -78,10 +78,10 @@ func (h *Host) launch(ctx context.Context, id string, spec Spec, folders []Folde
 	return s, nil
 }
 
-// sacrificeSentry makes the Sentry the OOM killer's first choice, so that the
+// raiseOOMScore makes the Sentry the OOM killer's first choice, so that the
 // sandbox ends whole and the gateway is spared. The largest process is often a
 // stub, and a Sentry that loses one can hang. Stubs keep runsc's score of 0.
-func (s *Sandbox) sacrificeSentry() {
+func (s *Sandbox) raiseOOMScore() {
 	if s.sentry.ended() {
 		return
 	}
@@ -136,7 +136,7 @@ func (s *Sandbox) listen() (err error) {
 	if s.output, err = followOutput(s.path(outputFIFO), anyLine); err != nil {
 		return err
 	}
-	if s.warnings, err = followOutput(s.path(sentryFIFO), func(line []byte) bool { return !s.changes.hear(line) && s.locks.keep(line) }); err != nil {
+	if s.warnings, err = followOutput(s.path(sentryFIFO), func(line []byte) bool { return !s.changes.takeLine(line) && s.locks.keep(line) }); err != nil {
 		return err
 	}
 	if s.record.Spec.Options.Trace {

@@ -36,7 +36,7 @@ func readSavedFile(w http.ResponseWriter, r *web.Request) (body savedFile, err e
 	if err != nil || len(bytes.TrimSpace(raw)) == 0 {
 		return body, err
 	}
-	raw, body.restore = rawjson.Disguise(raw)
+	raw, body.restore = rawjson.QuoteNonFinite(raw)
 	if err := json.Unmarshal(raw, &body); err != nil {
 		return body, web.ExplainJSON(err)
 	}

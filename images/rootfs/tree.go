@@ -211,8 +211,8 @@ func (t *Tree) Own(name string, id uint32) {
 	}
 }
 
-// OpenWay lets everyone enter the folders that lead to name.
-func (t *Tree) OpenWay(name string) {
+// MakeReachable lets everyone enter the folders that lead to name.
+func (t *Tree) MakeReachable(name string) {
 	for dir := path.Clean("/" + name); dir != "/"; dir = path.Dir(dir) {
 		if n, err := t.resolve(dir, false); err == nil && n.isFolder() {
 			n.Mode |= 0o055

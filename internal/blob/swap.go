@@ -88,7 +88,7 @@ func (b *Bucket) CheckSwaps(ctx context.Context) error {
 	defer func() { _ = b.Delete(ctx, key) }() // it is one byte
 	for _, stale := range []Version{"", "00000000000000000000000000000000"} {
 		if err := b.Swap(ctx, key, stale, []byte("2")); err == nil {
-			return errors.New("the S3 server ignores If-Match or If-None-Match on a write, so it can't settle who owns a session")
+			return errors.New("the S3 server ignores If-Match or If-None-Match on a write, so it can't decide who owns a session")
 		} else if !errors.Is(err, ErrChanged) {
 			return err
 		}

@@ -13,16 +13,16 @@ func Finite(data []byte) []byte {
 	return replaceNonFinite(data, func(string) string { return "null" })
 }
 
-// Disguise gives data with a string for each NaN and infinity, and a function that
+// QuoteNonFinite gives data with a string for each NaN and infinity, and a function that
 // puts them back in whatever is made of it.
-func Disguise(data []byte) (disguised []byte, restore func([]byte) []byte) {
+func QuoteNonFinite(data []byte) (quoted []byte, restore func([]byte) []byte) {
 	mark := rand.Text()[:8]
 	quote := func(word string) string { return `"` + mark + word + `"` }
-	disguised = replaceNonFinite(data, quote)
-	if len(disguised) == len(data) {
+	quoted = replaceNonFinite(data, quote)
+	if len(quoted) == len(data) {
 		return data, func(made []byte) []byte { return made }
 	}
-	return disguised, func(made []byte) []byte {
+	return quoted, func(made []byte) []byte {
 		for _, word := range nonFinite {
 			made = bytes.ReplaceAll(made, []byte(quote(word)), []byte(word))
 		}

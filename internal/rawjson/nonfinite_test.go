@@ -28,8 +28,8 @@ func TestNonFiniteNumbersAreFoundOnlyOutsideStrings(t *testing.T) {
 		if got := Finite(data); string(got) != "["+strings.Join(finite, ",")+"]" {
 			t.Fatalf("%s became %s", data, got)
 		}
-		if disguised, restore := Disguise(data); !json.Valid(disguised) || string(restore(disguised)) != string(data) {
-			t.Fatalf("%s was disguised as %s", data, disguised)
+		if quoted, restore := QuoteNonFinite(data); !json.Valid(quoted) || string(restore(quoted)) != string(data) {
+			t.Fatalf("%s was quoted as %s", data, quoted)
 		}
 		if cut := data[:random.IntN(len(data))]; json.Valid(Finite(cut)) {
 			t.Fatalf("%s became whole", cut)

@@ -39,8 +39,8 @@ func (c *connection) refusal(verdict Verdict, format string, args ...any) *Refus
 	return &Refusal{Host: c.host, Port: c.port, Verdict: verdict, Message: fmt.Sprintf(format, args...)}
 }
 
-// tell passes a failure on to the user.
-func (c *connection) tell(err error) *Refusal {
+// report passes a failure on to the user.
+func (c *connection) report(err error) *Refusal {
 	var refusal *Refusal
 	if !errors.As(err, &refusal) && !errors.As(context.Cause(c.lifetime()), &refusal) {
 		refusal = c.refusal(Failed, "%s could not be reached: %.300s", c, err)
@@ -60,7 +60,7 @@ func (c *connection) lifetime() context.Context {
 }
 
 func (c *connection) refuse(stream net.Conn, err error) {
-	refusal := c.tell(err)
+	refusal := c.report(err)
 	c.finish()
 	_ = link.WriteJSON(stream, link.Answer{Error: refusal.Message})
 }
@@ -115,7 +115,7 @@ func (c *connection) serve(stream net.Conn) {
 		c.inspect(client)
 	}
 	if refusal, wasCut := errors.AsType[*Refusal](context.Cause(c.ctx)); wasCut {
-		_ = c.tell(refusal)
+		_ = c.report(refusal)
 	}
 }
 

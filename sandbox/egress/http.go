@@ -51,11 +51,11 @@ func (c *connection) inspect(client *sandboxConn) {
 	case requestStart.Match(start):
 		c.serveHTTP(client, "http")
 	case replaying:
-		_ = c.tell(c.refusal(NotRecorded, "only HTTP can be replayed, and this connection to %s is something else", c))
+		_ = c.report(c.refusal(NotRecorded, "only HTTP can be replayed, and this connection to %s is something else", c))
 	default:
 		remote, err := c.dial(c.ctx)
 		if err != nil {
-			_ = c.tell(err)
+			_ = c.report(err)
 			return
 		}
 		defer remote.Close()
@@ -79,7 +79,7 @@ func (c *connection) serveHTTP(client *sandboxConn, scheme string) {
 		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			if r.Context().Err() == nil {
-				http.Error(w, c.tell(err).Message, http.StatusBadGateway)
+				http.Error(w, c.report(err).Message, http.StatusBadGateway)
 			}
 		},
 	}
@@ -99,12 +99,12 @@ func (c *connection) serveHTTP(client *sandboxConn, scheme string) {
 		defer done.Done()
 		if r.Method == http.MethodConnect || r.URL.Opaque != "" || !c.isAddressedBy(r.Host) {
 			refusal := c.refusal(NotAllowed, "a connection to %s can't carry a request for %.80q", c, r.Host)
-			http.Error(w, c.tell(refusal).Message, http.StatusMisdirectedRequest)
+			http.Error(w, c.report(refusal).Message, http.StatusMisdirectedRequest)
 			return
 		}
 		forwarder.ServeHTTP(w, r)
 	})
-	var conn net.Conn = politeConn{client}
+	var conn net.Conn = endingConn{client}
 	if scheme == "https" {
 		conn = tls.Server(conn, &tls.Config{
 			NextProtos:     []string{"http/1.1"},
@@ -193,10 +193,10 @@ func (m mask) response(response *http.Response) error {
 	return nil
 }
 
-// A politeConn ends its data properly when the HTTP server closes it.
-type politeConn struct{ *sandboxConn }
+// An endingConn ends its data properly when the HTTP server closes it.
+type endingConn struct{ *sandboxConn }
 
-func (p politeConn) Close() error {
+func (p endingConn) Close() error {
 	if p.connection.ctx.Err() == nil {
 		_ = p.SetWriteDeadline(time.Now().Add(requestPatience))
 		_ = p.CloseWrite()

@@ -114,8 +114,8 @@ func (g *guest) serve(stream net.Conn) {
 		respond(stream, link.Response{}, err)
 	case link.OpTrust:
 		serveTrust(stream)
-	case link.OpSettle:
-		g.handover.settle(request.Roots)
+	case link.OpMarkTemplate:
+		g.handover.markTemplate(request.Roots)
 		respond(stream, link.Response{}, nil)
 	case link.OpChanged:
 		respond(stream, link.Response{HasFiles: g.handover.hasChanged(request.Roots)}, nil)

@@ -16,7 +16,7 @@ var errFrozen = userfiles.Refuse(link.CauseBusy, "the session's kernel is being 
 type handover struct {
 	mu       sync.Mutex
 	isFrozen bool
-	settled  map[string]userfiles.Stamp // nil if no files can be made again
+	template map[string]userfiles.Stamp // nil if no files can be made again
 }
 
 // freeze stops the user's processes. Nothing that is acknowledged from now on may
@@ -49,23 +49,23 @@ func (h *handover) refusal() error {
 	return nil
 }
 
-func (h *handover) settle(roots []link.Path) {
-	settled := maps.Collect(userfiles.Stamps(roots))
+func (h *handover) markTemplate(roots []link.Path) {
+	template := maps.Collect(userfiles.Stamps(roots))
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.settled = settled
+	h.template = template
 }
 
 // hasChanged reports whether replacing the sandbox by its template would lose something.
 func (h *handover) hasChanged(roots []link.Path) bool {
 	h.mu.Lock()
-	settled, count := h.settled, 0
+	template, count := h.template, 0
 	h.mu.Unlock()
 	for path, stamp := range userfiles.Stamps(roots) {
-		if was, found := settled[path]; !found || was != stamp {
+		if was, found := template[path]; !found || was != stamp {
 			return true
 		}
 		count++
 	}
-	return settled == nil || count != len(settled)
+	return template == nil || count != len(template)
 }

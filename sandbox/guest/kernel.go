@@ -87,7 +87,7 @@ func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, er
 		out.report(link.JSONFrame(link.KindExit, k.exit))
 		close(k.finished)
 	}()
-	if k.sockets.connect(alive, k.receive) != nil || !k.nudge() {
+	if k.sockets.connect(alive, k.receive) != nil || !k.awaitIOPub() {
 		_ = syscall.Kill(-pid, syscall.SIGKILL)
 		<-k.finished
 		return nil, fmt.Errorf("the kernel ended while starting (exit code %d): %s", k.exit.Code, k.exit.Stderr)
@@ -95,9 +95,9 @@ func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, er
 	return k, nil
 }
 
-// nudge asks for the kernel's info until iopub speaks too, because that socket
+// awaitIOPub asks for the kernel's info until iopub speaks too, because that socket
 // drops everything until our subscription has reached it.
-func (k *kernel) nudge() bool {
+func (k *kernel) awaitIOPub() bool {
 	for {
 		reply := k.ask(k.alive, wire.New(wire.Shell, "kernel_info_request", link.AskSession, nil, struct{}{}))
 		if reply == nil {
@@ -131,15 +131,15 @@ func (k *kernel) repeatExit() {
 }
 
 func (k *kernel) interrupt() error {
-	go k.prod(k.shellReplies.Load())
+	go k.deliverSignal(k.shellReplies.Load())
 	return syscall.Kill(-k.pid, syscall.SIGINT)
 }
 
-// prod ends the main thread's system calls until the interrupted cell replies.
+// deliverSignal ends the main thread's system calls until the interrupted cell replies.
 // Python only notes a signal, so one that comes just before a sleep begins, or that
 // gVisor gives to another thread, would wait for the sleep's end. A kernel without
 // a handler for SIGURG never notices it.
-func (k *kernel) prod(repliesBefore int64) {
+func (k *kernel) deliverSignal(repliesBefore int64) {
 	for delay := firstProd; delay <= lastProd && wait.Sleep(k.alive, delay) && k.shellReplies.Load() == repliesBefore; delay *= 2 {
 		_ = syscall.Tgkill(k.pid, k.pid, syscall.SIGURG) // it may just have ended
 	}

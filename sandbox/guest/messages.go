@@ -33,7 +33,7 @@ func (g *guest) serveMessages(stream net.Conn, at link.Cursor) {
 	}
 	_ = pipe.Run(stream, at.Received, link.Handlers{Deliver: func(f link.Frame) error {
 		g.toKernel(f)
-		pipe.Settle(f.Seq, false)
+		pipe.Acknowledge(f.Seq, false)
 		return nil
 	}})
 }

@@ -64,11 +64,11 @@ func newRing() (*ring, []*os.File, error) {
 	if err != nil {
 		return nil, nil, errors.Join(err, shared.Close())
 	}
-	var rope *os.File
-	if r.bell, rope, err = os.Pipe(); err != nil {
+	var writeEnd *os.File
+	if r.bell, writeEnd, err = os.Pipe(); err != nil {
 		return nil, nil, errors.Join(err, shared.Close(), unix.Munmap(r.memory))
 	}
-	return r, []*os.File{rope, shared}, nil
+	return r, []*os.File{writeEnd, shared}, nil
 }
 
 func (r *ring) word(at int) *atomic.Uint64 { return (*atomic.Uint64)(unsafe.Pointer(&r.memory[at])) }
@@ -89,8 +89,8 @@ func (r *ring) expect(while time.Duration) {
 	}
 }
 
-// settle asks for the bell, unless a look is still due.
-func (r *ring) settle() {
+// requestBell has the kernel ring for its next message, unless a look is still due.
+func (r *ring) requestBell() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if !time.Now().Before(r.lookAt) {
@@ -107,7 +107,7 @@ func (r *ring) Read(into []byte) (int, error) {
 		}
 	}
 	for {
-		r.settle()
+		r.requestBell()
 		waiting := r.word(writtenAt).Load() - r.taken
 		if waiting > ringBytes || r.ended && (waiting == 0 || r.left <= 0) {
 			return 0, io.EOF

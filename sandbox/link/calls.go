@@ -35,9 +35,9 @@ func (l *Listener) Interrupt(ctx context.Context) error {
 	return err
 }
 
-// Settle marks the files beneath the roots as those of a template.
-func (l *Listener) Settle(ctx context.Context, roots []Path) error {
-	_, err := l.call(ctx, Request{Op: OpSettle, Roots: roots})
+// MarkTemplate marks the files beneath the roots as those of a template.
+func (l *Listener) MarkTemplate(ctx context.Context, roots []Path) error {
+	_, err := l.call(ctx, Request{Op: OpMarkTemplate, Roots: roots})
 	return err
 }
 

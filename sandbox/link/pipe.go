@@ -29,7 +29,7 @@ type Pipe struct {
 	heldBytes int
 	sent      uint64 // number of the newest frame given to Send
 	received  uint64 // number of the newest frame delivered
-	settled   uint64 // what the next write acknowledges
+	nextAck   uint64 // what the next write acknowledges
 	ackNow    bool
 }
 
@@ -37,7 +37,7 @@ type Pipe struct {
 func NewPipe(sent, received uint64) *Pipe {
 	return &Pipe{
 		wake: make(chan struct{}, 1), drained: make(chan struct{}, 1),
-		sent: sent, received: received, settled: received,
+		sent: sent, received: received, nextAck: received,
 	}
 }
 
@@ -78,12 +78,12 @@ func (p *Pipe) Held() int {
 // Drained gets a value after Held has fallen. It serves one waiter.
 func (p *Pipe) Drained() <-chan struct{} { return p.drained }
 
-// Settle lets the peer forget frames up to seq. Unless now is set, the news
+// Acknowledge lets the peer forget frames up to seq. Unless now is set, the news
 // rides on the next frame, which saves waking the peer.
-func (p *Pipe) Settle(seq uint64, now bool) {
+func (p *Pipe) Acknowledge(seq uint64, now bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.settled = max(p.settled, seq)
+	p.nextAck = max(p.nextAck, seq)
 	if now {
 		p.ackNow = true
 		wait.Wake(p.wake)
@@ -129,7 +129,7 @@ func (p *Pipe) read(stream net.Conn, deliver func(Frame) error) error {
 		if err != nil {
 			return err
 		}
-		expected := p.acknowledge(f.ack) + 1
+		expected := p.takeAck(f.ack) + 1
 		if f.Kind == kindAck {
 			continue
 		}
@@ -145,8 +145,8 @@ func (p *Pipe) read(stream net.Conn, deliver func(Frame) error) error {
 	}
 }
 
-// acknowledge forgets frames up to seq, and returns the last one received.
-func (p *Pipe) acknowledge(seq uint64) uint64 {
+// takeAck forgets frames up to seq, and returns the last one received.
+func (p *Pipe) takeAck(seq uint64) uint64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for len(p.held) > 0 && p.held[0].Seq <= seq {
@@ -167,7 +167,7 @@ func (p *Pipe) write(stream net.Conn, written uint64, beforeWrite func() error, 
 			select {
 			case <-p.wake:
 			case <-retry:
-				p.Settle(0, true)
+				p.Acknowledge(0, true)
 			case <-stop:
 				return
 			}
@@ -199,14 +199,14 @@ func (p *Pipe) nextBatch(batch []Frame, written uint64) []Frame {
 	unwritten := min(p.sent-min(written, p.sent), uint64(len(p.held)))
 	size := 0
 	for _, f := range p.held[len(p.held)-int(unwritten):] {
-		f.ack = p.settled
+		f.ack = p.nextAck
 		batch = append(batch, f)
 		if size += f.Size(); size >= writeBatchBytes {
 			break
 		}
 	}
 	if len(batch) == 0 && p.ackNow {
-		batch = append(batch, Frame{Kind: kindAck, ack: p.settled})
+		batch = append(batch, Frame{Kind: kindAck, ack: p.nextAck})
 	}
 	p.ackNow = false
 	return batch

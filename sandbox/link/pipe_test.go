@@ -49,7 +49,7 @@ func TestAPipeDeliversOnceAndInOrderAcrossBreaks(t *testing.T) {
 			for side, conn := range []net.Conn{a, b} {
 				pipe, stream := pipes[side], &breakingConn{conn, random.IntN(2000)}
 				_ = conn.SetDeadline(time.Now().Add(2 * time.Millisecond))
-				pipe.Settle(pipe.Received(), true)
+				pipe.Acknowledge(pipe.Received(), true)
 				sides.Go(func() {
 					err := pipe.Run(stream, peerHas[side], Handlers{Deliver: func(f Frame) error {
 						got[side] = append(got[side], string(f.Parts[1]))

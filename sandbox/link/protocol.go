@@ -41,10 +41,10 @@ const (
 
 	// Guests of the first release lack the rest, and have "has_files", which is not to be reused.
 
-	// OpSettle says that the files now beneath Roots can be made again, and OpChanged
+	// OpMarkTemplate says that the files now beneath Roots can be made again, and OpChanged
 	// asks whether they still are all that is there.
-	OpSettle  Op = "settle"
-	OpChanged Op = "changed"
+	OpMarkTemplate Op = "settle"
+	OpChanged      Op = "changed"
 	// OpFreeze stops the user's processes, and refuses new ones until OpThaw or OpStart.
 	OpFreeze Op = "freeze"
 	OpThaw   Op = "thaw"

@@ -39,7 +39,7 @@ func (c *Client) begin(ctx context.Context, request link.FileRequest) (*stream, 
 	}
 	if err != nil {
 		s.close()
-		return nil, reply, c.blameHost(err, 0)
+		return nil, reply, c.explainNoSpace(err, 0)
 	}
 	return s, reply, nil
 }
@@ -49,7 +49,7 @@ func (s *stream) reply() (reply link.FileReply, err error) {
 	case err != nil:
 		return reply, s.explain(err)
 	case reply.Error != "":
-		return reply, refusalOf(s.witness, reply.Cause, reply.Error)
+		return reply, refusalOf(s.observer, reply.Cause, reply.Error)
 	case reply.Entry.Size < 0 || len(reply.Entry.Path) > 2*maxPathBytes:
 		return reply, fmt.Errorf("%w: an impossible file", link.ErrProtocol)
 	}

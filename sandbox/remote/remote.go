@@ -56,19 +56,19 @@ type Client struct {
 	session link.KernelSpec
 	// FullDisk, if set before any use, names a disk of the host that has no room for so many bytes, or gives "".
 	FullDisk func(bytes int64) string
-	// Witness, too, can be set before any use.
-	Witness Witness
+	// Observer, too, can be set before any use.
+	Observer Observer
 }
 
 // New makes a client with the environment, working directory and limits of session.
 func New(listener *link.Listener, session link.KernelSpec) *Client {
 	session.Argv = nil
-	return &Client{link: listener, session: session, Witness: noWitness{}}
+	return &Client{link: listener, session: session, Observer: noObserver{}}
 }
 
-// blameHost corrects the guest, which takes any lack of space for the session's limit.
+// explainNoSpace corrects the guest, which takes any lack of space for the session's limit.
 // What a failed upload had written is free again by now.
-func (c *Client) blameHost(err error, written int64) error {
+func (c *Client) explainNoSpace(err error, written int64) error {
 	if CauseOf(err) == link.CauseNoSpace && c.FullDisk != nil {
 		if disk := c.FullDisk(written); disk != "" {
 			return refuse(link.CauseNoSpace, "%s is full, and the gateway's operator must free some space", disk)
@@ -79,10 +79,10 @@ func (c *Client) blameHost(err error, written int64) error {
 
 // A stream ends with its context, and fails when the sandbox stalls.
 type stream struct {
-	conn    net.Conn
-	ctx     context.Context
-	stop    func() bool
-	witness Witness
+	conn     net.Conn
+	ctx      context.Context
+	stop     func() bool
+	observer Observer
 	// isPatient lets reads wait without limit.
 	isPatient bool
 }
@@ -95,11 +95,11 @@ func (c *Client) open(ctx context.Context, request link.Request) (*stream, link.
 	defer cancel()
 	conn, response, err := c.link.Open(opening, request)
 	if response.Error != "" {
-		return nil, response, refusalOf(c.Witness, response.Cause, response.Error)
+		return nil, response, refusalOf(c.Observer, response.Cause, response.Error)
 	} else if err != nil {
 		return nil, response, err
 	}
-	return &stream{conn: conn, ctx: ctx, witness: c.Witness, stop: context.AfterFunc(ctx, func() { link.Abort(conn) })}, response, nil
+	return &stream{conn: conn, ctx: ctx, observer: c.Observer, stop: context.AfterFunc(ctx, func() { link.Abort(conn) })}, response, nil
 }
 
 func (s *stream) Read(p []byte) (int, error) {

@@ -58,7 +58,7 @@ func (c *Client) send(ctx context.Context, request link.FileRequest, content io.
 	if err == nil {
 		c.report(request, reply)
 	}
-	return reply, c.blameHost(err, sent)
+	return reply, c.explainNoSpace(err, sent)
 }
 
 type watchedReader struct {

@@ -33,7 +33,7 @@ func BenchmarkLifecycle(b *testing.B) {
 	}
 	s := open(b, b.TempDir())
 	save(b, s, "template", "", template)
-	time.Sleep(settleTime) // as for any template in use
+	time.Sleep(timestampGrain) // as for any template in use
 	must(b, tryCheckout(b, s, "template"))
 
 	totals := map[string]time.Duration{}

@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// settleTime covers the coarsest file timestamps. A file changed more recently
+// timestampGrain covers the coarsest file timestamps. A file changed more recently
 // could change again and keep its stamp.
-const settleTime = time.Second + 50*time.Millisecond
+const timestampGrain = time.Second + 50*time.Millisecond
 
 // stamp differs once a file has been written to or replaced.
 type stamp struct {
@@ -26,7 +26,7 @@ func verify(ctx context.Context, dir string, files []file, known []stamp) ([]sta
 	if err != nil {
 		return nil, readError("its folder", err)
 	}
-	settled, trusted := time.Now().Add(-settleTime).UnixNano(), true
+	oldEnough, trusted := time.Now().Add(-timestampGrain).UnixNano(), true
 	stamps := make([]stamp, len(files))
 	for i, f := range files {
 		info, err := statFile(dir, f.Name, f.Size)
@@ -35,7 +35,7 @@ func verify(ctx context.Context, dir string, files []file, known []stamp) ([]sta
 		}
 		stat := info.Sys().(*syscall.Stat_t)
 		stamps[i] = stamp{inode: stat.Ino, modified: stat.Mtim.Nano(), changed: stat.Ctim.Nano()}
-		trusted = trusted && stamps[i].changed < settled
+		trusted = trusted && stamps[i].changed < oldEnough
 	}
 	if len(items) != len(files) {
 		return nil, damaged("there are %d files where %d were saved", len(items), len(files))

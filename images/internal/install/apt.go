@@ -25,7 +25,7 @@ const (
 var codenamePattern = regexp.MustCompile(`(?m)^VERSION_CODENAME="?([a-z]+)`)
 
 // Bootstrap installs a minimal Debian, with apt, in an empty tree.
-func (w *Workshop) Bootstrap(ctx context.Context, suite string) error {
+func (w *Installer) Bootstrap(ctx context.Context, suite string) error {
 	essential := fmt.Sprintf("?and(?essential,?codename(%s))", suite)
 	packages := []string{essential, "apt", "ca-certificates", "debconf", "mawk", "netbase", "procps", "tzdata"}
 	// The bare files are enough to run dpkg, which then installs them properly.
@@ -54,7 +54,7 @@ dpkg --configure --pending`})
 }
 
 // fetch downloads packages on the host, and lends them to the build. each may be nil.
-func (w *Workshop) fetch(ctx context.Context, suite string, status []byte, packages []string, each func(archive string) error) (plan debian.Plan, err error) {
+func (w *Installer) fetch(ctx context.Context, suite string, status []byte, packages []string, each func(archive string) error) (plan debian.Plan, err error) {
 	w.Display.Step("Downloading Debian's packages")
 	err = w.Downloads.Use(ctx, func() { w.Display.Detail("Waiting for another build's downloads") }, func(cache string) error {
 		var dir string
@@ -75,7 +75,7 @@ func (w *Workshop) fetch(ctx context.Context, suite string, status []byte, packa
 	return plan, err
 }
 
-func (w *Workshop) planApt(ctx context.Context, packages []string) error {
+func (w *Installer) planApt(ctx context.Context, packages []string) error {
 	if len(packages) == 0 {
 		return nil
 	}
@@ -113,7 +113,7 @@ var dpkgActions = map[debian.Verb]string{
 }
 
 // planDpkg does as apt would, without the seconds that it needs to read its lists again.
-func (w *Workshop) planDpkg(plan debian.Plan) {
+func (w *Installer) planDpkg(plan debian.Plan) {
 	const dpkg = "dpkg --force-confdef --force-confold "
 	script := "PATH=" + standIns + ":/usr/sbin:/usr/bin:/sbin:/bin\n"
 	for _, batch := range plan {
@@ -145,7 +145,7 @@ func countPackages(plan debian.Plan) func(string) string {
 }
 
 // planOwnApt is for a base that has its own sources, of which the host knows nothing.
-func (w *Workshop) planOwnApt(packages []string) {
+func (w *Installer) planOwnApt(packages []string) {
 	const archives = keptDir + "/apt"
 	options := `-o Acquire::Retries=3 -o Acquire::Languages=none -o Dpkg::Use-Pty=0 ${SSL_CERT_FILE:+-o Acquire::https::CAInfo="$SSL_CERT_FILE"}`
 	// Pattern-Only keeps a misspelt name from being taken for a regular expression.

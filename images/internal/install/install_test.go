@@ -19,7 +19,7 @@ func TestNothingLentStaysInTheImage(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer tree.Close()
-	w := Workshop{Tree: tree, Env: SessionEnv(nil)}
+	w := Installer{Tree: tree, Env: SessionEnv(nil)}
 	lent, err := w.lendNetwork()
 	if err != nil || !tree.Has(lentBundle) || !slices.Contains(w.environment(lent), "https_proxy=http://me:password@proxy.invalid") {
 		t.Fatalf("lent %q: %v", lent, err)

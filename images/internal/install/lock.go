@@ -14,7 +14,7 @@ const npmModules = "usr/local/lib/node_modules"
 
 // Lock reads each package manager's records in the tree: the exact versions, by manager and
 // package. It covers the base and what set-up commands installed.
-func (w *Workshop) Lock() map[string]map[string]string {
+func (w *Installer) Lock() map[string]map[string]string {
 	lock := map[string]map[string]string{"conda": w.condaVersions(), "pip": w.pipVersions(), "npm": {}}
 	if _, err := readFile(w.Tree, statusFile); err == nil {
 		lock["apt"], _ = debian.InstalledVersions(w.Tree) // fails only if there are none
@@ -25,7 +25,7 @@ func (w *Workshop) Lock() map[string]map[string]string {
 }
 
 // names lists a folder, which need not exist.
-func (w *Workshop) names(dir string) []string {
+func (w *Installer) names(dir string) []string {
 	entries, _ := fs.ReadDir(w.Tree, dir)
 	var names []string
 	for _, entry := range entries {
@@ -35,7 +35,7 @@ func (w *Workshop) names(dir string) []string {
 }
 
 // condaVersions gives VERSION=BUILD, from records named NAME-VERSION-BUILD.json.
-func (w *Workshop) condaVersions() map[string]string {
+func (w *Installer) condaVersions() map[string]string {
 	versions := map[string]string{}
 	for _, file := range w.names(w.Prefixes()[0] + "/conda-meta") {
 		record, ok := strings.CutSuffix(file, ".json")
@@ -47,7 +47,7 @@ func (w *Workshop) condaVersions() map[string]string {
 	return versions
 }
 
-func (w *Workshop) pipVersions() map[string]string {
+func (w *Installer) pipVersions() map[string]string {
 	versions := map[string]string{}
 	for _, library := range slices.Backward(w.pythonLibraries()) {
 		for _, site := range []string{library + "/site-packages/", library + "/dist-packages/"} {
@@ -68,7 +68,7 @@ func (w *Workshop) pipVersions() map[string]string {
 }
 
 // addNpmVersions names a dependency by its way there, as in "a>b".
-func (w *Workshop) addNpmVersions(versions map[string]string, dir, way string, depth int) {
+func (w *Installer) addNpmVersions(versions map[string]string, dir, way string, depth int) {
 	const maxDepth = 20
 	entries, _ := fs.ReadDir(w.Tree, dir)
 	for _, entry := range entries {

@@ -33,13 +33,13 @@ func CheckHost(def definition.Definition) error {
 }
 
 // Install carries out a definition on the tree, which holds its base.
-func (w *Workshop) Install(ctx context.Context, def definition.Definition) error {
+func (w *Installer) Install(ctx context.Context, def definition.Definition) error {
 	for _, file := range def.Files {
 		w.Display.Detail("Copying /" + file.From)
 		if err := w.Tree.Copy(ctx, def.Source, file.From, file.To); err != nil {
 			return err
 		}
-		w.Tree.OpenWay(file.To)
+		w.Tree.MakeReachable(file.To)
 	}
 	imported := def.Env["CONDA_PREFIX"]
 	usesConda := len(def.Conda) > 0 || imported != ""
@@ -73,7 +73,7 @@ func (w *Workshop) Install(ctx context.Context, def definition.Definition) error
 }
 
 // runKeepingDownloads only reports the cache's troubles, since a build can do without it.
-func (w *Workshop) runKeepingDownloads(ctx context.Context, image string) error {
+func (w *Installer) runKeepingDownloads(ctx context.Context, image string) error {
 	if len(w.steps) == 0 {
 		return nil
 	}
@@ -91,7 +91,7 @@ func (w *Workshop) runKeepingDownloads(ctx context.Context, image string) error 
 	return nil
 }
 
-func (w *Workshop) planConda(ctx context.Context, def definition.Definition) error {
+func (w *Installer) planConda(ctx context.Context, def definition.Definition) error {
 	prefix := w.Env["CONDA_PREFIX"]
 	hasKernel := def.Kernel != "" || def.Kernelspec != nil || w.Tree.Has(prefix+"/share/jupyter/kernels")
 	if len(def.Conda) > 0 || !hasKernel {
@@ -142,7 +142,7 @@ done`)
 	return nil
 }
 
-func (w *Workshop) lendMicromamba(ctx context.Context) error {
+func (w *Installer) lendMicromamba(ctx context.Context) error {
 	program, err := exec.LookPath("micromamba")
 	if err != nil {
 		return errors.New(noMicromamba)
@@ -166,7 +166,7 @@ func activated(listings string) map[string]string {
 	return set
 }
 
-func (w *Workshop) planPip(def definition.Definition) error {
+func (w *Installer) planPip(def definition.Definition) error {
 	if len(def.Pip) == 0 {
 		return nil
 	}

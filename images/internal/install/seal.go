@@ -28,7 +28,7 @@ func SessionEnv(base map[string]string) map[string]string {
 
 // addAccount makes "user" the name of uid 1000. A base's own name for it, such as jovyan, stays
 // valid on a later line.
-func (w *Workshop) addAccount() error {
+func (w *Installer) addAccount() error {
 	err := errors.Join(
 		w.addFirst("etc/passwd", "user:x:1000:1000::"+home+":/bin/bash\n"),
 		w.addFirst("etc/group", "user:x:1000:\n"))
@@ -39,7 +39,7 @@ func (w *Workshop) addAccount() error {
 }
 
 // addFirst puts an account's line before any other with its name or id.
-func (w *Workshop) addFirst(file, entry string) error {
+func (w *Installer) addFirst(file, entry string) error {
 	table, err := readFile(w.Tree, file)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -60,7 +60,7 @@ func (w *Workshop) addFirst(file, entry string) error {
 }
 
 // Seal removes what was lent to the build, and gives the tree what every sandbox expects.
-func (w *Workshop) Seal() error {
+func (w *Installer) Seal() error {
 	t := w.Tree
 	for _, name := range []string{".cellblock", "dev", "proc", "sys", lentSources, lentSettings} {
 		t.Remove(name)
@@ -100,12 +100,12 @@ func (w *Workshop) Seal() error {
 }
 
 // Prefixes are the folders under which software is installed, the preferred first.
-func (w *Workshop) Prefixes() []string {
+func (w *Installer) Prefixes() []string {
 	return []string{strings.Trim(cmp.Or(w.Env["CONDA_PREFIX"], DefaultCondaPrefix), "/"), "usr/local", "usr"}
 }
 
 // pythonLibraries finds the folders named lib/python3.N.
-func (w *Workshop) pythonLibraries() []string {
+func (w *Installer) pythonLibraries() []string {
 	var libraries []string
 	for _, prefix := range w.Prefixes() {
 		entries, _ := fs.ReadDir(w.Tree, prefix+"/lib") // most images lack some prefix

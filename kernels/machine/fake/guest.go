@@ -250,7 +250,7 @@ func (s *Sandbox) serveMessages(from *stream, at link.Cursor) {
 	_ = pipe.Run(from, at.Received, link.Handlers{Deliver: func(f link.Frame) error { // the host attaches again
 		return s.whenAwake(from, func() {
 			s.received = f.Seq
-			pipe.Settle(f.Seq, false)
+			pipe.Acknowledge(f.Seq, false)
 			if m, err := wire.FromParts(f.Parts); err == nil {
 				s.take(m)
 			}

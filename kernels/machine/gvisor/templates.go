@@ -191,7 +191,7 @@ func (p *Provider) takeTemplate(ctx context.Context, id string, spec machine.Spe
 	}
 	paths, err := b.PrivatePaths()
 	if err == nil {
-		err = machine.WhileAlive(ctx, b, machine.AnswerTimeout, func(ctx context.Context) error { return b.Link().Settle(ctx, paths) })
+		err = machine.WhileAlive(ctx, b, machine.AnswerTimeout, func(ctx context.Context) error { return b.Link().MarkTemplate(ctx, paths) })
 	}
 	if err != nil {
 		return err

@@ -88,9 +88,9 @@ func (r *receiver) clear(roots []link.Path) error {
 		case isWanted && wanted.FromImage:
 			return nil
 		case info.IsDir():
-			openUp(path, info.Mode())
+			grantOwner(path, info.Mode())
 		case info.Mode().IsRegular() && isStillThere && !isFromImage(info):
-			openUp(path, info.Mode())
+			grantOwner(path, info.Mode())
 			if info.Size() > same.Size {
 				if err := os.Truncate(path, same.Size); err != nil {
 					return err

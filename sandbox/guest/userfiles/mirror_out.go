@@ -38,8 +38,8 @@ type item struct {
 
 func (i item) hasContent() bool { return i.Mode.IsRegular() && !i.FromImage && i.Target == "" }
 
-// openUp gives the owner the rights that a mirror needs, and reports whether it had to.
-func openUp(path string, mode fs.FileMode) bool {
+// grantOwner gives the owner the rights that a mirror needs, and reports whether it had to.
+func grantOwner(path string, mode fs.FileMode) bool {
 	needed := fs.FileMode(0o600)
 	if mode.IsDir() {
 		needed = 0o700
@@ -79,7 +79,7 @@ func mirrorOut(roots []link.Path, body io.Writer) error {
 		if i.hasContent() {
 			files = append(files, i)
 		}
-		if isClosed := i.Mode&0o400 == 0 || (i.Mode.IsDir() && i.Mode&0o100 == 0); isClosed && openUp(path, i.Mode) {
+		if isClosed := i.Mode&0o400 == 0 || (i.Mode.IsDir() && i.Mode&0o100 == 0); isClosed && grantOwner(path, i.Mode) {
 			opened = append(opened, i)
 		}
 		return link.WriteJSON(out, i)

@@ -137,7 +137,7 @@ func copyOut(c *call, session *client.Session, remote, local string) (string, er
 		local = filepath.Join(local, nameInside(remote))
 	}
 	if info.IsDir() {
-		return local, unpackFolder(content, local, func(name string) { c.tell("Left out %q, a link that could lead out of the folder", name) })
+		return local, unpackFolder(content, local, func(name string) { c.note("Left out %q, a link that could lead out of the folder", name) })
 	}
 	mode, err := strconv.ParseUint(info.Mode, 8, 32)
 	if err != nil || info.Type != "file" {

@@ -62,7 +62,7 @@ func execCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		x, err := c.beginExchange(files, session, ".", defaultFolder)
+		x, err := c.beginTransfer(files, session, ".", defaultFolder)
 		if err != nil {
 			return err
 		}
@@ -181,7 +181,7 @@ func (p *outputPrinter) save(extension string, image []byte) error {
 		p.images++
 		file, err := os.OpenFile(filepath.Join(p.imageDir, fmt.Sprintf("image-%d.%s", p.images, extension)), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 		if err == nil {
-			p.tell("Saving %s", file.Name())
+			p.note("Saving %s", file.Name())
 			_, err = file.Write(image)
 			return errors.Join(err, file.Close())
 		}
@@ -197,10 +197,10 @@ func (p *outputPrinter) finish(result *client.Result) {
 		return
 	}
 	if failure := result.Error; failure != nil && failure.Name != p.shownError {
-		p.tell("%s: %s", failure.Name, failure.Value)
+		p.note("%s: %s", failure.Name, failure.Value)
 	}
 	if result.Note != "" {
-		p.tell("%s", result.Note)
+		p.note("%s", result.Note)
 	}
 }
 
@@ -214,8 +214,8 @@ func outputText(output client.Output) string {
 	return output.Text
 }
 
-// tell writes a line for the user, apart from the command's result.
-func (c *call) tell(format string, args ...any) {
+// note writes a line for the user, apart from the command's result.
+func (c *call) note(format string, args ...any) {
 	_, _ = fmt.Fprintln(c.stderr, render.Inert(fmt.Sprintf(format, args...), "\n\t"))
 }
 

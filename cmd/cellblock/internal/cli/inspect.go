@@ -96,7 +96,7 @@ func listFiles(c *call, place string) error {
 		rows = append(rows, []string{file.Mode, render.Bytes(file.Size), localTime(file.Modified), file.Name})
 	}
 	if listing.Truncated {
-		c.tell("Only the first %d are listed.", len(rows))
+		c.note("Only the first %d are listed.", len(rows))
 	}
 	return c.printList(listing, []string{"MODE", "SIZE", "MODIFIED", "NAME"}, rows)
 }
@@ -133,7 +133,7 @@ func varsCommand() *cobra.Command {
 				return err
 			}
 			if err = printVariables(c, list.Variables, list.Variables...); list.Unlisted != "" {
-				c.tell("%s", list.Unlisted)
+				c.note("%s", list.Unlisted)
 			}
 			return err
 		case *isCSV:
@@ -156,7 +156,7 @@ func varsCommand() *cobra.Command {
 			heading = append(heading, column.Name)
 		}
 		if err = c.printList(variable, heading, rows); variable.Table.Truncated.Rows && !c.isJSON {
-			c.tell("These are %d rows of %s; see --offset and --rows.", len(rows), render.Shape(variable.Table.Shape))
+			c.note("These are %d rows of %s; see --offset and --rows.", len(rows), render.Shape(variable.Table.Shape))
 		}
 		return err
 	})

@@ -44,14 +44,14 @@ func runCommand() *cobra.Command {
 		}
 		o.OnProgress = func(p client.Progress) {
 			if !*isQuiet && p.Status != client.StatusRunning {
-				c.tell("[%d/%d] %s in %s", p.Cell, p.Total, p.Status, milliseconds(p.DurationMS))
+				c.note("[%d/%d] %s in %s", p.Cell, p.Total, p.Status, milliseconds(p.DurationMS))
 			}
 		}
 		session, err := c.optionalSession(*prefix)
 		if err != nil {
 			return err
 		}
-		x, err := c.beginExchange(files, session, filepath.Dir(c.args[0]), folderNameOf(target))
+		x, err := c.beginTransfer(files, session, filepath.Dir(c.args[0]), folderNameOf(target))
 		if err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ func runCommand() *cobra.Command {
 			start = session.RunNotebook
 		}
 		// The gateway's answer is strict JSON, and the saved file is to have its NaNs again.
-		notebook, restore := rawjson.Disguise(notebook)
+		notebook, restore := rawjson.QuoteNonFinite(notebook)
 		run, err := start(c, notebook, &o)
 		if err != nil {
 			return err
@@ -115,14 +115,14 @@ func readParameters(pairs []string) (map[string]any, error) {
 }
 
 // reportRun saves the notebook and the files, each even if the other fails.
-func (x *exchange) reportRun(run *client.NotebookRun, restore func([]byte) []byte, target string) (err error) {
+func (x *transfer) reportRun(run *client.NotebookRun, restore func([]byte) []byte, target string) (err error) {
 	if failure := run.Error; failure != nil && !x.isJSON {
-		x.tell("%s", cmp.Or(strings.Join(failure.Traceback, "\n"), failure.Name+": "+failure.Value))
+		x.note("%s", cmp.Or(strings.Join(failure.Traceback, "\n"), failure.Name+": "+failure.Value))
 	}
 	if run.Note != "" && !x.isJSON {
-		x.tell("%s", run.Note)
+		x.note("%s", run.Note)
 	}
-	outputs, notebook := complaints(run.Notebook), restore(run.Notebook)
+	outputs, notebook := errorsAndStreams(run.Notebook), restore(run.Notebook)
 	if x.isJSON && target == "-" {
 		run.Notebook = rawjson.Finite(notebook)
 	} else {
@@ -140,7 +140,7 @@ func (x *exchange) reportRun(run *client.NotebookRun, restore func([]byte) []byt
 
 // saveNotebook indents as Jupyter does, so that version control sees few changes.
 func (c *call) saveNotebook(target string, notebook []byte) error {
-	notebook, restore := rawjson.Disguise(notebook)
+	notebook, restore := rawjson.QuoteNonFinite(notebook)
 	file, err := rawjson.Indent(notebook, " ")
 	if err != nil {
 		return err
@@ -153,6 +153,6 @@ func (c *call) saveNotebook(target string, notebook []byte) error {
 	if err := saveFile(target, text, 0o666); err != nil {
 		return err
 	}
-	c.tell("Wrote %s", target)
+	c.note("Wrote %s", target)
 	return nil
 }

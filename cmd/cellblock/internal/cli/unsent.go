@@ -60,7 +60,7 @@ func mentions(outputs []client.Output) (names []string) {
 }
 
 // unsent gives the local files that outputs complain of, and that were not sent.
-func (s *shipment) unsent(outputs []client.Output, written []client.FileChange) (paths []string) {
+func (s *upload) unsent(outputs []client.Output, written []client.FileChange) (paths []string) {
 	inSandbox := filepath.Join(workspaceDir, s.dir())
 	for _, name := range mentions(outputs) {
 		if strings.HasPrefix(name, workspaceDir+"/") {
@@ -82,17 +82,17 @@ func (s *shipment) unsent(outputs []client.Output, written []client.FileChange) 
 }
 
 // adviseWith names --with for each local file that the code seems to have missed.
-func (c *call) adviseWith(s *shipment, outputs []client.Output, written []client.FileChange) {
+func (c *call) adviseWith(s *upload, outputs []client.Output, written []client.FileChange) {
 	for _, name := range s.unsent(outputs, written) {
 		if here, err := absolute("."); err == nil && isWithin(s.base, here) {
 			name = relative(here, name)
 		}
-		c.tell("%s is on this machine, and no file goes into a sandbox unasked. To send it, add --with %s", name, shellWord(name))
+		c.note("%s is on this machine, and no file goes into a sandbox unasked. To send it, add --with %s", name, shellWord(name))
 	}
 }
 
-// complaints gives a notebook's errors and streams.
-func complaints(notebook []byte) (outputs []client.Output) {
+// errorsAndStreams gives a notebook's errors and streams.
+func errorsAndStreams(notebook []byte) (outputs []client.Output) {
 	for cell := range rawjson.Items(rawjson.Field(notebook, "cells")) {
 		for saved := range rawjson.Items(rawjson.Field(cell, "outputs")) {
 			var output client.Output

@@ -14,8 +14,8 @@ import (
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/settings"
 )
 
-// A shipment is the files that --with names, as the code is to see them.
-type shipment struct {
+// An upload is the files that --with names, as the code is to see them.
+type upload struct {
 	// base is the local folder that the code's relative paths start from, and root the
 	// one that becomes /workspace. That is further up if the code is to find ../data.
 	base, root string
@@ -24,12 +24,12 @@ type shipment struct {
 	isFlat bool
 }
 
-func planShipment(base string, given []string, isFlat bool) (*shipment, error) {
+func planUpload(base string, given []string, isFlat bool) (*upload, error) {
 	base, err := absolute(base)
 	if err != nil {
 		return nil, err
 	}
-	s := &shipment{base: base, root: base, isFlat: isFlat}
+	s := &upload{base: base, root: base, isFlat: isFlat}
 	for _, name := range given {
 		if name == "" {
 			return nil, misuse("the path of --with is empty")
@@ -80,12 +80,12 @@ func relative(folder, name string) string {
 }
 
 // has reports whether a path is sent, by itself or in a folder.
-func (s *shipment) has(name string) bool {
+func (s *upload) has(name string) bool {
 	return slices.ContainsFunc(s.paths, func(sent string) bool { return isWithin(name, sent) })
 }
 
 // dir is the folder, beneath /workspace, that the code starts in; "" for that itself.
-func (s *shipment) dir() string {
+func (s *upload) dir() string {
 	if s.base == s.root {
 		return ""
 	}
@@ -93,13 +93,13 @@ func (s *shipment) dir() string {
 }
 
 // open streams a tar of the files. Close it.
-func (s *shipment) open(tell func(string, ...any)) io.ReadCloser {
+func (s *upload) open(note func(string, ...any)) io.ReadCloser {
 	archive, packed := io.Pipe()
-	go func() { packed.CloseWithError(s.pack(packed, tell)) }()
+	go func() { packed.CloseWithError(s.pack(packed, note)) }()
 	return archive
 }
 
-func (s *shipment) pack(to io.Writer, tell func(string, ...any)) error {
+func (s *upload) pack(to io.Writer, note func(string, ...any)) error {
 	archive, taken := tar.NewWriter(to), map[string]bool{}
 	for _, name := range s.paths {
 		place, isOutside := relative(s.root, name), !isWithin(name, s.base) && !isWithin(s.base, name)
@@ -110,7 +110,7 @@ func (s *shipment) pack(to io.Writer, tell func(string, ...any)) error {
 			return misuse("two paths of --with would both be %s in the session", place)
 		}
 		taken[place] = true
-		if err := s.packTree(archive, name, place, tell); err != nil {
+		if err := s.packTree(archive, name, place, note); err != nil {
 			return fmt.Errorf("--with %s: %w", name, err)
 		}
 		// Code may as well know a file from elsewhere by its bare name.
@@ -127,7 +127,7 @@ func (s *shipment) pack(to io.Writer, tell func(string, ...any)) error {
 
 // packTree follows top if that is a link. Links beneath it stay links, since what they
 // lead to was not asked for.
-func (s *shipment) packTree(archive *tar.Writer, top, place string, tell func(string, ...any)) error {
+func (s *upload) packTree(archive *tar.Writer, top, place string, note func(string, ...any)) error {
 	real, err := filepath.EvalSymlinks(top)
 	if err != nil {
 		return err
@@ -159,12 +159,12 @@ func (s *shipment) packTree(archive *tar.Writer, top, place string, tell func(st
 				target = filepath.Join(filepath.Dir(shown), target)
 			}
 			if !s.has(target) {
-				tell("Left out a link to %s. To send what it leads to, add --with %s", target, shellWord(shown))
+				note("Left out a link to %s. To send what it leads to, add --with %s", target, shellWord(shown))
 				return nil
 			}
 			header.Typeflag, header.Linkname = tar.TypeSymlink, relative(filepath.Dir(shown), target)
 		default:
-			tell("Left out %s, which is a pipe, socket or device.", shown)
+			note("Left out %s, which is a pipe, socket or device.", shown)
 			return nil
 		}
 		return archive.WriteHeader(header)

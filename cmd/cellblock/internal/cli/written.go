@@ -40,32 +40,32 @@ func addFileFlags(command *cobra.Command) *fileFlags {
 	return f
 }
 
-// An exchange is one run's files, both ways.
-type exchange struct {
+// A transfer is one run's files, both ways.
+type transfer struct {
 	*call
-	sent *shipment
+	sent *upload
 	// cargo is empty for a session, which keeps its files.
-	cargo client.Cargo
-	inbox *inbox
-	close func()
+	cargo    client.Cargo
+	download *download
+	close    func()
 }
 
-// beginExchange sends the files to a session, or if that is nil gets them ready for a fresh
+// beginTransfer sends the files to a session, or if that is nil gets them ready for a fresh
 // sandbox. The code's paths start from base, and what it writes will be in a folder like name.
-func (c *call) beginExchange(f *fileFlags, session *client.Session, base, name string) (*exchange, error) {
-	sent, err := planShipment(base, f.with, session != nil)
+func (c *call) beginTransfer(f *fileFlags, session *client.Session, base, name string) (*transfer, error) {
+	sent, err := planUpload(base, f.with, session != nil)
 	if err != nil {
 		return nil, err
 	}
-	x := &exchange{call: c, sent: sent, inbox: &inbox{name: name, room: int64(f.maxBytes), failed: map[string]error{}, saved: map[string]bool{}}}
-	archive := sent.open(c.tell)
+	x := &transfer{call: c, sent: sent, download: &download{name: name, room: int64(f.maxBytes), failed: map[string]error{}, saved: map[string]bool{}}}
+	archive := sent.open(c.note)
 	x.close = func() {
 		_ = archive.Close() // a pipe
-		x.inbox.discard()
+		x.download.discard()
 	}
 	switch {
 	case session == nil:
-		x.cargo = client.Cargo{Dir: sent.dir(), MaxBytes: cmp.Or(int64(f.maxBytes), -1), OnPiece: x.inbox.take}
+		x.cargo = client.Cargo{Dir: sent.dir(), MaxBytes: cmp.Or(int64(f.maxBytes), -1), OnPiece: x.download.take}
 		if len(f.with) > 0 {
 			x.cargo.Archive = archive
 		}
@@ -80,7 +80,7 @@ func (c *call) beginExchange(f *fileFlags, session *client.Session, base, name s
 
 // finish keeps the files that came back, and says what became of each. The folder is
 // "" if there is none.
-func (x *exchange) finish(files []client.FileChange, isTruncated bool, outputs []client.Output) (folder string, err error) {
+func (x *transfer) finish(files []client.FileChange, isTruncated bool, outputs []client.Output) (folder string, err error) {
 	defer x.adviseWith(x.sent, outputs, files)
 	if x.cargo.OnPiece == nil {
 		return "", nil
@@ -89,15 +89,15 @@ func (x *exchange) finish(files []client.FileChange, isTruncated bool, outputs [
 	var kept, leftOut []string
 	for _, file := range files {
 		reason := file.Omitted
-		if failure := x.inbox.failed[file.Path]; failure != nil {
+		if failure := x.download.failed[file.Path]; failure != nil {
 			reason, err = fmt.Sprint("it can't be saved here: ", failure), exitError{code: exitOther}
 		} else if strings.Contains(reason, "past their limit") {
 			reason += " (--max-files-size)"
 		}
-		if reason == "" && x.inbox.saved[file.Path] {
+		if reason == "" && x.download.saved[file.Path] {
 			kept = append(kept, file.Path)
 		} else if file.Change != "deleted" {
-			x.inbox.remove(file.Path)
+			x.download.remove(file.Path)
 			leftOut = append(leftOut, fmt.Sprintf("%s: %s", render.Line(strings.TrimPrefix(file.Path, start+"/"), 200), render.Line(cmp.Or(reason, "it did not arrive"), 300)))
 		}
 	}
@@ -106,7 +106,7 @@ func (x *exchange) finish(files []client.FileChange, isTruncated bool, outputs [
 			start = workspaceDir
 		}
 		var keepErr error
-		if folder, keepErr = x.inbox.keep(relative(workspaceDir, start)); keepErr != nil {
+		if folder, keepErr = x.download.keep(relative(workspaceDir, start)); keepErr != nil {
 			return "", keepErr
 		}
 		for i := range kept {
@@ -118,23 +118,23 @@ func (x *exchange) finish(files []client.FileChange, isTruncated bool, outputs [
 		} else if len(kept) == 1 {
 			noun = "file"
 		}
-		x.tell("Saved %d %s that the code wrote in %s/: %s", len(kept), noun, folder, names)
+		x.note("Saved %d %s that the code wrote in %s/: %s", len(kept), noun, folder, names)
 	}
 	for _, line := range leftOut[:min(len(leftOut), maxNamed)] {
-		x.tell("Left out %s", line)
+		x.note("Left out %s", line)
 	}
 	if len(leftOut) > maxNamed {
-		x.tell("Left out %d more, which --json lists", len(leftOut)-maxNamed)
+		x.note("Left out %d more, which --json lists", len(leftOut)-maxNamed)
 	}
 	if isTruncated {
-		x.tell("The code may have written more files: past %d, or where they can't be listed, they don't come back. Run it in a session, and use cp.", maxReturned)
+		x.note("The code may have written more files: past %d, or where they can't be listed, they don't come back. Run it in a session, and use cp.", maxReturned)
 	}
 	return folder, err
 }
 
-// An inbox gathers files in a hidden folder, which gets its name only when all have come.
+// A download gathers files in a hidden folder, which gets its name only when all have come.
 // It makes no link, so no name that a sandbox chose can lead out of it.
-type inbox struct {
+type download struct {
 	name   string
 	draft  *os.Root
 	room   int64
@@ -143,7 +143,7 @@ type inbox struct {
 }
 
 // take goes on after a file that it can't save, since the run's result is still to come.
-func (in *inbox) take(piece client.FilePiece) error {
+func (in *download) take(piece client.FilePiece) error {
 	if in.room -= int64(len(piece.Content)); in.room < 0 || len(in.saved) > maxReturned {
 		return errors.New("the gateway sent more files than were asked for")
 	}
@@ -157,7 +157,7 @@ func (in *inbox) take(piece client.FilePiece) error {
 	return nil
 }
 
-func (in *inbox) write(piece client.FilePiece) error {
+func (in *download) write(piece client.FilePiece) error {
 	name, isInside := strings.CutPrefix(piece.Path, workspaceDir+"/")
 	if !isInside || !filepath.IsLocal(name) {
 		return errors.New("it is outside " + workspaceDir)
@@ -189,14 +189,14 @@ func (in *inbox) write(piece client.FilePiece) error {
 }
 
 // remove drops a file that is not whole.
-func (in *inbox) remove(path string) {
+func (in *download) remove(path string) {
 	if in.draft != nil && in.saved[path] {
 		_ = in.draft.Remove(strings.TrimPrefix(path, workspaceDir+"/")) // it may never have been made
 	}
 }
 
 // keep gives a folder of the draft the first name that is free.
-func (in *inbox) keep(inner string) (string, error) {
+func (in *download) keep(inner string) (string, error) {
 	for number, name := 2, in.name; ; number, name = number+1, fmt.Sprint(in.name, "-", number) {
 		// A folder replaces nothing: Rename refuses another folder, and the system any other file.
 		err := os.Rename(filepath.Join(in.draft.Name(), inner), name)
@@ -210,7 +210,7 @@ func (in *inbox) keep(inner string) (string, error) {
 	}
 }
 
-func (in *inbox) discard() {
+func (in *download) discard() {
 	if in.draft != nil {
 		_ = errors.Join(in.draft.Close(), os.RemoveAll(in.draft.Name())) // nothing of worth is left there
 	}

@@ -32,7 +32,7 @@ func folderWith(t *testing.T, files ...string) string {
 
 func TestNoNameFromASandboxLeavesTheNewFolder(t *testing.T) {
 	dir, random := folderWith(t, "a", "out", "out-2 -> nowhere", "out-3/a"), rand.New(rand.NewPCG(1, 2))
-	in := &inbox{name: dir + "/out", room: 300, saved: map[string]bool{}, failed: map[string]error{}}
+	in := &download{name: dir + "/out", room: 300, saved: map[string]bool{}, failed: map[string]error{}}
 	for range 300 {
 		name := workspaceDir
 		for range 1 + random.IntN(4) {
@@ -59,7 +59,7 @@ func TestNoNameFromASandboxLeavesTheNewFolder(t *testing.T) {
 
 func TestOnlyWhatIsNamedIsSent(t *testing.T) {
 	dir := folderWith(t, "secret", "far/raw", "data/a", "data/near -> a", "data/out -> ^/secret", "data/asked -> ^/far", "notes/n.ipynb")
-	s, err := planShipment(dir+"/notes", []string{dir + "/data", dir + "/data/asked", dir + "/data/"}, false)
+	s, err := planUpload(dir+"/notes", []string{dir + "/data", dir + "/data/asked", dir + "/data/"}, false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,7 +80,7 @@ func TestOnlyWhatIsNamedIsSent(t *testing.T) {
 func TestPathsStartFromTheRealFolder(t *testing.T) {
 	dir := folderWith(t, "data/other", "project/data/a", "project/notes/b", "project/notes/c", "shortcut -> project/notes")
 	t.Chdir(dir + "/shortcut")
-	s, err := planShipment(".", []string{"../data", dir + "/shortcut/b", dir + "/project/notes/c"}, false)
+	s, err := planUpload(".", []string{"../data", dir + "/shortcut/b", dir + "/project/notes/c"}, false)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -91,7 +91,7 @@ func TestPathsStartFromTheRealFolder(t *testing.T) {
 
 func TestAnErrorOverALocalFileIsRecognised(t *testing.T) {
 	dir := folderWith(t, ".ssh/key", "up.csv", "notes/a b.csv", "notes/a.csv", "notes/sent.csv", "notes/data/x", "notes/tool.py")
-	s := &shipment{base: dir + "/notes", root: dir + "/notes", paths: []string{dir + "/notes/sent.csv"}}
+	s := &upload{base: dir + "/notes", root: dir + "/notes", paths: []string{dir + "/notes/sent.csv"}}
 	for _, c := range []struct {
 		output client.Output
 		want   string

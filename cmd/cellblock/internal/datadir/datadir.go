@@ -27,7 +27,7 @@ const (
 	storeKindFile = "store-kind"
 	storeIDFile   = "store-id"
 
-	straysStay = "What it has forgotten is then out of reach, but stays on disk"
+	forgottenStays = "What it has forgotten is then out of reach, but stays on disk"
 )
 
 // Lock keeps a second gateway from taking this one's sandboxes for orphans.
@@ -44,9 +44,9 @@ func Lock(dir string) (*flock.Flock, error) {
 	return lock, nil
 }
 
-// Remembered returns what a file of the data folder holds, first filling it with
+// ReadOrCreate returns what a file of the data folder holds, first filling it with
 // what fresh returns if it is missing.
-func Remembered(dir, name string, fresh func() string) (string, error) {
+func ReadOrCreate(dir, name string, fresh func() string) (string, error) {
 	path := filepath.Join(dir, name)
 	saved, err := os.ReadFile(path)
 	if text := strings.TrimSpace(string(textfile.Decode(saved))); text != "" {
@@ -68,7 +68,7 @@ func NewID() string { return strings.ToLower(rand.Text()) }
 
 // CheckStoreKind refuses to switch stores unasked, which would cost the sessions their histories.
 func CheckStoreKind(dir, kind string) error {
-	before, err := Remembered(dir, storeKindFile, func() string {
+	before, err := ReadOrCreate(dir, storeKindFile, func() string {
 		_ = os.Remove(filepath.Join(dir, storeIDFile)) // if there was a store, it has been given up
 		return kind
 	})
@@ -78,7 +78,7 @@ func CheckStoreKind(dir, kind string) error {
 	case before == ClusterStore || kind == ClusterStore:
 		return fmt.Errorf("the sessions of %s are in the %s store, and can't move to the %s one: start as before, or use another --data-dir", dir, before, kind)
 	}
-	return fmt.Errorf("the sessions of %s are in the %s store, not the %s one: start as before, or use another --data-dir. %s", dir, before, kind, wayOn(dir, storeKindFile))
+	return fmt.Errorf("the sessions of %s are in the %s store, not the %s one: start as before, or use another --data-dir. %s", dir, before, kind, adviceToGoOn(dir, storeKindFile))
 }
 
 // CheckStore also refuses another store of the same kind, as after a slip in Redis's URL.
@@ -91,24 +91,24 @@ func CheckStore(ctx context.Context, dir, kind string, store session.Store) (isN
 	if err != nil {
 		return false, err
 	}
-	before, err := Remembered(dir, storeIDFile, func() string { isNew = true; return id })
+	before, err := ReadOrCreate(dir, storeIDFile, func() string { isNew = true; return id })
 	if err != nil || before == id {
 		return isNew, err
 	}
 	return false, fmt.Errorf("the sessions of %s are in another %s store, or this one has been emptied: start with their store, or restore it from a backup. %s",
-		dir, kind, wayOn(dir, storeIDFile))
+		dir, kind, adviceToGoOn(dir, storeIDFile))
 }
 
-// wayOn tells the operator how to go on with a store that lacks the data folder's sessions.
-func wayOn(dir, file string) string {
+// adviceToGoOn tells the operator how to go on with a store that lacks the data folder's sessions.
+func adviceToGoOn(dir, file string) string {
 	outcome := "The sessions then go on with their variables and files, but without their earlier history"
 	if _, err := os.Stat(filepath.Join(dir, session.SpareFile)); err != nil {
-		outcome = straysStay
+		outcome = forgottenStays
 	}
 	return fmt.Sprintf("To go on with this store, remove %s. %s", filepath.Join(dir, file), outcome)
 }
 
 // AdviseOnOldStore adds the operator's choices to the error of a store that is older than the data folder.
 func AdviseOnOldStore(dir string, err error) error {
-	return fmt.Errorf("%w. Restore a newer copy of the store. To go on with this one, remove %s. %s", err, filepath.Join(dir, storeIDFile), straysStay)
+	return fmt.Errorf("%w. Restore a newer copy of the store. To go on with this one, remove %s. %s", err, filepath.Join(dir, storeIDFile), forgottenStays)
 }

@@ -42,7 +42,7 @@ func shareSecrets(ctx context.Context, s *settings.Settings, bucket *blob.Bucket
 	}
 	_, err := egress.OpenAuthority(filepath.Join(s.DataDir, "authority"))
 	for _, name := range files {
-		_, writeErr := datadir.Remembered(s.DataDir, name, tenants.NewSecret)
+		_, writeErr := datadir.ReadOrCreate(s.DataDir, name, tenants.NewSecret)
 		err = cmp.Or(err, writeErr)
 	}
 	for _, name := range append(files, path.Join("authority", egress.AuthorityFile)) {

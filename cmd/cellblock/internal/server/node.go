@@ -72,7 +72,7 @@ func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger,
 		return err
 	}
 	n.parts = append(n.parts, cfg.Audit)
-	if cfg.Node, err = datadir.Remembered(s.DataDir, "node", datadir.NewID); err != nil {
+	if cfg.Node, err = datadir.ReadOrCreate(s.DataDir, "node", datadir.NewID); err != nil {
 		return err
 	}
 	if err = n.openStores(ctx, s, &cfg); err != nil {
@@ -184,7 +184,7 @@ func (n *node) openStores(ctx context.Context, s *settings.Settings, cfg *kernel
 	if err != nil {
 		return fmt.Errorf("%w; choose another address with --cluster-listen", err)
 	}
-	key, err := datadir.Remembered(s.DataDir, clusterKeyFile, tenants.NewSecret)
+	key, err := datadir.ReadOrCreate(s.DataDir, clusterKeyFile, tenants.NewSecret)
 	if err == nil {
 		n.cluster, err = cluster.New(cluster.Config{
 			Name: cfg.Node, Address: cmp.Or(s.ClusterAdvertise, listener.Addr().String()), Listener: listener, Key: key,

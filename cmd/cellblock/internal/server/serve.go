@@ -92,7 +92,7 @@ func RunWhile(ctx context.Context, s *settings.Settings, stderr io.Writer, use f
 	// A token that the operator chose stays out of the terminal and the logs.
 	shownToken := `"$CELLBLOCK_TOKEN"`
 	if s.Token == "" && !s.NoToken {
-		if s.Token, err = datadir.Remembered(s.DataDir, "token", tenants.NewSecret); err != nil {
+		if s.Token, err = datadir.ReadOrCreate(s.DataDir, "token", tenants.NewSecret); err != nil {
 			return err
 		}
 		shownToken = render.ShellWord(s.Token)

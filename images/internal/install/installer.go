@@ -32,8 +32,8 @@ const (
 
 var plainFile = rootfs.Attributes{Mode: 0o644}
 
-// A Workshop is where one image is worked on.
-type Workshop struct {
+// An Installer installs what one image needs.
+type Installer struct {
 	Tree      *rootfs.Tree
 	Env       map[string]string // the image's, which installing adds to
 	Libexec   string
@@ -54,7 +54,7 @@ type step struct {
 	describe func(line string) string
 }
 
-func (w *Workshop) add(title, script string) {
+func (w *Installer) add(title, script string) {
 	w.steps = append(w.steps, step{title: title, script: script})
 }
 
@@ -64,7 +64,7 @@ const tidyScript = `for name in ` + buildDir + `/*; do [ "$name" = ` + keptDir +
 find ` + keptDir + `/conda -type d -name '*-[0-9]*-*' -prune -exec rm -rf {} +`
 
 // run runs the steps in one sandbox, and takes their changes into the tree.
-func (w *Workshop) run(ctx context.Context) error {
+func (w *Installer) run(ctx context.Context) error {
 	if len(w.steps) == 0 {
 		return nil
 	}
@@ -97,7 +97,7 @@ func (w *Workshop) run(ctx context.Context) error {
 	return w.Tree.ApplyLayer(ctx, changes)
 }
 
-func (w *Workshop) start(ctx context.Context) (*sandbox.Builder, error) {
+func (w *Installer) start(ctx context.Context) (*sandbox.Builder, error) {
 	w.Display.Step("Starting the build's sandbox")
 	dir, err := w.Scratch()
 	if err != nil {
@@ -117,7 +117,7 @@ func (w *Workshop) start(ctx context.Context) (*sandbox.Builder, error) {
 	return sandbox.StartBuilder(ctx, w.Libexec, dir, file.Name())
 }
 
-func (w *Workshop) runStep(ctx context.Context, builder *sandbox.Builder, s step, lent []string) error {
+func (w *Installer) runStep(ctx context.Context, builder *sandbox.Builder, s step, lent []string) error {
 	w.Display.Step("%s", s.title)
 	log := &progress.Log{OnLine: w.Display.Detail}
 	if s.describe != nil {
@@ -144,7 +144,7 @@ func (w *Workshop) runStep(ctx context.Context, builder *sandbox.Builder, s step
 }
 
 // environment is the image's, with more laid over it.
-func (w *Workshop) environment(more []string) []string {
+func (w *Installer) environment(more []string) []string {
 	values := maps.Clone(w.Env)
 	values["PATH"] += ":/usr/local/sbin:/usr/sbin:/sbin"
 	for _, pair := range append([]string{
@@ -177,7 +177,7 @@ const lentBundle = buildDir + "/ca-bundle.pem"
 
 // lendNetwork gives the build the host's resolver, proxies and certificate authorities. The
 // files go where Seal replaces or removes them, and the variables are returned.
-func (w *Workshop) lendNetwork() (env []string, err error) {
+func (w *Installer) lendNetwork() (env []string, err error) {
 	lend := func(from, to string) bool {
 		content, readErr := os.ReadFile(from)
 		if readErr == nil {

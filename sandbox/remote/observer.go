@@ -6,19 +6,19 @@ import (
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
-// A Witness is told what a client changes, so that it can say what is lost with a sandbox.
-type Witness interface {
+// An Observer is told what a client changes, so that it can say what is lost with a sandbox.
+type Observer interface {
 	ChangedFile(how string, path link.Path)
 	StartedCommand(command link.Command)
 	// ExplainMissing adds to a refusal of CauseNotFound what it knows of the cause.
 	ExplainMissing(text string) string
 }
 
-type noWitness struct{}
+type noObserver struct{}
 
-func (noWitness) ChangedFile(string, link.Path)     {}
-func (noWitness) StartedCommand(link.Command)       {}
-func (noWitness) ExplainMissing(text string) string { return text }
+func (noObserver) ChangedFile(string, link.Path)     {}
+func (noObserver) StartedCommand(link.Command)       {}
+func (noObserver) ExplainMissing(text string) string { return text }
 
 // changes names the file actions that change something.
 var changes = map[link.FileAction]string{
@@ -28,11 +28,11 @@ var changes = map[link.FileAction]string{
 
 func (c *Client) report(request link.FileRequest, reply link.FileReply) {
 	if how, isChange := changes[request.Action]; isChange {
-		c.Witness.ChangedFile(how, reply.Entry.Path)
+		c.Observer.ChangedFile(how, reply.Entry.Path)
 	}
 }
 
-func refusalOf(w Witness, cause link.Cause, text string) error {
+func refusalOf(w Observer, cause link.Cause, text string) error {
 	if text = fmt.Sprintf("%.1000s", text); cause == link.CauseNotFound {
 		text = w.ExplainMissing(text)
 	}
