@@ -2,7 +2,6 @@ package kernels
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/audit"
@@ -11,12 +10,8 @@ import (
 	"github.com/cellblock/cellblock/session"
 )
 
-const (
-	// roomWait is how long a start waits for idle sessions to make room.
-	roomWait = 10 * time.Second
-	// newcomerBytes stands for a sandbox until it has been measured.
-	newcomerBytes = 100 << 20
-)
+// roomWait is how long a start waits for idle sessions to make room.
+const roomWait = 10 * time.Second
 
 // A Quota bounds all of a tenant's sessions together. Zero means no limit.
 type Quota struct {
@@ -42,33 +37,8 @@ func (m *Manager) overQuota(tenant, name, format string, args ...any) error {
 	return err
 }
 
-// A ledger has the memory limit of each session that is awake or waking.
-type ledger struct {
-	mu    sync.Mutex // may be taken under any other lock
-	awake map[*Kernel]int64
-}
-
-// enter adds a session, unless that would take its tenant past most.
-func (l *ledger) enter(k *Kernel, bytes, onOtherNodes, most int64) (inUse int64, fits bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	inUse = onOtherNodes
-	for other, limit := range l.awake {
-		if most > 0 && other.tenant == k.tenant && other != k {
-			inUse += limit
-		}
-	}
-	if fits = most == 0 || inUse+bytes <= most; fits && k.ctx.Err() == nil {
-		l.awake[k] = bytes
-	}
-	return inUse, fits
-}
-
-func (l *ledger) leave(k *Kernel) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	delete(l.awake, k)
-}
+// IsShortOfMemory reports whether sandboxes are over their budget, or the machine is running out.
+func (m *Manager) IsShortOfMemory() bool { return m.room.IsShort() }
 
 // admit lets a session without a sandbox get one, if its tenant and the node have room.
 func (m *Manager) admit(ctx context.Context, k *Kernel, record session.Record) error {
@@ -80,7 +50,7 @@ func (m *Manager) admit(ctx context.Context, k *Kernel, record session.Record) e
 			}
 		}
 	}
-	if inUse, fits := m.ledger.enter(k, int64(record.Limits.MemoryBytes), onOtherNodes, most); !fits {
+	if inUse, fits := m.room.Reserve(&k.meter.Seat, int64(record.Limits.MemoryBytes), onOtherNodes, most); !fits {
 		return m.overQuota(k.tenant, "tenant_memory", "the tenant's memory quota is %v, its sessions that are awake hold %v, and this one needs %v; hibernate or delete one",
 			policy.Size(most), policy.Size(inUse), record.Limits.MemoryBytes)
 	}
@@ -90,17 +60,8 @@ func (m *Manager) admit(ctx context.Context, k *Kernel, record session.Record) e
 			return Refuse(ErrBusy, "this node's memory is full, and no session is idle enough to make room")
 		}
 	}
-	k.admitted.Store(true)
-	m.liveMemory.Add(newcomerBytes)
+	m.room.Admit(&k.meter.Seat)
 	return nil
-}
-
-// unmeasuredBytes is what a session counts for while its sandbox can't be measured.
-func (k *Kernel) unmeasuredBytes() int64 {
-	if k.admitted.Load() {
-		return newcomerBytes
-	}
-	return 0
 }
 
 // checkStorage refuses to store more for a tenant that is at its quota. It takes

@@ -96,7 +96,7 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 	k.residency.become(arriving)
 	_ = k.step(func() { // no one else has it yet, so it is open
 		k.takeOver(h)
-		k.idleness.unsaved = record.Recovery == nil || record.Recovery.Timeline.Last != record.Timeline.Last
+		k.meter.IsUnsaved = record.Recovery == nil || record.Recovery.Timeline.Last != record.Timeline.Last
 		k.resumeCells(lost != nil)
 		if lost != nil {
 			k.returnFromLoss(lost)

@@ -22,13 +22,13 @@ func (k *Kernel) observe(c *cells.Cell, m *wire.Message) {
 		k.cells.Begun(c, time.Now())
 		if notice := k.record.Notice; notice != "" && !c.IsSilent {
 			k.record.Notice = ""
-			k.warn(c.MessageID, notice)
+			k.printNotice(c.MessageID, notice)
 		}
 		if !c.IsSilent {
-			k.tellOfLocks()
+			k.printLockNotices()
 		}
 	case "error":
-		k.tellOfLocks()
+		k.printLockNotices()
 		c.Failure = cells.FailureOf(m.Content)
 	}
 }

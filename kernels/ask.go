@@ -32,15 +32,15 @@ func (k *Kernel) Sandbox(ctx context.Context) (box machine.Machine, release func
 // use gives the sandbox in j's turn. Unless j is urgent, the queue waits for the release.
 func (k *Kernel) use(ctx context.Context, j cells.Job) (machine.Machine, func(), error) {
 	got := make(chan machine.Machine, 1)
-	_ = k.step(func() { k.idleness.holds++ })
+	_ = k.step(func() { k.meter.Holds++ })
 	holdsTurn := false
 	release := sync.OnceFunc(func() {
 		_ = k.step(func() {
 			if holdsTurn {
 				k.cells.isTurnHeld = false
 			}
-			k.idleness.holds--
-			k.idleness.unsaved = true
+			k.meter.Holds--
+			k.meter.IsUnsaved = true
 			k.touch()
 		})
 	})

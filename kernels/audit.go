@@ -37,7 +37,7 @@ func (m *Manager) Stats() Stats {
 	c := &m.counters
 	stats := Stats{
 		Sessions:    map[State]int{StateStarting: 0, StateIdle: 0, StateBusy: 0, StateHibernated: 0, StateDead: 0},
-		WarmKernels: m.Warm(), MemoryBytes: m.liveMemory.Load(), SnapshotBytes: m.SnapshotBytes(),
+		WarmKernels: m.Warm(), MemoryBytes: m.room.UsedBytes.Load(), SnapshotBytes: m.SnapshotBytes(),
 		Executions: c.executions.Load(), Deaths: c.deaths.Load(), LimitHits: c.limitHits.Load(), SnapshotFailures: c.snapshotFailures.Load(),
 		Connections: c.connections.Load(), RefusedConnections: c.refusedConnections.Load(),
 	}
@@ -90,7 +90,7 @@ func (k *Kernel) logEnd(e *cells.Cell) {
 	}
 	box, event := k.box, audit.Event{
 		Time: e.Ended, Type: audit.Execution, Action: "end", Token: e.By, Execution: e.Number,
-		Outcome: string(e.Outcome().Status), Duration: e.Ended.Sub(k.journal.recorder.Head(e.Number).Started), MemoryBytes: k.idleness.usage.MemoryBytes,
+		Outcome: string(e.Outcome().Status), Duration: e.Ended.Sub(k.journal.recorder.Head(e.Number).Started), MemoryBytes: k.meter.Usage.MemoryBytes,
 	}
 	measure := func() {
 		if box != nil {

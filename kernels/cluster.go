@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -162,14 +163,14 @@ type Load struct {
 
 // Share is the part of the capacity that would be in use with more sessions.
 func (l Load) Share(newcomers int) float64 {
-	return float64(l.MemoryBytes+int64(newcomers)*newcomerBytes) / float64(max(l.CapacityBytes, 1))
+	return float64(l.MemoryBytes+int64(newcomers)*limits.NewcomerBytes) / float64(max(l.CapacityBytes, 1))
 }
 
 // Load measures this node.
 func (m *Manager) Load() Load {
 	count := len(m.all())
 	return Load{
-		Sessions: count, MemoryBytes: m.liveMemory.Load(), CapacityBytes: m.memoryCapacity(),
+		Sessions: count, MemoryBytes: m.room.UsedBytes.Load(), CapacityBytes: m.room.Capacity(),
 		IsFull: m.IsShortOfMemory() || (m.cfg.MaxSessions > 0 && count >= m.cfg.MaxSessions),
 	}
 }

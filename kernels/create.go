@@ -181,7 +181,7 @@ func (m *Manager) start(ctx context.Context, record session.Record, image images
 		_ = k.Delete() // the first failure is the one to report
 		return nil, err
 	}
-	k.tellOfExpiry(record.Notebooks...)
+	k.printExpiry(record.Notebooks...)
 	return k, nil
 }
 

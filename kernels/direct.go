@@ -5,11 +5,10 @@ import (
 	"strings"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/kernels/mailbox"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
-
-const maxOutstanding = 4096
 
 // A request is a client's message, and where its answers go.
 type request struct {
@@ -33,7 +32,7 @@ func (k *Kernel) hold(r request) {
 	for _, r := range k.direct.held {
 		size += r.message.Size()
 	}
-	if len(k.direct.held) >= maxOutstanding || size > maxUnsentBytes {
+	if !limits.HasRoomForInput(len(k.direct.held), size) {
 		k.reject(r, "KernelUnavailable", "Too many messages are waiting for the kernel.")
 		return
 	}
@@ -51,7 +50,7 @@ func (k *Kernel) releaseHeld() {
 			// Only its identity is needed to route the reply.
 			brief := *r.message
 			brief.Metadata, brief.Content, brief.Buffers = nil, nil, nil
-			d.asked = newest(append(d.asked, request{&brief, r.from}), maxOutstanding)
+			d.asked = newest(append(d.asked, request{&brief, r.from}), limits.MaxOutstanding)
 		}
 		k.sendToKernel(link.KindMessage, k.commToKernel(r.message))
 	}

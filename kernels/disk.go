@@ -38,10 +38,10 @@ func (m *Manager) fullDisk(tenant, workspace string, bytes int64) string {
 	return ""
 }
 
-// tellOfFullDisk reports whether a disk of the host is why a write found no space.
-func (k *Kernel) tellOfFullDisk() bool {
+// printFullDisk reports whether a disk of the host is why a write found no space.
+func (k *Kernel) printFullDisk() bool {
 	disk := k.m.fullDisk(k.tenant, k.record.Workspace, 0)
-	if disk != "" && k.tell("There is no room because "+disk+" is full. That is no limit of the session's; the gateway's operator must free some space.") {
+	if disk != "" && k.printOnce("There is no room because "+disk+" is full. That is no limit of the session's; the gateway's operator must free some space.") {
 		k.m.cfg.Log.Warn("a session's write failed: "+disk+" is full", "session", k.id, "data_dir", k.m.cfg.DataDir)
 	}
 	return disk != ""

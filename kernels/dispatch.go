@@ -77,8 +77,7 @@ func (k *Kernel) saveBefore(c *cells.Cell) {
 // dispatch sends a cell to the kernel. It is journalled first, so that a
 // restarted gateway knows whose output it is reading.
 func (k *Kernel) dispatch(c *cells.Cell) {
-	clear(k.meters.told)
-	k.meters.outputBytes = 0
+	k.meter.BeginCell()
 	if c.Number == 0 { // else an earlier gateway got as far as this
 		k.beginRecord(c)
 	}
@@ -87,7 +86,6 @@ func (k *Kernel) dispatch(c *cells.Cell) {
 		k.recallWidgets()
 	}
 	k.cells.Sent(c, k.pipe.Sent()+1, k.record.Limits.ExecutionSeconds.Duration(), time.Now())
-	k.idleness.unsaved = true
 	k.touch()
 	k.write()
 	k.sendToKernel(link.KindMessage, c.Message)

@@ -31,7 +31,7 @@ func (k *Kernel) expiry(now time.Time) (expiry, bool) {
 	switch retention := k.m.cfg.Retention; {
 	case !record.Expires.IsZero() && now.After(record.Expires):
 		return expiry{"lifetime", policy.Seconds(record.Expires.Sub(record.StartOfLife()).Round(time.Second).Seconds())}, true
-	case record.Limits.IdleSeconds > 0 && !k.cells.IsInCell() && k.idleness.holds == 0 && unused > record.Limits.IdleSeconds.Duration():
+	case record.Limits.IdleSeconds > 0 && !k.cells.IsInCell() && k.meter.Holds == 0 && unused > record.Limits.IdleSeconds.Duration():
 		return expiry{"idle_time", record.Limits.IdleSeconds}, true
 	case (k.phase == asleep || k.phase == dead) && retention > 0 && min(unused, restedFor(record, now)) > retention:
 		return expiry{"retention", policy.Seconds(retention.Seconds())}, true
@@ -88,13 +88,13 @@ func (m *Manager) dropOldExpiriesLocked() {
 	}
 }
 
-// tellOfExpiry tells the notebooks that have just got this session, once, that their last
+// printExpiry tells the notebooks that have just got this session, once, that their last
 // one has expired. It takes the lock itself.
-func (k *Kernel) tellOfExpiry(notebooks ...session.Notebook) {
+func (k *Kernel) printExpiry(notebooks ...session.Notebook) {
 	for _, notebook := range notebooks {
 		for _, note := range k.m.cfg.Cluster.Expiries(k.tenant, notebook, k.m.ownExpiries(k.tenant, notebook)) {
 			_ = k.step(func() { // else its next session is told
-				k.tell(fmt.Sprintf("The last kernel of %s was deleted on %s by %s. Its variables, checkpoints and private files are gone.",
+				k.printOnce(fmt.Sprintf("The last kernel of %s was deleted on %s by %s. Its variables, checkpoints and private files are gone.",
 					cmp.Or(notebook.Path, "this notebook"), note.Created.Format("2006-01-02 15:04 UTC"), note.Expiry.Cause))
 				k.commit()
 				k.afterStep(func() { k.m.cfg.Book.Append(session.Change{Record: note, Delete: true}) })

@@ -19,8 +19,7 @@ const (
 	// acknowledgeBytes is how much may arrive before the guest is told unasked.
 	acknowledgeBytes = 1 << 20
 	// paintBytes replaces it while a commit costs a painting. A guest waits once it is 3 MiB ahead.
-	paintBytes     = 5 << 19
-	maxUnsentBytes = 2 * wire.MaxMessageBytes
+	paintBytes = 5 << 19
 )
 
 var errStaleFeed = errors.New("the session has moved to another kernel")
@@ -151,7 +150,7 @@ func (k *Kernel) decode(frame link.Frame) (handle func(), err error) {
 			return func() {}, nil // without a header it belongs to no one
 		case err != nil:
 			return func() {
-				k.warn(m.ParentID, fmt.Sprintf("A %.40s message from the kernel was left out: %v.", m.Type, err))
+				k.printNotice(m.ParentID, fmt.Sprintf("A %.40s message from the kernel was left out: %v.", m.Type, err))
 			}, nil
 		}
 		pieces := wire.SplitStream(m)
@@ -168,10 +167,10 @@ func (k *Kernel) decode(frame link.Frame) (handle func(), err error) {
 			}
 		}, frame.Payload(&exit)
 	case link.KindMemoryKill:
-		return func() { k.tellOfMemory("The session ran out of memory, so one of its processes was killed. ") }, nil
+		return func() { k.printMemoryLimit("The session ran out of memory, so one of its processes was killed. ") }, nil
 	case link.KindGap:
 		var gap link.Gap
-		return func() { k.warn(gap.ParentID, describeGap(gap)) }, frame.Payload(&gap)
+		return func() { k.printNotice(gap.ParentID, describeGap(gap)) }, frame.Payload(&gap)
 	}
 	return func() {}, nil
 }

@@ -54,13 +54,13 @@ func (k *Kernel) enterFolderIfDue() {
 		return
 	}
 	k.toldFolder, k.cells.isTurnHeld = due, true
-	k.idleness.holds++
+	k.meter.Holds++
 	box := k.box
 	k.spawn(func() {
 		k.enterFolder(k.ctx, box, due.dir)
 		_ = k.step(func() {
 			k.cells.isTurnHeld = false
-			k.idleness.holds--
+			k.meter.Holds--
 		})
 	})
 }

@@ -49,7 +49,7 @@ func (k *Kernel) stop(c *cells.Cell, as session.Status, why string) {
 // explainStop leaves a submission's timeout or cancel to its result.
 func (k *Kernel) explainStop(c *cells.Cell) {
 	if k.commit(); !c.IsSubmission() || c.StoppedAs == session.StatusError {
-		k.warn(c.MessageID, c.StoppedFor+", and was interrupted.")
+		k.printNotice(c.MessageID, c.StoppedFor+", and was interrupted.")
 	}
 }
 

@@ -51,16 +51,6 @@ func (k *Kernel) restoreBusy(to *mailbox.Box) {
 	}
 }
 
-// warn writes the gateway's own words into a cell's output and its history.
-func (k *Kernel) warn(parentID, text string) {
-	e := k.cells.ByMessage(parentID)
-	parent := wire.Placeholder(truncate(parentID, 256), "execute_request", "")
-	if e != nil {
-		parent = e.Message
-	}
-	k.publish(e, wire.Notice(k.kernelSession, parent.Header, text))
-}
-
 // reject answers a request that the kernel will never see. Its sender gets the
 // whole sequence that it may be waiting for: busy, an error, a reply and idle.
 func (k *Kernel) reject(r request, name, text string) {

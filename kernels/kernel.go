@@ -6,12 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/kernels/mailbox"
 	"github.com/cellblock/cellblock/sandbox/link"
@@ -30,7 +30,6 @@ type Kernel struct {
 	tenant    string
 	image     images.Image
 	residency residency
-	admitted  atomic.Bool     // the node has made room for its sandbox
 	ctx       context.Context // ends when the kernel closes
 	cancel    context.CancelFunc
 	tasks     sync.WaitGroup
@@ -73,8 +72,7 @@ type Kernel struct {
 	journal   journal
 	variables variableTable
 
-	idleness idleness
-	meters   meters
+	meter limits.Meter
 }
 
 func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
@@ -82,6 +80,7 @@ func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
 		m: m, id: record.ID, tenant: record.Tenant, image: image, record: record, direct: direct{busy: map[string]bool{}},
 		journal: journal{recorder: session.NewRecorder(m.recorderLimits())},
 	}
+	k.meter.Seat.Tenant = record.Tenant
 	k.ctx, k.cancel = context.WithCancel(m.ctx)
 	return k
 }
@@ -110,7 +109,7 @@ type View struct {
 	// Tuning is nil unless the kernel has reported it, as Python's do.
 	Tuning *images.Tuning
 	// Usage is the latest sample, at most a second old, and zero without a sandbox.
-	Usage machine.Usage
+	Usage limits.Usage
 	// CPU is the time that the session has used in all its life.
 	CPU time.Duration
 }
@@ -131,7 +130,7 @@ func (k *Kernel) View() View {
 	defer k.mu.Unlock()
 	view := View{
 		Record: k.record, State: k.state(), Language: k.image.Kernel.Language, TracksVariables: k.image.TracksVariables,
-		Queued: k.cells.Len(), Usage: k.idleness.usage, CPU: k.cpuUsed(), Tuning: k.tuning,
+		Queued: k.cells.Len(), Usage: k.meter.Usage, CPU: k.cpuUsed(), Tuning: k.tuning,
 	}
 	view.Connections = len(k.clients.Present())
 	return view

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/kernels/cells"
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
@@ -48,8 +49,7 @@ func (k *Kernel) become(next phase) {
 		observe(k.phase, next)
 	}
 	if k.phase = next; next == asleep || next == dead || next == closed {
-		k.m.ledger.leave(k)
-		k.admitted.Store(false)
+		k.m.room.Leave(&k.meter.Seat, next == closed)
 		k.restWidgets()
 	}
 }
@@ -133,19 +133,19 @@ func (k *Kernel) install(got *booted) {
 	k.box, k.death = got.Machine, nil
 	k.record.Sandbox, k.record.Asleep, k.record.Dead = got.Machine.ID(), nil, ""
 	k.takeLimits(got.Machine.Setup().Limits.Over(k.record.Limits)) // they may be from before a restart changed them
-	k.m.ledger.enter(k, int64(k.record.Limits.MemoryBytes), 0, 0)
+	k.m.room.Reserve(&k.meter.Seat, int64(k.record.Limits.MemoryBytes), 0, 0)
 	k.record.Epoch++
 	k.connect(got)
-	k.idleness.restarted()
+	k.meter.Restarted(time.Now())
 	k.become(live)
 	if got.filesLost != nil {
-		k.tell(fmt.Sprintf("The kernel could not restart with its %s, so they are gone: %v", k.record.FilesPhrase(), got.filesLost))
+		k.printOnce(fmt.Sprintf("The kernel could not restart with its %s, so they are gone: %v", k.record.FilesPhrase(), got.filesLost))
 	}
 	for _, notice := range got.notices {
-		k.tell(notice)
+		k.printOnce(notice)
 	}
 	if got.Notice != "" {
-		k.tell(got.Notice)
+		k.printOnce(got.Notice)
 	}
 	if got.hasOldFiles {
 		k.saveKeptFiles()
@@ -159,7 +159,7 @@ func (k *Kernel) install(got *booted) {
 // forgetSandbox carries the CPU time over, and drops what else was measured.
 func (k *Kernel) forgetSandbox() {
 	k.record.EarlierCPU = k.cpuUsed()
-	k.box, k.death, k.idleness.usage = nil, nil, machine.Usage{}
+	k.box, k.death, k.meter.Usage = nil, nil, limits.Usage{}
 }
 
 // discard destroys a sandbox once the record no longer names it.
@@ -196,7 +196,7 @@ func (k *Kernel) resume(box machine.Machine) {
 		k.become(dead)
 	default:
 		k.box = box
-		k.m.ledger.enter(k, int64(k.record.Limits.MemoryBytes), 0, 0)
+		k.m.room.Reserve(&k.meter.Seat, int64(k.record.Limits.MemoryBytes), 0, 0)
 		record := k.record
 		k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootAdopted(ctx, box, record) },
 			func(got *booted, err error) {
@@ -407,7 +407,7 @@ func (k *Kernel) moveFiles(done func(error)) {
 func (k *Kernel) returnTo(point session.Checkpoint) {
 	k.record.Timeline = k.record.Timeline.RolledBackTo(point.Timeline)
 	k.record.Run, k.record.Recovery = point.Run, &point
-	k.idleness.unsaved = false
+	k.meter.IsUnsaved = false
 }
 
 // sleepAt is returnTo without a sandbox: the record is that of a sleeping session.
@@ -493,7 +493,7 @@ func (k *Kernel) recoverFrom(d death) {
 			return
 		case outcome.fate == FateRecovered:
 			k.returnTo(*record.Recovery)
-			k.idleness.unsaved = outcome.keepsFiles
+			k.meter.IsUnsaved = outcome.keepsFiles
 		default:
 			k.record.Recovery = nil
 			k.record.Run++
@@ -533,7 +533,7 @@ func (k *Kernel) save(done func(session.Checkpoint, error)) {
 			if err == nil && k.death != nil {
 				err = errDiedInSave
 			}
-			k.idleness.saved(began, err)
+			k.meter.Saved(began, time.Now(), err)
 			if err == nil {
 				k.setRecovery(draft.point)
 				k.commit()
@@ -571,7 +571,7 @@ func (k *Kernel) hibernate(done func(error)) {
 			got, attachErr := attach(k.ctx, box, cursorOf(record))
 			_ = k.step(func() {
 				k.become(live)
-				k.idleness.saved(began, err)
+				k.meter.Saved(began, time.Now(), err)
 				if attachErr == nil {
 					k.connect(got)
 				} else {
@@ -598,11 +598,11 @@ func (k *Kernel) hibernate(done func(error)) {
 
 func (k *Kernel) fallAsleep(point session.Checkpoint) {
 	k.forgetSandbox()
-	k.feed, k.variables.byName, k.idleness.unsaved = nil, nil, false
+	k.feed, k.variables.byName, k.meter.IsUnsaved = nil, nil, false
 	k.log(audit.Event{Type: audit.Session, Action: "hibernate"})
-	if k.idleness.connections > 0 {
-		k.tell("The session has slept, which closed its connections to the outside. Open them again.")
-		k.idleness.connections = 0
+	if k.meter.Connections > 0 {
+		k.printOnce("The session has slept, which closed its connections to the outside. Open them again.")
+		k.meter.Connections = 0
 	}
 	k.record.Sandbox, k.record.Asleep = "", &point
 	if !k.cells.IsInCell() {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/session"
 )
@@ -33,7 +32,7 @@ func (k *Kernel) follow(c *cells.Cell, f cells.FollowUp) {
 			k.failCell(c, ending{name: "CheckpointError", text: fmt.Sprintf("%%%s: %v", f.Action, err), fate: FateKept})
 			return
 		}
-		k.say(c, "stdout", text)
+		k.print(c, "stdout", text)
 		k.cells.Followed(c)
 	})
 }
@@ -42,7 +41,7 @@ func (k *Kernel) follow(c *cells.Cell, f cells.FollowUp) {
 func (k *Kernel) undo(c *cells.Cell) {
 	done := func(err error) {
 		if err != nil {
-			k.say(c, "stderr", err.Error())
+			k.print(c, "stderr", err.Error())
 		} else {
 			c.Fate = FateRolledBack
 		}
@@ -114,10 +113,4 @@ func label(point session.Checkpoint) string {
 		return point.ID
 	}
 	return "'" + point.Name + "'"
-}
-
-// say adds a line to the output of an execution that has ended and awaits its answer.
-func (k *Kernel) say(e *cells.Cell, stream, text string) {
-	k.publish(e, k.invent(wire.IOPub, "stream", e.Message, map[string]string{"name": stream, "text": text + "\n"}))
-	k.commit()
 }

@@ -15,21 +15,21 @@ import (
 	"sync/atomic"
 
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/session"
 )
 
 // A Manager holds every session of one gateway. It is safe for concurrent use.
 type Manager struct {
-	cfg        Config
-	ctx        context.Context // ends when the manager closes
-	cancel     context.CancelFunc
-	tasks      sync.WaitGroup
-	measuring  chan func() // work for the audit log
-	ledger     ledger
-	counters   counters
-	collector  *collector
-	strays     holdings
-	liveMemory atomic.Int64 // used by all sessions at the last sample
+	cfg       Config
+	ctx       context.Context // ends when the manager closes
+	cancel    context.CancelFunc
+	tasks     sync.WaitGroup
+	measuring chan func() // work for the audit log
+	room      limits.Room
+	counters  counters
+	collector *collector
+	strays    holdings
 
 	// mu guards the rest. It is never taken while a Kernel's lock is held.
 	mu           sync.Mutex
@@ -56,7 +56,7 @@ func Open(ctx context.Context, cfg Config) (*Manager, error) {
 	}
 	m := &Manager{
 		cfg:       cfg,
-		measuring: make(chan func(), measuringBacklog), ledger: ledger{awake: map[*Kernel]int64{}},
+		measuring: make(chan func(), measuringBacklog), room: limits.Room{BudgetBytes: cfg.LiveMemoryBytes, Memory: cfg.Memory},
 		parked:  map[string]Handoff{},
 		kernels: map[string]*Kernel{}, publications: map[publicationKey]session.Record{},
 	}

@@ -52,7 +52,7 @@ func (k *Kernel) openOutlet() (err error) {
 		Limits:  egress.Limits{Connections: int(record.Limits.Connections), PerSecond: record.Limits.ConnectionsPerSecond},
 		OnEvent: k.logConnection,
 		OnRefusal: func(refusal egress.Refusal) {
-			_ = k.step(func() { k.tell(refusal.Message) })
+			_ = k.step(func() { k.printOnce(refusal.Message) })
 		},
 	}
 	switch record.Recording {

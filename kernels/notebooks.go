@@ -21,7 +21,7 @@ func IsOwnedIn(notebooks []session.Notebook, workspace string) bool {
 
 // SetNotebook makes the session a notebook's kernel, in place of that notebook's earlier entry.
 func (k *Kernel) SetNotebook(notebook session.Notebook) error {
-	defer k.tellOfExpiry(notebook)
+	defer k.printExpiry(notebook)
 	return k.update(func(record session.Record) (session.Record, error) {
 		notebook.Borrowed = !IsOwnedIn(record.Notebooks, notebook.Workspace)
 		record.Notebooks = slices.Clone(record.Notebooks)

@@ -1,12 +1,11 @@
 package kernels
 
 import (
-	"bytes"
 	"fmt"
-	"slices"
 
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels/cells"
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -28,21 +27,13 @@ func (k *Kernel) memoryLimitText() string {
 	return fmt.Sprintf("The session's limit on memory is %v. %s", k.record.Limits.MemoryBytes, k.m.howToRaiseMemory(k.record))
 }
 
-// memorySigns are how languages and libraries report an allocation that was refused.
-var memorySigns = []string{"MemoryError", "Cannot allocate memory", "cannot allocate vector", "can't allocate memory", "bad_alloc", "allocation failed"}
-
-func showsLackOfMemory(text []byte) bool {
-	has := func(sign string) bool { return bytes.Contains(text, []byte(sign)) }
-	return slices.ContainsFunc(memorySigns, has) && !has("CUDA out of memory") // that is a GPU's own
-}
-
 // nameMemoryLimit adds the limit to an error that it caused, which the kernel can't know.
 func (k *Kernel) nameMemoryLimit(m *wire.Message) *wire.Message {
-	if (m.Type != "error" && m.Type != "execute_reply") || !showsLackOfMemory(m.Content) {
+	if (m.Type != "error" && m.Type != "execute_reply") || !limits.ShowsLackOfMemory(m.Content) {
 		return m
 	}
 	failure, text := cells.FailureOf(m.Content), k.memoryLimitText()
-	if !showsLackOfMemory([]byte(failure.Name + failure.Value)) { // the traceback quotes code, which may say anything
+	if !limits.ShowsLackOfMemory([]byte(failure.Name + failure.Value)) { // the traceback quotes code, which may say anything
 		return m
 	}
 	if m.Type == "error" {
@@ -57,9 +48,7 @@ func (k *Kernel) nameMemoryLimit(m *wire.Message) *wire.Message {
 	return &named
 }
 
-// tellOfMemory is for a process beside the kernel, whose error is at most in its output.
-func (k *Kernel) tellOfMemory(what string) {
-	if k.tell(what + k.memoryLimitText()) {
-		k.logLimit("memory", k.record.Limits.MemoryBytes)
-	}
+// printMemoryLimit is for a process beside the kernel, whose error is at most in its output.
+func (k *Kernel) printMemoryLimit(what string) {
+	k.printLimit(&limits.Hit{Name: "memory", Value: k.record.Limits.MemoryBytes, Text: what + k.memoryLimitText()})
 }

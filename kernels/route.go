@@ -6,6 +6,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels/cells"
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -68,9 +69,9 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 func (k *Kernel) takeStatus(e *cells.Cell, m *wire.Message) {
 	switch wire.Text(m.Content, "execution_state") {
 	case "busy":
-		if !isPolling(m.ParentType) && len(k.direct.busy) < maxOutstanding {
+		if !isPolling(m.ParentType) && len(k.direct.busy) < limits.MaxOutstanding {
 			k.direct.busy[m.ParentID] = true
-			k.idleness.unsaved = true
+			k.meter.IsUnsaved = true
 		}
 		k.clients.Broadcast(m)
 	case "idle":

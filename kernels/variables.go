@@ -74,7 +74,7 @@ func (k *Kernel) takeReport(e *cells.Cell, raw json.RawMessage) []cells.FollowUp
 	_, wasIncomplete := k.variables.byName[gapName]
 	diff := k.applyVariables(variables, e.Number)
 	if diff.Unlisted != "" && !wasIncomplete {
-		k.warn(e.MessageID, diff.Unlisted)
+		k.printNotice(e.MessageID, diff.Unlisted)
 	}
 	result := &k.watchOf(e).result
 	if result.Variables = diff; len(raw) <= maxReportBytes {

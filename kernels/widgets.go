@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
@@ -80,7 +81,7 @@ func (k *Kernel) commToKernel(m *wire.Message) *wire.Message {
 	c := k.knownComms()
 	switch m.Type {
 	case "comm_msg":
-		c.unanswered = newest(append(c.unanswered, wire.Placeholder(m.ID, m.Type, m.Session)), maxOutstanding)
+		c.unanswered = newest(append(c.unanswered, wire.Placeholder(m.ID, m.Type, m.Session)), limits.MaxOutstanding)
 	case "comm_open", "comm_close":
 		k.noteComm(m)
 	default:
