@@ -130,6 +130,7 @@ func (k *Kernel) recordEnd(c *cells.Cell) {
 		outcome.Error = &session.Failure{Name: truncate(failure.Name, briefCodeBytes), Value: truncate(failure.Value, briefCodeBytes)}
 	}
 	k.watchOf(c).result.Execution = k.journal.recorder.Finish(c.Number, outcome)
+	k.composeAnswer(c)
 	if c.WasSent() && !k.cells.IsRunning() {
 		k.record.AwaitsPassword, k.record.Prompt = false, nil
 	}
@@ -140,27 +141,35 @@ func (k *Kernel) recordEnd(c *cells.Cell) {
 // answer is the one place where a cell's caller learns of its end. By then the store has
 // it, so whatever a caller was told, the session's next gateway knows.
 func (k *Kernel) answer(c *cells.Cell) {
-	k.endWatch(c)
 	k.answerClients(c)
+	k.endWatch(c)
 	k.releaseAnnouncements()
 }
 
 func (k *Kernel) answerClients(c *cells.Cell) {
-	switch sender := k.clients.Find(c.Client); {
+	if c.Reply == nil {
+		k.answerUnseen(k.clients.Find(c.Client), k.watchOf(c).toSender)
+		return
+	}
+	delete(k.direct.busy, c.MessageID)
+	k.clients.Find(c.Client).Put(c.ReplyMessage)
+	k.clients.Broadcast(c.IdleMessage)
+}
+
+// composeAnswer makes a cell's last messages as it ends, since they are in the name of the kernel that it had.
+func (k *Kernel) composeAnswer(c *cells.Cell) {
+	switch {
 	case c.Refusal != nil:
-		k.reject(request{c.Message, sender}, c.Failure.Name, c.Failure.Value)
+		k.watchOf(c).toSender = k.rejection(c.Message, c.Failure.Name, c.Failure.Value)
 	case c.Reply == nil:
-		k.answerAborted(request{c.Message, sender})
+		k.watchOf(c).toSender = k.abortedAnswer(c.Message)
 	default:
-		delete(k.direct.busy, c.MessageID)
 		if c.ReplyMessage == nil {
 			c.ReplyMessage = k.invent(wire.Shell, "execute_reply", c.Message, c.Reply)
 		}
 		if c.IdleMessage == nil {
 			c.IdleMessage = k.status("idle", c.Message)
 		}
-		sender.Put(c.ReplyMessage)
-		k.clients.Broadcast(c.IdleMessage)
 	}
 }
 

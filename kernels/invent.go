@@ -35,14 +35,6 @@ func (k *Kernel) releaseAnnouncements() {
 	}
 }
 
-// answerAborted answers a cell as a kernel does after an error.
-func (k *Kernel) answerAborted(r request) {
-	r.from.Put(k.status("busy", r.message))
-	r.from.Put(k.invent(wire.Shell, "execute_reply", r.message, map[string]any{"status": "aborted"}))
-	r.from.Put(k.status("idle", r.message))
-	k.restoreBusy(r.from)
-}
-
 // restoreBusy follows an invented idle status, so a notebook doesn't show a
 // running kernel as idle.
 func (k *Kernel) restoreBusy(to *mailbox.Box) {
@@ -51,23 +43,37 @@ func (k *Kernel) restoreBusy(to *mailbox.Box) {
 	}
 }
 
-// reject answers a request that the kernel will never see. Its sender gets the
-// whole sequence that it may be waiting for: busy, an error, a reply and idle.
-func (k *Kernel) reject(r request, name, text string) {
-	m, content := r.message, errorContent(ending{name: name, text: text})
-	if m == nil {
-		r.from.Put(k.invent(wire.IOPub, "error", nil, content))
-		return
+// answerUnseen gives a client the whole answer to a request that the kernel never saw.
+func (k *Kernel) answerUnseen(to *mailbox.Box, answer []*wire.Message) {
+	for _, m := range answer {
+		to.Put(m)
 	}
-	r.from.Put(k.status("busy", m))
-	r.from.Put(k.invent(wire.IOPub, "error", m, content))
+	k.restoreBusy(to)
+}
+
+// abortedAnswer is a kernel's to a cell that comes behind an error.
+func (k *Kernel) abortedAnswer(m *wire.Message) []*wire.Message {
+	return []*wire.Message{k.status("busy", m), k.invent(wire.Shell, "execute_reply", m, map[string]any{"status": "aborted"}), k.status("idle", m)}
+}
+
+// rejection is the whole sequence that a request's sender may be waiting for: busy, an error, a reply and idle.
+func (k *Kernel) rejection(m *wire.Message, name, text string) []*wire.Message {
+	content := errorContent(ending{name: name, text: text})
+	answer := []*wire.Message{k.status("busy", m), k.invent(wire.IOPub, "error", m, content)}
 	if kind, expectsReply := strings.CutSuffix(m.Type, "_request"); expectsReply {
 		content["status"] = "error"
 		if kind == "execute" {
 			content["execution_count"] = nil
 		}
-		r.from.Put(k.invent(m.Channel, kind+"_reply", m, content))
+		answer = append(answer, k.invent(m.Channel, kind+"_reply", m, content))
 	}
-	r.from.Put(k.status("idle", m))
-	k.restoreBusy(r.from)
+	return append(answer, k.status("idle", m))
+}
+
+func (k *Kernel) reject(r request, name, text string) {
+	if r.message == nil {
+		r.from.Put(k.invent(wire.IOPub, "error", nil, errorContent(ending{name: name, text: text})))
+	} else {
+		k.answerUnseen(r.from, k.rejection(r.message, name, text))
+	}
 }

@@ -62,7 +62,7 @@ func (k *Kernel) resumeCells(isNodeLost bool) {
 	var waiting []cells.Cell
 	_ = json.Unmarshal(k.record.Waiting, &waiting) // most have none
 	for _, c := range waiting {
-		k.answerAborted(request{wire.Placeholder(c.MessageID, "execute_request", c.HeaderSession), k.clients.For(c.Client)})
+		k.answerUnseen(k.clients.For(c.Client), k.abortedAnswer(wire.Placeholder(c.MessageID, "execute_request", c.HeaderSession)))
 	}
 	k.record.Waiting = nil
 }

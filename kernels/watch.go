@@ -39,7 +39,9 @@ type Watch struct {
 	cell    *cells.Cell
 	observe func(*wire.Message)
 	result  Result
-	done    chan struct{}
+	// toSender answers a notebook's cell that never ran.
+	toSender []*wire.Message
+	done     chan struct{}
 }
 
 func (k *Kernel) watchOf(c *cells.Cell) *Watch {
