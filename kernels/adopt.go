@@ -72,10 +72,10 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 		k.cancel()
 		return nil, err
 	}
-	if err := k.openOutlet(); err != nil {
+	if err := k.openNetwork(); err != nil {
 		m.cfg.Log.Error("a session goes on without its network", "session", record.ID, "error", err)
 		k.record.Network, k.record.Recording = policy.Network{}, ""
-		if k.outlet.Proxy, err = egress.New(egress.Config{OnEvent: k.logConnection}); err != nil {
+		if k.network.Proxy, err = egress.New(egress.Config{OnEvent: k.logConnection}); err != nil {
 			k.cancel()
 			return nil, err
 		}
@@ -90,7 +90,7 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 	if record.Asleep != nil {
 		if meta := m.cfg.Snapshots.Get(record.Asleep.Snapshot); meta.Err == nil {
 			k.setKernelInfo(meta.KernelInfo)
-			k.kernelSession = meta.KernelSession
+			k.sandbox.kernelSession = meta.KernelSession
 		}
 	}
 	k.residency.become(arriving)
@@ -126,9 +126,9 @@ func (k *Kernel) FinishArrival(wake bool) error {
 
 // A loss is the account of a session whose node went with its memory.
 type loss struct {
-	text       string
-	variables  []session.Variable // those of the checkpoint that it returns to
-	casualties casualties
+	text      string
+	variables []session.Variable // those of the checkpoint that it returns to
+	crash     crash
 }
 
 func (m *Manager) reckonLoss(ctx context.Context, h Handoff) *loss {
@@ -143,7 +143,7 @@ func (m *Manager) reckonLoss(ctx context.Context, h Handoff) *loss {
 			l.variables, _ = m.snapshotVariables(point.Snapshot)
 		}
 	}
-	l.text, l.casualties = cause+" "+outcome.text, casualties{cause, outcome.lost}
+	l.text, l.crash = cause+" "+outcome.text, crash{cause, outcome.lost}
 	for _, point := range h.LostCheckpoints {
 		l.text += fmt.Sprintf("\nThe checkpoint %s had not left that node, and is gone.", label(point))
 	}

@@ -46,7 +46,7 @@ func (k *Kernel) takeReply(c *cells.Cell, m *wire.Message) {
 
 // complete is for a cell that the kernel has ended.
 func (k *Kernel) complete(c *cells.Cell) {
-	k.crashes = 0
+	k.crashes.inARow = 0
 	k.finishWidgets(c)
 	k.showPayloads(c)
 	k.logEnd(c)

@@ -48,7 +48,7 @@ func (k *Kernel) use(ctx context.Context, j cells.Job) (machine.Machine, func(),
 		if !j.IsUrgent {
 			holdsTurn, k.cells.isTurnHeld = true, true
 		}
-		if got <- k.box; k.box == nil {
+		if got <- k.sandbox.machine; k.sandbox.machine == nil {
 			done(errStopping)
 		} else {
 			done(nil)

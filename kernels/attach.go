@@ -101,7 +101,7 @@ func (c *Client) letGo(why string) {
 
 func (c *Client) letGoLocked(why string) {
 	if a := c.attached.Swap(nil); a != nil {
-		c.box.Put(wire.Notice(c.k.kernelSession, a.request.Header, why))
+		c.box.Put(wire.Notice(c.k.sandbox.kernelSession, a.request.Header, why))
 		c.endAttachment(a, nil)
 	}
 }
@@ -120,7 +120,7 @@ func (c *Client) show(a *attachment) *int {
 	defer cancel()
 	recorded, err := c.k.m.cfg.Book.Execution(ctx, c.k.View().Record, a.number)
 	var kernelSession string
-	_ = c.k.step(func() { kernelSession = c.k.kernelSession })
+	_ = c.k.step(func() { kernelSession = c.k.sandbox.kernelSession })
 	notice := func(text string) *wire.Message { return wire.Notice(kernelSession, a.request.Header, text) }
 	if a.number == 0 {
 		c.box.Put(notice("No cell has run in this session yet."))

@@ -88,17 +88,17 @@ func (k *Kernel) logEnd(e *cells.Cell) {
 	if k.m.cfg.Audit == nil {
 		return
 	}
-	box, event := k.box, audit.Event{
+	box, event := k.sandbox.machine, audit.Event{
 		Time: e.Ended, Type: audit.Execution, Action: "end", Token: e.By, Execution: e.Number,
 		Outcome: string(e.Outcome().Status), Duration: e.Ended.Sub(k.journal.recorder.Head(e.Number).Started), MemoryBytes: k.meter.Usage.MemoryBytes,
 	}
 	measure := func() {
 		if box != nil {
 			if usage, err := box.Usage(); err == nil {
-				if k.audited.box != box {
-					k.audited.box, k.audited.cpu = box, 0
+				if k.sandbox.audited.machine != box {
+					k.sandbox.audited.machine, k.sandbox.audited.cpu = box, 0
 				}
-				event.CPU, event.MemoryBytes, k.audited.cpu = usage.CPU-k.audited.cpu, usage.MemoryBytes, usage.CPU
+				event.CPU, event.MemoryBytes, k.sandbox.audited.cpu = usage.CPU-k.sandbox.audited.cpu, usage.MemoryBytes, usage.CPU
 			}
 		}
 		k.log(event)

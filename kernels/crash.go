@@ -41,6 +41,18 @@ type death struct {
 	isPostponed bool
 }
 
+// crashes are what a session remembers of its kernels' deaths.
+type crashes struct {
+	inARow int // with no cell between them
+	last   crash
+}
+
+// A crash is a death's cause, and the actions that were lost with it.
+type crash struct {
+	cause   string
+	actions []session.Action
+}
+
 func deathOfProcess(exit link.Exit) *death {
 	d := &death{name: "DeadKernelError", detail: truncate(exit.Stderr, 4<<10)}
 	if exit.OutOfMemory {
@@ -77,7 +89,7 @@ func (k *Kernel) countDeath(d death) death {
 	k.log(audit.Event{Type: audit.Session, Action: "crash", Detail: d.text})
 	// However often cells crash, that is no reason to give up their checkpoint.
 	if !k.cells.IsRunning() || k.record.Recovery == nil {
-		k.crashes++
+		k.crashes.inARow++
 	}
 	return d
 }
@@ -91,7 +103,7 @@ type recovery struct {
 	// keepsFiles says that the private files are as they were at the death.
 	keepsFiles bool
 	// lost are the uploads and commands that did not outlive it.
-	lost []session.Deed
+	lost []session.Action
 	// unused is a sound checkpoint that the session could not return to with its files.
 	unused *session.Checkpoint
 }
@@ -128,8 +140,8 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 	got, err := m.bootClean(ctx, image, record, files)
 	outcome := describeLoss(record)
 	if files != nil && (got == nil || got.filesLost == nil) {
-		ended := deedsOf(running(files.Commands()))
-		outcome = recovery{fate: FateLost, keepsFiles: true, lost: ended.Latest, text: "Its variables are gone, and its files are kept." + listDeeds(endedHeading, ended)}
+		ended := actionsOf(running(files.Commands()))
+		outcome = recovery{fate: FateLost, keepsFiles: true, lost: ended.Latest, text: "Its variables are gone, and its files are kept." + listActions(endedHeading, ended)}
 	}
 	if got != nil {
 		got.isOwned, got.filesLost = got.Machine == old, nil
@@ -160,20 +172,20 @@ func (m *Manager) returnWithFiles(ctx context.Context, image images.Image, recor
 		text += "It began under an older Cellblock, so files that were deleted are back, and open ones must be opened again. "
 	}
 	text += m.cellsSince(ctx, record, point, "what they did to variables is undone") +
-		listDeeds(endedHeading, deedsOf(running(gone))) + listDeeds("These commands go on from where they were at the checkpoint:", deedsOf(copied.Revived))
-	return got, recovery{fate: FateRecovered, text: text, keepsFiles: true, lost: deedsOf(gone).Latest}, nil
+		listActions(endedHeading, actionsOf(running(gone))) + listActions("These commands go on from where they were at the checkpoint:", actionsOf(copied.Revived))
+	return got, recovery{fate: FateRecovered, text: text, keepsFiles: true, lost: actionsOf(gone).Latest}, nil
 }
 
 // describeReturn is for a session that has nothing but a checkpoint.
 func (m *Manager) describeReturn(ctx context.Context, record session.Record, point session.Checkpoint) recovery {
 	lost := record.Unsaved.Since(&point)
 	return recovery{fate: FateRecovered, lost: lost.Latest, text: fmt.Sprintf("The session is back at its last checkpoint, variables and %s, taken at %s. %s%s",
-		record.FilesPhrase(), point.Created.Format(timeLayout), m.cellsSince(ctx, record, point, "their effects are undone"), listDeeds(lostHeading, lost))}
+		record.FilesPhrase(), point.Created.Format(timeLayout), m.cellsSince(ctx, record, point, "their effects are undone"), listActions(lostHeading, lost))}
 }
 
 // describeLoss is for one that has not even that.
 func describeLoss(record session.Record) recovery {
-	return recovery{fate: FateLost, lost: record.Unsaved.Latest, text: fmt.Sprintf("Its variables and %s are gone.%s", record.FilesPhrase(), listDeeds(lostHeading, record.Unsaved))}
+	return recovery{fate: FateLost, lost: record.Unsaved.Latest, text: fmt.Sprintf("Its variables and %s are gone.%s", record.FilesPhrase(), listActions(lostHeading, record.Unsaved))}
 }
 
 // describeFilesLost is for a session that is left with the files of last, which may be nil.
@@ -181,7 +193,7 @@ func describeFilesLost(record session.Record, last *session.Checkpoint) string {
 	if last == nil {
 		return describeLoss(record).text
 	}
-	return fmt.Sprintf("Its %s are as they were at %s.%s", record.FilesPhrase(), last.Created.Format(timeLayout), listDeeds(lostHeading, record.Unsaved.Since(last)))
+	return fmt.Sprintf("Its %s are as they were at %s.%s", record.FilesPhrase(), last.Created.Format(timeLayout), listActions(lostHeading, record.Unsaved.Since(last)))
 }
 
 // cellsSince lists the cells whose effects a return to point takes back.

@@ -156,14 +156,14 @@ func (m *Manager) start(ctx context.Context, record session.Record, image images
 ) (*Kernel, error) {
 	k := newKernel(m, record, image)
 	_, err := m.folders(record)
-	if err = cmp.Or(err, m.checkEnforceable(record), m.checkStorage(k.tenant), k.openOutlet()); err == nil {
-		k.record.Env = mergeMaps(k.outlet.Env(), record.Env)
+	if err = cmp.Or(err, m.checkEnforceable(record), m.checkStorage(k.tenant), k.openNetwork()); err == nil {
+		k.record.Env = mergeMaps(k.network.Env(), record.Env)
 		record = k.record
 		err = m.register(k)
 	}
 	if err != nil {
 		k.cancel()
-		k.outlet.close()
+		k.network.close()
 		_ = os.Remove(m.recordingPath(k.id)) // most have none
 		return nil, m.blameDisk(err)
 	}

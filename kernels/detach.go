@@ -42,7 +42,7 @@ func (k *Kernel) detach(reason error) (d detached, err error) {
 
 // release lets go of the sandbox, which the next gateway may adopt.
 func (d detached) release() {
-	d.k.outlet.close()
+	d.k.network.close()
 	if d.k.tasks.Wait(); d.box != nil {
 		d.box.Release()
 	}
@@ -85,7 +85,7 @@ func (m *Manager) Pause() {
 
 // freeze takes every session's network before the slower pausing begins.
 func (m *Manager) freeze(all ...detached) {
-	inParallel(all, func(d detached) { d.k.outlet.close() })
+	inParallel(all, func(d detached) { d.k.network.close() })
 	inParallel(all, func(d detached) { m.pause(d.box) })
 }
 

@@ -26,8 +26,8 @@ type direct struct {
 
 func (k *Kernel) hold(r request) {
 	size := 0
-	if k.pipe != nil {
-		size = k.pipe.Held()
+	if k.sandbox.pipe != nil {
+		size = k.sandbox.pipe.Held()
 	}
 	for _, r := range k.direct.held {
 		size += r.message.Size()

@@ -85,7 +85,7 @@ func (k *Kernel) dispatch(c *cells.Cell) {
 	if c.IsSubmission() {
 		k.recallWidgets()
 	}
-	k.cells.Sent(c, k.pipe.Sent()+1, k.record.Limits.ExecutionSeconds.Duration(), time.Now())
+	k.cells.Sent(c, k.sandbox.pipe.Sent()+1, k.record.Limits.ExecutionSeconds.Duration(), time.Now())
 	k.touch()
 	k.write()
 	k.sendToKernel(link.KindMessage, c.Message)
@@ -106,7 +106,7 @@ func (k *Kernel) beginRecord(c *cells.Cell) {
 
 // giveInput answers a submission's input(). That too is journalled first, so that it is answered once.
 func (k *Kernel) giveInput(c *cells.Cell, request *wire.Message) {
-	k.record.AwaitsPassword, c.InputFrame = c.InputIsSecret, k.pipe.Sent()+1
+	k.record.AwaitsPassword, c.InputFrame = c.InputIsSecret, k.sandbox.pipe.Sent()+1
 	kind, reply := k.takeInput(wire.New(wire.Stdin, "input_reply", "cellblock", request, map[string]string{"value": c.Input()}))
 	k.write()
 	k.sendToKernel(kind, reply)

@@ -24,11 +24,11 @@ type work struct {
 
 func (k *Kernel) conditions() cells.Conditions {
 	w := cells.Conditions{
-		Now: time.Now(), ReceivedBytes: k.receivedBytes, MayStartCell: k.residency.mayStartCell(),
+		Now: time.Now(), ReceivedBytes: k.sandbox.receivedBytes, MayStartCell: k.residency.mayStartCell(),
 		MayStartJob: k.residency.mayStartJob() && k.cells.signalling == 0 && !k.cells.isTurnHeld,
 	}
 	switch {
-	case k.phase == live && k.death == nil:
+	case k.phase == live && k.sandbox.death == nil:
 		w.Kernel = cells.Live
 	case k.phase == asleep:
 		w.Kernel = cells.Asleep
@@ -59,7 +59,7 @@ func (k *Kernel) carryOut(e cells.Effect) bool {
 		k.logLimit("execution_time", c.Timeout)
 		k.explainStop(c)
 	case cells.Kill:
-		k.death = &death{name: "TimeoutError", text: fmt.Sprintf("%s and ignored the interrupt for %s, so the kernel was killed.", c.StoppedFor, cells.KillGrace)}
+		k.sandbox.death = &death{name: "TimeoutError", text: fmt.Sprintf("%s and ignored the interrupt for %s, so the kernel was killed.", c.StoppedFor, cells.KillGrace)}
 	case cells.Probe:
 		k.probe(c)
 	case cells.Completed:
@@ -94,7 +94,7 @@ func (k *Kernel) awaitStore(store uint64) {
 // setAlarm keeps the session's one timer at the queue's next alarm. It ends each step.
 func (k *Kernel) setAlarm() {
 	var at time.Time
-	if k.phase == live && k.death == nil {
+	if k.phase == live && k.sandbox.death == nil {
 		at = k.cells.NextAlarm()
 	}
 	switch w := &k.cells; {

@@ -22,7 +22,7 @@ func (k *Kernel) Remote(ctx context.Context) (client *remote.Client, release fun
 	record := k.View().Record
 	client = remote.New(box.Link(), machineSpec(k.image, record).Kernel())
 	client.FullDisk = func(bytes int64) string { return k.m.fullDisk(k.tenant, record.Workspace, bytes) }
-	client.Observer = witness{k}
+	client.Observer = actionLog{k}
 	return client, release, nil
 }
 

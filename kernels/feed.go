@@ -34,8 +34,8 @@ type feed struct {
 func (k *Kernel) connect(got *booted) {
 	greeting := got.Attachment.Greeting
 	isSameKernel := got.Cursor.Epoch == k.record.LinkEpoch
-	if k.pipe == nil || !isSameKernel {
-		k.pipe = link.NewPipe(greeting.Received, got.Cursor.Received)
+	if k.sandbox.pipe == nil || !isSameKernel {
+		k.sandbox.pipe = link.NewPipe(greeting.Received, got.Cursor.Received)
 		defer k.resendUndelivered(greeting.Received)
 	}
 	k.record.LinkEpoch, k.record.LinkReceived = got.Cursor.Epoch, got.Cursor.Received
@@ -56,8 +56,8 @@ func (k *Kernel) connect(got *booted) {
 	k.cells.Connected(k.conditions())
 
 	ctx, cancel := context.WithCancel(k.ctx)
-	f, pipe := &feed{cancel: cancel, ended: make(chan struct{})}, k.pipe
-	k.feed = f
+	f, pipe := &feed{cancel: cancel, ended: make(chan struct{})}, k.sandbox.pipe
+	k.sandbox.feed = f
 	k.spawn(func() {
 		defer cancel()
 		err := machine.WhileAlive(ctx, got.Machine, 1<<62, func(alive context.Context) error {
@@ -81,8 +81,8 @@ func (k *Kernel) connect(got *booted) {
 		}
 		d := deathOfSandbox(got.Machine, err)
 		_ = k.step(func() {
-			if k.feed == f && k.death == nil {
-				k.death = d
+			if k.sandbox.feed == f && k.sandbox.death == nil {
+				k.sandbox.death = d
 			}
 		})
 	})
@@ -92,7 +92,7 @@ func (k *Kernel) learnIdentity(greeting link.Greeting) {
 	if info, err := wire.FromParts([][]byte{[]byte(wire.Shell), []byte(`{"msg_type":"kernel_info_reply"}`), nil, nil, greeting.KernelInfo}); err == nil {
 		k.setKernelInfo(info.Content)
 	}
-	k.kernelSession = truncate(greeting.KernelSession, 256)
+	k.sandbox.kernelSession = truncate(greeting.KernelSession, 256)
 	for _, secret := range greeting.Secrets {
 		k.journal.recorder.Hide(secret)
 	}
@@ -100,9 +100,9 @@ func (k *Kernel) learnIdentity(greeting link.Greeting) {
 
 // stopFeed ignores the sandbox from now on.
 func (k *Kernel) stopFeed() {
-	if k.feed != nil {
-		k.feed.cancel()
-		k.feed = nil
+	if k.sandbox.feed != nil {
+		k.sandbox.feed.cancel()
+		k.sandbox.feed = nil
 	}
 }
 
@@ -116,13 +116,13 @@ func (k *Kernel) deliver(ctx context.Context, from *feed, frame link.Frame) erro
 		return err
 	}
 	if closed := k.step(func() {
-		if k.feed != from {
+		if k.sandbox.feed != from {
 			err = errStaleFeed
 			return
 		}
 		// First, so that a commit made while handling the frame covers it.
 		k.record.LinkReceived = frame.Seq
-		k.receivedBytes += int64(frame.Size())
+		k.sandbox.receivedBytes += int64(frame.Size())
 		handle()
 		most := paintBytes
 		if !k.owesOutput() { // else the painting commits, at its own pace
@@ -131,7 +131,7 @@ func (k *Kernel) deliver(ctx context.Context, from *feed, frame link.Frame) erro
 		}
 		if k.journal.unacknowledged += frame.Size() + 256; k.journal.unacknowledged > most {
 			k.write()
-			k.pipe.Acknowledge(frame.Seq, true)
+			k.sandbox.pipe.Acknowledge(frame.Seq, true)
 			k.journal.unacknowledged = 0
 		}
 	}); closed != nil {
@@ -162,8 +162,8 @@ func (k *Kernel) decode(frame link.Frame) (handle func(), err error) {
 	case link.KindExit:
 		var exit link.Exit
 		return func() {
-			if k.death == nil {
-				k.death = deathOfProcess(exit)
+			if k.sandbox.death == nil {
+				k.sandbox.death = deathOfProcess(exit)
 			}
 		}, frame.Payload(&exit)
 	case link.KindMemoryKill:
@@ -183,5 +183,5 @@ func describeGap(gap link.Gap) string {
 }
 
 func (k *Kernel) sendToKernel(kind link.Kind, m *wire.Message) {
-	k.pipe.Send(link.Frame{Kind: kind, Parts: m.Parts()})
+	k.sandbox.pipe.Send(link.Frame{Kind: kind, Parts: m.Parts()})
 }

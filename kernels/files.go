@@ -36,11 +36,11 @@ func isCommand(id string) func(link.Command) bool {
 	return func(c link.Command) bool { return c.ID == id }
 }
 
-func deedsOf(commands []link.Command) (deeds session.Deeds) {
+func actionsOf(commands []link.Command) (actions session.Actions) {
 	for _, command := range commands {
-		deeds = deeds.With(deedOf(command))
+		actions = actions.With(actionOf(command))
 	}
-	return deeds
+	return actions
 }
 
 // rescue saves a sandbox that is about to be given up, so that a restart finds its files.

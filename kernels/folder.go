@@ -50,12 +50,12 @@ func inFolder(record session.Record, notebook session.Notebook, folder string) s
 // restored one is, since its snapshot may be older than the move.
 func (k *Kernel) enterFolderIfDue() {
 	due := toldFolder{k.record.Dir, k.record.Epoch}
-	if !k.record.HasMoved || k.toldFolder == due || !k.image.Extension || k.phase != live || k.death != nil || k.cells.IsRunning() || k.cells.isTurnHeld || k.residency.isInTransit() {
+	if !k.record.HasMoved || k.sandbox.toldFolder == due || !k.image.Extension || k.phase != live || k.sandbox.death != nil || k.cells.IsRunning() || k.cells.isTurnHeld || k.residency.isInTransit() {
 		return
 	}
-	k.toldFolder, k.cells.isTurnHeld = due, true
+	k.sandbox.toldFolder, k.cells.isTurnHeld = due, true
 	k.meter.Holds++
-	box := k.box
+	box := k.sandbox.machine
 	k.spawn(func() {
 		k.enterFolder(k.ctx, box, due.dir)
 		_ = k.step(func() {

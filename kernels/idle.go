@@ -69,7 +69,7 @@ func (m *Manager) sampleAll() (seen []sighting) {
 		var box machine.Machine
 		var why expiry
 		var isExpired bool
-		if !k.residency.isListed() || k.step(func() { box = k.box; why, isExpired = k.expiry(time.Now()) }) != nil {
+		if !k.residency.isListed() || k.step(func() { box = k.sandbox.machine; why, isExpired = k.expiry(time.Now()) }) != nil {
 			continue
 		}
 		if isExpired {
@@ -81,9 +81,9 @@ func (m *Manager) sampleAll() (seen []sighting) {
 		}
 		if usage, err := box.Usage(); err == nil {
 			memory += usage.MemoryBytes - guess
-			connections, bytes := k.outlet.Traffic()
+			connections, bytes := k.network.Traffic()
 			_ = k.step(func() {
-				if k.box == box && k.phase == live {
+				if k.sandbox.machine == box && k.phase == live {
 					for _, hit := range k.meter.Sample(&k.record.Limits, limits.Usage(usage), runtime.NumCPU(), time.Now()) {
 						k.printLimit(hit)
 					}
@@ -102,7 +102,7 @@ func (m *Manager) sampleAll() (seen []sighting) {
 // saveIfIdle starts a hibernation or a checkpoint if one is due and a slot is
 // free. It reports whether the session is going to sleep.
 func (k *Kernel) saveIfIdle(slots chan struct{}, wantsMemory bool) bool {
-	if k.phase != live || k.death != nil || !k.cells.IsEmpty() || len(k.direct.busy) > 0 {
+	if k.phase != live || k.sandbox.death != nil || !k.cells.IsEmpty() || len(k.direct.busy) > 0 {
 		return false
 	}
 	cfg, used, now := k.m.cfg, k.record.LastActivity, time.Now()

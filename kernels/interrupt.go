@@ -66,7 +66,7 @@ func (k *Kernel) Interrupt() error {
 			k.cells.Withdraw(upcoming, time.Now())
 		case upcoming != nil:
 			k.failCell(upcoming, ending{name: "KeyboardInterrupt", text: "The cell was interrupted before it began.", fate: FateKept})
-		case k.phase == live && k.feed != nil:
+		case k.phase == live && k.sandbox.feed != nil:
 			k.signal(nil) // a widget's callback may be running
 		}
 	})
@@ -81,7 +81,7 @@ func (k *Kernel) signal(c *cells.Cell) {
 			k.commitSoon()
 		}
 	}
-	switch box := k.box; {
+	switch box := k.sandbox.machine; {
 	case k.image.Kernel.InterruptMode == "message":
 		k.write()
 		k.sendToKernel(link.KindMessage, ownRequest(wire.Control, "interrupt_request", ""))

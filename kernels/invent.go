@@ -10,7 +10,7 @@ import (
 // invent makes a message in the kernel's name. With any other header.session,
 // JupyterLab would take it for a restart and drop messages.
 func (k *Kernel) invent(channel wire.Channel, msgType string, parent *wire.Message, content any) *wire.Message {
-	return wire.New(channel, msgType, k.kernelSession, parent, content)
+	return wire.New(channel, msgType, k.sandbox.kernelSession, parent, content)
 }
 
 func (k *Kernel) status(state string, parent *wire.Message) *wire.Message {

@@ -45,8 +45,8 @@ func (k *Kernel) write() {
 	k.record = change.Record
 	k.m.cfg.Book.Append(change)
 	k.variables.change, k.journal.isDue = nil, false
-	if k.pipe != nil {
-		k.pipe.Acknowledge(k.record.LinkReceived, false)
+	if k.sandbox.pipe != nil {
+		k.sandbox.pipe.Acknowledge(k.record.LinkReceived, false)
 	}
 }
 

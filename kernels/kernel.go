@@ -3,7 +3,6 @@ package kernels
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"sync"
 	"time"
@@ -12,9 +11,7 @@ import (
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/kernels/limits"
-	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/kernels/mailbox"
-	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -33,34 +30,20 @@ type Kernel struct {
 	ctx       context.Context // ends when the kernel closes
 	cancel    context.CancelFunc
 	tasks     sync.WaitGroup
-	outlet    outlet
+	network   network
 	following sync.Mutex // one search for a notebook at a time
-	// audited is the last measurement for the audit log, and its goroutine's own.
-	audited struct {
-		box machine.Machine
-		cpu time.Duration
-	}
 
 	mu sync.Mutex
 
 	// Life cycle.
 	phase       phase
 	closeReason error
-	death       *death // noticed, and not yet recovered from
-	casualties  casualties
-	crashes     int // in a row, with no cell between them
+	crashes     crashes
 
 	// The sandbox.
-	box           machine.Machine
-	pipe          *link.Pipe
-	receivedBytes int64 // from every sandbox so far
-	feed          *feed
-	toldFolder    toldFolder
-	kernelInfo    json.RawMessage
-	tuning        *images.Tuning
-	kernelSession string // header.session of the kernel's messages, and so of ours
-	comms         *comms // nil until knownComms
-	board         *board // nil until knownBoard
+	sandbox sandbox
+	comms   *comms // nil until knownComms
+	board   *board // nil until knownBoard
 
 	// Requests.
 	clients mailbox.Set
@@ -130,7 +113,7 @@ func (k *Kernel) View() View {
 	defer k.mu.Unlock()
 	view := View{
 		Record: k.record, State: k.state(), Language: k.image.Kernel.Language, TracksVariables: k.image.TracksVariables,
-		Queued: k.cells.Len(), Usage: k.meter.Usage, CPU: k.cpuUsed(), Tuning: k.tuning,
+		Queued: k.cells.Len(), Usage: k.meter.Usage, CPU: k.cpuUsed(), Tuning: k.sandbox.tuning,
 	}
 	view.Connections = len(k.clients.Present())
 	return view
@@ -170,7 +153,7 @@ func (k *Kernel) Update(s Settings) error {
 		return err
 	}
 	k.log(audit.Event{Type: audit.Session, Action: "narrow", Detail: fmt.Sprintf("allow %q", s.Network.Allow)})
-	_ = k.outlet.Narrow(*s.Network) // it fails only if a later change has narrowed it further
+	_ = k.network.Narrow(*s.Network) // it fails only if a later change has narrowed it further
 	return nil
 }
 

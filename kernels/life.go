@@ -63,10 +63,10 @@ func (k *Kernel) advance() {
 		case k.phase == live && k.checkCPUTime() != nil:
 			k.logLimit("cpu_time", k.record.Limits.CPUSeconds)
 			k.die(k.checkCPUTime())
-		case k.phase == live && k.death != nil && k.death.isPostponed && k.cells.Len()+len(k.direct.held) == 0:
+		case k.phase == live && k.sandbox.death != nil && k.sandbox.death.isPostponed && k.cells.Len()+len(k.direct.held) == 0:
 			return
-		case k.phase == live && k.death != nil:
-			k.recoverFrom(*k.death)
+		case k.phase == live && k.sandbox.death != nil:
+			k.recoverFrom(*k.sandbox.death)
 		case k.phase == live && len(k.direct.held) > 0:
 			k.releaseHeld()
 		case k.phase == dead && len(k.direct.held) > 0:
@@ -89,7 +89,7 @@ func (k *Kernel) deadError() error {
 // booting phase: with install, or by giving up.
 func (k *Kernel) boot(get bootFunc, then func(*booted, error)) {
 	k.become(booting)
-	record, isAdmitted, usedUp := k.record, k.box != nil, k.checkCPUTime()
+	record, isAdmitted, usedUp := k.record, k.sandbox.machine != nil, k.checkCPUTime()
 	k.spawn(func() {
 		ctx, cancel := context.WithTimeoutCause(k.ctx, machine.BootTimeout, machine.ErrBootTimeout)
 		defer cancel()
@@ -103,7 +103,7 @@ func (k *Kernel) boot(get bootFunc, then func(*booted, error)) {
 		}
 		if err == nil {
 			got.Machine.OnTrace(k.logTrace)
-			if err := machine.WhileAlive(ctx, got.Machine, machine.AnswerTimeout, func(ctx context.Context) error { return k.outlet.Attach(ctx, got.Machine.Link()) }); err != nil {
+			if err := machine.WhileAlive(ctx, got.Machine, machine.AnswerTimeout, func(ctx context.Context) error { return k.network.Attach(ctx, got.Machine.Link()) }); err != nil {
 				k.m.cfg.Log.Warn("a session's network is not fully set up", "session", k.id, "error", err)
 			}
 		}
@@ -126,11 +126,11 @@ func (k *Kernel) holdWhileBooting(point *session.Checkpoint) (release func()) {
 // install makes a booted machine the session's.
 func (k *Kernel) install(got *booted) {
 	k.stopFeed()
-	old := k.box
+	old := k.sandbox.machine
 	if old != got.Machine {
 		k.forgetSandbox()
 	}
-	k.box, k.death = got.Machine, nil
+	k.sandbox.machine, k.sandbox.death = got.Machine, nil
 	k.record.Sandbox, k.record.Asleep, k.record.Dead = got.Machine.ID(), nil, ""
 	k.takeLimits(got.Machine.Setup().Limits.Over(k.record.Limits)) // they may be from before a restart changed them
 	k.m.room.Reserve(&k.meter.Seat, int64(k.record.Limits.MemoryBytes), 0, 0)
@@ -159,7 +159,7 @@ func (k *Kernel) install(got *booted) {
 // forgetSandbox carries the CPU time over, and drops what else was measured.
 func (k *Kernel) forgetSandbox() {
 	k.record.EarlierCPU = k.cpuUsed()
-	k.box, k.death, k.meter.Usage = nil, nil, limits.Usage{}
+	k.sandbox.machine, k.sandbox.death, k.meter.Usage = nil, nil, limits.Usage{}
 }
 
 // discard destroys a sandbox once the record no longer names it.
@@ -176,7 +176,7 @@ func (k *Kernel) discard(box machine.Machine) {
 // die gives up on having a kernel.
 func (k *Kernel) die(cause error) {
 	k.stopFeed()
-	old := k.box
+	old := k.sandbox.machine
 	k.forgetSandbox()
 	k.record.Sandbox, k.record.Asleep, k.record.Dead = "", nil, cause.Error()
 	k.become(dead)
@@ -195,7 +195,7 @@ func (k *Kernel) resume(box machine.Machine) {
 	case k.record.Dead != "":
 		k.become(dead)
 	default:
-		k.box = box
+		k.sandbox.machine = box
 		k.m.room.Reserve(&k.meter.Seat, int64(k.record.Limits.MemoryBytes), 0, 0)
 		record := k.record
 		k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootAdopted(ctx, box, record) },
@@ -205,7 +205,7 @@ func (k *Kernel) resume(box machine.Machine) {
 					return
 				}
 				k.become(live)
-				k.death = deathOfSandbox(box, err)
+				k.sandbox.death = deathOfSandbox(box, err)
 			})
 	}
 }
@@ -216,7 +216,7 @@ func (k *Kernel) returnFromLoss(l *loss) {
 	k.m.counters.deaths.Add(1)
 	point, fate := k.record.Recovery, FateLost
 	k.record.Notice, k.record.LinkEpoch, k.record.LinkReceived = l.text, "", 0
-	k.casualties, k.record.Unsaved = l.casualties, session.Deeds{}
+	k.crashes.last, k.record.Unsaved = l.crash, session.Actions{}
 	if point != nil {
 		k.sleepAt(*point, l.variables)
 		fate = FateRecovered
@@ -224,7 +224,7 @@ func (k *Kernel) returnFromLoss(l *loss) {
 		k.replaceVariables(nil)
 		k.record.Run++
 	}
-	k.loseCommandsToCrash(l.casualties.why, fate)
+	k.loseCommandsToCrash(l.crash.cause, fate)
 	for _, key := range k.record.Clients {
 		k.clients.For(key).Expect()
 	}
@@ -295,7 +295,7 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 		k.giveUpKernel()
 	}
 	k.log(audit.Event{Type: audit.Session, Action: "restart"})
-	record, old := k.record, k.box
+	record, old := k.record, k.sandbox.machine
 	var overQuota error
 	rescued, letGo := (*session.Checkpoint)(nil), func() {}
 	k.boot(func(ctx context.Context) (got *booted, err error) {
@@ -329,7 +329,7 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 			}
 			k.die(fmt.Errorf("the restart failed: %w", err))
 		default:
-			k.record.Recovery, k.record.Notice, k.crashes = nil, "", 0
+			k.record.Recovery, k.record.Notice, k.crashes.inARow = nil, "", 0
 			k.record.Run++
 			if got.filesLost != nil && last != nil && !errors.Is(got.filesLost, machine.ErrDamaged) {
 				k.addCheckpoint(*last, rescueName)
@@ -339,7 +339,7 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 				got.notices = append(got.notices, fmt.Sprintf("The session keeps its earlier limit on memory: %v", overQuota))
 			}
 			if !got.hasOldFiles {
-				k.record.Unsaved = session.Deeds{}
+				k.record.Unsaved = session.Actions{}
 			}
 			k.loseCommandsToRestart()
 			k.takeLimits(record.Limits)
@@ -355,7 +355,7 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 // second sandbox, so the session then sleeps at the checkpoint.
 func (k *Kernel) rollBack(to session.Checkpoint, isUndo bool, done func(error)) {
 	from, release := k.phase, k.holdWhileBooting(&to)
-	record, how := k.record, machine.Renewal{Session: k.kernelSession}
+	record, how := k.record, machine.Renewal{Session: k.sandbox.kernelSession}
 	var variables []session.Variable
 	k.boot(func(ctx context.Context) (*booted, error) {
 		got, err := k.m.bootCheckpoint(ctx, k.image, record, to, how)
@@ -374,7 +374,7 @@ func (k *Kernel) rollBack(to session.Checkpoint, isUndo bool, done func(error)) 
 			k.failRequests(ending{name: "RolledBack", text: "The session was rolled back.", fate: FateRolledBack})
 			k.log(audit.Event{Type: audit.Session, Action: "rollback", Execution: to.Timeline.Last})
 			k.loseCommandsToRollback(to)
-			if k.record.Unsaved = (session.Deeds{}); err != nil {
+			if k.record.Unsaved = (session.Actions{}); err != nil {
 				k.giveWayTo(to, variables)
 			} else {
 				k.returnTo(to)
@@ -388,7 +388,7 @@ func (k *Kernel) rollBack(to session.Checkpoint, isUndo bool, done func(error)) 
 // one runs on until that has worked.
 func (k *Kernel) moveFiles(done func(error)) {
 	const text = "The version of gVisor that this session ran on was retired, so its kernel was restarted. Its variables are gone, and its files are kept."
-	from, record, old := k.phase, k.record, k.box
+	from, record, old := k.phase, k.record, k.sandbox.machine
 	k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootWithFiles(ctx, k.image, record, old) },
 		func(got *booted, err error) {
 			if err != nil {
@@ -421,7 +421,7 @@ func (k *Kernel) sleepAt(point session.Checkpoint, variables []session.Variable)
 // giveWayTo ends a boot that found no room, by sleeping at a checkpoint.
 func (k *Kernel) giveWayTo(point session.Checkpoint, variables []session.Variable) {
 	k.stopFeed()
-	old := k.box
+	old := k.sandbox.machine
 	k.forgetSandbox()
 	k.sleepAt(point, variables)
 	k.become(asleep)
@@ -437,11 +437,11 @@ func (k *Kernel) recoverFrom(d death) {
 		d = k.countDeath(d)
 	}
 	isAtomic := k.cells.OwesUndo()
-	if !isAtomic && (d.isDeliberate || k.crashes > maxCrashesFromCheckpoint) {
+	if !isAtomic && (d.isDeliberate || k.crashes.inARow > maxCrashesFromCheckpoint) {
 		k.record.Recovery = nil
 	}
 	k.giveUpKernel()
-	record, old, crashes, how := k.record, k.box, k.crashes, machine.Renewal{Session: k.kernelSession}
+	record, old, crashes, how := k.record, k.sandbox.machine, k.crashes.inARow, machine.Renewal{Session: k.sandbox.kernelSession}
 	var outcome recovery
 	rescued, letGo := (*session.Checkpoint)(nil), func() {}
 	k.boot(func(ctx context.Context) (got *booted, err error) {
@@ -464,8 +464,8 @@ func (k *Kernel) recoverFrom(d death) {
 			k.addCheckpoint(*outcome.unused, crashName)
 		}
 		k.loseCommandsToCrash(d.text, outcome.fate)
-		if k.casualties = (casualties{d.text, outcome.lost}); !outcome.keepsFiles {
-			k.record.Unsaved = session.Deeds{}
+		if k.crashes.last = (crash{d.text, outcome.lost}); !outcome.keepsFiles {
+			k.record.Unsaved = session.Actions{}
 		}
 		if err != nil && outcome.fate != FateRecovered {
 			if k.record.Recovery = cmp.Or(rescued, k.record.Recovery); rescued == nil {
@@ -506,7 +506,7 @@ func (k *Kernel) recoverFrom(d death) {
 // full disk. The next request tries again to recover.
 func (k *Kernel) postpone(d death, cause error) {
 	k.become(live)
-	d.isPostponed, k.death = true, &d
+	d.isPostponed, k.sandbox.death = true, &d
 	err := Refuse(ErrBusy, "%s It can't be replaced just now: %v. Nothing more is lost, and the next request tries again", d.text, cause)
 	fate := FateLost
 	if k.record.Recovery != nil {
@@ -530,7 +530,7 @@ func (k *Kernel) save(done func(session.Checkpoint, error)) {
 		err := draft.write(k.ctx)
 		_ = k.step(func() {
 			k.become(live)
-			if err == nil && k.death != nil {
+			if err == nil && k.sandbox.death != nil {
 				err = errDiedInSave
 			}
 			k.meter.Saved(began, time.Now(), err)
@@ -553,7 +553,7 @@ func (k *Kernel) hibernate(done func(error)) {
 		return
 	}
 	k.become(saving)
-	box, feed := k.box, k.feed
+	box, feed := k.sandbox.machine, k.sandbox.feed
 	feed.cancel()
 	k.spawn(func() {
 		<-feed.ended
@@ -575,7 +575,7 @@ func (k *Kernel) hibernate(done func(error)) {
 				if attachErr == nil {
 					k.connect(got)
 				} else {
-					k.death = deathOfSandbox(box, attachErr)
+					k.sandbox.death = deathOfSandbox(box, attachErr)
 				}
 				done(err)
 			})
@@ -598,7 +598,7 @@ func (k *Kernel) hibernate(done func(error)) {
 
 func (k *Kernel) fallAsleep(point session.Checkpoint) {
 	k.forgetSandbox()
-	k.feed, k.variables.byName, k.meter.IsUnsaved = nil, nil, false
+	k.sandbox.feed, k.variables.byName, k.meter.IsUnsaved = nil, nil, false
 	k.log(audit.Event{Type: audit.Session, Action: "hibernate"})
 	if k.meter.Connections > 0 {
 		k.printOnce("The session has slept, which closed its connections to the outside. Open them again.")
@@ -642,5 +642,5 @@ func (k *Kernel) closeLocked(reason error) machine.Machine {
 	k.stopCommitTimer()
 	k.setAlarm()
 	k.clients.Close(reason)
-	return k.box
+	return k.sandbox.machine
 }

@@ -97,9 +97,9 @@ func (k *Kernel) meterWorkspace() {
 	case c != nil:
 		k.logLimit("workspace", limit)
 		k.stop(c, session.StatusError, why)
-	case growth == limits.GrowingOn && k.death == nil:
+	case growth == limits.GrowingOn && k.sandbox.death == nil:
 		k.logLimit("workspace", limit)
-		k.death = &death{name: "DeadKernelError", text: why + " and went on growing, so the kernel was killed.", isDeliberate: true}
+		k.sandbox.death = &death{name: "DeadKernelError", text: why + " and went on growing, so the kernel was killed.", isDeliberate: true}
 	default:
 		k.printLimit(&limits.Hit{Name: "workspace", Value: limit, Text: fmt.Sprintf("The workspace is over its quota of %v. Delete files, as code that adds more is stopped.", limit)})
 	}

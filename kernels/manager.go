@@ -170,7 +170,7 @@ func (k *Kernel) end(reason error) error {
 	// The record goes first: a crash after this leaves only an orphan to sweep.
 	k.m.cfg.Book.Append(session.Change{Record: k.View().Record, Delete: true})
 	k.m.flush()
-	k.outlet.close()
+	k.network.close()
 	k.log(audit.Event{Type: audit.Session, Action: "delete", Detail: reason.Error(), CPU: k.View().CPU})
 	k.m.flushAudit()
 	var err error

@@ -19,25 +19,25 @@ const (
 	Replaying = "replay"
 )
 
-// An outlet is a session's way to the network.
-type outlet struct {
+// A network is a session's way to the outside.
+type network struct {
 	*egress.Proxy
 	recorder *egress.Recorder
 }
 
-func (o outlet) close() {
-	if o.Proxy != nil {
-		o.Close()
+func (n network) close() {
+	if n.Proxy != nil {
+		n.Close()
 	}
-	if o.recorder != nil {
-		_ = o.recorder.Close() // the user was told when it became incomplete
+	if n.recorder != nil {
+		_ = n.recorder.Close() // the user was told when it became incomplete
 	}
 }
 
 func (m *Manager) recordingPath(id string) string { return filepath.Join(m.cfg.RecordingsDir, id) }
 
-// openOutlet makes a session's proxy, before the session is shared.
-func (k *Kernel) openOutlet() (err error) {
+// openNetwork makes a session's proxy, before the session is shared.
+func (k *Kernel) openNetwork() (err error) {
 	m, record := k.m, &k.record
 	profile := m.cfg.Profiles[record.Profile]
 	// The operator may have tightened or removed the profile since the session began.
@@ -67,8 +67,8 @@ func (k *Kernel) openOutlet() (err error) {
 			config.Replay, err = egress.ReadRecording(file)
 		}
 	}
-	if k.outlet.recorder = config.Record; err == nil {
-		k.outlet.Proxy, err = egress.New(config)
+	if k.network.recorder = config.Record; err == nil {
+		k.network.Proxy, err = egress.New(config)
 	}
 	if err != nil {
 		return fmt.Errorf("prepare the session's network: %w", err)

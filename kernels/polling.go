@@ -51,8 +51,8 @@ func (k *Kernel) answerPolling(r request) bool {
 	m, isQuiet := r.message, k.phase == asleep && !k.record.HasComms
 	var answer *wire.Message
 	switch {
-	case m.Type == "kernel_info_request" && k.kernelInfo != nil && k.phase != dead:
-		answer = k.invent(m.Channel, "kernel_info_reply", m, k.kernelInfo)
+	case m.Type == "kernel_info_request" && k.sandbox.kernelInfo != nil && k.phase != dead:
+		answer = k.invent(m.Channel, "kernel_info_reply", m, k.sandbox.kernelInfo)
 	case m.Type == "debug_request" && k.phase == asleep && k.record.DebugInfo != nil && wire.Text(m.Content, "command") == "debugInfo":
 		answer = k.invent(m.Channel, "debug_reply", m, wire.Edit(k.record.DebugInfo, map[string]any{"request_seq": wire.Field(m.Content, "seq")}))
 	case isQuiet && m.Type == "comm_info_request":

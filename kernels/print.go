@@ -23,7 +23,7 @@ func (k *Kernel) printNotice(requestID, text string) {
 	if c != nil {
 		parent = c.Message
 	}
-	k.publish(c, wire.Notice(k.kernelSession, parent.Header, text))
+	k.publish(c, wire.Notice(k.sandbox.kernelSession, parent.Header, text))
 }
 
 // printOnce puts a notice in the running cell, or else in the next one. It reports
@@ -53,8 +53,8 @@ func (k *Kernel) printLimit(hit *limits.Hit) {
 
 // printLockNotices passes on what the sandbox says of file locks in its workspace.
 func (k *Kernel) printLockNotices() {
-	if k.box != nil {
-		for _, text := range k.box.Notices() {
+	if k.sandbox.machine != nil {
+		for _, text := range k.sandbox.machine.Notices() {
 			k.printOnce(text)
 		}
 	}

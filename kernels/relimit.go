@@ -36,7 +36,7 @@ func (k *Kernel) takeLimits(limits session.Limits) {
 	if limits != k.record.Limits {
 		k.record.Asked, k.record.Limits = new(askedBy(k.record)), limits
 		k.spawn(func() { // the proxy may hold its lock while it tells the session of a refusal
-			k.outlet.SetLimits(egress.Limits{Connections: int(limits.Connections), PerSecond: limits.ConnectionsPerSecond})
+			k.network.SetLimits(egress.Limits{Connections: int(limits.Connections), PerSecond: limits.ConnectionsPerSecond})
 		})
 	}
 }

@@ -43,8 +43,8 @@ func (m *Manager) Runtimes() []Runtime {
 	for _, k := range m.all() {
 		used := map[string]bool{}
 		_ = k.step(func() {
-			if k.box != nil {
-				used[k.box.Setup().Runtime] = true
+			if k.sandbox.machine != nil {
+				used[k.sandbox.machine.Setup().Runtime] = true
 			}
 		})
 		for _, snapshot := range snapshotsOf(k.View().Record) {
@@ -125,8 +125,8 @@ func (k *Kernel) leaveGVisor(ctx context.Context, gVisor string) error {
 			}
 			done(err)
 		}
-		if (k.box != nil && k.box.Setup().Runtime == gVisor) || (k.record.Asleep != nil && isOld(*k.record.Asleep)) {
-			replaced = k.box
+		if (k.sandbox.machine != nil && k.sandbox.machine.Setup().Runtime == gVisor) || (k.record.Asleep != nil && isOld(*k.record.Asleep)) {
+			replaced = k.sandbox.machine
 			k.moveFiles(forget)
 		} else {
 			forget(nil)

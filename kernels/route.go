@@ -27,7 +27,7 @@ func (k *Kernel) fromClient(r request, c *cells.Cell) {
 // fromKernel routes a kernel's message: iopub to all, the rest to whoever asked.
 func (k *Kernel) fromKernel(m *wire.Message) {
 	if m.Session != "" && len(m.Session) <= 256 {
-		k.kernelSession = m.Session
+		k.sandbox.kernelSession = m.Session
 	}
 	k.commFromKernel(m)
 	k.followComm(m)

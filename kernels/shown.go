@@ -132,7 +132,7 @@ func (k *Kernel) finishWidgets(e *cells.Cell) {
 		}
 	}
 	// A notebook does this for its own cells.
-	if e.IsSubmission() && k.phase == live && k.death == nil {
+	if e.IsSubmission() && k.phase == live && k.sandbox.death == nil {
 		for _, content := range b.Unsynced() {
 			update := ownRequest(wire.Shell, "comm_msg", "")
 			update.Content = content
@@ -209,7 +209,7 @@ func (k *Kernel) Widgets() map[string]widgets.Saved {
 // LanguageInfo is what the kernel says of its language, and is untrusted. It is nil if unknown.
 func (k *Kernel) LanguageInfo() json.RawMessage {
 	k.mu.Lock()
-	info := k.kernelInfo
+	info := k.sandbox.kernelInfo
 	k.mu.Unlock()
 	return rawjson.Field(info, "language_info")
 }

@@ -30,10 +30,10 @@ type snapshotDraft struct {
 // draftSnapshot with isLast leaves the sandbox paused, since it would do again,
 // after waking, whatever it did after the snapshot.
 func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
-	id, box := newID(), k.box
+	id, box := newID(), k.sandbox.machine
 	draft := machine.Draft{
 		ID: id, Spec: machineSpec(k.image, k.record), Variables: slices.Collect(maps.Values(k.variables.byName)),
-		KernelInfo: k.kernelInfo, KernelSession: k.kernelSession,
+		KernelInfo: k.sandbox.kernelInfo, KernelSession: k.sandbox.kernelSession,
 	}
 	isForStop := isLast && k.residency.isLeaving()
 	canTidy := k.image.Extension && !k.cells.IsRunning() && len(k.direct.busy) == 0

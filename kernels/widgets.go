@@ -107,7 +107,7 @@ func (k *Kernel) followWidgets() {
 		k.clients.Broadcast(k.status("idle", m))
 	}
 	c.unanswered = nil
-	if bytes.Contains(k.kernelInfo, []byte(`"kernel subshells"`)) {
+	if bytes.Contains(k.sandbox.kernelInfo, []byte(`"kernel subshells"`)) {
 		c.subshells = map[string]bool{}
 		k.sendToKernel(link.KindMessage, ownRequest(wire.Control, "list_subshell_request", ""))
 	}

@@ -108,7 +108,7 @@ type Record struct {
 	Checkpoints []Checkpoint `json:"checkpoints,omitempty"`
 	// Recovery is where the session returns to after a crash.
 	Recovery *Checkpoint `json:"recovery,omitempty"`
-	Unsaved  Deeds       `json:"unsaved,omitzero"`
+	Unsaved  Actions     `json:"unsaved,omitzero"`
 	// LostCommands outlives the sandboxes that had them.
 	LostCommands LostCommands `json:"lost_commands,omitzero"`
 	// Publication makes the record a published checkpoint, kept in Recovery, and

@@ -5,44 +5,44 @@ import (
 	"time"
 )
 
-const maxDeeds = 20
+const maxActions = 20
 
-// A Deed is a change to a session's private files, or a command, that came by another way
+// An Action is a change to a session's private files, or a command, that came by another way
 // than a cell, and so is not in the history.
-type Deed struct {
+type Action struct {
 	At time.Time `json:"at"`
 	// Subject is the file's path, or the command's id.
 	Subject string `json:"subject"`
 	Text    string `json:"text"`
 }
 
-// Deeds are those that no snapshot may hold yet. They are named if the sandbox is lost.
-type Deeds struct {
-	Latest []Deed `json:"latest,omitempty"`
+// Actions are those that no snapshot may hold yet. They are named if the sandbox is lost.
+type Actions struct {
+	Latest []Action `json:"latest,omitempty"`
 	// Earlier counts those that no longer fit.
 	Earlier int `json:"earlier,omitempty"`
 }
 
-// With adds a deed, in place of an earlier one like it.
-func (d Deeds) With(deed Deed) Deeds {
-	d.Latest = append(slices.DeleteFunc(slices.Clone(d.Latest), func(other Deed) bool { return other.Text == deed.Text }), deed)
-	if len(d.Latest) > maxDeeds {
-		d.Latest, d.Earlier = d.Latest[1:], d.Earlier+1
+// With adds an action, in place of an earlier one like it.
+func (a Actions) With(action Action) Actions {
+	a.Latest = append(slices.DeleteFunc(slices.Clone(a.Latest), func(other Action) bool { return other.Text == action.Text }), action)
+	if len(a.Latest) > maxActions {
+		a.Latest, a.Earlier = a.Latest[1:], a.Earlier+1
 	}
-	return d
+	return a
 }
 
 // Since leaves out what a checkpoint holds. Without one, that is nothing.
-func (d Deeds) Since(point *Checkpoint) Deeds {
+func (a Actions) Since(point *Checkpoint) Actions {
 	if point == nil {
-		return d
+		return a
 	}
-	kept := slices.DeleteFunc(slices.Clone(d.Latest), func(deed Deed) bool { return deed.At.Before(point.Created) })
-	if len(kept) < len(d.Latest) {
-		d.Earlier = 0
+	kept := slices.DeleteFunc(slices.Clone(a.Latest), func(action Action) bool { return action.At.Before(point.Created) })
+	if len(kept) < len(a.Latest) {
+		a.Earlier = 0
 	}
-	d.Latest = kept
-	return d
+	a.Latest = kept
+	return a
 }
 
 // FilesPhrase names the files that a session's snapshots hold.
