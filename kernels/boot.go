@@ -3,15 +3,15 @@ package kernels
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
 )
-
-var errHalfReplaced = errors.New("it had died or was restarting when the gateway stopped")
 
 // booted is a machine whose kernel answers, and what its session must know of it.
 type booted struct {
@@ -31,6 +31,105 @@ type bootFunc func(context.Context) (*booted, error)
 
 // An ExtensionError is a refusal by Cellblock's code inside the kernel.
 type ExtensionError = machine.ExtensionError
+
+// boot gets a machine in a task. Its outcome goes to then, which must end the
+// booting phase: with install, or by giving up.
+func (k *Kernel) boot(get bootFunc, then func(*booted, error)) {
+	k.become(booting)
+	record, isAdmitted, usedUp := k.record, k.sandbox.machine != nil, k.checkCPUTime()
+	k.spawn(func() {
+		ctx, cancel := context.WithTimeoutCause(k.ctx, machine.BootTimeout, machine.ErrBootTimeout)
+		defer cancel()
+		var got *booted
+		err := usedUp
+		if err == nil && !isAdmitted {
+			err = k.m.admit(ctx, k, record)
+		}
+		if err == nil {
+			got, err = get(ctx)
+		}
+		if err == nil {
+			got.Machine.OnTrace(k.logTrace)
+			if err := machine.WhileAlive(ctx, got.Machine, machine.AnswerTimeout, func(ctx context.Context) error { return k.network.Attach(ctx, got.Machine.Link()) }); err != nil {
+				k.m.cfg.Log.Warn("a session's network is not fully set up", "session", k.id, "error", err)
+			}
+		}
+		if k.step(func() { then(got, err) }) != nil && got != nil && !got.isOwned {
+			k.m.destroy(got.Machine)
+		}
+	})
+}
+
+func (k *Kernel) firstBoot(get bootFunc, done func(error)) {
+	k.boot(get, func(got *booted, err error) {
+		if err == nil {
+			k.install(got)
+		} else {
+			k.become(dead)
+		}
+		done(err)
+	})
+}
+
+// holdWhileBooting keeps a snapshot, if there is one, until release.
+func (k *Kernel) holdWhileBooting(point *session.Checkpoint) (release func()) {
+	if point == nil {
+		return func() {}
+	}
+	letGo := k.m.collector.hold(point.Snapshot)
+	stopWatching := context.AfterFunc(k.ctx, letGo) // a closed session takes no outcome
+	return func() { stopWatching(); letGo() }
+}
+
+// install makes a booted machine the session's.
+func (k *Kernel) install(got *booted) {
+	k.stopFeed()
+	old := k.sandbox.machine
+	if old != got.Machine {
+		k.forgetSandbox()
+	}
+	k.sandbox.machine, k.sandbox.death = got.Machine, nil
+	k.record.Sandbox, k.record.Asleep, k.record.Dead = got.Machine.ID(), nil, ""
+	k.takeLimits(got.Machine.Setup().Limits.Over(k.record.Limits)) // they may be from before a restart changed them
+	k.m.room.Reserve(&k.meter.Seat, int64(k.record.Limits.MemoryBytes), 0, 0)
+	k.record.Epoch++
+	k.connect(got)
+	k.meter.Restarted(time.Now())
+	k.become(live)
+	if got.filesLost != nil {
+		k.printOnce(fmt.Sprintf("The kernel could not restart with its %s, so they are gone: %v", k.record.FilesPhrase(), got.filesLost))
+	}
+	for _, notice := range got.notices {
+		k.printOnce(notice)
+	}
+	if got.Notice != "" {
+		k.printOnce(got.Notice)
+	}
+	if got.hasOldFiles {
+		k.saveKeptFiles()
+	}
+	k.commit()
+	if old != got.Machine {
+		k.discard(old)
+	}
+}
+
+// forgetSandbox carries the CPU time over, and drops what else was measured.
+func (k *Kernel) forgetSandbox() {
+	k.record.EarlierCPU = k.cpuUsed()
+	k.sandbox.machine, k.sandbox.death, k.meter.Usage = nil, nil, limits.Usage{}
+}
+
+// discard destroys a sandbox once the record no longer names it.
+func (k *Kernel) discard(box machine.Machine) {
+	k.m.collector.soon()
+	if box != nil {
+		k.spawn(func() {
+			k.m.flush()
+			k.m.destroy(box)
+		})
+	}
+}
 
 func newID() string { return machine.NewID() }
 
@@ -70,15 +169,6 @@ func renew(ctx context.Context, image images.Image, box machine.Machine, how mac
 	return machine.Renew(ctx, box, how)
 }
 
-// bootAsleep restores a sleeping session, which goes on as if it never stopped.
-// Without a link to go on with, it was put back to a checkpoint when its node was lost.
-func (m *Manager) bootAsleep(ctx context.Context, image images.Image, record session.Record) (*booted, error) {
-	if record.LinkEpoch == "" {
-		return m.bootCheckpoint(ctx, image, record, *record.Asleep, machine.Renewal{})
-	}
-	return m.bootSnapshot(ctx, record, record.Asleep.Snapshot, cursorOf(record), func(machine.Machine) error { return nil })
-}
-
 func (m *Manager) bootSnapshot(ctx context.Context, record session.Record, id string, at link.Cursor, prepare func(machine.Machine) error) (*booted, error) {
 	box, notice, err := m.restoreFor(ctx, record, id)
 	if err != nil {
@@ -95,27 +185,6 @@ func (m *Manager) bootSnapshot(ctx context.Context, record session.Record, id st
 		}
 		return got, err
 	})
-}
-
-func (m *Manager) bootAdopted(ctx context.Context, box machine.Machine, record session.Record) (*booted, error) {
-	if box == nil {
-		return nil, link.ErrClosed
-	}
-	if record.LinkEpoch == "" {
-		return nil, errHalfReplaced
-	}
-	// It is silent until it has written any checkpoint that the last gateway asked for.
-	ready, err := machine.Attach(ctx, box, cursorOf(record), machine.BootTimeout)
-	if err != nil {
-		return nil, err
-	}
-	got := &booted{Ready: ready, isOwned: true}
-	for { // a store that has just failed must not cost the session its kernel
-		if got.variables, err = m.cfg.Book.Variables(ctx, record.ID); err == nil || ctx.Err() != nil {
-			return got, nil
-		}
-		time.Sleep(200 * time.Millisecond)
-	}
 }
 
 // finishing destroys a new sandbox if the rest of its boot fails.

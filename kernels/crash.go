@@ -5,11 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"time"
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
@@ -21,15 +20,10 @@ const (
 	maxCrashesFromCheckpoint = 2
 	maxCrashes               = 5
 	outOfMemory              = "MemoryError"
-	maxListedCells           = 20
 	// LostSandbox stands in a record for a sandbox that went with its node.
 	LostSandbox = "lost"
 	// crashName is the checkpoint that has the variables which a crash could not bring back.
 	crashName = "before-crash"
-
-	timeLayout   = "2006-01-02 15:04:05 UTC"
-	lostHeading  = "These were lost too:"
-	endedHeading = "These commands ended with the kernel:"
 )
 
 // A death is why a kernel is gone.
@@ -108,6 +102,78 @@ type recovery struct {
 	unused *session.Checkpoint
 }
 
+// recoverFrom replaces a kernel that died, and only then tells the running cell,
+// since the answer says what became of the state.
+func (k *Kernel) recoverFrom(d death) {
+	k.stopFeed()
+	if !d.isPostponed {
+		d = k.countDeath(d)
+	}
+	isAtomic := k.cells.OwesUndo()
+	if !isAtomic && (d.isDeliberate || k.crashes.inARow > maxCrashesFromCheckpoint) {
+		k.record.Recovery = nil
+	}
+	k.giveUpKernel()
+	record, rescue, inARow, how := k.record, k.prepareRescue(), k.crashes.inARow, machine.Renewal{Session: k.sandbox.kernelSession}
+	var outcome recovery
+	k.boot(func(ctx context.Context) (got *booted, err error) {
+		if inARow > maxCrashes {
+			err = fmt.Errorf("it has died %d times in a row", inARow)
+		} else {
+			got, outcome, err = k.m.bootAfterCrash(ctx, k.image, record, rescue.old, how, d, isAtomic)
+		}
+		if err != nil && outcome.fate != FateRecovered && !isPassing(err) {
+			rescue.save()
+		}
+		return got, err
+	}, func(got *booted, err error) {
+		defer rescue.release()
+		if err != nil && outcome.fate != FateRecovered {
+			if rescue.postponeOrDie(d, k.record.Recovery, d.text+" It was not restarted", err) {
+				k.recordCrash(d, outcome)
+			}
+			return
+		}
+		k.recordCrash(d, outcome)
+		end := ending{name: d.name, text: d.text + "\n" + outcome.text, detail: d.detail, fate: outcome.fate}
+		isSeen := k.cells.FindRunning(func(c *cells.Cell) bool { return c.IsSubmission() || k.clients.Find(c.Client).IsPresent() }) != nil
+		if !isSeen {
+			k.record.Notice = end.text
+		}
+		k.failRequests(end)
+		// "restarting" makes a notebook discard its pending cells. One that came
+		// after a death that no one saw runs instead, and shows the notice.
+		if isSeen || k.cells.Len() == 0 {
+			k.abortNotebookCells()
+			k.announce("restarting")
+			k.announce("idle")
+		}
+		switch {
+		case err != nil: // there is no room for the checkpoint now, and waking tries again
+			k.giveWayTo(*record.Recovery, outcome.variables)
+			return
+		case outcome.fate == FateRecovered:
+			k.returnTo(*record.Recovery)
+			k.meter.IsUnsaved = outcome.keepsFiles
+		default:
+			k.record.Recovery = nil
+			k.record.Run++
+		}
+		k.install(got)
+	})
+}
+
+// recordCrash notes what a death has cost, once that is final.
+func (k *Kernel) recordCrash(d death, outcome recovery) {
+	if outcome.unused != nil {
+		k.addCheckpoint(*outcome.unused, crashName)
+	}
+	k.loseCommandsToCrash(d.text, outcome.fate)
+	if k.crashes.last = (crash{d.text, outcome.lost}); !outcome.keepsFiles {
+		k.record.Unsaved = session.Actions{}
+	}
+}
+
 // bootAfterCrash takes the variables from the last checkpoint, and the files from the sandbox
 // whose kernel died. Those of an atomic cell go back too, and so do those of a lost sandbox.
 func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record session.Record, old machine.Machine, how machine.Renewal, d death, isAtomic bool) (*booted, recovery, error) {
@@ -176,64 +242,10 @@ func (m *Manager) returnWithFiles(ctx context.Context, image images.Image, recor
 	return got, recovery{fate: FateRecovered, text: text, keepsFiles: true, lost: actionsOf(gone).Latest}, nil
 }
 
-// describeReturn is for a session that has nothing but a checkpoint.
-func (m *Manager) describeReturn(ctx context.Context, record session.Record, point session.Checkpoint) recovery {
-	lost := record.Unsaved.Since(&point)
-	return recovery{fate: FateRecovered, lost: lost.Latest, text: fmt.Sprintf("The session is back at its last checkpoint, variables and %s, taken at %s. %s%s",
-		record.FilesPhrase(), point.Created.Format(timeLayout), m.cellsSince(ctx, record, point, "their effects are undone"), listActions(lostHeading, lost))}
+func running(commands []link.Command) []link.Command {
+	return slices.DeleteFunc(slices.Clone(commands), func(c link.Command) bool { return c.Exit != nil })
 }
 
-// describeLoss is for one that has not even that.
-func describeLoss(record session.Record) recovery {
-	return recovery{fate: FateLost, lost: record.Unsaved.Latest, text: fmt.Sprintf("Its variables and %s are gone.%s", record.FilesPhrase(), listActions(lostHeading, record.Unsaved))}
+func isCommand(id string) func(link.Command) bool {
+	return func(c link.Command) bool { return c.ID == id }
 }
-
-// describeFilesLost is for a session that is left with the files of last, which may be nil.
-func describeFilesLost(record session.Record, last *session.Checkpoint) string {
-	if last == nil {
-		return describeLoss(record).text
-	}
-	return fmt.Sprintf("Its %s are as they were at %s.%s", record.FilesPhrase(), last.Created.Format(timeLayout), listActions(lostHeading, record.Unsaved.Since(last)))
-}
-
-// cellsSince lists the cells whose effects a return to point takes back.
-func (m *Manager) cellsSince(ctx context.Context, record session.Record, point session.Checkpoint, fate string) string {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second) // a store that is known to be down fails sooner
-	defer cancel()
-	var cells []string
-	for query := (session.Query{After: point.Timeline.Last, Limit: maxListedCells + 1, Descending: true}); len(cells) <= maxListedCells; {
-		page, err := m.cfg.Book.History(ctx, record, query)
-		if err != nil {
-			return fmt.Sprintf("Executions %d to %d of its history came after it.", point.Timeline.Last+1, record.Timeline.Last)
-		}
-		for _, e := range page.Executions {
-			if query.Before = e.Number; !e.Undone && !e.Silent && e.Status != session.StatusAborted {
-				cells = append(cells, "  "+cellLabel(e))
-			}
-		}
-		if !page.More {
-			break
-		}
-	}
-	if len(cells) == 0 {
-		return "No cell came after it."
-	}
-	if len(cells) > maxListedCells {
-		cells = append(cells[:maxListedCells], "  (earlier ones are in the session's history)")
-	}
-	slices.Reverse(cells)
-	return "These cells came after it, and " + fate + ":\n" + strings.Join(cells, "\n")
-}
-
-func cellLabel(e session.Execution) string {
-	line, rest, _ := strings.Cut(strings.TrimSpace(e.Code), "\n")
-	if line = truncate(strings.TrimSpace(line), 72); rest != "" {
-		line += " …"
-	}
-	if e.ExecutionCount == nil {
-		return "In [*]: " + line
-	}
-	return fmt.Sprintf("In [%d]: %s", *e.ExecutionCount, line)
-}
-
-func truncate(text string, limit int) string { return machine.Truncate(text, limit) }

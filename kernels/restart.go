@@ -1,13 +1,77 @@
 package kernels
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
+
+// restart gives the session a clean kernel.
+func (k *Kernel) restart(keepFiles bool, done func(error)) {
+	k.stopFeed()
+	d := death{name: "KernelRestarted", text: "The kernel was restarted.", isDeliberate: true}
+	k.failRequests(ending{name: d.name, text: d.text, fate: FateLost})
+	k.abortNotebookCells()
+	last := cmp.Or(k.record.Asleep, k.record.Recovery)
+	release := k.holdWhileBooting(last)
+	if k.phase == live { // else there is no kernel whose end could pass for a crash
+		k.record.Recovery = nil
+		k.giveUpKernel()
+	}
+	k.log(audit.Event{Type: audit.Session, Action: "restart"})
+	record, rescue := k.record, k.prepareRescue()
+	var overQuota error
+	k.boot(func(ctx context.Context) (got *booted, err error) {
+		earlier := record.Limits.MemoryBytes
+		if record.Limits = k.m.presentLimits(record); record.Limits.MemoryBytes > earlier {
+			if overQuota = k.m.admit(ctx, k, record); overQuota != nil {
+				record.Limits.MemoryBytes = earlier
+			}
+		}
+		if !keepFiles {
+			return k.m.bootFresh(ctx, k.image, record)
+		}
+		if got, err = k.m.bootRestarted(ctx, k.image, record, rescue.old, last); err != nil {
+			rescue.save()
+		}
+		return got, err
+	}, func(got *booted, err error) {
+		defer release()
+		defer rescue.release()
+		switch {
+		case isPassing(err) && record.Asleep != nil:
+			k.become(asleep) // as it was
+		case err != nil && keepFiles:
+			rescue.postponeOrDie(d, last, "the restart failed", err)
+		case err != nil:
+			k.die(fmt.Errorf("the restart failed: %w", err))
+		default:
+			k.record.Recovery, k.record.Notice, k.crashes.inARow = nil, "", 0
+			k.record.Run++
+			if got.filesLost != nil && last != nil && !errors.Is(got.filesLost, machine.ErrDamaged) {
+				k.addCheckpoint(*last, rescueName)
+				got.filesLost = fmt.Errorf("%w\nThe last snapshot that has them is kept; to return to it, run %%rollback %s", got.filesLost, rescueName)
+			}
+			if overQuota != nil {
+				got.notices = append(got.notices, fmt.Sprintf("The session keeps its earlier limit on memory: %v", overQuota))
+			}
+			if !got.hasOldFiles {
+				k.record.Unsaved = session.Actions{}
+			}
+			k.loseCommandsToRestart()
+			k.takeLimits(record.Limits)
+			k.install(got)
+			k.announce("idle")
+		}
+		done(err)
+	})
+}
 
 // bootRestarted gets a clean kernel with the record's limits, and keeps the user's files.
 // Without a running sandbox, those are the files of last, which may be nil.

@@ -141,6 +141,26 @@ func (k *Kernel) leaveGVisor(ctx context.Context, gVisor string) error {
 	return err
 }
 
+// moveFiles swaps the sandbox for a fresh one with the same files. The present
+// one runs on until that has worked.
+func (k *Kernel) moveFiles(done func(error)) {
+	const text = "The version of gVisor that this session ran on was retired, so its kernel was restarted. Its variables are gone, and its files are kept."
+	from, record, old := k.phase, k.record, k.sandbox.machine
+	k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootWithFiles(ctx, k.image, record, old) },
+		func(got *booted, err error) {
+			if err != nil {
+				k.become(from)
+			} else {
+				k.failRequests(ending{name: "KernelRestarted", text: text, fate: FateLost})
+				k.record.Notice, k.record.Recovery = text, nil
+				k.loseCommandsToRestart()
+				k.record.Run++
+				k.install(got)
+			}
+			done(err)
+		})
+}
+
 // bootWithFiles gets a fresh sandbox that has the files of the session's old one.
 func (m *Manager) bootWithFiles(ctx context.Context, image images.Image, record session.Record, old machine.Machine) (*booted, error) {
 	if record.Asleep != nil {

@@ -19,6 +19,34 @@ const tidyTimeout = 2 * time.Second
 // errDiedInSave keeps a dead kernel's snapshot from replacing the point of recovery.
 var errDiedInSave = Refuse(ErrConflict, "the snapshot was not saved, since the kernel died")
 
+// save takes a snapshot, which becomes the point of recovery, and goes on.
+func (k *Kernel) save(done func(session.Checkpoint, error)) {
+	if k.phase == asleep {
+		done(*k.record.Asleep, nil)
+		return
+	}
+	k.become(saving)
+	draft := k.draftSnapshot(false)
+	k.spawn(func() {
+		defer draft.release()
+		began := time.Now()
+		err := draft.write(k.ctx)
+		_ = k.step(func() {
+			k.become(live)
+			if err == nil && k.sandbox.death != nil {
+				err = errDiedInSave
+			}
+			k.meter.Saved(began, time.Now(), err)
+			if err == nil {
+				k.setRecovery(draft.point)
+				k.commit()
+				k.m.collector.soon()
+			}
+			done(draft.point, err)
+		})
+	})
+}
+
 // A snapshotDraft is what a snapshot needs from its session, gathered under the
 // lock so that it can be written outside it.
 type snapshotDraft struct {
@@ -27,19 +55,25 @@ type snapshotDraft struct {
 	release func()
 }
 
+// newCheckpoint names a snapshot that is about to be taken.
+func newCheckpoint(record session.Record) session.Checkpoint {
+	id := newID()
+	return session.Checkpoint{ID: id, Snapshot: id, Created: time.Now().UTC(), Timeline: record.Timeline, Run: record.Run}
+}
+
 // draftSnapshot with isLast leaves the sandbox paused, since it would do again,
 // after waking, whatever it did after the snapshot.
 func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
-	id, box := newID(), k.sandbox.machine
+	point, box := newCheckpoint(k.record), k.sandbox.machine
 	draft := machine.Draft{
-		ID: id, Spec: machineSpec(k.image, k.record), Variables: slices.Collect(maps.Values(k.variables.byName)),
+		ID: point.Snapshot, Spec: machineSpec(k.image, k.record), Variables: slices.Collect(maps.Values(k.variables.byName)),
 		KernelInfo: k.sandbox.kernelInfo, KernelSession: k.sandbox.kernelSession,
 	}
 	isForStop := isLast && k.residency.isLeaving()
 	canTidy := k.image.Extension && !k.cells.IsRunning() && len(k.direct.busy) == 0
 	return &snapshotDraft{
-		point:   session.Checkpoint{ID: id, Snapshot: id, Created: time.Now().UTC(), Timeline: k.record.Timeline, Run: k.record.Run},
-		release: k.m.collector.hold(id),
+		point:   point,
+		release: k.m.collector.hold(point.Snapshot),
 		write: func(ctx context.Context) error {
 			if !isForStop { // a quota must not cost a tenant what it has
 				if err := k.m.checkStorage(k.tenant); err != nil {

@@ -61,17 +61,9 @@ func (k *Kernel) setRecovery(point session.Checkpoint) {
 	k.record.Unsaved = k.record.Unsaved.Since(k.m.cfg.Cluster.SafePoint(k.record))
 }
 
-// listActions gives a line for each beneath a heading, or nothing if there are none.
-func listActions(heading string, actions session.Actions) string {
-	if len(actions.Latest) == 0 {
-		return ""
+func actionsOf(commands []link.Command) (actions session.Actions) {
+	for _, command := range commands {
+		actions = actions.With(actionOf(command))
 	}
-	text := "\n" + heading
-	if actions.Earlier > 0 {
-		text += fmt.Sprintf("\n  (%d earlier ones)", actions.Earlier)
-	}
-	for _, action := range actions.Latest {
-		text += "\n  " + action.Text
-	}
-	return text
+	return actions
 }
