@@ -246,7 +246,8 @@ func TestADrainWaitsForATemporarySessionAndAnHeirDeletesIt(t *testing.T) {
 func TestForksAreAllOrNoneWheneverTheirNodeIsLost(t *testing.T) {
 	const count = 3
 	outcomes, waits := map[int]bool{}, 0
-	for taken := range count + 1 {
+	for turn := range 2 * (count + 1) {
+		taken, isFirstTakenLast := turn/2, turn%2 == 0
 		for writes, isHit := 0, true; isHit && !t.Failed(); writes++ {
 			onTwoNodes(t, func(a, b *testNode) {
 				parent := a.Create()
@@ -266,6 +267,12 @@ func TestForksAreAllOrNoneWheneverTheirNodeIsLost(t *testing.T) {
 					}
 				}
 				forks := slices.DeleteFunc(b.records(), func(r session.Record) bool { return r.ID == parent.ID() })
+				if at := slices.IndexFunc(forks, func(r session.Record) bool { return r.Batch == r.ID }); at >= 0 {
+					forks[0], forks[at] = forks[at], forks[0]
+				}
+				if isFirstTakenLast {
+					slices.Reverse(forks)
+				}
 				for _, fork := range forks[:min(taken, len(forks))] {
 					expect(b.takeOver(fork.ID))
 				}
