@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/gofrs/flock"
 )
 
 // Token is the operator's token of every gateway that Start starts.
@@ -241,11 +243,10 @@ func Main(m *testing.M) {
 // Call the result once the gateway is up.
 func borrowTemplate(dataDir string) (started func()) {
 	snapshots, kept := filepath.Join(dataDir, "snapshots"), os.Getenv("CELLBLOCK_BIN")+".template"
-	lock, err := os.Create(kept + ".lock")
-	if err != nil {
+	lock := flock.New(kept + ".lock") // other packages' tests run at the same time
+	if lock.Lock() != nil {
 		return func() {}
 	}
-	_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_EX) // other packages' tests run at the same time
 	binary, _ := os.Stat(os.Getenv("CELLBLOCK_BIN"))
 	if info, err := os.Stat(kept); err == nil && binary != nil && info.ModTime().After(binary.ModTime()) {
 		defer lock.Close()

@@ -17,6 +17,8 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/cellblock/cellblock/internal/durable"
 )
 
 const (
@@ -249,11 +251,7 @@ func (f *File) Scrub() error {
 	old := f.db
 	f.db = fresh
 	// Later writes must not be lost with the new name.
-	folder, err := os.Open(filepath.Dir(f.path))
-	if err == nil {
-		err = errors.Join(folder.Sync(), folder.Close())
-	}
-	return errors.Join(err, old.Close())
+	return errors.Join(durable.Sync(filepath.Dir(f.path)), old.Close())
 }
 
 func (f *File) prune(deleted *bolt.Bucket) error {
