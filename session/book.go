@@ -27,14 +27,15 @@ const (
 // A Book keeps the sessions of one gateway. Writes go to a local journal, so
 // they never wait for the store. It is safe for concurrent use.
 type Book struct {
-	store   Store
-	blobs   blob.Store
-	log     *slog.Logger
-	journal Journal
-	reserve *reserve
-	feeder  *feeder
-	pager   pager
-	key     cipher.AEAD // seals requests
+	store     Store
+	blobs     blob.Store
+	log       *slog.Logger
+	journal   Journal
+	reserve   *reserve
+	feeder    *feeder
+	pager     pager
+	key       cipher.AEAD // seals requests
+	digestKey []byte
 	// identity is the store's, which one that was emptied gets back.
 	identity string
 
@@ -68,12 +69,12 @@ func OpenBookIn(ctx context.Context, folder Folder, store Store, blobs blob.Stor
 	if err != nil {
 		return nil, errors.Join(err, folder.close())
 	}
-	key, err := newKey(folder.Secret)
+	key, digestKey, err := deriveKeys(folder.Secret)
 	if err != nil {
 		return nil, errors.Join(err, folder.close())
 	}
 	r := newReserve(folder.Spare, folder.State)
-	b := &Book{store: store, blobs: blobs, log: log, journal: folder.Journal, flushing: folder.Writing, reserve: r, key: key, identity: identity}
+	b := &Book{store: store, blobs: blobs, log: log, journal: folder.Journal, flushing: folder.Writing, reserve: r, key: key, digestKey: digestKey, identity: identity}
 	b.pager.known = map[string]pagedLists{}
 	if err := b.eachEntry(func(e entry) { r.note(&e) }); err != nil {
 		return nil, errors.Join(err, folder.close())

@@ -14,6 +14,8 @@ type Change struct {
 	// Requests sets and, with nil, removes requests. ResetRequests first removes them all.
 	Requests      map[string]*Request `json:"requests,omitempty"`
 	ResetRequests bool                `json:"reset_requests,omitempty"`
+	// Keys are added to those that the session remembers.
+	Keys []Key `json:"keys,omitempty"`
 	// Delete removes all of the session. Its id cannot be used again.
 	Delete bool `json:"delete,omitempty"`
 }
@@ -42,7 +44,7 @@ type entry struct {
 
 // size estimates the memory that the change holds.
 func (c *Change) size() int {
-	size := 1 << 10
+	size := 1<<10 + itemOverhead*len(c.Keys)
 	for _, execution := range c.Executions {
 		if execution.Head != nil {
 			size += execution.Head.size()

@@ -14,6 +14,7 @@ type mergedChange struct {
 	aside, deleted bool
 	variables      tableChange[Variable]
 	requests       tableChange[namedRequest]
+	keys           tableChange[Key]
 	pages          tableChange[listPage]
 	executions     map[uint64]*ExecutionChange
 }
@@ -51,6 +52,9 @@ func (m *mergedChange) add(c entry) {
 		}
 	}
 	m.addRequests(c.Change)
+	for _, key := range c.Keys {
+		m.keys.set(key.name(), &key)
+	}
 	for id, page := range c.Pages {
 		m.pages.set(id, page)
 	}
@@ -85,5 +89,6 @@ func (m *mergedChange) addRequests(c Change) {
 // tables encodes all but the record and the executions.
 func (m *mergedChange) tables() (map[Table]TableUpdate, error) {
 	updates := map[Table]TableUpdate{}
-	return updates, errors.Join(m.variables.addTo(updates, VariablesTable), m.requests.addTo(updates, RequestsTable), m.pages.addTo(updates, PagesTable))
+	return updates, errors.Join(m.variables.addTo(updates, VariablesTable), m.requests.addTo(updates, RequestsTable),
+		m.keys.addTo(updates, KeysTable), m.pages.addTo(updates, PagesTable))
 }

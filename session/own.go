@@ -112,10 +112,14 @@ func (b *Book) Adopt(ctx context.Context, record Record) error {
 	if err != nil {
 		return err
 	}
+	keys, err := readTable[Key](ctx, b, record.ID, KeysTable)
+	if err != nil {
+		return err
+	}
 	requests, err := b.storedRequests(ctx, record.ID)
 	if err == nil {
 		b.pager.forget(record.ID)
-		b.Append(Change{Record: record, Variables: &VariableChange{Reset: true, Set: variables}, Requests: requests, ResetRequests: true})
+		b.Append(Change{Record: record, Variables: &VariableChange{Reset: true, Set: variables}, Keys: keys, Requests: requests, ResetRequests: true})
 	}
 	return err
 }

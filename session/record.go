@@ -73,6 +73,8 @@ type Record struct {
 	Erased []uint64 `json:"erased,omitempty"`
 	// ErasedPage is set only in the stored form; see pages.go.
 	ErasedPage string `json:"erased_page,omitempty"`
+	// Keys is the Serial of the newest Key.
+	Keys uint64 `json:"keys,omitempty"`
 	// Run counts the clean starts of the kernel after its first.
 	Run int `json:"run,omitempty"`
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
@@ -17,7 +18,7 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// KeyFile holds the secret that seals requests. A cluster's nodes have the same one.
+// KeyFile holds the secret that seals requests and keys their digests. A cluster's nodes have the same one.
 const KeyFile = "request-key"
 
 // A Request is what a cell that has not been answered was asked to run.
@@ -63,13 +64,17 @@ func readSecret(dir string) ([]byte, error) {
 	return secret, nameDisk(err)
 }
 
-func newKey(secret []byte) (cipher.AEAD, error) {
-	key := sha256.Sum256(bytes.TrimSpace(secret))
-	block, err := aes.NewCipher(key[:])
+func deriveKeys(secret []byte) (sealing cipher.AEAD, digests []byte, err error) {
+	keys, err := hkdf.Key(sha256.New, bytes.TrimSpace(secret), nil, "cellblock requests v1", 64)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return cipher.NewGCMWithRandomNonce(block)
+	block, err := aes.NewCipher(keys[:32])
+	if err != nil {
+		return nil, nil, err
+	}
+	sealing, err = cipher.NewGCMWithRandomNonce(block)
+	return sealing, keys[32:], err
 }
 
 // sealContext ties what is sealed to its place and to this format.

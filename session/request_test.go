@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -141,4 +142,24 @@ func TestAnOlderDumpBringsBackNoRequest(t *testing.T) {
 	r.redis.Restart()
 	r.open()
 	same(t, w.requests(), map[string]string{"2": "code!"})
+}
+
+func TestTheNewestKeysAreRemembered(t *testing.T) {
+	onBothStores(t, func(r *rig) {
+		record := session.Record{ID: "s", Sandbox: "box"}
+		var keys []session.Key
+		for record.Keys < session.MaxKeys+2 {
+			record.Keys++
+			keys = append(keys, session.Key{Serial: record.Keys, ID: fmt.Sprint(record.Keys), Number: 1, Digest: r.Digest([]byte("code"))})
+		}
+		for some := range slices.Chunk(keys, session.MaxKeys) {
+			r.Append(session.Change{Record: record, Keys: some})
+			r.check(r.WaitStored(r.Context()))
+		}
+		if r.check(r.Close()); r.redis != nil {
+			r.check(r.redisClient().FlushAll(r.Context()).Err())
+		}
+		r.open()
+		same(r, []any{must(r.Keys(r.Context(), "s")), r.Digest([]byte("code"))}, []any{keys[2:], keys[0].Digest})
+	})
 }

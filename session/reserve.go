@@ -102,7 +102,7 @@ func (r *reserve) save(mark spare.Mark) error {
 }
 
 func (u unsaved) clone() unsaved {
-	u.variables, u.requests, u.pages = u.variables.clone(), u.requests.clone(), u.pages.clone()
+	u.variables, u.requests, u.keys, u.pages = u.variables.clone(), u.requests.clone(), u.keys.clone(), u.pages.clone()
 	return u
 }
 
@@ -175,11 +175,12 @@ func (r *reserve) whole(ctx context.Context, id string) (*entry, error) {
 	}
 	variables, variablesErr := u.variables.over(ctx, saved[string(VariablesTable)], func(v Variable) string { return v.Name })
 	requests, requestsErr := u.requests.over(ctx, saved[string(RequestsTable)], func(r namedRequest) string { return r.Name })
+	keys, keysErr := u.keys.over(ctx, saved[string(KeysTable)], Key.name)
 	pages, pagesErr := u.pages.over(ctx, saved[string(PagesTable)], func(p listPage) string { return p.ID })
 	return &entry{Pages: pagesByID(pages), Change: Change{
-		Record: u.Record, Variables: &VariableChange{Reset: r.state.IsWhole, Set: variables},
+		Record: u.Record, Variables: &VariableChange{Reset: r.state.IsWhole, Set: variables}, Keys: keys,
 		Requests: requestsByName(requests), ResetRequests: true, // the store's may have run since
-	}}, errors.Join(err, variablesErr, requestsErr, pagesErr)
+	}}, errors.Join(err, variablesErr, requestsErr, keysErr, pagesErr)
 }
 
 // scrub leaves nothing in the file of the requests that have been removed.

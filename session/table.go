@@ -14,11 +14,12 @@ type Table string
 const (
 	VariablesTable Table = "variables"
 	RequestsTable  Table = "requests"
+	KeysTable      Table = "keys"
 	PagesTable     Table = "pages"
 )
 
 // Tables lists them all.
-var Tables = []Table{VariablesTable, RequestsTable, PagesTable}
+var Tables = []Table{VariablesTable, RequestsTable, KeysTable, PagesTable}
 
 // A TableUpdate changes one table of a session.
 type TableUpdate struct {
