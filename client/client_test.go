@@ -189,6 +189,8 @@ func TestExecutionsInTheBackground(t *testing.T) {
 	same(t, must(session.Start(ctx, "import time; time.sleep(3600)", once)).ID(), running.ID())
 	queued := must(session.Start(ctx, "6 * 7", nil))
 	same(t, must(queued.Peek(ctx)).Status, client.StatusQueued)
+	queue := must(session.Queue(ctx, 1))
+	same(t, []any{queue.Total, queue.Executions[0].ID, queue.Executions[0].Status, queue.Executions[0].Code}, []any{2, queued.ID(), client.StatusQueued, "6 * 7"})
 	same(t, must(running.Cancel(ctx)).Status, client.StatusCancelled)
 	same(t, must(session.Execution(queued.ID()).Wait(ctx)).Value, "42")
 

@@ -232,6 +232,24 @@ def test_what_waits_behind_a_cell_can_be_cancelled(console, based):
     assert len(based.call("GET", f"/v1/sessions/{session_id}/checkpoints")["checkpoints"]) == 1
 
 
+def test_queued_cells_are_shown_as_text_and_withdrawn(console, based):
+    session_id = start(based, "queue", "ran = []")
+    for code in ("import time; time.sleep(600)", f"ran.append({MARKUP!r})", "ran.append('kept')"):
+        post(based, session_id, "execute", code=code, timeout=600, background=True)
+    console.open(session_id)
+    console.shows(".queue", "kept")
+    assert console.texts(".queue .code") == [f"ran.append({MARKUP!r})", "ran.append('kept')"]
+    assert console.evaluate("document.querySelectorAll('.queue :is(img, b)').length") == 0
+
+    console.click("Withdraw")
+    console.shows(".toast", "Withdrawn before it began")
+    console.shows(".cell[data-status=cancelled]", "bold")
+    wait_for(lambda: console.texts(".queue .code") == ["ran.append('kept')"], "one to be left")
+    console.click("Interrupt")
+    assert post(based, session_id, "execute", code="ran")["result"] == "['kept']"
+    wait_for(lambda: not console.texts(".queue"), "the queue to go")
+
+
 # Requests to run code reach the gateway, and then `losses` of their answers are lost.
 LOSE_ANSWERS = """
 const realFetch = fetch, realTimeout = setTimeout;

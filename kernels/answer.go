@@ -131,6 +131,7 @@ func (k *Kernel) recordEnd(c *cells.Cell) {
 	}
 	k.watchOf(c).result.Execution = k.journal.recorder.Finish(c.Number, outcome)
 	k.composeAnswer(c)
+	k.useKey(c)
 	if c.WasSent() && !k.cells.IsRunning() {
 		k.record.AwaitsPassword, k.record.Prompt = false, nil
 	}

@@ -12,6 +12,8 @@ import (
 type work struct {
 	cells.Queue
 	watches map[string]*Watch // by the ids of unanswered cells
+	backlog backlogs
+	keys    usedKeys
 	// announcements wait for the answers that came before them.
 	announcements []*wire.Message
 

@@ -135,5 +135,7 @@ func (k *Kernel) resubmit(waiting waitingMessage) {
 	}
 	if err != nil {
 		k.m.cfg.Log.Warn("an execution that moved with its session was not queued again", "session", k.id, "execution", waiting.ID, "error", err)
+		return
 	}
+	k.awaitObserver(c)
 }

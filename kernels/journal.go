@@ -40,7 +40,7 @@ func (k *Kernel) write() {
 	}
 	k.noteRest()
 	k.shareSoon()
-	change := session.Change{Record: k.record, Executions: k.journal.recorder.Drain(), Variables: k.variables.change}
+	change := session.Change{Record: k.record, Executions: k.journal.recorder.Drain(), Variables: k.variables.change, Keys: k.cells.keys.takeUnwritten()}
 	k.cells.Write(&change)
 	k.record = change.Record
 	k.m.cfg.Book.Append(change)

@@ -119,11 +119,8 @@ func (k *Kernel) keep(e *cells.Cell, m *wire.Message) {
 	if k.admitToHistory(len(m.Content)) {
 		k.journal.recorder.Observe(k.numberFor(e, m), m)
 	}
-	if e == nil {
-		return
-	}
-	if w := k.cells.watches[e.ID]; w != nil && w.observe != nil {
-		w.observe(m)
+	if e != nil {
+		k.passOn(e, m)
 	}
 }
 

@@ -16,8 +16,11 @@ const (
 
 // A Submission is code to run for a caller that is no Jupyter client.
 type Submission struct {
-	// ID is the execution's id in the history. If empty, one is made.
-	ID      string
+	// ID is the execution's id in the history. If empty, one is made, or follows from Key.
+	ID string
+	// Key makes a retry safe: in one session, a key runs once. Submit gives a retry the
+	// first execution, and doesn't call its Observe.
+	Key     string
 	Code    string
 	Timeout time.Duration
 	// Atomic rolls the session back unless the execution succeeds.
@@ -30,8 +33,7 @@ type Submission struct {
 	Inputs []string
 	// By names the caller's token, for the audit log.
 	By string
-	// Digest and OutputBytes are kept with the cell, for whoever finds it after a restart.
-	Digest      []byte
+	// OutputBytes is the caller's cap on output. If set, output waits for Watch.Observe.
 	OutputBytes int
 	// Observe gets each output message. It runs under the session's lock, so it
 	// must be quick, and must not call the session.
@@ -44,14 +46,32 @@ func (k *Kernel) Submit(s Submission) (w *Watch, err error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.Key != "" {
+		if err := k.loadKeys(k.ctx); err != nil {
+			return nil, err
+		}
+	}
 	k.followNotebook()
+	var first *Watch
 	if closed := k.step(func() {
+		if s.Key != "" {
+			first = k.known(c.ID)
+		}
+		if first != nil {
+			return
+		}
 		if err = k.accept(c); err == nil {
 			w = k.watchOf(c)
 			w.observe = s.Observe
+			k.awaitObserver(c)
 		}
 	}); closed != nil {
 		return nil, closed
+	}
+	if first != nil {
+		if err = k.checkRetry(s.Key, first, c); err == nil {
+			w = first
+		}
 	}
 	return w, err
 }
@@ -65,6 +85,9 @@ func (k *Kernel) cellOf(s Submission) (*cells.Cell, error) {
 	if m.Size() > wire.MaxMessageBytes {
 		return nil, Refuse(ErrInvalid, "the code is over the limit of %d MiB", wire.MaxMessageBytes>>20)
 	}
+	if len(s.Key) > maxKeyBytes {
+		return nil, Refuse(ErrInvalid, "an idempotency key has at most %d bytes, not %d", maxKeyBytes, len(s.Key))
+	}
 	if err := checkEnv(s.Env); err != nil {
 		return nil, err
 	}
@@ -77,6 +100,8 @@ func (k *Kernel) cellOf(s Submission) (*cells.Cell, error) {
 	}{s.Describe, s.Env}})
 	c := cells.New(cmp.Or(s.ID, m.ID), m, s.Code, s.Inputs)
 	c.By, c.IsAtomic, c.Timeout = s.By, s.Atomic, s.Timeout
-	c.Describe, c.Digest, c.OutputBytes = s.Describe, s.Digest, s.OutputBytes
+	if c.Describe, c.OutputBytes = s.Describe, s.OutputBytes; s.Key != "" {
+		c.ID, c.Digest = k.idOfKey(s.Key), k.digestOf(s)
+	}
 	return c, nil
 }

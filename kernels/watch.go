@@ -42,6 +42,9 @@ type Watch struct {
 	// toSender answers a notebook's cell that never ran.
 	toSender []*wire.Message
 	done     chan struct{}
+	backlog  *backlog // until there is an observer
+	// hasMissed says that the cell began under another gateway, and isRecorded that it has left memory.
+	hasMissed, isRecorded bool
 }
 
 func (k *Kernel) watchOf(c *cells.Cell) *Watch {
@@ -61,6 +64,7 @@ func (k *Kernel) endWatch(c *cells.Cell) {
 		w.result.Variables = VariableDiff{}
 	}
 	delete(k.cells.watches, c.ID)
+	k.keepAnswered(w)
 	close(w.done)
 }
 
@@ -92,12 +96,18 @@ func (w *Watch) Number() uint64 {
 	return w.cell.Number
 }
 
+// Answered is closed with the cell's answer. It is nil if IsRecorded.
+func (w *Watch) Answered() <-chan struct{} { return w.done }
+
 // Stored returns once the cell would outlive the gateway, and in a cluster its node.
 func (w *Watch) Stored(ctx context.Context) error { return w.k.confirm(ctx) }
 
 // Wait returns the result. It gives an error if the code could not be run at all, or
 // if the session has left this gateway. The end of ctx ends only the wait.
 func (w *Watch) Wait(ctx context.Context) (Result, error) {
+	if w.isRecorded {
+		return w.readResult(ctx)
+	}
 	select {
 	case <-w.done:
 	case <-w.k.ctx.Done():
@@ -122,6 +132,7 @@ type CellView struct {
 	Number      uint64
 	Stage       cells.Stage
 	Code, By    string
+	CodeBytes   int
 	Accepted    time.Time
 	Timeout     time.Duration
 	Atomic      bool
@@ -130,16 +141,48 @@ type CellView struct {
 	OutputBytes int
 }
 
-// Cells lists the unanswered cells in the order of their turns, without waking the session.
-// Their code is as it was sent, with any password that the history would mask.
+func viewOf(c *cells.Cell) CellView {
+	return CellView{
+		ID: c.ID, Number: c.Number, Stage: c.Stage, Code: c.Code, CodeBytes: len(c.Code), By: c.By, Accepted: c.Accepted, Timeout: c.Timeout,
+		Atomic: c.IsAtomic, IsNotebook: !c.IsSubmission(), Digest: c.Digest, OutputBytes: c.OutputBytes,
+	}
+}
+
+// View describes the cell. Its code is as it was sent, with any password that the history would mask.
+func (w *Watch) View() CellView {
+	w.k.mu.Lock()
+	defer w.k.mu.Unlock()
+	return viewOf(w.cell)
+}
+
+// Cells lists the unanswered cells in the order of their turns, as View describes them.
 func (k *Kernel) Cells() (views []CellView) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, c := range k.cells.All() {
-		views = append(views, CellView{
-			ID: c.ID, Number: c.Number, Stage: c.Stage, Code: c.Code, By: c.By, Accepted: c.Accepted, Timeout: c.Timeout,
-			Atomic: c.IsAtomic, IsNotebook: !c.IsSubmission(), Digest: c.Digest, OutputBytes: c.OutputBytes,
-		})
+		views = append(views, viewOf(c))
 	}
 	return views
+}
+
+const (
+	queuePage      = 100
+	queueCodeBytes = 2 << 10
+)
+
+// Queue is Cells for users: a page of those that have not ended, with the start of their
+// code, masked. All that it names is stored. It doesn't wake the session.
+func (k *Kernel) Queue(ctx context.Context, offset int) (page []CellView, total int, err error) {
+	k.mu.Lock()
+	all := slices.DeleteFunc(k.cells.All(), func(c *cells.Cell) bool { return c.Stage == cells.Storing })
+	for _, c := range all[min(offset, len(all)):min(offset+queuePage, len(all))] {
+		view := viewOf(c)
+		view.Code = k.journal.recorder.MaskStart(c.Code, queueCodeBytes)
+		page = append(page, view)
+	}
+	k.mu.Unlock()
+	if len(page) > 0 {
+		err = k.confirm(ctx)
+	}
+	return page, len(all), err
 }

@@ -2,6 +2,7 @@ package session
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
@@ -180,6 +181,15 @@ func (r *Recorder) MaskVariable(v Variable) Variable {
 		}
 	}
 	return v
+}
+
+// MaskStart returns up to limit bytes of some code, with the secrets masked as the history will have them.
+func (r *Recorder) MaskStart(code string, limit int) string {
+	if len(code) <= limit {
+		return r.secrets.text(code)
+	}
+	// A secret may be cut short, as in a preview.
+	return strings.TrimSuffix(r.secrets.preview(strings.ToValidUTF8(code[:limit], "")+"…"), "…")
 }
 
 // Drain returns what changed since the last Drain, and lets go of it.

@@ -166,3 +166,10 @@ func TestAShortSecretSparesStructureAndImages(t *testing.T) {
 	same(t, data["text/html"], "•••••• ;base64,"+image+"' ••••••")
 	same(t, string(data["application/json"]), `{"t":[1,true,"••••••"]}`)
 }
+
+func TestTheStartOfSomeCodeShowsNoPassword(t *testing.T) {
+	r := session.NewRecorder(session.RecorderLimits{})
+	r.Hide("correct-horse")
+	same(t, []string{r.MaskStart("f('correct-horse')", 100), r.MaskStart("f('correct-horse')", 10), r.MaskStart("aé", 2)},
+		[]string{"f('••••••')", "f('••••••", "a"})
+}

@@ -50,7 +50,7 @@ func TestAQuickLookMissesNoFile(t *testing.T) {
 	}
 
 	// Should the script fail, or a new sandbox not be bare, runs would only get slower.
-	script, err := os.ReadFile("../../gateway/agent/settle.py")
+	script, err := os.ReadFile("../../gateway/agent/closefiles.py")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -143,6 +143,14 @@ func TestASessionsLife(t *testing.T) {
 	cellblock(t, "rollback", id, "before").prints("")
 	cellblock(t, "history", id).exits(0, "ok, undone")
 	cellblock(t, "interrupt", id).prints("")
+	var waiting []string
+	for _, code := range []string{"import time; time.sleep(600)", "n = 3 # \x1b[2J"} {
+		body := map[string]any{"code": code, "timeout": 600, "background": true}
+		waiting = append(waiting, g.Call(t, "POST", "/v1/sessions/"+id+"/execute", body).Expect(202).Object()["id"].(string))
+	}
+	cellblock(t, "queue", id).exits(0, waiting[0], "running", waiting[1], "queued", `n = 3 # \`)
+	cellblock(t, "cancel", id, waiting[1], waiting[0]).prints(waiting[1] + "  cancelled\n" + waiting[0] + "  cancelled\n")
+	cellblock(t, "cancel", id, "none").exits(3, "none")
 	if info := decoded[client.SessionInfo](t, cellblock(t, "hibernate", id, "--json").exits(0)); info.State != client.StateHibernated || info.Limits.MemoryBytes != 1<<30 || info.Expires.IsZero() {
 		t.Fatalf("got %+v", info)
 	}

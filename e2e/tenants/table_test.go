@@ -81,7 +81,7 @@ func table() (rows []row) {
 	add(row{kind: general, scope: read, status: 200}, "GET /v1/openapi.json", "GET /v1/profiles")
 	add(row{kind: listing, scope: read, status: 200}, "GET /v1/sessions", "GET /v1/publications")
 	add(row{scope: read, inSession: true, status: 404},
-		"GET …", "GET …/executions/{execution}", "GET …/executions/{execution}/events", "GET …/history", "GET …/history/{number}", "GET …/blobs/{blob}",
+		"GET …", "GET …/executions", "GET …/executions/{execution}", "GET …/executions/{execution}/events", "GET …/history", "GET …/history/{number}", "GET …/blobs/{blob}",
 		"GET …/variables", "GET …/variables/{name}", "GET …/context", "GET …/notebook", "GET …/checkpoints",
 		"GET …/files", "GET …/files/stat", "GET …/files/list", "GET …/files/archive", "GET …/commands", "GET …/commands/{command}", "GET …/commands/{command}/output")
 	add(row{scope: read, status: 404}, "POST …/tokens")

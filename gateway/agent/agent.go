@@ -18,15 +18,15 @@ type Service struct {
 	log     *slog.Logger
 	baseURL string
 
-	// mu guards the rest, and the ledgers. It is never held while a session's lock is taken.
-	mu        sync.Mutex
-	ledgers   map[*kernels.Kernel]*ledger
-	ended     list.List // of *Execution, oldest first
-	keptBytes int
-	expiry    *time.Timer
+	// mu guards the rest. It is never held while a session's lock is taken.
+	mu         sync.Mutex
+	executions map[*kernels.Kernel]map[string]*Execution
+	ended      list.List // of *Execution, oldest first
+	keptBytes  int
+	expiry     *time.Timer
 }
 
 // New makes a service. baseURL starts the paths that results refer to.
 func New(manager *kernels.Manager, log *slog.Logger, baseURL string) *Service {
-	return &Service{kernels: manager, log: log, baseURL: baseURL, ledgers: map[*kernels.Kernel]*ledger{}}
+	return &Service{kernels: manager, log: log, baseURL: baseURL, executions: map[*kernels.Kernel]map[string]*Execution{}}
 }

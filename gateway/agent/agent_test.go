@@ -92,25 +92,24 @@ func TestAContextFitsAnySize(t *testing.T) {
 }
 
 func TestTheRegistryIsBounded(t *testing.T) {
-	s, l := New(nil, slog.Default(), ""), &ledger{executions: map[string]*Execution{}, claims: map[string]claim{}}
-	s.ledgers[nil] = l
+	s := New(nil, slog.Default(), "")
+	executions := map[string]*Execution{}
+	s.executions[nil] = executions
 	end := func(id, size int) {
-		e := &Execution{id: fmt.Sprint(id), events: eventLog{bytes: size}, result: &Result{}}
-		s.add(l, e, Request{Key: e.id})
-		s.retire(l, e)
+		s.retire(s.register(&Execution{id: fmt.Sprint(id), events: eventLog{bytes: size}, result: &Result{}}))
 	}
-	for id := range maxKeys + 10 {
+	for id := range maxKept + 10 {
 		end(id, 0)
 	}
-	if len(l.executions) != maxKept || len(l.claims) != maxKeys {
-		t.Fatalf("%d executions and %d keys are kept", len(l.executions), len(l.claims))
+	if len(executions) != maxKept {
+		t.Fatalf("%d executions are kept", len(executions))
 	}
 	end(-1, maxKeptBytes/2)
-	if end(-2, maxKeptBytes/2); len(l.executions) != 1 {
-		t.Fatalf("%d executions are kept past the bound on bytes", len(l.executions))
+	if end(-2, maxKeptBytes/2); len(executions) != 1 {
+		t.Fatalf("%d executions are kept past the bound on bytes", len(executions))
 	}
-	if s.trim(time.Now().Add(maxKeptAge)); len(l.executions) != 0 || s.keptBytes != 0 {
-		t.Fatalf("%d executions and %d bytes are kept past their age", len(l.executions), s.keptBytes)
+	if s.trim(time.Now().Add(maxKeptAge)); len(executions) != 0 || s.keptBytes != 0 {
+		t.Fatalf("%d executions and %d bytes are kept past their age", len(executions), s.keptBytes)
 	}
 }
 

@@ -45,13 +45,12 @@ func (l *eventLog) wake() {
 }
 
 // Events waits for the events that follow the one numbered after. It returns
-// none once the execution has ended and there are no more. A reader who has
-// fallen too far behind sees a jump in their numbers. admit, if set, may refuse their
+// none once the execution has ended and there are no more. A reader who has fallen
+// too far behind, or comes after a restart, sees a jump in their numbers. admit, if set, may refuse their
 // size before they are decoded.
 func (e *Execution) Events(ctx context.Context, after uint64, admit func(bytes int64) error) ([]Event, error) {
 	if e.stored != 0 {
-		_, err := e.awaitStored(ctx)
-		return nil, err
+		return nil, nil
 	}
 	for {
 		e.mu.Lock()

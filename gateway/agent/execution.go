@@ -4,13 +4,9 @@ import (
 	"cmp"
 	"container/list"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"sync"
 	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/web"
@@ -27,7 +23,6 @@ const (
 	MinOutputBytes     = 1 << 10
 	MaxOutputBytes     = 16 << 20
 
-	maxKeyBytes = 256
 	// minEventBytes of messages are kept for readers who resume.
 	minEventBytes = 4 << 20
 )
@@ -36,39 +31,23 @@ const (
 const StatusQueued session.Status = "queued"
 
 // A Request is code to run. Zero values mean the default.
-// As JSON it moves with its session, perhaps to a node of the next release.
 type Request struct {
-	Code    string        `json:"code"`
-	Timeout time.Duration `json:"timeout"`
-	Atomic  bool          `json:"atomic"`
+	Code    string
+	Timeout time.Duration
+	Atomic  bool
 	// Env is set for this execution alone, and is not recorded.
-	Env map[string]string `json:"env"`
+	Env map[string]string
 	// Inputs answer input() in order.
-	Inputs []string `json:"inputs"`
+	Inputs []string
 	// OutputBytes caps the result's outputs.
-	OutputBytes int `json:"output_bytes"`
+	OutputBytes int
 	// Key makes a retry safe: in one session, a key runs once.
-	Key string `json:"key"`
+	Key string
 	// By names the caller's token, for the audit log. By default it is the context's.
-	By string `json:"by"`
+	By string
 }
 
-func (r *Request) settle() error {
-	r.Timeout, r.OutputBytes = cmp.Or(r.Timeout, DefaultTimeout), cmp.Or(r.OutputBytes, DefaultOutputBytes)
-	switch {
-	case r.OutputBytes < MinOutputBytes || r.OutputBytes > MaxOutputBytes:
-		return kernels.Refuse(kernels.ErrInvalid, "the cap on output must be from %d to %d bytes, not %d", MinOutputBytes, MaxOutputBytes, r.OutputBytes)
-	case len(r.Key) > maxKeyBytes:
-		return kernels.Refuse(kernels.ErrInvalid, "an idempotency key has at most %d bytes, not %d", maxKeyBytes, len(r.Key))
-	}
-	return nil
-}
-
-func (r *Request) digest() [sha256.Size]byte {
-	return sha256.Sum256(fmt.Appendf(nil, "%q %q %d %t %q %d", r.Env, r.Code, r.Timeout, r.Atomic, r.Inputs, r.OutputBytes))
-}
-
-// An Execution is a request that was started. It outlives its caller's connection.
+// An Execution gathers the result of a cell. It outlives its caller's connection.
 type Execution struct {
 	service  *Service
 	kernel   *kernels.Kernel
@@ -76,16 +55,20 @@ type Execution struct {
 	limit    int
 	timeout  time.Duration
 	warnings []client.Warning
-	// stored is its number, if only the history knows it. It then has no run.
-	stored uint64
+	// stored is its number, if only the history knows it. It then has no watch.
+	stored   uint64
+	answered <-chan struct{}
+	begin    func()
 
-	mu       sync.Mutex // taken under the session's lock
-	run      *kernels.Watch
-	outputs  collector
-	events   eventLog
-	hasEnded bool
-	result   *Result
-	err      error
+	mu      sync.Mutex // taken under the session's lock
+	watch   *kernels.Watch
+	outputs collector
+	events  eventLog
+	// isPartial says that some output came before the execution was followed, so the result's is read from the history.
+	isPartial bool
+	hasEnded  bool
+	result    *Result
+	err       error
 
 	// Guarded by the service's lock.
 	place     *list.Element
@@ -94,45 +77,54 @@ type Execution struct {
 }
 
 // Start queues a request. If its key was used before, it returns that execution.
+// Call Stored before telling anyone its id.
 func (s *Service) Start(ctx context.Context, k *kernels.Kernel, r Request) (*Execution, error) {
-	if err := r.settle(); err != nil {
-		return nil, err
+	r.Timeout, r.OutputBytes = cmp.Or(r.Timeout, DefaultTimeout), cmp.Or(r.OutputBytes, DefaultOutputBytes)
+	if r.OutputBytes < MinOutputBytes || r.OutputBytes > MaxOutputBytes {
+		return nil, kernels.Refuse(kernels.ErrInvalid, "the cap on output must be from %d to %d bytes, not %d", MinOutputBytes, MaxOutputBytes, r.OutputBytes)
 	}
-	l, id := s.ledgerOf(k), uuid.NewString()
-	if r.By = cmp.Or(r.By, tenants.TokenName(ctx)); r.Key != "" {
-		l.claiming.Lock()
-		defer l.claiming.Unlock()
-		// An id that follows from the key lets the history recognise a retry.
-		id = uuid.NewSHA1(uuid.NameSpaceURL, []byte(k.ID()+"/"+r.Key)).String()
-		if earlier, err := s.retried(ctx, l, id, r); earlier != nil || err != nil {
-			return earlier, err
-		}
-	}
-	return s.submit(l, id, r)
-}
-
-func (s *Service) submit(l *ledger, id string, r Request) (*Execution, error) {
-	k := l.kernel
-	e := &Execution{service: s, kernel: k, id: id, limit: r.OutputBytes, timeout: r.Timeout, warnings: findWarnings(r.Code)}
-	e.outputs.limit, e.events.limit = r.OutputBytes, max(r.OutputBytes, minEventBytes)
-	run, err := k.Submit(kernels.Submission{
-		ID: id, By: r.By, Code: r.Code, Env: r.Env, Timeout: r.Timeout, Atomic: r.Atomic, Inputs: r.Inputs, Describe: true, Observe: e.observe, OutputBytes: r.OutputBytes,
+	w, err := k.Submit(kernels.Submission{
+		Key: r.Key, By: cmp.Or(r.By, tenants.TokenName(ctx)), Code: r.Code, Env: r.Env, Timeout: r.Timeout, Atomic: r.Atomic, Inputs: r.Inputs,
+		Describe: true, OutputBytes: r.OutputBytes,
 	})
 	if err != nil {
 		return nil, err
 	}
-	e.mu.Lock()
-	e.run = run
-	e.mu.Unlock()
-	s.add(l, e, r)
-	go func() {
-		e.finish(run.Wait(context.Background()))
-		s.retire(l, e)
-	}()
-	for _, warning := range e.warnings {
-		s.log.Info("code has a warning", "session", k.ID(), "execution", e.id, "kind", warning.Kind, "line", warning.Line)
+	return s.follow(k, w, r), nil
+}
+
+// follow gives a cell's one Execution. r has what is known of its request.
+func (s *Service) follow(k *kernels.Kernel, w *kernels.Watch, r Request) *Execution {
+	e := &Execution{service: s, kernel: k, id: w.ID(), limit: cmp.Or(r.OutputBytes, DefaultOutputBytes), timeout: r.Timeout}
+	if w.IsRecorded() {
+		e.stored = w.Number()
+		return cmp.Or(s.lookUp(k, e.id).begun(), e)
 	}
-	return e, nil
+	e.watch, e.answered, e.warnings = w, w.Answered(), findWarnings(r.Code)
+	e.outputs.limit, e.events.limit = e.limit, max(e.limit, minEventBytes)
+	e.begin = sync.OnceFunc(func() {
+		if w.View().IsNotebook { // only the history masks a password that was typed there
+			e.skip(0, false)
+		} else {
+			w.Observe(e.skip, e.observe)
+		}
+		go func() {
+			e.finish(w.Wait(context.Background()))
+			s.retire(e)
+		}()
+		for _, warning := range e.warnings {
+			s.log.Info("code has a warning", "session", k.ID(), "execution", e.id, "kind", warning.Kind, "line", warning.Line)
+		}
+	})
+	return s.register(e).begun()
+}
+
+// begun returns once the execution has the output that was waiting for it.
+func (e *Execution) begun() *Execution {
+	if e != nil {
+		e.begin()
+	}
+	return e
 }
 
 // Execute runs a request and waits for its result. The end of ctx cancels it.
@@ -141,7 +133,7 @@ func (s *Service) Execute(ctx context.Context, k *kernels.Kernel, r Request) (*R
 	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, func() { _ = e.Cancel() })() // the caller has gone
+	defer context.AfterFunc(ctx, e.Abandon)() // the caller has gone
 	return e.Wait(ctx)
 }
 
@@ -170,6 +162,23 @@ func (s *Service) InFreshSession(ctx context.Context, o kernels.Options, work fu
 // ID is the execution's id, here and in the history.
 func (e *Execution) ID() string { return e.id }
 
+// Stored returns once the execution would outlive the gateway.
+func (e *Execution) Stored(ctx context.Context) error {
+	if w := e.unanswered(); w != nil {
+		return w.Stored(ctx)
+	}
+	if errors.Is(e.err, kernels.ErrMoved) {
+		return e.err
+	}
+	return nil
+}
+
+func (e *Execution) skip(missed uint64, isWhole bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.events.dropped, e.isPartial = missed, !isWhole
+}
+
 func (e *Execution) observe(m *wire.Message) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -193,31 +202,40 @@ func (e *Execution) finish(ran kernels.Result, err error) {
 	if e.hasEnded, e.err = true, err; err == nil {
 		e.result = e.describe(ran.Execution, e.outputs.outputs())
 		e.result.takeEffects(ran, e.timeout)
+		e.result.FromHistory = e.isPartial && len(ran.Report) == 0
 	}
-	e.run, e.outputs = nil, collector{} // the run holds the code, and the kernel's whole report
+	e.watch, e.outputs = nil, collector{} // the watch holds the code, and the kernel's whole report
 	e.events.wake()
 }
 
-func (e *Execution) running() *kernels.Watch {
+func (e *Execution) unanswered() *kernels.Watch {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.run
+	return e.watch
+}
+
+// number is the place in the history, or 0 if it has none or was refused.
+func (e *Execution) number() uint64 {
+	if w := e.unanswered(); w != nil {
+		return w.Number()
+	}
+	if e.result == nil {
+		return e.stored
+	}
+	return e.result.Number
 }
 
 // Wait returns the result, which callers share and must not change. It gives an
 // error if the code could not be run at all. The end of ctx ends only the wait.
 func (e *Execution) Wait(ctx context.Context) (*Result, error) {
-	if e.stored != 0 {
-		return e.awaitStored(ctx)
-	}
-	if run := e.running(); run != nil {
-		ran, err := run.Wait(ctx)
+	if w := e.unanswered(); w != nil {
+		ran, err := w.Wait(ctx)
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
 		}
 		e.finish(ran, err)
 	}
-	return e.result, e.err
+	return e.Peek(ctx)
 }
 
 // Peek returns the result so far.
@@ -226,21 +244,31 @@ func (e *Execution) Peek(ctx context.Context) (*Result, error) {
 		return e.readStored(ctx)
 	}
 	head := session.Execution{Status: StatusQueued}
-	if run := e.running(); run != nil {
-		if head.Number = run.Number(); head.Number != 0 {
-			head.Status = session.StatusRunning
-		}
+	if head.Number = e.number(); head.Number != 0 {
+		head.Status = session.StatusRunning
 	}
 	e.mu.Lock()
-	defer e.mu.Unlock()
-	if e.hasEnded {
-		return e.result, e.err
+	result, err, isPartial := e.result, e.err, e.isPartial
+	if !e.hasEnded {
+		result = e.describe(head, e.outputs.outputs())
 	}
-	return e.describe(head, e.outputs.outputs()), nil
+	e.mu.Unlock()
+	if err != nil || !isPartial || result.Number == 0 {
+		return result, err
+	}
+	return e.withStoredOutputs(ctx, result)
 }
 
-// Cancel withdraws the execution if it is queued, and interrupts it if it runs.
-// It does nothing to one that has ended, and never touches another.
-func (e *Execution) Cancel() error {
-	return e.kernel.Cancel(context.Background(), e.id)
+// Cancel withdraws the execution if it is queued, and interrupts it if it runs, and returns
+// once that is stored. It does nothing to one that has ended, and never touches another.
+func (e *Execution) Cancel(ctx context.Context) error {
+	e.Abandon()
+	return e.Stored(ctx)
+}
+
+// Abandon is Cancel for a caller that has gone, and so waits for nothing.
+func (e *Execution) Abandon() {
+	if w := e.unanswered(); w != nil {
+		w.Cancel()
+	}
 }

@@ -2,12 +2,10 @@ package agent
 
 import (
 	"context"
-	"crypto/sha256"
+	"maps"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/tenants"
 	"github.com/cellblock/cellblock/kernels"
 )
@@ -18,83 +16,44 @@ const (
 	maxKept      = 1024
 	maxKeptBytes = 64 << 20
 	maxKeptAge   = 15 * time.Minute
-	// maxKeys is how many idempotency keys a session remembers.
-	maxKeys = 4096
 )
 
-// A ledger is what the service knows of one session's executions.
-type ledger struct {
-	kernel *kernels.Kernel
-	// claiming is held from looking a key up to noting it, and guards isSeeded.
-	claiming sync.Mutex
-	isSeeded bool
-
-	executions map[string]*Execution
-	claims     map[string]claim
-	claimOrder []string
-}
-
-// A claim is a used key, under the id that follows from it.
-type claim struct {
-	digest [sha256.Size]byte // zero if it was read from the history
-	number uint64            // 0 until it has ended
-}
-
-func (s *Service) ledgerOf(k *kernels.Kernel) *ledger {
+// register adds an execution, unless one follows the same cell already. It returns the one to use.
+func (s *Service) register(e *Execution) *Execution {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l := s.ledgers[k]
-	if l == nil {
-		l = &ledger{kernel: k, executions: map[string]*Execution{}, claims: map[string]claim{}}
-		s.ledgers[k] = l
+	k := e.kernel
+	if s.executions[k] == nil {
+		s.executions[k] = map[string]*Execution{}
 		k.AfterClose(func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			for _, e := range l.executions {
+			for _, e := range s.executions[k] {
 				s.forget(e)
 			}
-			delete(s.ledgers, k)
+			delete(s.executions, k)
 		})
 	}
-	return l
-}
-
-func (s *Service) add(l *ledger, e *Execution, r Request) {
-	var c claim
-	if r.Key != "" {
-		c.digest = r.digest()
+	// A key's id is used again after a refusal.
+	if other := s.executions[k][e.id]; other != nil && other.answered == e.answered {
+		return other
+	} else if other != nil {
+		s.forget(other)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if l.executions[e.id] = e; r.Key != "" {
-		l.claim(e.id, c)
-	}
-}
-
-func (l *ledger) claim(id string, c claim) {
-	if _, known := l.claims[id]; !known {
-		l.claimOrder = append(l.claimOrder, id)
-	}
-	if l.claims[id] = c; len(l.claimOrder) > maxKeys {
-		delete(l.claims, l.claimOrder[0])
-		l.claimOrder = l.claimOrder[1:]
-	}
+	s.executions[k][e.id] = e
+	return e
 }
 
 // retire starts the countdown of an execution that has ended.
-func (s *Service) retire(l *ledger, e *Execution) {
+func (s *Service) retire(e *Execution) {
 	size := e.events.bytes + 1024
 	if e.result != nil {
 		size += e.result.size()
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.ledgers[e.kernel] != l || l.executions[e.id] != e {
+	if s.executions[e.kernel][e.id] != e {
 		return
-	}
-	if c, isKeyed := l.claims[e.id]; isKeyed && e.result != nil {
-		c.number = e.result.Number
-		l.claims[e.id] = c
 	}
 	e.place, e.keptBytes, e.keptSince = s.ended.PushBack(e), size, time.Now()
 	s.keptBytes += size
@@ -120,8 +79,8 @@ func (s *Service) trim(now time.Time) {
 }
 
 func (s *Service) forget(e *Execution) {
-	if l := s.ledgers[e.kernel]; l != nil && l.executions[e.id] == e {
-		delete(l.executions, e.id)
+	if s.executions[e.kernel][e.id] == e {
+		delete(s.executions[e.kernel], e.id)
 	}
 	if e.place != nil {
 		s.ended.Remove(e.place)
@@ -129,92 +88,37 @@ func (s *Service) forget(e *Execution) {
 	}
 }
 
-func (s *Service) lookUp(l *ledger, id string) (*Execution, claim) {
+func (s *Service) lookUp(k *kernels.Kernel, id string) *Execution {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return l.executions[id], l.claims[id]
+	return s.executions[k][id]
 }
 
-// retried returns the execution that a key has started, or nil if none ran.
-func (s *Service) retried(ctx context.Context, l *ledger, id string, r Request) (*Execution, error) {
-	if err := s.seed(ctx, l); err != nil {
+// Find returns any client's execution by its id, from memory or else from the history.
+func (s *Service) Find(ctx context.Context, k *kernels.Kernel, id string) (*Execution, error) {
+	if e := s.lookUp(k, id); e != nil {
+		return e.begun(), nil
+	}
+	w, err := k.Find(ctx, id)
+	if err != nil {
 		return nil, err
 	}
-	e, c := s.lookUp(l, id)
-	if e != nil && e.running() == nil && e.err != nil {
-		return nil, nil
-	}
-	if e == nil {
-		if c.number == 0 {
-			return nil, nil
-		}
-		e = s.fromHistory(l.kernel, id, c.number, r.OutputBytes)
-	}
-	isSame := c.digest == r.digest()
-	if c.digest == [sha256.Size]byte{} && c.number != 0 {
-		stored, err := s.kernels.Book().Execution(ctx, l.kernel.View().Record, c.number)
-		if err != nil {
-			return nil, err
-		}
-		isSame = stored.Erased || stored.Lost || stored.Code == r.Code
-	}
-	if !isSame {
-		return nil, kernels.Refuse(kernels.ErrConflict, "the idempotency key %.80q was used for another request, execution %s", r.Key, id)
-	}
-	return e, nil
+	view := w.View()
+	return s.follow(k, w, Request{Code: view.Code, Timeout: view.Timeout, OutputBytes: view.OutputBytes}), nil
 }
 
-// Find returns an execution by its id, from memory or else from the history.
-func (s *Service) Find(ctx context.Context, k *kernels.Kernel, id string) (*Execution, error) {
-	e, c := s.lookUp(s.ledgerOf(k), id)
-	if e != nil {
-		return e, nil
-	}
-	if c.number == 0 {
-		if err := s.searchHistory(ctx, k, func(other string, number uint64) bool {
-			if other == id {
-				c.number = number
-			}
-			return other != id
-		}); err != nil {
-			return nil, err
-		}
-	}
-	if c.number == 0 {
-		return nil, kernels.Refuse(kernels.ErrNotFound, "none of the session's last %d executions has the id %.80q", maxKeys, id)
-	}
-	return s.fromHistory(k, id, c.number, DefaultOutputBytes), nil
-}
-
-// Erase removes an ended execution's code, outputs and previews of variables from
-// the history, and from memory.
+// Erase is Kernel.Erase, and drops the result that is kept here too.
 func (s *Service) Erase(ctx context.Context, k *kernels.Kernel, number uint64) error {
-	record := k.View().Record
-	if number == 0 || number > record.Timeline.Last {
-		return kernels.Refuse(kernels.ErrNotFound, "the session has no execution %d", number)
-	}
-	if slices.Contains(record.RunningNumbers(), number) {
-		return kernels.Refuse(kernels.ErrConflict, "execution %d is still running; cancel it, and then erase it", number)
-	}
-	// The previews go first, so that the journal, which Erase trims, keeps no old ones.
-	if err := k.ErasePreviews(ctx, number); err != nil {
+	if err := k.Erase(ctx, number, tenants.TokenName(ctx)); err != nil {
 		return err
 	}
-	if err := s.kernels.Book().Erase(ctx, k.View().Record, number); err != nil {
-		return err
-	}
-	s.kernels.Audit().Record(audit.Event{Type: audit.Erasure, Session: k.ID(), Tenant: record.Tenant, Token: tenants.TokenName(ctx), Execution: number})
-	stub, err := s.kernels.Book().Execution(ctx, record, number)
-	if err != nil {
-		return err
-	}
-	l := s.ledgerOf(k)
+	s.mu.Lock()
+	kept := slices.Collect(maps.Values(s.executions[k]))
+	s.mu.Unlock()
+	kept = slices.DeleteFunc(kept, func(e *Execution) bool { return e.number() != number })
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c, isKeyed := l.claims[stub.ID]; isKeyed {
-		l.claims[stub.ID] = claim{c.digest, number}
-	}
-	if e := l.executions[stub.ID]; e != nil {
+	for _, e := range kept {
 		s.forget(e)
 	}
 	return nil

@@ -2,68 +2,12 @@ package agent
 
 import (
 	"context"
-	"slices"
-	"time"
-
-	"github.com/google/uuid"
 
 	"github.com/cellblock/cellblock/internal/budget"
-	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/widgets"
 )
-
-// pollInterval paces the wait for an execution that an earlier gateway started.
-const pollInterval = 250 * time.Millisecond
-
-func (s *Service) fromHistory(k *kernels.Kernel, id string, number uint64, limit int) *Execution {
-	return &Execution{service: s, kernel: k, id: id, stored: number, limit: limit}
-}
-
-// searchHistory visits the newest executions, newest first, until visit returns false.
-func (s *Service) searchHistory(ctx context.Context, k *kernels.Kernel, visit func(id string, number uint64) bool) error {
-	record := k.View().Record
-	query := session.Query{After: record.Timeline.Last - min(record.Timeline.Last, maxKeys), Descending: true}
-	for {
-		page, err := s.kernels.Book().History(ctx, record, query)
-		if err != nil {
-			return err
-		}
-		for _, e := range page.Executions {
-			if query.Before = e.Number; !visit(e.ID, e.Number) {
-				return nil
-			}
-		}
-		if !page.More {
-			return nil
-		}
-	}
-}
-
-// seed recalls, once, the keys that an earlier gateway saw in a session.
-func (s *Service) seed(ctx context.Context, l *ledger) error {
-	if l.isSeeded || !l.kernel.IsAdopted() {
-		l.isSeeded = true
-		return nil
-	}
-	var keyed []session.Execution
-	if err := s.searchHistory(ctx, l.kernel, func(id string, number uint64) bool {
-		if parsed, err := uuid.Parse(id); err == nil && parsed.Version() == 5 {
-			keyed = append(keyed, session.Execution{ID: id, Number: number})
-		}
-		return true
-	}); err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, e := range slices.Backward(keyed) {
-		l.claim(e.ID, claim{l.claims[e.ID].digest, e.Number})
-	}
-	l.isSeeded = true
-	return nil
-}
 
 // A reading is executions that are in memory whole, and counted in the request's budget.
 type reading struct {
@@ -101,14 +45,24 @@ func (r *reading) keep(bytes int) {
 	r.taken = 0
 }
 
-func (e *Execution) readStored(ctx context.Context) (*Result, error) {
+// describeStored also gives what the history has, without outputs.
+func (e *Execution) describeStored(ctx context.Context, number uint64) (*Result, session.Execution, error) {
 	reading := e.service.newReading(ctx, false)
 	defer reading.keep(0)
-	stored, err := reading.read(ctx, e.kernel.View().Record, e.stored)
+	stored, err := reading.read(ctx, e.kernel.View().Record, number)
+	if err != nil {
+		return nil, stored, err
+	}
+	outputs := cut(widgets.Unfold(stored.Outputs), e.limit)
+	stored.Outputs = nil
+	return e.describe(stored, outputs), stored, nil
+}
+
+func (e *Execution) readStored(ctx context.Context) (*Result, error) {
+	result, stored, err := e.describeStored(ctx, e.stored)
 	if err != nil {
 		return nil, err
 	}
-	result := e.describe(stored, cut(widgets.Unfold(stored.Outputs), e.limit))
 	result.FromHistory, result.Warnings = true, findWarnings(stored.Code)
 	if stored.Undone {
 		result.State = string(kernels.FateRolledBack)
@@ -116,14 +70,13 @@ func (e *Execution) readStored(ctx context.Context) (*Result, error) {
 	return result, nil
 }
 
-func (e *Execution) awaitStored(ctx context.Context) (*Result, error) {
-	for slices.Contains(e.kernel.View().RunningNumbers(), e.stored) {
-		if !wait.Sleep(ctx, pollInterval) {
-			return nil, ctx.Err()
-		}
-		if err := e.kernel.Err(); err != nil {
-			return nil, err
-		}
+// withStoredOutputs completes the result of a cell whose first outputs went to another gateway, or to no one.
+func (e *Execution) withStoredOutputs(ctx context.Context, partial *Result) (*Result, error) {
+	stored, _, err := e.describeStored(ctx, partial.Number)
+	if err != nil {
+		return nil, err
 	}
-	return e.readStored(ctx)
+	whole := *partial
+	whole.Outputs, whole.Stdout, whole.Stderr, whole.Value, whole.Truncated = stored.Outputs, stored.Stdout, stored.Stderr, stored.Value, stored.Truncated
+	return &whole, nil
 }

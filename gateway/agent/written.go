@@ -74,7 +74,7 @@ func (h *Harvest) Begin(ctx context.Context, k *kernels.Kernel, isEmpty bool) er
 func (h *Harvest) Gather(ctx context.Context, k *kernels.Kernel) (Written, error) {
 	ctx, cancel := context.WithTimeout(ctx, TransferTime)
 	defer cancel()
-	bare := settle(ctx, k)
+	bare := closeFiles(ctx, k)
 	w := Written{Files: []client.FileChange{}, IsTruncated: true}
 	sandbox, release, err := k.Remote(ctx)
 	if err != nil {

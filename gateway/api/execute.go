@@ -72,21 +72,33 @@ func (f *face) execute(w http.ResponseWriter, r *web.Request, k *kernels.Kernel)
 	}
 	request.Atomic, request.Key = body.Atomic, r.Header.Get("Idempotency-Key")
 	e, err := f.agents.Start(r.Context(), k, request)
-	switch {
+	if err != nil {
+		return err
+	}
+	path, isStream := "/v1/sessions/"+k.ID()+"/executions/"+e.ID(), !body.Background && (body.Stream || wantsEvents(r))
+	var result *agent.Result
+	if body.Background || isStream { // the caller gets the id, and may come back with it to any gateway
+		err = e.Stored(r.Context())
+	} else {
+		result, err = e.Wait(r.Context())
+	}
+	switch isMoved := errors.Is(err, kernels.ErrMoved); {
+	case isMoved && isStream:
+		return web.Continuation(fmt.Sprintf("%s/events?%s", path, web.ContinuationMark))
+	case isMoved && body.Background:
+		return web.Continuation(fmt.Sprintf("%s?%s", path, web.ContinuationMark))
+	case isMoved:
+		return web.Continuation(fmt.Sprintf("%s?wait=%d&%s", path, maxSeconds, web.ContinuationMark))
 	case err != nil:
 		return err
 	case body.Background:
-		w.Header().Set("Location", f.baseURL+"/v1/sessions/"+k.ID()+"/executions/"+e.ID())
+		w.Header().Set("Location", f.baseURL+path)
 		return writeResult(w, http.StatusAccepted)(e.Peek(r.Context()))
-	case body.Stream || wantsEvents(r):
+	case isStream:
 		streamExecution(w, r, e, after, nil)
 		return nil
 	}
-	result, err := e.Wait(r.Context())
-	if errors.Is(err, kernels.ErrMoved) {
-		return web.Continuation(fmt.Sprintf("/v1/sessions/%s/executions/%s?wait=%d&%s", k.ID(), e.ID(), maxSeconds, web.ContinuationMark))
-	}
-	return writeResult(w, http.StatusOK)(result, err)
+	return web.WriteJSON(w, http.StatusOK, result)
 }
 
 func writeResult(w http.ResponseWriter, status int) func(*agent.Result, error) error {
@@ -169,7 +181,7 @@ func getExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution) err
 }
 
 func cancelExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution) error {
-	if err := e.Cancel(); err != nil {
+	if err := e.Cancel(r.Context()); err != nil {
 		return err
 	}
 	return writeResult(w, http.StatusOK)(resultWithin(r.Context(), e, cancelWait))

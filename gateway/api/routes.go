@@ -107,6 +107,15 @@ func (f *face) routes() []web.Route {
 			},
 		},
 		{
+			Pattern: "GET /v1/sessions/{id}/executions", Scope: tenants.Read, SessionTokens: true, Relay: web.ToOwner,
+			Handler:    inSession(listQueue),
+			Parameters: parameters{openapi.Integer("offset")},
+			Doc: doc{
+				ID: "listQueue", Summary: "List the running and queued cells of all clients, in order and 100 at a time",
+				Answers: answers{200: openapi.JSON("Queue")},
+			},
+		},
+		{
 			Pattern: "GET /v1/sessions/{id}/executions/{execution}", Scope: tenants.Read, SessionTokens: true, Relay: web.ToOwner,
 			Handler:    inSession(f.withExecution(getExecution)),
 			Parameters: parameters{openapi.Integer("wait"), openapi.Internal(web.ContinuationMark)},
@@ -118,7 +127,7 @@ func (f *face) routes() []web.Route {
 		{
 			Pattern: "GET /v1/sessions/{id}/executions/{execution}/events", Scope: tenants.Read, SessionTokens: true, Relay: web.ToOwner,
 			Handler:    inSession(f.withExecution(followExecution)),
-			Parameters: parameters{openapi.Integer("Last-Event-ID").InHeader()},
+			Parameters: parameters{openapi.Integer("Last-Event-ID").InHeader(), openapi.Internal(web.ContinuationMark)},
 			Doc: doc{
 				ID: "followExecution", Summary: "Stream the events started, output, gap, and result or error",
 				Answers: answers{200: openapi.Events()},
@@ -127,7 +136,7 @@ func (f *face) routes() []web.Route {
 		{
 			Pattern: "POST /v1/sessions/{id}/executions/{execution}/cancel", Scope: tenants.Execute, SessionTokens: true, Relay: web.ToOwner,
 			Handler: inSession(f.withExecution(cancelExecution)),
-			Doc:     doc{ID: "cancelExecution", Summary: "Cancel a queued or running execution", Answers: answers{200: openapi.JSON("Result")}},
+			Doc:     doc{ID: "cancelExecution", Summary: "Withdraw a queued execution, or interrupt a running one", Answers: answers{200: openapi.JSON("Result")}},
 		},
 
 		// The history and variables.

@@ -71,7 +71,7 @@ func (f *face) execute(w http.ResponseWriter, c *call) error {
 		return err
 	}
 	// The SDKs have no other way to interrupt than to hang up.
-	defer func() { _ = execution.Cancel() }()
+	defer execution.Abandon()
 	out := openStream(w, linesType)
 	defer out.beat(line(object{"type": "keepalive"}))()
 	if _, err := out.Write(nil); err == nil {

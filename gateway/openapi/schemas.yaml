@@ -639,6 +639,26 @@ components:
         stream: {type: boolean}
         encoding: {type: string, enum: [text, base64]}
         max_output_bytes: {type: integer, format: int64}
+    Queue:
+      type: object
+      additionalProperties: false
+      required: [executions, total]
+      properties:
+        executions: {type: array, items: {$ref: '#/components/schemas/QueuedExecution'}}
+        total: {type: integer, description: Counts those on other pages too.}
+    QueuedExecution:
+      type: object
+      additionalProperties: false
+      required: [id, number, status, code, code_bytes, accepted, atomic, from_notebook]
+      properties:
+        id: {type: string}
+        number: {type: integer, format: int64, description: The place in the history; 0 while queued.}
+        status: {$ref: '#/components/schemas/Status'}
+        code: {type: string, description: At most its first 2 KiB.}
+        code_bytes: {type: integer, description: The size of all of the code.}
+        accepted: {type: string, format: date-time}
+        atomic: {type: boolean}
+        from_notebook: {type: boolean, description: A Jupyter client sent it.}
     Command:
       type: object
       additionalProperties: false

@@ -80,6 +80,8 @@ type Cell struct {
 	Frame    uint64    `json:"frame,omitempty"`
 	Deadline time.Time `json:"deadline,omitzero"`
 	Count    *int      `json:"count,omitempty"`
+	// Outputs counts its output messages, so that their numbers go on after a restart.
+	Outputs uint64 `json:"outputs,omitempty"`
 	// InputsAsked counts the calls of input(), the last of which was answered in InputFrame.
 	InputsAsked   int    `json:"inputs_asked,omitempty"`
 	InputFrame    uint64 `json:"input_frame,omitempty"`

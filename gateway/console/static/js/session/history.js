@@ -7,14 +7,14 @@ const STEP = 25;
 const MAX_CELLS = 75;
 const NEAR_END_PX = 40;
 
-/** A window on a session's history. It follows the newest cell until the user scrolls away. */
-export function historyView(api, pollNow) {
+/** A window on a session's history, above the element `queue`. It follows the newest cell until the user scrolls away. */
+export function historyView(api, pollNow, queue) {
   const list = h("ol.cells");
   const earlier = button("Show earlier cells", () => slide(-STEP), { icon: "up", classes: ".more" });
   const later = button("Show later cells", () => slide(STEP), { icon: "down", classes: ".more" });
   const newest = button("Newest", follow, { icon: "down", classes: ".newest" });
   const none = emptyNote("No cells yet", h("p", "What any client runs in this session shows here."));
-  const content = h("div.content", earlier, none, list, later);
+  const content = h("div.content", earlier, none, list, later, queue);
   const scroller = h("section.scroller", { tabindex: 0, "aria-label": "History", onscroll }, content);
   for (const part of [earlier, later, newest, none]) part.hidden = true;
 

@@ -8,6 +8,7 @@ import { composer } from "./composer.js";
 import { header } from "./header.js";
 import { historyView } from "./history.js";
 import { inspector } from "./inspector.js";
+import { queueView } from "./queue.js";
 
 const POLL_MS = { busy: 400, starting: 400, idle: 1000, hibernated: 2000, dead: 2000 };
 /** An erasure or a deleted checkpoint doesn't show in a session's description, so all is reread this often. */
@@ -24,7 +25,8 @@ export function sessionView(id, roster, outbox) {
   const pollNow = poll(load, { signal: api.signal, delay: () => POLL_MS[state] ?? POLL_MS.idle, onOutcome });
   const actions = sessionActions(api, roster, refresh);
   const top = header(actions, showPane);
-  const history = historyView(api, pollNow);
+  const queue = queueView(api, refresh);
+  const history = historyView(api, pollNow, queue.element);
   const cell = composer(api, outbox, { onSent: () => history.follow(), onEnded: refresh });
   const side = inspector(api, { roster, actions, refresh, showCell });
   const problem = h("p.banner.error", { role: "alert" });
@@ -50,7 +52,7 @@ export function sessionView(id, roster, outbox) {
     const isStale = now !== stamp || performance.now() > rereadAt;
     stamp = now;
     if (isStale) rereadAt = performance.now() + REREAD_MS;
-    await Promise.all([history.update(session, isStale), side.update(session, isStale)]);
+    await Promise.all([history.update(session, isStale), queue.update(session), side.update(session, isStale)]);
   }
 
   function explainAbsence(error) {

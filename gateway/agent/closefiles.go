@@ -16,30 +16,30 @@ import (
 )
 
 const (
-	settleTime   = 10 * time.Second
-	bareType     = session.OwnTypes + "bare+json"
-	maxBareBytes = 256
+	closeFilesTime = 10 * time.Second
+	bareType       = session.OwnTypes + "bare+json"
+	maxBareBytes   = 256
 )
 
-//go:embed settle.py
-var settleScript string
+//go:embed closefiles.py
+var closeFilesScript string
 
-// settlings are by language.
-var settlings = map[string]string{
-	"python": fmt.Sprintf("__import__('builtins').exec(%q, {})", settleScript),
+// closingCode is by language.
+var closingCode = map[string]string{
+	"python": fmt.Sprintf("__import__('builtins').exec(%q, {})", closeFilesScript),
 	"r": `grDevices::graphics.off()
 for (number in base::getAllConnections()) if (base::summary(base::getConnection(number))$class %in% base::c("file", "gzfile", "bzfile", "xzfile")) base::try(base::close(base::getConnection(number)))`,
 }
 
-// settle does what a kernel's exit would have done for files that were never closed. It
+// closeFiles does what a kernel's exit would have done for files that were never closed. It
 // gives the folders that the kernel found nothing in, since a listing costs a process.
-func settle(ctx context.Context, k *kernels.Kernel) (bare []string) {
-	code := settlings[strings.ToLower(k.View().Language)]
+func closeFiles(ctx context.Context, k *kernels.Kernel) (bare []string) {
+	code := closingCode[strings.ToLower(k.View().Language)]
 	if code == "" {
 		return nil
 	}
 	var said atomic.Pointer[json.RawMessage]
-	run, err := k.Submit(kernels.Submission{Code: code, Timeout: settleTime, By: tenants.TokenName(ctx), Observe: func(m *wire.Message) {
+	run, err := k.Submit(kernels.Submission{Code: code, Timeout: closeFilesTime, By: tenants.TokenName(ctx), Observe: func(m *wire.Message) {
 		if list := wire.Field(wire.Field(m.Content, "data"), bareType); list != nil && len(list) <= maxBareBytes {
 			said.Store(&list)
 		}
