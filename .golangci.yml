@@ -194,10 +194,14 @@ linters:
             - github.com/cellblock/cellblock/sandbox/link
         fake-machine:
           list-mode: lax
-          files: ["!$test", "!${base-path}/kernels/machine/fake/**"]
+          files: ["!$test", "!${base-path}/kernels/machine/fake/**", "!${base-path}/kernels/kernelstest/**", "!${base-path}/simulation/**"]
           deny:
             - pkg: github.com/cellblock/cellblock/kernels/machine/fake
               desc: the fake isolates nothing, so only tests may import it
+            - pkg: github.com/cellblock/cellblock/kernels/kernelstest
+              desc: it runs on the fake, so only tests may import it
+            - pkg: github.com/cellblock/cellblock/simulation
+              desc: it runs on the fake, so only tests may import it
         notebooks:
           list-mode: lax
           files: ["${base-path}/notebooks/**"]
