@@ -19,7 +19,7 @@ func (f *face) listNodes(w http.ResponseWriter, _ *web.Request) error {
 	for _, m := range f.router.Cluster.Members() {
 		models = append(models, client.Node{
 			Name: m.Name, Host: m.Host, Address: m.Address, Version: m.Version, Draining: m.IsDraining,
-			Sessions: m.Load.Sessions, MemoryBytes: m.Load.MemoryBytes, CapacityBytes: m.Load.CapacityBytes, Full: m.Load.IsFull,
+			Sessions: m.Sessions, MemoryBytes: m.MemoryBytes, CapacityBytes: m.CapacityBytes, Full: m.IsFull,
 		})
 	}
 	return web.WriteJSON(w, http.StatusOK, map[string]any{"nodes": models})
