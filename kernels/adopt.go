@@ -69,14 +69,14 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 	}
 	k := newKernel(m, record, image)
 	if err := k.loadCells(ctx, h.Cells); err != nil {
-		k.cancel()
+		k.tasks.cancel(err)
 		return nil, err
 	}
 	if err := k.openNetwork(); err != nil {
 		m.cfg.Log.Error("a session goes on without its network", "session", record.ID, "error", err)
 		k.record.Network, k.record.Recording = policy.Network{}, ""
 		if k.network.Proxy, err = egress.New(egress.Config{OnEvent: k.logConnection}); err != nil {
-			k.cancel()
+			k.tasks.cancel(err)
 			return nil, err
 		}
 	}

@@ -116,7 +116,7 @@ func (c *Client) endAttachment(a *attachment, count *int) {
 // show replaces the standing-in cell's output by the recorded one, and returns
 // its execution count. It is called without the lock.
 func (c *Client) show(a *attachment) *int {
-	ctx, cancel := context.WithTimeout(c.k.ctx, historyPatience)
+	ctx, cancel := context.WithTimeout(c.k.tasks.ctx, historyPatience)
 	defer cancel()
 	recorded, err := c.k.m.cfg.Book.Execution(ctx, c.k.View().Record, a.number)
 	var kernelSession string

@@ -38,7 +38,7 @@ func (k *Kernel) boot(get bootFunc, then func(*booted, error)) {
 	k.become(booting)
 	record, isAdmitted, usedUp := k.record, k.sandbox.machine != nil, k.checkCPUTime()
 	k.spawn(func() {
-		ctx, cancel := context.WithTimeoutCause(k.ctx, machine.BootTimeout, machine.ErrBootTimeout)
+		ctx, cancel := context.WithTimeoutCause(k.tasks.ctx, machine.BootTimeout, machine.ErrBootTimeout)
 		defer cancel()
 		var got *booted
 		err := usedUp
@@ -77,7 +77,7 @@ func (k *Kernel) holdWhileBooting(point *session.Checkpoint) (release func()) {
 		return func() {}
 	}
 	letGo := k.m.collector.hold(point.Snapshot)
-	stopWatching := context.AfterFunc(k.ctx, letGo) // a closed session takes no outcome
+	stopWatching := context.AfterFunc(k.tasks.ctx, letGo) // a closed session takes no outcome
 	return func() { stopWatching(); letGo() }
 }
 

@@ -84,7 +84,7 @@ func (k *Kernel) confirm(ctx context.Context) error {
 // shareSoon is part of each commit.
 func (k *Kernel) shareSoon() {
 	if task := k.m.cfg.Cluster.Changed(k, &k.record); task != nil {
-		k.spawn(func() { task(k.ctx) })
+		k.spawn(func() { task(k.tasks.ctx) })
 	}
 }
 
@@ -92,7 +92,7 @@ func (k *Kernel) shareSoon() {
 func (k *Kernel) share(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(k.ctx, cancel)()
+	defer context.AfterFunc(k.tasks.ctx, cancel)()
 	return k.m.cfg.Cluster.Share(ctx, k)
 }
 

@@ -162,7 +162,7 @@ func (m *Manager) start(ctx context.Context, record session.Record, image images
 		err = m.register(k)
 	}
 	if err != nil {
-		k.cancel()
+		k.tasks.cancel(err)
 		k.network.close()
 		_ = os.Remove(m.recordingPath(k.id)) // most have none
 		return nil, m.blameDisk(err)

@@ -26,7 +26,7 @@ func (k *Kernel) detach(reason error) (d detached, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.phase == closed {
-		return detached{k: k}, k.closeReason
+		return detached{k: k}, k.Err()
 	}
 	k.residency.become(leaving)
 	if errors.Is(reason, ErrMoved) { // at a stop, connections end, and their requests with them

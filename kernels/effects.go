@@ -87,7 +87,7 @@ func (k *Kernel) carryOut(e cells.Effect) bool {
 func (k *Kernel) awaitStore(store uint64) {
 	k.commit()
 	k.spawn(func() {
-		if k.m.confirm(k.ctx) == nil { // else the session is about to be detached
+		if k.m.confirm(k.tasks.ctx) == nil { // else the session is about to be detached
 			_ = k.step(func() { k.cells.Stored(store) })
 		}
 	})

@@ -100,7 +100,7 @@ func (k *Kernel) printExpiry(notebooks ...session.Notebook) {
 				k.afterStep(func() { k.m.cfg.Book.Append(session.Change{Record: note, Delete: true}) })
 			})
 			k.m.mu.Lock()
-			k.m.expiries = slices.DeleteFunc(k.m.expiries, func(r session.Record) bool { return r.ID == note.ID && k.ctx.Err() == nil })
+			k.m.expiries = slices.DeleteFunc(k.m.expiries, func(r session.Record) bool { return r.ID == note.ID && k.tasks.ctx.Err() == nil })
 			k.m.mu.Unlock()
 		}
 	}

@@ -50,12 +50,12 @@ func (k *Kernel) connect(got *booted) {
 	if !isSameKernel {
 		k.followWidgets()
 	}
-	if k.board != nil && k.cells.IsRunning() { // the kernel tells of their progress bars as soon as they end
+	if k.widgets.board != nil && k.cells.IsRunning() { // the kernel tells of their progress bars as soon as they end
 		k.recallWidgets()
 	}
 	k.cells.Connected(k.conditions())
 
-	ctx, cancel := context.WithCancel(k.ctx)
+	ctx, cancel := context.WithCancel(k.tasks.ctx)
 	f, pipe := &feed{cancel: cancel, ended: make(chan struct{})}, k.sandbox.pipe
 	k.sandbox.feed = f
 	k.spawn(func() {

@@ -57,7 +57,7 @@ func (k *Kernel) enterFolderIfDue() {
 	k.meter.Holds++
 	box := k.sandbox.machine
 	k.spawn(func() {
-		k.enterFolder(k.ctx, box, due.dir)
+		k.enterFolder(k.tasks.ctx, box, due.dir)
 		_ = k.step(func() {
 			k.cells.isTurnHeld = false
 			k.meter.Holds--
@@ -96,7 +96,7 @@ func (k *Kernel) enterFolder(ctx context.Context, box machine.Machine, dir strin
 			break
 		}
 	}
-	if err != nil && k.ctx.Err() == nil {
+	if err != nil && k.tasks.ctx.Err() == nil {
 		k.m.cfg.Log.Warn("a kernel was not told of its notebook's new folder", "session", k.id, "error", err)
 	}
 }

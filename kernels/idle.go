@@ -130,7 +130,7 @@ func (k *Kernel) saveIfIdle(slots chan struct{}, wantsMemory bool) bool {
 				cfg.Log.Warn("an idle session was not saved", "session", k.id, "error", err)
 				k.printFailedSave(err)
 			}
-		case <-k.ctx.Done():
+		case <-k.tasks.ctx.Done():
 		}
 	})
 	return sleeps

@@ -90,7 +90,7 @@ func (k *Kernel) signal(c *cells.Cell) {
 		k.cells.signalling++
 		k.spawn(func() {
 			k.m.flush()
-			err := machine.WhileAlive(k.ctx, box, cells.KillGrace, func(ctx context.Context) error { return box.Link().Interrupt(ctx) })
+			err := machine.WhileAlive(k.tasks.ctx, box, cells.KillGrace, func(ctx context.Context) error { return box.Link().Interrupt(ctx) })
 			if err != nil {
 				k.m.cfg.Log.Debug("an interrupt was not delivered", "session", k.id, "error", err)
 			}

@@ -35,7 +35,7 @@ func (k *Kernel) refuseJobs(matches func(*cells.Job) bool, err error) {
 }
 
 // AfterClose calls f in a goroutine once the session is deleted, or the gateway stops.
-func (k *Kernel) AfterClose(f func()) { context.AfterFunc(k.ctx, f) }
+func (k *Kernel) AfterClose(f func()) { context.AfterFunc(k.tasks.ctx, f) }
 
 // Restart gives the session a clean kernel. Its files and history stay.
 func (k *Kernel) Restart(ctx context.Context) error {

@@ -31,7 +31,7 @@ func openBook(t *testing.T) *session.Book {
 func TestTheQueueWaitsForAnAskButNotForFileAccess(t *testing.T) {
 	m := &Manager{cfg: Config{Book: openBook(t), Cluster: SingleNode{}}}
 	for _, isUrgent := range []bool{false, true} {
-		k := &Kernel{m: m, ctx: t.Context(), phase: live, sandbox: sandbox{machine: struct{ machine.Machine }{}}}
+		k := &Kernel{m: m, tasks: tasks{ctx: t.Context()}, phase: live, sandbox: sandbox{machine: struct{ machine.Machine }{}}}
 		_, release, err := k.use(t.Context(), cells.Job{NeedsKernel: true, IsUrgent: isUrgent})
 		if err != nil {
 			t.Fatal(err)

@@ -33,9 +33,9 @@ func (k *Kernel) write() {
 		k.paint(k.cells.Main())
 	}
 	k.stopCommitTimer()
-	if k.board != nil {
+	if k.widgets.board != nil {
 		for _, c := range k.cells.Running() {
-			c.Capturing = k.board.Capturing(c.MessageID)
+			c.Capturing = k.widgets.board.Capturing(c.MessageID)
 		}
 	}
 	k.noteRest()

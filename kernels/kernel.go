@@ -27,35 +27,28 @@ type Kernel struct {
 	tenant    string
 	image     images.Image
 	residency residency
-	ctx       context.Context // ends when the kernel closes
-	cancel    context.CancelFunc
-	tasks     sync.WaitGroup
+	tasks     tasks
 	network   network
 	following sync.Mutex // one search for a notebook at a time
 
-	mu sync.Mutex
+	mu sync.Mutex // guards the rest
 
-	// Life cycle.
-	phase       phase
-	closeReason error
-	crashes     crashes
-
-	// The sandbox.
+	// The kernel.
+	phase   phase
 	sandbox sandbox
-	comms   *comms // nil until knownComms
-	board   *board // nil until knownBoard
+	crashes crashes
+	meter   limits.Meter
 
-	// Requests.
-	clients mailbox.Set
+	// What it is asked, and by whom.
 	cells   work
 	direct  direct
+	clients mailbox.Set
 
-	// What is remembered.
+	// What is remembered of it.
 	record    session.Record
 	journal   journal
 	variables variableTable
-
-	meter limits.Meter
+	widgets   knownWidgets
 }
 
 func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
@@ -64,7 +57,7 @@ func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
 		journal: journal{recorder: session.NewRecorder(m.recorderLimits())},
 	}
 	k.meter.Seat.Tenant = record.Tenant
-	k.ctx, k.cancel = context.WithCancel(m.ctx)
+	k.tasks.ctx, k.tasks.cancel = context.WithCancelCause(m.ctx)
 	return k
 }
 
@@ -101,11 +94,7 @@ type View struct {
 func (k *Kernel) ID() string { return k.id }
 
 // Err is nil until the session is deleted or moved, or the gateway stops.
-func (k *Kernel) Err() error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.closeReason
-}
+func (k *Kernel) Err() error { return context.Cause(k.tasks.ctx) }
 
 // View describes the session without waking it.
 func (k *Kernel) View() View {
@@ -169,7 +158,7 @@ func (k *Kernel) update(change func(session.Record) (session.Record, error)) err
 	}); err != nil {
 		return err
 	}
-	return k.confirm(k.ctx)
+	return k.confirm(k.tasks.ctx)
 }
 
 func (s Settings) applyTo(record session.Record) (session.Record, error) {

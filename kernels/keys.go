@@ -126,7 +126,7 @@ func (k *Kernel) checkRetry(key string, first *Watch, retry *cells.Cell) error {
 	if len(view.Digest) == 0 && view.Number == 0 {
 		isSame = view.Code == retry.Code
 	} else if len(view.Digest) == 0 {
-		stored, err := k.m.cfg.Book.Execution(k.ctx, k.View().Record, view.Number)
+		stored, err := k.m.cfg.Book.Execution(k.tasks.ctx, k.View().Record, view.Number)
 		if err != nil {
 			return err
 		}

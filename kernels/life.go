@@ -117,8 +117,7 @@ func (k *Kernel) closeLocked(reason error) machine.Machine {
 	}
 	k.answerAtOnce()
 	k.endStep()
-	k.closeReason = reason
-	k.cancel()
+	k.tasks.cancel(reason)
 	k.become(closed)
 	k.stopCommitTimer()
 	k.setAlarm()

@@ -165,7 +165,7 @@ func (k *Kernel) end(reason error) error {
 	k.residency.become(deleted)
 	box, wasOpen := k.close(reason)
 	if !wasOpen {
-		return k.closeReason
+		return k.Err()
 	}
 	// The record goes first: a crash after this leaves only an orphan to sweep.
 	k.m.cfg.Book.Append(session.Change{Record: k.View().Record, Delete: true})

@@ -84,7 +84,7 @@ func (k *Kernel) Follow(notebookID string, clue workspace.Clue) error {
 	if err := k.step(func() { hasChanged = k.replaceNotebook(before, after, folder) }); err != nil || !hasChanged {
 		return err
 	}
-	return k.confirm(k.ctx)
+	return k.confirm(k.tasks.ctx)
 }
 
 // replaceNotebook does nothing if a client has changed the entry meanwhile.

@@ -57,7 +57,7 @@ func (r *rescue) save() {
 	}
 	k, point := r.k, newCheckpoint(r.record)
 	r.release = k.holdWhileBooting(&point)
-	if err := k.m.writeSnapshot(k.ctx, r.old, machine.Draft{ID: point.Snapshot, Spec: machineSpec(k.image, r.record)}); err != nil {
+	if err := k.m.writeSnapshot(k.tasks.ctx, r.old, machine.Draft{ID: point.Snapshot, Spec: machineSpec(k.image, r.record)}); err != nil {
 		k.m.cfg.Log.Error("the files of a session without a kernel were not saved", "session", k.id, "error", err)
 		return
 	}

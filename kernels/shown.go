@@ -42,10 +42,10 @@ type board struct {
 }
 
 func (k *Kernel) knownBoard() *board {
-	if k.board == nil {
-		k.board = &board{isBehind: k.record.HasComms}
+	if k.widgets.board == nil {
+		k.widgets.board = &board{isBehind: k.record.HasComms}
 	}
-	return k.board
+	return k.widgets.board
 }
 
 // isCallback tells what a person's use of a widget causes, which is no execution.
@@ -77,19 +77,19 @@ func (k *Kernel) followComm(m *wire.Message) {
 
 // asShown is what a cell shows of one of the kernel's iopub messages, or nil.
 func (k *Kernel) asShown(m *wire.Message) *wire.Message {
-	if k.board == nil || !m.IsOutput() {
+	if k.widgets.board == nil || !m.IsOutput() {
 		return m
 	}
 	defer k.paintSoon()
-	return k.board.Route(m, k.causeOf(m))
+	return k.widgets.board.Route(m, k.causeOf(m))
 }
 
 // owesOutput says that a widget has output which the history lacks. A commit must paint
 // it first, since the guest then forgets the messages.
-func (k *Kernel) owesOutput() bool { return k.board != nil && k.board.OwesOutput() }
+func (k *Kernel) owesOutput() bool { return k.widgets.board != nil && k.widgets.board.OwesOutput() }
 
 func (k *Kernel) paintSoon() {
-	if b := k.board; b.timer == nil && b.HasChanges() {
+	if b := k.widgets.board; b.timer == nil && b.HasChanges() {
 		b.timer = k.after(max(paintPause, b.owed), func() {
 			b.timer = nil
 			k.paint(k.cells.Main())
@@ -100,7 +100,7 @@ func (k *Kernel) paintSoon() {
 
 // paint brings displayed widgets up to date. e is a running cell, or nil.
 func (k *Kernel) paint(e *cells.Cell) {
-	b := k.board
+	b := k.widgets.board
 	if b.timer != nil {
 		b.timer.Stop()
 	}
@@ -121,7 +121,7 @@ func (k *Kernel) roomToPaint() int {
 
 // finishWidgets gives an ending cell its widgets' final state.
 func (k *Kernel) finishWidgets(e *cells.Cell) {
-	b := k.board
+	b := k.widgets.board
 	if b == nil {
 		return
 	}
@@ -163,7 +163,7 @@ func (k *Kernel) resumeWidgets(cell *cells.Cell) {
 
 // restWidgets lets go of most of the memory that a sleeping session's widgets take.
 func (k *Kernel) restWidgets() {
-	if b := k.board; b != nil && !k.cells.IsRunning() && b.Shrink(restingBoardBytes) {
+	if b := k.widgets.board; b != nil && !k.cells.IsRunning() && b.Shrink(restingBoardBytes) {
 		b.isBehind = true
 	}
 }
@@ -199,8 +199,8 @@ func (k *Kernel) Widgets() map[string]widgets.Saved {
 	var widgetsNow widgets.Copy
 	var cleaner session.Cleaner
 	k.mu.Lock()
-	if k.board != nil {
-		widgetsNow, cleaner = k.board.Copy(), k.journal.recorder.Cleaner()
+	if k.widgets.board != nil {
+		widgetsNow, cleaner = k.widgets.board.Copy(), k.journal.recorder.Cleaner()
 	}
 	k.mu.Unlock()
 	return widgetsNow.Saved(cleaner)

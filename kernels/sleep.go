@@ -33,11 +33,11 @@ func (k *Kernel) hibernate(done func(error)) {
 		}
 		defer draft.release()
 		began := time.Now()
-		if err := draft.write(k.ctx); err != nil {
-			if k.ctx.Err() == nil { // else it is being parked or destroyed, or the next gateway resumes it
+		if err := draft.write(k.tasks.ctx); err != nil {
+			if k.tasks.ctx.Err() == nil { // else it is being parked or destroyed, or the next gateway resumes it
 				err = errors.Join(err, box.Resume())
 			}
-			got, attachErr := attach(k.ctx, box, cursorOf(record))
+			got, attachErr := attach(k.tasks.ctx, box, cursorOf(record))
 			_ = k.step(func() {
 				k.become(live)
 				k.meter.Saved(began, time.Now(), err)

@@ -30,7 +30,7 @@ func (k *Kernel) save(done func(session.Checkpoint, error)) {
 	k.spawn(func() {
 		defer draft.release()
 		began := time.Now()
-		err := draft.write(k.ctx)
+		err := draft.write(k.tasks.ctx)
 		_ = k.step(func() {
 			k.become(live)
 			if err == nil && k.sandbox.death != nil {

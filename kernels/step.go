@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -14,7 +15,7 @@ func (k *Kernel) step(change func()) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.phase == closed {
-		return k.closeReason
+		return k.Err()
 	}
 	change()
 	k.advance()
@@ -38,6 +39,13 @@ func (k *Kernel) endStep() {
 // afterStep calls f, still under the lock, once the step's change is appended. f changes nothing in the session.
 func (k *Kernel) afterStep(f func()) { k.journal.afterwards = append(k.journal.afterwards, f) }
 
+// tasks are a session's goroutines. Their context ends when the session closes, with the reason.
+type tasks struct {
+	sync.WaitGroup
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+}
+
 // spawn starts a task that finds the step's change appended.
 func (k *Kernel) spawn(task func()) { k.afterStep(func() { k.tasks.Go(task) }) }
 
@@ -51,7 +59,7 @@ func (k *Kernel) await(ctx context.Context, begin func(done func(error))) error 
 	select {
 	case err := <-result:
 		return err
-	case <-k.ctx.Done():
+	case <-k.tasks.ctx.Done():
 		return k.step(func() {})
 	case <-ctx.Done():
 		return ctx.Err()

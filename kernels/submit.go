@@ -47,7 +47,7 @@ func (k *Kernel) Submit(s Submission) (w *Watch, err error) {
 		return nil, err
 	}
 	if s.Key != "" {
-		if err := k.loadKeys(k.ctx); err != nil {
+		if err := k.loadKeys(k.tasks.ctx); err != nil {
 			return nil, err
 		}
 	}

@@ -110,7 +110,7 @@ func (w *Watch) Wait(ctx context.Context) (Result, error) {
 	}
 	select {
 	case <-w.done:
-	case <-w.k.ctx.Done():
+	case <-w.k.tasks.ctx.Done():
 	case <-ctx.Done():
 		return Result{}, ctx.Err()
 	}

@@ -22,6 +22,12 @@ const (
 	maxCommIDBytes   = 64
 )
 
+// knownWidgets are the two halves as the host knows them.
+type knownWidgets struct {
+	comms *comms // nil until knownComms
+	board *board // nil until knownBoard
+}
+
 // comms are what notebooks know of a kernel's comms.
 type comms struct {
 	open, closed []string // oldest first
@@ -32,10 +38,10 @@ type comms struct {
 }
 
 func (k *Kernel) knownComms() *comms {
-	if k.comms == nil {
-		k.comms = &comms{open: slices.Clone(k.record.OpenComms), closed: slices.Clone(k.record.ClosedComms)}
+	if k.widgets.comms == nil {
+		k.widgets.comms = &comms{open: slices.Clone(k.record.OpenComms), closed: slices.Clone(k.record.ClosedComms)}
 	}
-	return k.comms
+	return k.widgets.comms
 }
 
 func newest[T any](list []T, most int) []T { return list[max(0, len(list)-most):] }
@@ -59,7 +65,7 @@ func (k *Kernel) noteComm(m *wire.Message) {
 
 // commFromKernel sees each of the kernel's messages.
 func (k *Kernel) commFromKernel(m *wire.Message) {
-	switch c := k.comms; {
+	switch c := k.widgets.comms; {
 	case m.Type == "comm_open" || m.Type == "comm_close":
 		k.noteComm(m)
 	case c == nil:
@@ -117,7 +123,7 @@ func (k *Kernel) followWidgets() {
 
 // askForWidgets has the kernel send its widgets' state, and mend the comms that are wrongly open or closed.
 func (k *Kernel) askForWidgets(open, closed []string) {
-	if k.board.isBehind = false; k.image.Extension {
+	if k.widgets.board.isBehind = false; k.image.Extension {
 		request := ownRequest(wire.Shell, "cellblock_request", "")
 		request.Content = wire.Edit(nil, map[string]any{"op": "widgets", "open": open, "closed": closed})
 		k.sendToKernel(link.KindMessage, request)
