@@ -17,7 +17,7 @@ def round_trip(kernel: Kernel) -> float:
 
 def compare_round_trips(bench: Bench, *turns: Callable[[], float]) -> list[list[float]]:
     interleave(1, *turns, block=bench.size(20, 3))  # warm-up
-    bench.settle()
+    bench.await_quiet()
     return interleave(bench.size(20, 2), *turns, block=25)
 
 
@@ -67,7 +67,7 @@ def output(bench: Bench) -> Iterator[Row]:
 
     def turn(kernel: Kernel, code: str, wanted: str) -> float:
         printed: list[str] = []
-        bench.settle()
+        bench.await_quiet()
         seconds = timed(lambda: printed.append(kernel.run(code).stdout))
         expect(len(printed[0]), len(wanted))
         expect(printed[0], wanted)
@@ -109,7 +109,7 @@ WORKLOADS = {
 
 def workloads(bench: Bench) -> Iterator[Row]:
     def turn(kernel: Kernel, code: str, wanted: str | None) -> float:
-        bench.settle()
+        bench.await_quiet()
         return timed(lambda: expect(kernel.run(code).value, wanted))
 
     medians = []

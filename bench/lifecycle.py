@@ -19,7 +19,7 @@ table.groupby("key")["value"].sum().tolist()"""
 
 
 def first_result(bench: Bench, server: Server) -> float:
-    bench.settle()
+    bench.await_quiet()
     began = time.perf_counter()
     with server.kernel() as kernel:
         kernel.check(FIRST_CELL, [4, 6])
@@ -50,7 +50,7 @@ def start(bench: Bench) -> Iterator[Row]:
             if is_packed:
                 wait_until_packed(snapshot)
                 sizes.append(sum(path.stat().st_blocks * 512 for path in snapshot.rglob("*")))
-                bench.settle()
+                bench.await_quiet()
             return timed(lambda: kernel.check("int(table['value'].sum())", 10))
 
     samples = interleave(
@@ -79,7 +79,7 @@ def checkpoint_and_fork(bench: Bench, size: int) -> tuple[float, float]:
             f"import numpy, zlib; state = numpy.random.default_rng(1).random({size * 10**6 // 8})"
         )
         wanted = parent.run(checksum).value
-        bench.settle()
+        bench.await_quiet()
         saving = timed(lambda: server.call("POST", f"{path}/checkpoints", {"name": "full"}))
         began = time.perf_counter()
         (fork,) = server.call("POST", f"{path}/fork", {"checkpoint": "full"})["sessions"]

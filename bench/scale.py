@@ -64,7 +64,7 @@ def sessions(bench: Bench) -> Iterator[Row]:
     def are_packed() -> bool:
         return len(list(server.folder.glob("snapshots/*/plain"))) <= templates
 
-    bench.settle()
+    bench.await_quiet()
     empty, templates = snapshot_bytes(), len(list(server.folder.glob("snapshots/*/plain")))
     began = time.perf_counter()
     ids = for_each(count, "created", create)

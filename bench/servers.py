@@ -197,7 +197,7 @@ class Bench:
             finally:
                 context.destroy()
 
-    def settle(self) -> None:
+    def await_quiet(self) -> None:
         """Let background work, such as a pool's refill, end before the next turn."""
 
         def ticks() -> tuple[int, int]:

@@ -46,7 +46,7 @@ func (r *run) linesOf(label string, t *turn) (lines []string) {
 			lines = append(lines, strings.TrimSuffix(fmt.Sprintf("%s %s: %s", label, path, quoted[1:len(quoted)-1]), " "))
 		}
 	}
-	for _, m := range t.settled() {
+	for _, m := range t.steady() {
 		switch m.Type() {
 		case "stream":
 			add(textAt(m.Content, "name"), textAt(m.Content, "text"))
@@ -70,9 +70,9 @@ func (r *run) linesOf(label string, t *turn) (lines []string) {
 	return lines
 }
 
-// settled takes out what timing decides: the order between channels, whether late output
+// steady takes out what timing decides: the order between channels, whether late output
 // comes before the idle status, and where a timer cuts the text of stdout and stderr.
-func (t *turn) settled() []harness.Message {
+func (t *turn) steady() []harness.Message {
 	var outputs, statuses, prompts, replies []harness.Message
 	for _, m := range t.messages {
 		switch {

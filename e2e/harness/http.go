@@ -14,7 +14,7 @@ import (
 // An Object is JSON that a test writes out or picks apart.
 type Object = map[string]any
 
-// httpClient keeps no connections, so that counts of descriptors settle.
+// httpClient keeps no connections, so that counts of descriptors come to rest.
 var httpClient = &http.Client{Timeout: 2 * Patience, Transport: &http.Transport{DisableKeepAlives: true}}
 
 // A Response is a whole HTTP response. Its methods fail the test.

@@ -77,9 +77,9 @@ func (c *caller) insist(try func() bool) {
 	}
 }
 
-// settle reads a session's state, and holds it, the history and the stored
+// verify reads a session's state, and holds it, the history and the stored
 // variable against what it may be.
-func (c *caller) settle(s *modelSession, possible ...string) {
+func (c *caller) verify(s *modelSession, possible ...string) {
 	c.insist(func() (ok bool) { s.state, ok = c.cell(s.id, readCell); return ok })
 	var page struct{ Executions []session.Execution }
 	var table struct{ Variables []session.Variable }
@@ -121,9 +121,9 @@ func (c *caller) step(word string) {
 	}
 	change := func(isSure bool, to string) {
 		if isSure {
-			c.settle(s, to)
+			c.verify(s, to)
 		} else {
-			c.settle(s, s.state, to)
+			c.verify(s, s.state, to)
 		}
 	}
 	switch choice := c.random.IntN(12); {
@@ -149,7 +149,7 @@ func (c *caller) step(word string) {
 	case choice == 6 || choice == 7:
 		c.call("POST", "/"+s.id+"/hibernate", nil, nil)
 	case choice == 8:
-		c.settle(s, s.state)
+		c.verify(s, s.state)
 		c.insist(func() bool { return c.call("DELETE", "/"+s.id, nil, nil) })
 		c.sessions = slices.Delete(c.sessions, at, at+1)
 	default:
@@ -184,7 +184,7 @@ func TestRandomOperationsAgreeWithAModel(t *testing.T) {
 				progress.Add(1)
 			}
 			for _, s := range c.sessions {
-				c.settle(s, s.state)
+				c.verify(s, s.state)
 			}
 		}()
 	}
@@ -200,7 +200,7 @@ func TestRandomOperationsAgreeWithAModel(t *testing.T) {
 			kills, next = kills+1, progress.Load()+5+killer.random.Int64N(6)
 		}
 	}
-	killer.settle(shared)
+	killer.verify(shared)
 	acknowledged.Range(func(word, isSure any) bool {
 		if count := strings.Count(shared.state, word.(string)); count > 1 || (isSure.(bool) && count == 0) {
 			t.Errorf("%s ran %d times in the shared session", word, count)
