@@ -8,12 +8,18 @@ import (
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
 // restart gives the session a clean kernel.
 func (k *Kernel) restart(keepFiles bool, done func(error)) {
+	if keepFiles && k.cells.OwesUndo() { // an atomic cell's files are not to be kept, so its undo goes first
+		k.failRequests(ending{name: "KernelRestarted", text: "The kernel was restarted.", fate: FateKept})
+		k.cells.CutIn(&cells.Job{IsUrgent: true, Revives: true, Start: func() { k.restart(keepFiles, done) }, Refuse: done})
+		return
+	}
 	k.stopFeed()
 	d := death{name: "KernelRestarted", text: "The kernel was restarted.", isDeliberate: true}
 	k.failRequests(ending{name: d.name, text: d.text, fate: FateLost})

@@ -141,7 +141,8 @@ func (q *Queue) Upcoming() *Cell {
 }
 
 // Undelivered is told the last frame that the guest has from an earlier gateway. Cells that were
-// written after it are queued again. It returns those that can't be, as their request is lost.
+// written after it are sent again at once: they have their numbers, so a checkpoint taken first
+// would pass for one after them. It returns those that can't be, as their request is lost.
 func (q *Queue) Undelivered(lastDelivered uint64, now time.Time) (lost []*Cell) {
 	for _, c := range slices.Backward(q.Running()) {
 		switch {
@@ -150,7 +151,7 @@ func (q *Queue) Undelivered(lastDelivered uint64, now time.Time) (lost []*Cell) 
 			c.Stage, c.Frame = Saving, 0
 			q.Withdraw(c, now)
 		case c.hasRequest:
-			q.requeue(c)
+			c.Stage, c.Frame, c.isSaved, c.hasBegun, c.awaitsStore = Saving, 0, true, false, 0
 		default:
 			c.Stage, c.Frame = Saving, 0
 			lost = append(lost, c)
