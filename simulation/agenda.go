@@ -3,6 +3,7 @@ package simulation
 import (
 	"cmp"
 	"context"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -127,7 +128,10 @@ func (h *history) giveTurn() {
 	}
 }
 
-var callerNames sync.Map
+var (
+	callerNames sync.Map
+	corePackage = regexp.MustCompile(`/(kernels|cluster|session)\.`)
+)
 
 // callerName lists the functions of the core that a call comes from, innermost first.
 func callerName() string {
@@ -140,7 +144,7 @@ func callerName() string {
 	for frames, more := runtime.CallersFrames(slices.Clone(stack[:depth])), true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
-		if _, name, isMethod := strings.Cut(frame.Function, ")."); isMethod && !strings.Contains(frame.Function, "kernelstest") && !strings.HasPrefix(frame.Function, "sync.") {
+		if _, name, isMethod := strings.Cut(frame.Function, ")."); isMethod && corePackage.MatchString(frame.Function) {
 			name, _, _ = strings.Cut(name, ".")
 			names = append(names, name)
 		}

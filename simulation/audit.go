@@ -40,8 +40,8 @@ func (h *history) audit(a *actor, s *sessionModel) (entries []entry) {
 			if slices.ContainsFunc(unanswered, func(view kernels.CellView) bool { return view.Number == e.Number }) {
 				continue
 			}
-			h.logf("the history of %s has %d: %.12s %s, run %d, undone: %t, %q %q %+v", s.name, e.Number, e.Code, e.Status, e.Run, e.Undone,
-				kernelstest.Printed(e, "stdout"), kernelstest.Printed(e, "stderr"), e.Error)
+			h.logf("the history of %s has %d: %.12s %s, run %d, undone: %t, %q %q %s", s.name, e.Number, e.Code, e.Status, e.Run, e.Undone,
+				kernelstest.Printed(e, "stdout"), kernelstest.Printed(e, "stderr"), errorOf(e))
 			if c := h.cellOf(e.Code); c == nil {
 				h.failf("the history of %s has an execution %d that no one sent", s.name, e.Number)
 			} else {
@@ -151,12 +151,16 @@ func (h *history) checkState(e entry, earlier []entry) {
 
 // mayStayDone says that a failed atomic cell could not be rolled back, since its machines failed, and that it says so.
 func (h *history) mayStayDone(e entry) bool {
-	told := kernelstest.Printed(e.Execution, "stderr")
-	if e.Error != nil {
-		told += e.Error.Value
-	}
+	told := kernelstest.Printed(e.Execution, "stderr") + errorOf(e.Execution)
 	hasFailed := later(h.faults.harm, h.faults.brokenLink).After(e.cell.submitted)
 	return hasFailed && (strings.Contains(told, "rollback failed") || strings.Contains(told, "could not be restored"))
+}
+
+func errorOf(e session.Execution) string {
+	if e.Error == nil {
+		return ""
+	}
+	return e.Error.Name + ": " + e.Error.Value
 }
 
 func marksOf(shown string) map[string]string {

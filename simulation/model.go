@@ -76,7 +76,7 @@ type cellModel struct {
 	answer *answer
 	// seen are the lines that it printed for its sender.
 	seen []string
-	// replies are the statuses that a notebook got, and crashes the times that a gateway's end could cost or repeat one.
+	// replies are the statuses that a notebook got, and crashes the times that a gateway's end could have lost the request.
 	replies      []string
 	crashes      int
 	mayMissReply bool

@@ -134,6 +134,7 @@ func (h *history) kill(n *node) {
 	h.eachKernel(g, func(_ *sessionModel, k *kernels.Kernel) {
 		h.reach(fmt.Sprint("a kill of a session that is ", k.View().State))
 		for _, cell := range k.Cells() {
+			h.logf("%s is %s", h.cellOf(cell.Code).name, cell.Stage)
 			h.reach(fmt.Sprint("a kill of a cell that is ", cell.Stage))
 		}
 	})

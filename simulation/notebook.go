@@ -7,6 +7,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/kernels/cells"
 )
 
 // A notebook is a session's Jupyter client. It connects again whenever its connection ends.
@@ -92,21 +93,25 @@ func (h *history) receive(n *notebook, m *wire.Message) {
 		h.logf("%s has its reply: %s %s", c.name, status, wire.Text(m.Content, "ename"))
 		h.reach("a notebook's reply that is " + status)
 		n.heard[m.ID], c.replies = true, append(c.replies, status)
-		if c.isAccepted = true; c.session.lost.Before(c.submitted) {
+		// A session that has no kernel doesn't accept the cell.
+		if c.isAccepted = c.isAccepted || wire.Text(m.Content, "ename") != "KernelUnavailable"; c.session.lost.Before(c.submitted) {
 			c.seen = append(c.seen, n.printed[c]...)
 		}
-		if len(c.replies) > 1+c.crashes || status != c.replies[0] {
+		if len(c.replies) > 1 {
 			h.failf("one answer a cell: %s has the replies %q", c.name, c.replies)
 		}
 	}
 }
 
-// loseMailboxes notes a gateway's end. A reply that it had released may be lost, or be given again by the next.
+// loseMailboxes notes a gateway's end. Once the history has a cell's end, its reply is in that gateway's memory
+// alone, and Jupyter's protocol has no receipts. So a notebook may miss it then, and only then.
 func (h *history) loseMailboxes(g *gateway) {
 	var unanswered []*cellModel
 	h.eachKernel(g, func(_ *sessionModel, k *kernels.Kernel) {
 		for _, view := range k.Cells() {
-			unanswered = append(unanswered, h.cellOf(view.Code))
+			if view.Stage != cells.Storing {
+				unanswered = append(unanswered, h.cellOf(view.Code))
+			}
 		}
 	})
 	for _, c := range h.cells {

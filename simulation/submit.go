@@ -113,7 +113,7 @@ func (h *history) awaitAnswer(a *actor, g *gateway, w *kernels.Watch, c *cellMod
 		return err
 	}
 	e := result.Execution
-	h.logf("%s is answered: number %d, %s, state %s, %+v", c.name, e.Number, e.Status, result.Fate, e.Error)
+	h.logf("%s is answered: number %d, %s, state %s %s", c.name, e.Number, e.Status, result.Fate, errorOf(e))
 	if c.session.mayBeDeleted || isRefusal(e) {
 		return nil
 	}
