@@ -1,0 +1,265 @@
+package kernels_test
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/kernels/kernelstest"
+	"github.com/cellblock/cellblock/kernels/machine/fake"
+	"github.com/cellblock/cellblock/session"
+)
+
+// accept gives the id of a cell that has been answered 202.
+func accept(r *kernelstest.Rig, k *kernels.Kernel, s kernels.Submission) string {
+	r.Helper()
+	watch, err := k.Submit(s)
+	r.Check(err)
+	r.Check(watch.Stored(r.Context()))
+	return watch.ID()
+}
+
+// historyAtRest waits until every cell is answered.
+func historyAtRest(r *kernelstest.Rig, k *kernels.Kernel) []session.Execution {
+	r.Helper()
+	r.Await("every cell is answered", func() bool { return len(k.Cells()) == 0 })
+	return r.History(k)
+}
+
+func expect[T comparable](r *kernelstest.Rig, what string, got, wanted T) {
+	if r.Helper(); got != wanted {
+		r.Errorf("%s is %v, and should be %v", what, got, wanted)
+	}
+}
+
+// acrossGateways runs a test for each way in which a session gets its next gateway.
+func acrossGateways(t *testing.T, test func(r *kernelstest.Rig, replace func())) {
+	for name, replace := range map[string]func(*kernelstest.Rig){
+		"kill":      (*kernelstest.Rig).KillAndStart,
+		"stop":      func(r *kernelstest.Rig) { r.Check(r.Stop(false)); r.Faults.LiftAll(); r.Start() },
+		"hibernate": func(r *kernelstest.Rig) { r.Check(r.Stop(true)); r.Faults.LiftAll(); r.Start() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			kernelstest.Run(t, func(r *kernelstest.Rig) { test(r, func() { replace(r) }) })
+		})
+	}
+}
+
+func TestAFailedAtomicCellIsRolledBackAfterAKill(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k := r.Create()
+		r.Print(k, "set x 1")
+		restore := r.Faults.Hold(fake.Call{Op: fake.Restore})
+		accept(r, k, kernels.Submission{Code: "set x 2; write f 2; fail", Atomic: true})
+		r.AwaitHit(restore)
+		r.Check(r.Book.Flush())
+		r.KillAndStart()
+		k = r.Find(k)
+		expect(r, "the state", r.Print(k, "show"), "x=1|")
+		expect(r, "undone", r.History(k)[1].Undone, true)
+	})
+}
+
+func TestARestartKeepsNoFileOfTheAtomicCellThatItCutsShort(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k := r.Create()
+		r.Print(k, "set x 1; write f 1")
+		accept(r, k, kernels.Submission{Code: "write f 2; effect e; sleep 1h", Atomic: true})
+		r.Await("the cell runs", func() bool { return r.World.Effects("e") > 0 })
+		r.Check(k.Restart(r.Context()))
+		expect(r, "the state", r.Print(k, "show"), "|f=1")
+	})
+}
+
+func TestAnUndeliveredAtomicCellIsSentAgainAndUndone(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k := r.Create()
+		delivery := r.Faults.Hold(fake.Call{Op: fake.ToGuest, Detail: "execute_request"})
+		accept(r, k, kernels.Submission{Code: "effect e; fail", Atomic: true})
+		r.AwaitHit(delivery)
+		r.KillAndStart()
+		expect(r, "undone", historyAtRest(r, r.Find(k))[0].Undone, true)
+		expect(r, "the count of runs", r.World.Effects("e"), 1)
+	})
+}
+
+func TestQueuedCellsOutliveTheirGateway(t *testing.T) {
+	acrossGateways(t, func(r *kernelstest.Rig, replace func()) {
+		k := r.Create()
+		accept(r, k, kernels.Submission{Code: "set x a; sleep 1m"})
+		accept(r, k, kernels.Submission{Code: "input y; set x $x$y", Inputs: []string{"b"}})
+		withdrawn := accept(r, k, kernels.Submission{Code: "effect withdrawn"})
+		last := accept(r, k, kernels.Submission{Code: "print ${x}c"})
+		replace()
+		k = r.Find(k)
+		expect(r, "the count of listed cells", len(k.Cells()), 4)
+		r.Check(k.Cancel(r.Context(), withdrawn))
+		history := historyAtRest(r, k)
+		end := history[len(history)-1]
+		expect(r, "the last execution", end.ID+" "+kernelstest.Printed(end, "stdout"), last+" abc")
+		expect(r, "the length of the history", len(history), 4)
+		expect(r, "the count of the withdrawn cell's runs", r.World.Effects("withdrawn"), 0)
+	})
+}
+
+func TestADeadlineOutlivesItsGateway(t *testing.T) {
+	acrossGateways(t, func(r *kernelstest.Rig, replace func()) {
+		k := r.Create()
+		accept(r, k, kernels.Submission{Code: "sleep 1h", Timeout: time.Minute})
+		time.Sleep(50 * time.Second)
+		replace()
+		e := historyAtRest(r, r.Find(k))[0]
+		expect(r, "the status", e.Status, session.StatusTimeout)
+		expect(r, "the time that it ran", e.Finished.Sub(e.Started).Round(time.Second), time.Minute)
+	})
+}
+
+func TestADeadlineThatPassesWithoutAFeedStillHolds(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k := r.Create()
+		accept(r, k, kernels.Submission{Code: "sleep 1h", Timeout: time.Minute})
+		save := r.Faults.Hold(fake.Call{Op: fake.Save})
+		time.AfterFunc(2*time.Minute, save.Lift)
+		r.Check(r.Stop(true))
+		r.Start()
+		e := historyAtRest(r, r.Find(k))[0]
+		expect(r, "the status", e.Status, session.StatusTimeout)
+		expect(r, "the time that it ran", e.Finished.Sub(e.Started).Round(time.Minute), 2*time.Minute)
+	})
+}
+
+func TestACancelOutlivesItsGateway(t *testing.T) {
+	for name, holdsSignal := range map[string]bool{"before the signal": true, "after the signal": false} {
+		t.Run(name, func(t *testing.T) {
+			acrossGateways(t, func(r *kernelstest.Rig, replace func()) {
+				k := r.Create()
+				id := accept(r, k, kernels.Submission{Code: "finally 3s; sleep 1h"})
+				if synctest.Wait(); holdsSignal {
+					r.Faults.Hold(fake.Call{Op: fake.Interrupt})
+				}
+				r.Check(k.Cancel(r.Context(), id))
+				synctest.Wait()
+				replace()
+				e := historyAtRest(r, r.Find(k))[0]
+				expect(r, "the end", string(e.Status)+" "+e.Error.Name, "cancelled KeyboardInterrupt")
+			})
+		})
+	}
+}
+
+func TestACellInAMagicGetsItsReplyAfterAKill(t *testing.T) {
+	for magic, c := range map[string]struct {
+		held          fake.Op
+		report, state string
+		checkpoints   int
+	}{
+		"%checkpoint new": {fake.Save, "Saved checkpoint 'new'.", "x=2|", 2},
+		"%rollback old":   {fake.Restore, "Rolled back to checkpoint 'old'.", "x=1|", 1},
+	} {
+		t.Run(magic, func(t *testing.T) {
+			kernelstest.Run(t, func(r *kernelstest.Rig) {
+				k := r.Create()
+				r.Print(k, "set x 1; %checkpoint old")
+				held := r.Faults.Hold(fake.Call{Op: c.held})
+				client, err := k.Attach("notebook", "")
+				r.Check(err)
+				request := wire.New(wire.Shell, "execute_request", "notebook", nil, map[string]string{"code": "set x 2; " + magic})
+				r.Check(client.Send(request))
+				r.AwaitHit(held)
+				r.Check(r.Book.Flush())
+				r.KillAndStart()
+
+				k = r.Find(k)
+				client, err = k.Attach("notebook", "")
+				r.Check(err)
+				ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
+				defer cancel()
+				for reply := request; reply.Type != "execute_reply"; {
+					reply, _, err = client.Next(ctx)
+					if r.Check(err); reply.Type == "execute_reply" {
+						expect(r, "the reply", reply.ParentID+" "+wire.Text(reply.Content, "status"), request.ID+" ok")
+					}
+				}
+				expect(r, "the output", kernelstest.Printed(r.History(k)[1], "stdout"), c.report)
+				expect(r, "the state", r.Print(k, "show"), c.state)
+				expect(r, "the count of checkpoints", len(k.View().Checkpoints), c.checkpoints)
+			})
+		})
+	}
+}
+
+// confirming waits for the store, as a node of a cluster does.
+type confirming struct {
+	kernels.Cluster
+	book *session.Book
+}
+
+func (c confirming) Confirm(ctx context.Context) error { return c.book.WaitStored(ctx) }
+
+func TestACrashsReplyWaitsForTheStore(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k := r.Create()
+		r.Print(k, "set x 1; %checkpoint")
+		watch, err := k.Submit(kernels.Submission{Code: "sleep 1s; crash"})
+		r.Check(err)
+		time.Sleep(500 * time.Millisecond)
+		store := r.Faults.Hold(fake.Call{Op: kernelstest.WriteStore})
+		ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
+		defer cancel()
+		if result, err := watch.Wait(ctx); !errors.Is(err, context.DeadlineExceeded) {
+			r.Fatalf("the store has nothing of the crash, and the answer is %+v, %v", result, err)
+		}
+		store.Lift()
+		result, err := watch.Wait(r.Context())
+		r.Check(err)
+		expect(r, "the fate of the state", result.Fate, kernels.FateRecovered)
+	}, func(cfg *kernels.Config) { cfg.Cluster = confirming{cfg.Cluster, cfg.Book} })
+}
+
+func TestAKernelThatDiesAsItFallsAsleepKeepsItsRecoveryPoint(t *testing.T) {
+	for _, op := range []fake.Op{fake.Ask, fake.Pause} {
+		t.Run(string(op), func(t *testing.T) {
+			kernelstest.Run(t, func(r *kernelstest.Rig) {
+				k := r.Create()
+				r.Print(k, "set x 1; %checkpoint")
+				r.Print(k, "set x 2; write f 2")
+				held, slept := r.Faults.Hold(fake.Call{Op: op}), make(chan error)
+				go func() { slept <- k.Hibernate(r.Context()) }()
+				r.AwaitHit(held)
+				r.Sandbox(k).Crash()
+				held.Lift()
+				<-slept // it may fail or not
+				// The death may come to light only in the next cell.
+				r.Execute(k, kernels.Submission{Code: ""})
+				expect(r, "the state", r.Print(k, "show"), "x=1|f=2")
+			})
+		})
+	}
+}
+
+func TestFailedAtomicCellsDoNotGrowTheRecord(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k := r.Create()
+		sizeAfter := func(failures int) int {
+			for range failures {
+				r.Print(k, "add x 1")
+				r.Execute(k, kernels.Submission{Code: "add x 1000; fail", Atomic: true})
+			}
+			records, err := r.Node.Store.Record(r.Context(), k.ID())
+			r.Check(err)
+			return len(records[0])
+		}
+		if early, late := sizeAfter(20), sizeAfter(60); late > early+60 {
+			r.Errorf("the stored record has grown from %d to %d bytes", early, late)
+		}
+		r.KillAndStart()
+		for _, e := range r.History(r.Find(k)) {
+			expect(r, "undone, for "+e.Code, e.Undone, strings.HasSuffix(e.Code, "fail"))
+		}
+	})
+}
