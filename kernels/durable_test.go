@@ -263,3 +263,22 @@ func TestFailedAtomicCellsDoNotGrowTheRecord(t *testing.T) {
 		}
 	})
 }
+
+func TestAForkOfASessionThatIsDeletedMeanwhileFails(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k := r.Create()
+		r.Print(k, "set x 1; %checkpoint")
+		r.History(k)
+		copying, forked := r.Faults.Hold(fake.Call{Op: kernelstest.ReadStore}).Once(), make(chan error)
+		go func() {
+			_, err := k.Fork(r.Context(), kernels.ForkOptions{Count: 1})
+			forked <- err
+		}()
+		r.AwaitHit(copying)
+		r.Check(k.Delete())
+		r.Check(r.Book.WaitStored(r.Context()))
+		copying.Lift()
+		expect(r, "that the fork is refused", errors.Is(<-forked, kernels.ErrNotFound), true)
+		expect(r, "the count of sessions", len(r.Manager.List(kernelstest.Tenant)), 0)
+	})
+}

@@ -60,7 +60,8 @@ func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
 			cancel(err)
 		}
 	})
-	if err = context.Cause(ctx); err == nil && o.Count > 1 {
+	// A session that was deleted meanwhile may have had no history left to copy.
+	if err = cmp.Or(context.Cause(ctx), k.Err()); err == nil && o.Count > 1 {
 		err = commitBatch(ctx, forks)
 	}
 	if err == nil {

@@ -48,7 +48,7 @@ func (k *Kernel) Publish(ctx context.Context, ref, title string) (session.Record
 	defer from.release()
 	record := inherit(m.newRecord(k.tenant), from)
 	record.Parent = &session.Origin{Session: k.id, Checkpoint: from.point.ID, Execution: from.point.Timeline.Last}
-	if err := m.cfg.Book.CopyHistory(ctx, k.id, record, from.point.Timeline.Last); err != nil {
+	if err := cmp.Or(m.cfg.Book.CopyHistory(ctx, k.id, record, from.point.Timeline.Last), k.Err()); err != nil { // a delete may have come first
 		m.cfg.Book.Append(session.Change{Record: record, Delete: true})
 		return session.Record{}, fmt.Errorf("copy the history: %w", err)
 	}
