@@ -19,7 +19,7 @@ const maxTries = 4
 // randomCell makes a cell with any behaviour that its kind of sender can ask for.
 func (h *history) randomCell(s *sessionModel, isNotebook bool) *cellModel {
 	c := h.newCell(s)
-	c.isNotebook, c.isAtomic, c.hasKey = isNotebook, !isNotebook && h.chance(0.25), !isNotebook && h.chance(0.4) && false
+	c.isNotebook, c.isAtomic, c.hasKey = isNotebook, !isNotebook && h.chance(0.25), !isNotebook && h.chance(0.4)
 	middle := pick(h, "", "", fmt.Sprint("sleep ", h.between(time.Millisecond, 3*time.Second)), fmt.Sprint("sleep ", h.between(time.Second, 12*time.Second)))
 	switch lot := h.random.IntN(100); {
 	case lot < 15 && !isNotebook:
@@ -97,6 +97,9 @@ func (h *history) execute(a *actor, c *cellModel) {
 
 func (h *history) send(a *actor, g *gateway, k *kernels.Kernel, c *cellModel, heard *output) (w *kernels.Watch, err error) {
 	submission := kernels.Submission{Code: c.code, Timeout: c.timeout, Atomic: c.isAtomic, Inputs: []string{"42"}, Observe: heard.observe}
+	if c.hasKey {
+		submission.Key = c.name
+	}
 	if c.submitted.IsZero() {
 		c.submitted = time.Now()
 	} else {
