@@ -47,7 +47,7 @@ if [[ ${1-} == --soak ]] || ! have_s3; then
 fi
 
 # The race detector slows a test tenfold. It finds nothing in one that only drives the
-# real binary. A package that imports neither sync nor context gets it with the soaks.
+# real binary. The simulation, and packages that import neither sync nor context, get it with the soaks.
 plain=() concurrent=()
 packages=$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}}{{end}}' ./...)
 module=$(go list -m)
@@ -55,7 +55,7 @@ while read -r package imports; do
 	package=.${package#"$module"}
 	if [[ " ${left_out[*]} " == *" $package "* ]]; then
 		continue
-	elif [[ $package != ./e2e/* && (${1-} == --soak || $imports =~ sync|context) ]]; then
+	elif [[ $package != ./e2e/* && (${1-} == --soak || ($package != ./simulation && $imports =~ sync|context)) ]]; then
 		concurrent+=("$package")
 	else
 		plain+=("$package")
@@ -69,6 +69,7 @@ check "Go tests, end to end and of plain logic" "${in_env[@]}" "${plain_test[@]}
 check "Go tests of concurrent packages" "${in_env[@]}" "${race_test[@]}" "${concurrent[@]}"
 check "Python tests, and those with the race detector" await_background
 if [[ ${1-} == --soak ]]; then
+	check "The simulation, with 100,000 histories" "${plain_test[@]}" ./simulation -histories 100000
 	# Under the race detector, draining a node's 20 sessions outlasts the tests' wait.
 	check "The cluster's short test with the race detector" "${in_env[@]}" "${plain_test[@]}" -tags= ./e2e/cluster
 	check "The cluster's soaks" scripts/with-env.sh .tools/bin/cellblock "${plain_test[@]}" ./e2e/cluster
