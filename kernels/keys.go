@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"fmt"
@@ -128,7 +129,7 @@ func (k *Kernel) checkRetry(key string, first *Watch, retry *cells.Cell) error {
 	} else if len(view.Digest) == 0 {
 		stored, err := k.m.cfg.Book.Execution(k.tasks.ctx, k.View().Record, view.Number)
 		if err != nil {
-			return err
+			return cmp.Or(k.Err(), err)
 		}
 		isSame = stored.Erased || stored.Lost || stored.Code == retry.Code
 	}

@@ -48,7 +48,7 @@ func (k *Kernel) Submit(s Submission) (w *Watch, err error) {
 	}
 	if s.Key != "" {
 		if err := k.loadKeys(k.tasks.ctx); err != nil {
-			return nil, err
+			return nil, cmp.Or(k.Err(), err)
 		}
 	}
 	k.followNotebook()
