@@ -34,7 +34,7 @@ func (c *caller) start(r Request) *Execution {
 
 func (c *caller) restart() {
 	c.KillAndStart()
-	c.service, c.k = New(c.Manager, slog.Default(), ""), c.Rig.Find(c.k)
+	c.service, c.k = New(c.Manager, slog.Default(), ""), c.Find(c.k)
 }
 
 func (c *caller) find(old *Execution) *Execution {
