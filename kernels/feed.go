@@ -92,7 +92,7 @@ func (k *Kernel) learnIdentity(greeting link.Greeting) {
 	if info, err := wire.FromParts([][]byte{[]byte(wire.Shell), []byte(`{"msg_type":"kernel_info_reply"}`), nil, nil, greeting.KernelInfo}); err == nil {
 		k.setKernelInfo(info.Content)
 	}
-	k.sandbox.kernelSession = truncate(greeting.KernelSession, 256)
+	k.sandbox.kernelSession, k.sandbox.kernelPID = truncate(greeting.KernelSession, 256), greeting.KernelPID
 	for _, secret := range greeting.Secrets {
 		k.journal.recorder.Hide(secret)
 	}

@@ -54,20 +54,3 @@ func (k *Kernel) Hibernate(ctx context.Context) error {
 	}
 	return k.share(ctx)
 }
-
-// hibernateForStop is for a session that is leaving.
-func (k *Kernel) hibernateForStop(ctx context.Context) error {
-	if !k.residency.isListed() {
-		return nil
-	}
-	if err := k.exclusively(ctx, cells.Job{IsUrgent: true, Revives: true}, func(done func(error)) {
-		if k.phase == dead {
-			done(nil)
-			return
-		}
-		k.hibernate(done)
-	}); err != nil {
-		return err
-	}
-	return k.share(ctx)
-}

@@ -23,6 +23,7 @@ type sandbox struct {
 	// What the kernel said of itself.
 	kernelInfo    json.RawMessage
 	kernelSession string // header.session of its messages, and so of ours
+	kernelPID     int    // 0 if its guest is too old to say
 	tuning        *images.Tuning
 
 	toldFolder toldFolder

@@ -8,9 +8,16 @@ import (
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
+)
+
+const (
+	maxSleepTries = 3
+	// deathNoticeWait lets a guest that runs again report its kernel's end.
+	deathNoticeWait = 500 * time.Millisecond
 )
 
 // hibernate takes a snapshot and ends the sandbox. The link is let go first, so
@@ -109,4 +116,28 @@ func (m *Manager) bootAsleep(ctx context.Context, image images.Image, record ses
 		return m.bootCheckpoint(ctx, image, record, *record.Asleep, machine.Renewal{})
 	}
 	return m.bootSnapshot(ctx, record, record.Asleep.Snapshot, cursorOf(record), func(machine.Machine) error { return nil })
+}
+
+// hibernateForStop is for a session that is leaving. If its kernel turns out to
+// have died, what sleeps is the one that replaces it.
+func (k *Kernel) hibernateForStop(ctx context.Context) (err error) {
+	if !k.residency.isListed() {
+		return nil
+	}
+	for range maxSleepTries {
+		err = k.exclusively(ctx, cells.Job{IsUrgent: true, Revives: true}, func(done func(error)) {
+			if k.phase == dead {
+				done(nil)
+			} else {
+				k.hibernate(done)
+			}
+		})
+		if !errors.Is(err, errDiedInSave) || !wait.Sleep(ctx, deathNoticeWait) {
+			break
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return k.share(ctx)
 }

@@ -71,10 +71,14 @@ func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 	}
 	isForStop := isLast && k.residency.isLeaving()
 	canTidy := k.image.Extension && !k.cells.IsRunning() && len(k.direct.busy) == 0
+	isDead, pid := k.sandbox.death != nil, k.sandbox.kernelPID
 	return &snapshotDraft{
 		point:   point,
 		release: k.m.collector.hold(point.Snapshot),
 		write: func(ctx context.Context) error {
+			if isDead {
+				return errDiedInSave
+			}
 			if !isForStop { // a quota must not cost a tenant what it has
 				if err := k.m.checkStorage(k.tenant); err != nil {
 					return err
@@ -91,7 +95,10 @@ func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 					return err
 				}
 			}
-			if err := k.m.writeSnapshot(ctx, box, draft); err != nil || !isLast {
+			if err := k.m.writeSnapshot(ctx, box, draft); err != nil {
+				return err
+			}
+			if err := checkAlive(ctx, box, pid); err != nil || !isLast {
 				return err
 			}
 			// The sandbox ends next, so the record that names the snapshot must not be lost.
@@ -101,6 +108,21 @@ func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 			return nil
 		},
 	}
+}
+
+// checkAlive follows a snapshot, which has a live kernel if the sandbox still has. The link can't
+// tell: news of a death may be on its way, and a paused guest sends none.
+func checkAlive(ctx context.Context, box machine.Machine, pid int) error {
+	if pid == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, machine.AnswerTimeout)
+	defer cancel()
+	// A sound snapshot must not be given up for want of an answer.
+	if isAlive, err := box.HasProcess(ctx, pid); err == nil && !isAlive {
+		return errDiedInSave
+	}
+	return nil
 }
 
 // tidy fails only for a kernel that is gone. A snapshot works without a slow or refused one.

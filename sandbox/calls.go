@@ -24,6 +24,15 @@ func (s *Sandbox) callSentry(ctx context.Context, call func(*control.Conn) error
 	return err
 }
 
+// HasProcess asks the Sentry, so it works while the sandbox is paused.
+func (s *Sandbox) HasProcess(ctx context.Context, pid int) (has bool, err error) {
+	err = s.callSentry(ctx, func(sentry *control.Conn) (err error) {
+		has, err = sentry.HasProcess(ctx, pid)
+		return err
+	})
+	return has, err
+}
+
 // A gvisorError is gVisor's own account of a failure.
 type gvisorError struct {
 	text  string

@@ -76,6 +76,8 @@ type Machine interface {
 	Pause(ctx context.Context) error
 	// Resume undoes Pause, if that was called.
 	Resume() error
+	// HasProcess looks from outside, so it works while the machine is paused.
+	HasProcess(ctx context.Context, pid int) (bool, error)
 	// Freeze stops the user's processes, so that the machine's own files hold still, until Thaw
 	// or the link's StartKernel. It works without a kernel, and fails if the files are out of reach.
 	Freeze(ctx context.Context) (Files, error)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -47,6 +48,14 @@ func (c *Conn) Checkpoint(ctx context.Context, dir string) error {
 		"metadata": map[string]string{"compression": "none"}, "have_pages_file": true,
 		"app_mf_exclude_committed_zero_pages": true, "Resume": true,
 	}})
+}
+
+// HasProcess reports whether a process has yet to be reaped. It works while the sandbox is paused.
+func (c *Conn) HasProcess(ctx context.Context, pid int) (bool, error) {
+	type process struct{ PID int }
+	var all []process
+	err := c.call(ctx, request{Method: "containerManager.Processes", result: &all, Arg: c.container})
+	return slices.Contains(all, process{pid}), err
 }
 
 // Trace replaces the trace session of the same name. Its one sink writes to the socket given.

@@ -26,6 +26,7 @@ func (g *guest) serveMessages(stream net.Conn, at link.Cursor) {
 	g.mu.Unlock()
 	if k != nil {
 		greeting.KernelInfo, greeting.KernelSession = k.identity()
+		greeting.KernelPID = k.pid
 		k.repeatExit()
 	}
 	if !respond(stream, link.Response{Greeting: greeting}, nil) {

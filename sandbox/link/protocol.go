@@ -79,6 +79,8 @@ type Greeting struct {
 	KernelInfo json.RawMessage `json:"kernel_info,omitempty"`
 	// KernelSession is the session in the headers of the kernel's messages.
 	KernelSession string `json:"kernel_session,omitempty"`
+	// KernelPID is the kernel's process in the sandbox. Guests of earlier releases don't say.
+	KernelPID int `json:"kernel_pid,omitempty"`
 	// Secrets are the passwords typed into this kernel. The host never stores them.
 	Secrets []string `json:"secrets,omitempty"`
 }

@@ -28,12 +28,13 @@ const (
 	List    Op = "list"
 	Destroy Op = "destroy" // and Provider.Remove
 
-	Save      Op = "save"
-	Pause     Op = "pause"
-	Resume    Op = "resume"
-	Freeze    Op = "freeze"
-	Thaw      Op = "thaw"
-	CopyFiles Op = "copy files"
+	Save        Op = "save"
+	Pause       Op = "pause"
+	Resume      Op = "resume"
+	FindProcess Op = "find process"
+	Freeze      Op = "freeze"
+	Thaw        Op = "thaw"
+	CopyFiles   Op = "copy files"
 
 	ReadSnapshot   Op = "read snapshot"
 	RemoveSnapshot Op = "remove snapshot"

@@ -13,6 +13,8 @@ import (
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
+const kernelPID = 2
+
 var errNoKernel = errors.New("no kernel is running")
 
 // A Sandbox is a machine as its host has it, whichever gateway runs. Its guest numbers,
@@ -240,7 +242,7 @@ func (s *Sandbox) serveMessages(from *stream, at link.Cursor) {
 		s.setFrozen(false)
 		if pipe, greeting.Received = s.pipe, s.received; s.kernel != nil {
 			greeting.KernelInfo, greeting.KernelSession = []byte(kernelInfo), s.kernel.session
-			if s.kernel.exit != nil {
+			if greeting.KernelPID = kernelPID; s.kernel.exit != nil {
 				s.send(link.JSONFrame(link.KindExit, *s.kernel.exit))
 			}
 		}

@@ -83,6 +83,11 @@ func (h *handle) Resume() error {
 	return h.do(context.Background(), Resume, func(s *Sandbox) { s.setPaused(false) })
 }
 
+func (h *handle) HasProcess(ctx context.Context, pid int) (has bool, err error) {
+	err = h.do(ctx, FindProcess, func(s *Sandbox) { has = pid == kernelPID && s.hasKernel() })
+	return has, err
+}
+
 func (h *handle) Destroy() error {
 	defer h.release()
 	return h.provider.Remove(h.ID())
