@@ -72,10 +72,14 @@ func aDeadlineHolds(s *subject, happen mishap) {
 func TestACellInCheckpointIsAnsweredAfterAKill(t *testing.T) {
 	s := open(t)
 	s.run("ballast = os.urandom(200 << 20)") // for a snapshot that takes a while
+	earlier := len(s.g.Entries("snapshots"))
 	cell := s.notebook().Execute("x = 2\n%checkpoint late")
 	harness.Eventually(t, "the snapshot is being written", func() bool {
-		written, _ := filepath.Glob(s.g.DataDir + "/snapshots/.scratch/*/*/*")
-		return len(written) > 0 && len(s.g.History(t, s.id)) == 3 && s.g.History(t, s.id)[2].Status != "running"
+		written, _ := filepath.Glob(s.g.DataDir + "/snapshots/.scratch/*/plain")
+		if len(s.g.Entries("snapshots")) > earlier {
+			t.Fatal("the snapshot was complete before the gateway could be killed")
+		}
+		return len(written) > 0
 	})
 	kill(s, func() {})
 
