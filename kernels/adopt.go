@@ -84,7 +84,6 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 	if record.Sandbox != "" && lost == nil {
 		if box, err = m.cfg.Machines.Adopt(record.Sandbox); err != nil {
 			m.cfg.Log.Warn("a sandbox could not be adopted", "session", record.ID, "error", err)
-			_ = m.cfg.Machines.Remove(record.Sandbox) // whatever is left is swept at the next start
 		}
 	}
 	if record.Asleep != nil {

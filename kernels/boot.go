@@ -116,6 +116,13 @@ func (k *Kernel) install(got *booted) {
 
 // forgetSandbox carries the CPU time over, and drops what else was measured.
 func (k *Kernel) forgetSandbox() {
+	// One that could not be adopted goes only now: a start that misses a record's sandbox sweeps nothing.
+	if id := k.record.Sandbox; k.sandbox.machine == nil && id != "" {
+		k.spawn(func() {
+			k.m.flush()
+			k.m.removeSandbox(id)
+		})
+	}
 	k.record.EarlierCPU = k.cpuUsed()
 	k.sandbox.machine, k.sandbox.death, k.meter.Usage = nil, nil, limits.Usage{}
 }
@@ -203,6 +210,17 @@ func attach(ctx context.Context, box machine.Machine, at link.Cursor) (*booted, 
 		return nil, err
 	}
 	return &booted{Ready: ready}, nil
+}
+
+// removeSandbox is destroy for a record's Sandbox, which was not adopted.
+func (m *Manager) removeSandbox(id string) {
+	if id == "" || id == LostSandbox {
+		return
+	}
+	m.flushAudit()
+	if err := m.cfg.Machines.Remove(id); err != nil {
+		m.cfg.Log.Error("a sandbox was not fully removed", "sandbox", id, "error", err)
+	}
 }
 
 func (m *Manager) destroy(box machine.Machine) {

@@ -176,6 +176,8 @@ func (k *Kernel) end(reason error) error {
 	var err error
 	if box != nil {
 		err = box.Destroy()
+	} else {
+		k.m.removeSandbox(k.View().Sandbox)
 	}
 	k.tasks.Wait()
 	err = cmp.Or(err, k.m.confirm(k.m.ctx))

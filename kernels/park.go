@@ -85,12 +85,7 @@ func (m *Manager) Discard(record session.Record) {
 
 // removeFiles removes all that a session without a Kernel has on this node.
 func (m *Manager) removeFiles(record session.Record) {
-	if record.Sandbox != "" && record.Sandbox != LostSandbox {
-		m.flushAudit()
-		if err := m.cfg.Machines.Remove(record.Sandbox); err != nil {
-			m.cfg.Log.Error("a sandbox was not fully removed", "sandbox", record.Sandbox, "error", err)
-		}
-	}
+	m.removeSandbox(record.Sandbox)
 	_ = os.Remove(m.recordingPath(record.ID)) // most have none
 	m.collector.soon()
 }
