@@ -85,6 +85,10 @@ func (f *feeder) run(ctx context.Context) {
 			case <-f.news:
 				f.gather(ctx)
 			case <-f.hurry:
+				select {
+				case <-f.news: // the next step takes that too
+				default:
+				}
 			case <-trim.C:
 				f.trim(ctx)
 			case <-ctx.Done():
