@@ -76,6 +76,8 @@ func (h *history) checkEnd(e entry) {
 	switch {
 	case e.Status == session.StatusAborted && h.world.Effects(c.name) >= c.mayRun:
 		h.failf("%s is aborted, and has run", c.name)
+	case strings.Contains(errorOf(e.Execution)+kernelstest.Printed(e.Execution, "stderr"), "could not be restored") && later(h.faults.harm, h.faults.brokenLink).IsZero():
+		h.failf("a point of recovery is sound: no machine has failed, and %s was told that one could not be restored", c.name)
 	case isOK && (c.ending == "fail" || c.ending == "crash" || c.isWithdrawn):
 		h.failf("%s is ok, and should not be", c.name)
 	case e.Status == session.StatusTimeout && (c.timeout == 0 || e.Finished.Sub(c.submitted) < c.timeout):

@@ -81,14 +81,25 @@ func kindOf(op fake.Op) kind {
 func (h *history) planCall(w *waiter) {
 	p, kind := h.plan, kindOf(w.call.Op)
 	latency := h.between(20*time.Microsecond, [...]time.Duration{400, 3, 30, 10}[kind]*time.Millisecond)
-	// Machine calls are few, and each is in the middle of an operation.
-	weight := [...]float64{12, 1, 1, 2}[kind]
+	weight, failure := 2.0, [...]float64{p.failMachine, p.failLink, p.failStore, 0}[kind]
+	switch op := w.call.Op; op {
+	case fake.ToGuest, fake.FromGuest, kernelstest.ReadStore, kernelstest.WriteStore:
+		weight = 1
+	case kernelstest.Flush:
+	default: // the rest are few, and each is in the middle of an operation
+		if weight = 12; op == fake.Interrupt || op == fake.StartKernel || op == kernelstest.ReadBlob || op == fake.CopyFiles {
+			weight = 50
+		}
+		if kind == linkCall {
+			failure *= 8
+		}
+	}
 	switch {
 	case h.faults.areOver:
 	case h.faults.kills < maxKills && h.chance(p.kill*weight):
 		w.fault = kills
 		h.faults.kills++
-	case h.chance([...]float64{p.failMachine, p.failLink, p.failStore, 0}[kind]):
+	case h.chance(failure):
 		w.fault = pick(h, fails, failsAfter)
 	case h.chance(p.stall * weight):
 		w.fault, latency = stalls, h.between(time.Second, 2*time.Minute)
