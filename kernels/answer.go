@@ -174,7 +174,7 @@ func (k *Kernel) composeAnswer(c *cells.Cell) {
 	}
 }
 
-// answerAtOnce is for a session that closes, and can wait for the store no longer.
+// answerAtOnce is for a session that is being deleted, so that the store need keep nothing.
 func (k *Kernel) answerAtOnce() {
 	for _, c := range k.cells.TakeStoring() {
 		k.answer(c)

@@ -31,8 +31,8 @@ func (k *Kernel) detach(reason error) (d detached, err error) {
 	k.residency.become(leaving)
 	if errors.Is(reason, ErrMoved) { // at a stop, connections end, and their requests with them
 		k.handOver(&d.Handoff)
-	} else {
-		k.answerAtOnce()
+	} else if k.cells.IsStoring() {
+		k.forwardAnswers(reason)
 	}
 	d.Unread = k.clients.TakeUnread()
 	d.k, d.box = k, k.closeLocked(reason)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/kernelstest"
 	"github.com/cellblock/cellblock/kernels/machine/fake"
 	"github.com/cellblock/cellblock/session"
@@ -218,6 +219,25 @@ func TestACrashsReplyWaitsForTheStore(t *testing.T) {
 		result, err := watch.Wait(r.Context())
 		r.Check(err)
 		expect(r, "the fate of the state", result.Fate, kernels.FateRecovered)
+	}, func(cfg *kernels.Config) { cfg.Cluster = confirming{cfg.Cluster, cfg.Book} })
+}
+
+func TestAStopGivesNoAnswerThatTheStoreLacks(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k := r.Create()
+		store := r.Faults.Hold(fake.Call{Op: kernelstest.WriteStore})
+		watch, err := k.Submit(kernels.Submission{Code: "set x 1"})
+		r.Check(err)
+		r.Await("the cell's end", func() bool { return k.Cells()[0].Stage == cells.Storing })
+		stopped := make(chan error)
+		go func() { stopped <- r.Gateway.Stop(false) }()
+		if result, err := watch.Wait(r.Context()); !errors.Is(err, kernels.ErrBusy) {
+			r.Errorf("the answer is %+v, %v", result, err)
+		}
+		store.Lift()
+		r.Check(<-stopped)
+		r.Start()
+		expect(r, "its status", r.History(r.Find(k))[0].Status, session.StatusOK)
 	}, func(cfg *kernels.Config) { cfg.Cluster = confirming{cfg.Cluster, cfg.Book} })
 }
 

@@ -94,9 +94,14 @@ func (k *Kernel) handOver(h *Handoff) {
 	for name, request := range h.Cells {
 		h.Cells[name] = k.m.cfg.Book.Seal(k.id, name, request)
 	}
-	k.clients.SendAway(ErrMoved)
 	k.refuseJobs(anyJob, ErrMoved)
-	// Notebooks get these only where the store has them. Other callers ask again.
+	k.forwardAnswers(ErrMoved)
+}
+
+// forwardAnswers ends the clients' connections, and leaves the answers that wait for the store among
+// their unread messages. So they get those only from a gateway whose store has them. Other callers ask again.
+func (k *Kernel) forwardAnswers(why error) {
+	k.clients.SendAway(why)
 	for _, c := range k.cells.TakeStoring() {
 		k.answerClients(c)
 	}

@@ -111,11 +111,11 @@ func (k *Kernel) closeLocked(reason error) machine.Machine {
 		k.failRequests(ending{name: "DeadKernelError", text: reason.Error(), fate: FateLost})
 		k.refuseWaiting(anyJob, reason)
 		k.recordEnded()
+		k.answerAtOnce()
 		k.announce("dead")
 	} else if k.residency.isListed() {
 		k.commit()
 	}
-	k.answerAtOnce()
 	k.endStep()
 	k.tasks.cancel(reason)
 	k.become(closed)
