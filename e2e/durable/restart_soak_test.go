@@ -81,6 +81,7 @@ func TestACellInCheckpointIsAnsweredAfterAKill(t *testing.T) {
 		}
 		return len(written) > 0
 	})
+	s.g.History(t, s.id) // a read waits for the store, so the cell's end is not simply heard again
 	kill(s, func() {})
 
 	printed := s.expectOneReply(s.notebook(), cell)
