@@ -32,7 +32,7 @@ type backlog struct {
 // awaitObserver starts a backlog, for a cell whose caller wants its output.
 func (k *Kernel) awaitObserver(c *cells.Cell) {
 	if w := k.watchOf(c); c.OutputBytes > 0 && w.observe == nil {
-		w.backlog, w.hasMissed = &backlog{}, c.WasSent()
+		w.backlog = &backlog{}
 	}
 }
 

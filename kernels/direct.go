@@ -63,7 +63,7 @@ func (k *Kernel) takeInput(reply *wire.Message) (link.Kind, *wire.Message) {
 		return link.KindMessage, reply
 	}
 	k.record.AwaitsPassword = false
-	k.journal.recorder.Hide(wire.Text(reply.Content, "value"))
+	k.hidePassword(wire.Text(reply.Content, "value"))
 	return link.KindSecret, reply
 }
 

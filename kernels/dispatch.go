@@ -61,6 +61,7 @@ func (k *Kernel) accept(c *cells.Cell) error {
 	if full := k.cells.Accept(c, time.Now()); full != nil {
 		return Refuse(ErrBusy, "%v", full)
 	}
+	k.watchOf(c)
 	return nil
 }
 
@@ -94,7 +95,7 @@ func (k *Kernel) dispatch(c *cells.Cell) {
 func (k *Kernel) beginRecord(c *cells.Cell) {
 	k.record.Timeline.Last++
 	c.Number = k.record.Timeline.Last
-	code := c.Code
+	code := k.maskable(c.Code)
 	if !k.admitToHistory(recordOverhead + len(code)) {
 		code = truncate(code, briefCodeBytes)
 	}

@@ -302,3 +302,15 @@ func TestAForkOfASessionThatIsDeletedMeanwhileFails(t *testing.T) {
 		expect(r, "the count of sessions", len(r.Manager.List(kernelstest.Tenant)), 0)
 	})
 }
+
+// An earlier release stored neither the caller's cap on output, nor a count of outputs.
+func TestACellFromAnotherGatewayIsNeverTakenForObservedWhole(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k := r.Create()
+		id := accept(r, k, kernels.Submission{Code: "sleep 1h"})
+		r.KillAndStart()
+		w, err := r.Find(k).Find(r.Context(), id)
+		r.Check(err)
+		w.Observe(func(_ uint64, isWhole bool) { expect(r, "that nothing was missed", isWhole, false) }, func(*wire.Message) {})
+	})
+}

@@ -11,7 +11,7 @@ import (
 // work is a session's queue, and what carrying out its effects needs.
 type work struct {
 	cells.Queue
-	watches map[string]*Watch // by the ids of unanswered cells
+	watches map[string]*Watch // one for each unanswered cell, by its id
 	backlog backlogs
 	keys    usedKeys
 	// announcements wait for the answers that came before them.

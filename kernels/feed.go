@@ -93,9 +93,7 @@ func (k *Kernel) learnIdentity(greeting link.Greeting) {
 		k.setKernelInfo(info.Content)
 	}
 	k.sandbox.kernelSession, k.sandbox.kernelPID = truncate(greeting.KernelSession, 256), greeting.KernelPID
-	for _, secret := range greeting.Secrets {
-		k.journal.recorder.Hide(secret)
-	}
+	k.learnPasswords(greeting.Secrets)
 }
 
 // stopFeed ignores the sandbox from now on.

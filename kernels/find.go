@@ -44,8 +44,8 @@ func (k *Kernel) Find(ctx context.Context, id string) (*Watch, error) {
 
 // known is Find as far as memory goes.
 func (k *Kernel) known(id string) *Watch {
-	if c := k.findCell(id); c != nil {
-		return k.watchOf(c)
+	if w := k.cells.watches[id]; w != nil {
+		return w
 	}
 	if w := k.cells.backlog.ended[id]; w != nil {
 		return w

@@ -24,8 +24,8 @@ const (
 // to one that has left the kernel, and returns once no restart can undo it.
 func (k *Kernel) Cancel(ctx context.Context, id string) error {
 	if err := k.step(func() {
-		if c := k.findCell(id); c != nil {
-			k.cancelCell(c)
+		if w := k.cells.watches[id]; w != nil {
+			k.cancelCell(w.cell)
 		}
 	}); err != nil {
 		return err

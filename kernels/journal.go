@@ -17,6 +17,8 @@ type journal struct {
 	afterwards []func()
 	// unacknowledged counts the bytes since the guest was last told unasked that it may forget.
 	unacknowledged int
+	// lacksPasswords says that the guest has some which the recorder has yet to be told.
+	lacksPasswords bool
 }
 
 // commit has the step end with a write.
@@ -41,7 +43,7 @@ func (k *Kernel) write() {
 	k.noteRest()
 	k.shareSoon()
 	change := session.Change{Record: k.record, Executions: k.journal.recorder.Drain(), Variables: k.variables.change, Keys: k.cells.keys.takeUnwritten()}
-	k.cells.Write(&change)
+	k.cells.Write(&change, k.journal.recorder.Cleaner())
 	k.record = change.Record
 	k.m.cfg.Book.Append(change)
 	k.variables.change, k.journal.isDue = nil, false

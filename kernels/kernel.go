@@ -54,7 +54,7 @@ type Kernel struct {
 func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
 	k := &Kernel{
 		m: m, id: record.ID, tenant: record.Tenant, image: image, record: record, direct: direct{busy: map[string]bool{}},
-		journal: journal{recorder: session.NewRecorder(m.recorderLimits())},
+		journal: journal{recorder: session.NewRecorder(m.recorderLimits()), lacksPasswords: record.HasPasswords},
 	}
 	k.meter.Seat.Tenant = record.Tenant
 	k.tasks.ctx, k.tasks.cancel = context.WithCancelCause(m.ctx)

@@ -51,6 +51,7 @@ func (k *Kernel) resumeCells(isNodeLost bool) {
 		if !c.IsSubmission() {
 			k.clients.For(c.Client) // for its answer to wait in
 		}
+		k.watchOf(c).hasMissed = c.WasSent()
 		k.awaitObserver(c)
 		if c.Stage == cells.Sent {
 			k.resumeWidgets(c)

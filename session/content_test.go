@@ -32,7 +32,7 @@ func TestAShortSecretIsHiddenInValuesButNotInNames(t *testing.T) {
 	var c Cleaner
 	c.secrets.add("pin")
 	c.secrets.add("long secret")
-	want := strings.ReplaceAll(`{"pin":["*",{"pin":"*"},"*"],"*":1}`, "*", mask)
+	want := strings.ReplaceAll(`{"pin":["*",{"pin":"*"},"*"],"*":1}`, "*", Mask)
 	if got := c.JSON([]byte(`{"pin": ["pin", {"pin": "p\u0069n"}, "pin"], "long secret": 1}`), false); string(got) != want {
 		t.Errorf("got %s", got)
 	}

@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	mask = "••••••"
+	// Mask stands where a secret was.
+	Mask = "••••••"
 	// A secret shorter than distinctBytes turns up by chance in JSON keys and in
 	// base64, so it is not masked there.
 	distinctBytes = 8
@@ -47,9 +48,9 @@ func (m *masker) add(secret string) {
 	sorted := slices.SortedFunc(slices.Values(m.forms), func(a, b string) int { return len(b) - len(a) })
 	var all, distinct []string
 	for _, form := range sorted {
-		all = append(all, form, mask)
+		all = append(all, form, Mask)
 		if len(form) >= distinctBytes {
-			distinct = append(distinct, form, mask)
+			distinct = append(distinct, form, Mask)
 		}
 	}
 	m.longest, m.all, m.distinct = len(sorted[0]), strings.NewReplacer(all...), strings.NewReplacer(distinct...)
@@ -136,7 +137,7 @@ func (m *masker) preview(text string) string {
 	for _, form := range m.forms {
 		for n := min(len(form)-1, len(text)); n >= minCutBytes; n-- {
 			for _, ellipsis := range []string{"…", "..."} {
-				text = strings.ReplaceAll(text, form[:n]+ellipsis, mask+ellipsis)
+				text = strings.ReplaceAll(text, form[:n]+ellipsis, Mask+ellipsis)
 			}
 		}
 	}

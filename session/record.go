@@ -95,6 +95,8 @@ type Record struct {
 	HasQueue       bool            `json:"has_queue,omitempty"`
 	Waiting        json.RawMessage `json:"waiting,omitempty"`
 	AwaitsPassword bool            `json:"awaits_password,omitempty"`
+	// HasPasswords says that the kernel's guest remembers some, which are to be masked.
+	HasPasswords bool `json:"has_passwords,omitempty"`
 	// Prompt is that of the input() that waits for an answer, if one does.
 	Prompt *string `json:"prompt,omitempty"`
 	// HasComms and DebugInfo say what a reconnecting notebook can be told while

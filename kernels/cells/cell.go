@@ -142,6 +142,15 @@ func New(id string, request *wire.Message, code string, inputs []string) *Cell {
 	return c
 }
 
+// size is what a cell counts for in the queue.
+func (c *Cell) size() int {
+	size := c.Message.Size()
+	for _, input := range c.Inputs {
+		size += len(input)
+	}
+	return size
+}
+
 // IsSubmission says that the cell's caller is no Jupyter client.
 func (c *Cell) IsSubmission() bool { return c.Client == "" }
 

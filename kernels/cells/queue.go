@@ -60,7 +60,7 @@ type endedCell struct {
 
 // Accept takes a cell, which from then on ends in exactly one Answer.
 func (q *Queue) Accept(c *Cell, now time.Time) error {
-	if q.Len() >= maxQueued || q.queuedBytes+c.Message.Size() > maxQueuedBytes ||
+	if q.Len() >= maxQueued || q.queuedBytes+c.size() > maxQueuedBytes ||
 		(c.Subshell != "" && len(q.subshells)+len(q.active) >= maxOnSubshells) {
 		return ErrFull
 	}
@@ -73,7 +73,7 @@ func (q *Queue) Accept(c *Cell, now time.Time) error {
 
 func (q *Queue) enqueue(c *Cell) {
 	c.Stage = Queued
-	if q.queuedBytes += c.Message.Size(); c.Subshell != "" {
+	if q.queuedBytes += c.size(); c.Subshell != "" {
 		q.subshells = append(q.subshells, c)
 	} else {
 		q.turns = append(q.turns, turn{cell: c})
@@ -85,7 +85,7 @@ func (q *Queue) requeue(c *Cell) {
 	q.active = without(q.active, c)
 	c.Stage, c.Frame, c.Deadline, c.UndoTo = Queued, 0, time.Time{}, ""
 	c.isUnderWay, c.isSaved, c.hasBegun, c.alarms = false, false, false, alarms{}
-	if q.queuedBytes += c.Message.Size(); c.Subshell != "" {
+	if q.queuedBytes += c.size(); c.Subshell != "" {
 		q.subshells = slices.Insert(q.subshells, 0, c)
 	} else {
 		q.turns = slices.Insert(q.turns, 0, turn{cell: c})
@@ -103,7 +103,7 @@ func (q *Queue) activate(c *Cell) {
 	default:
 		q.turns = without(q.turns, turn{cell: c})
 	}
-	q.queuedBytes -= c.Message.Size()
+	q.queuedBytes -= c.size()
 	q.active = append(q.active, c)
 }
 

@@ -56,7 +56,7 @@ func (o *owner) step() {
 		o.carryOut(e)
 	}
 	change := session.Change{Record: o.record}
-	if o.q.Write(&change); change.ResetRequests {
+	if o.q.Write(&change, session.Cleaner{}); change.ResetRequests {
 		clear(o.requests)
 	}
 	o.record = change.Record
@@ -351,4 +351,15 @@ func TestARunningCellOfTheFirstReleaseGoesOn(t *testing.T) {
 	if o.finishAll(); !o.undone[c.ID] || !o.answered[c.ID] {
 		t.Error("it is not undone and answered")
 	}
+}
+
+func TestInputsCountTowardsTheQueuesSize(t *testing.T) {
+	var q Queue
+	inputs := []string{strings.Repeat("x", 1<<20)}
+	for range maxQueuedBytes >> 20 {
+		if errors.Is(q.Accept(&Cell{Message: &wire.Message{Content: []byte("{}")}, Inputs: inputs}, time.Time{}), ErrFull) {
+			return
+		}
+	}
+	t.Errorf("the queue has taken %d MiB of inputs", q.Len())
 }

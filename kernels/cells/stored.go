@@ -51,8 +51,8 @@ func (q *Queue) HasUnwritten() bool {
 	return len(q.unwritten.accepted)+len(q.unwritten.recorded) > 0 || (q.unwritten.isReset && len(q.active)+q.queuedBytes > 0)
 }
 
-// Write puts the queue in a change of its session.
-func (q *Queue) Write(change *session.Change) {
+// Write puts the queue in a change of its session. cleaner knows the passwords that a reply may have.
+func (q *Queue) Write(change *session.Change, cleaner session.Cleaner) {
 	u := q.unwritten
 	if q.unwritten, change.ResetRequests = (unwritten{}), u.isReset; u.isReset {
 		u = unwritten{accepted: slices.Concat(q.active, q.Queued())}
@@ -72,12 +72,11 @@ func (q *Queue) Write(change *session.Change) {
 
 	var active []Cell
 	for _, c := range q.active {
-		if len(c.Reply) > maxReplyBytes && c.briefReply == nil {
-			c.briefReply = briefly(c.Reply)
+		if c.Reply != nil && c.briefReply == nil {
+			c.briefReply = briefly(masked(c.Reply, cleaner))
 		}
-		if active = append(active, *c); c.briefReply != nil {
-			active[len(active)-1].Reply = c.briefReply
-		}
+		active = append(active, *c)
+		active[len(active)-1].Reply = c.briefReply
 	}
 	change.Record.Running, change.Record.HasQueue = nil, q.queuedBytes > 0
 	if active != nil {
@@ -112,8 +111,16 @@ func (c *Cell) encodePrivate() []byte {
 	return data
 }
 
+// masked spares the status, of which a short password may be a part.
+func masked(reply json.RawMessage, cleaner session.Cleaner) json.RawMessage {
+	return wire.Edit(cleaner.JSON(reply, false), map[string]any{"status": wire.Text(reply, "status")})
+}
+
 // briefly bounds a reply, which is in each write until the cell is recorded.
 func briefly(reply json.RawMessage) json.RawMessage {
+	if len(reply) <= maxReplyBytes {
+		return reply
+	}
 	var count *int
 	_ = json.Unmarshal(wire.Field(reply, "execution_count"), &count) // it may have none
 	brief := map[string]any{"execution_count": count, "traceback": []string{}}

@@ -241,7 +241,7 @@ func (s *Sandbox) serveMessages(from *stream, at link.Cursor) {
 		}
 		s.setFrozen(false)
 		if pipe, greeting.Received = s.pipe, s.received; s.kernel != nil {
-			greeting.KernelInfo, greeting.KernelSession = []byte(kernelInfo), s.kernel.session
+			greeting.KernelInfo, greeting.KernelSession, greeting.Secrets = []byte(kernelInfo), s.kernel.session, s.kernel.secrets
 			if greeting.KernelPID = kernelPID; s.kernel.exit != nil {
 				s.send(link.JSONFrame(link.KindExit, *s.kernel.exit))
 			}
@@ -254,6 +254,9 @@ func (s *Sandbox) serveMessages(from *stream, at link.Cursor) {
 			s.received = f.Seq
 			pipe.Acknowledge(f.Seq, false)
 			if m, err := wire.FromParts(f.Parts); err == nil {
+				if f.Kind == link.KindSecret && s.kernel != nil {
+					s.kernel.secrets = append(slices.Clip(s.kernel.secrets), wire.Text(m.Content, "value"))
+				}
 				s.take(m)
 			}
 		})

@@ -18,7 +18,8 @@ import (
 //	set NAME VALUE     add NAME NUMBER    write FILE TEXT
 //	print TEXT         read FILE          show (all variables and files, on one line)
 //	sleep DURATION     input NAME         effect NAME (on the world, which counts it)
-//	fail               crash              exit
+//	fail [NAME TEXT]   crash              exit
+//	getpass NAME       as input, for a password
 //	ignore             from here on, interrupts do nothing
 //	finally DURATION   from here on, an interrupt takes that long to end the cell
 //	%checkpoint NAME   %rollback NAME     %checkpoints
@@ -29,6 +30,7 @@ type kernel struct {
 	session   string
 	exit      *link.Exit
 	variables map[string]string
+	secrets   []string
 	count     int
 	queue     []*wire.Message
 	cell      cell
@@ -42,6 +44,7 @@ type cell struct {
 	sleep    time.Duration
 	input    string // the variable that waits for one
 
+	errorText         string
 	ignoresInterrupts bool
 	finally           time.Duration
 	changed           []string
@@ -197,15 +200,16 @@ func (s *Sandbox) run(command string) {
 		s.print(listed(k.variables) + "|" + listed(s.files))
 	case "sleep":
 		c.sleep, err = time.ParseDuration(rest)
-	case "input":
+	case "input", "getpass":
 		c.input = name
-		s.emit(wire.Stdin, "input_request", c.request, map[string]any{"prompt": name, "password": false})
+		s.emit(wire.Stdin, "input_request", c.request, map[string]any{"prompt": name, "password": verb == "getpass"})
 	case "effect":
 		s.world.affect(name)
 	case "fail":
 		if name == "" {
 			name = "Failure"
 		}
+		c.errorText = value
 		s.finish(name)
 	case "crash":
 		s.exit(link.Exit{Signal: "SIGSEGV"})
@@ -249,7 +253,7 @@ func (s *Sandbox) finish(failure string) {
 	k, c := s.kernel, s.kernel.cell
 	content := map[string]any{"status": "ok", "execution_count": k.count}
 	if failure != "" {
-		content["status"], content["ename"], content["evalue"], content["traceback"] = "error", failure, "", []string{failure}
+		content["status"], content["ename"], content["evalue"], content["traceback"] = "error", failure, c.errorText, []string{failure}
 		s.emit(wire.IOPub, "error", c.request, content)
 	}
 	var changed []map[string]string
