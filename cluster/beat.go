@@ -9,6 +9,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/version"
 	"github.com/cellblock/cellblock/internal/wait"
+	"github.com/cellblock/cellblock/kernels"
 )
 
 const (
@@ -26,7 +27,7 @@ func (n *Node) describe(beat uint64) Member {
 	host, _ := os.Hostname() // it is only a label
 	return Member{
 		Name: n.cfg.Name, Host: host, Address: n.cfg.Address, Version: version.Number, Load: n.kernels.Load(),
-		IsDraining: n.IsDraining(), LeaseSeconds: n.cfg.Lease.Seconds(), Run: n.run, Beat: beat,
+		IsDraining: n.IsDraining(), LeaseSeconds: n.cfg.Lease.Seconds(), HandoffVersion: kernels.HandoffVersion, Run: n.run, Beat: beat,
 	}
 }
 

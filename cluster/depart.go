@@ -61,7 +61,7 @@ func (m *Mover) Depart(term context.Context, id string, grace time.Duration) (se
 // Keep implements kernels.Cluster. Whichever node goes on with the session finds the handoff.
 func (m *Mover) Keep(ctx context.Context, h kernels.Handoff) error {
 	m.hasLeftovers.CompareAndSwap(false, !isAllShared(h.Record))
-	if h.IsEmpty() {
+	if !needsStoring(h) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, keepTimeout)
@@ -86,9 +86,12 @@ func suspend(ctx context.Context, k *kernels.Kernel) error {
 	return errKeepsWaking
 }
 
+// needsStoring holds for an empty handoff too, if its version is to make an older node refuse the session.
+func needsStoring(h kernels.Handoff) bool { return !h.IsEmpty() || h.Version() > 1 }
+
 // storeHandoff puts a handoff in the bucket, and names it in its record.
 func (m *Mover) storeHandoff(ctx context.Context, h *kernels.Handoff) error {
-	if h.IsEmpty() {
+	if !needsStoring(*h) {
 		return nil
 	}
 	data, err := h.Encode()

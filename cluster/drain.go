@@ -21,12 +21,15 @@ const (
 	roundDelay      = 200 * time.Millisecond
 )
 
-var errNowhere = kernels.Refuse(kernels.ErrConflict, "there is no other node to take this one's sessions")
+var (
+	errNowhere   = kernels.Refuse(kernels.ErrConflict, "there is no other node to take this one's sessions")
+	errOnlyOlder = kernels.Refuse(kernels.ErrConflict, "the other nodes run an earlier release, which would lose part of the session; upgrade one")
+)
 
 // Drain moves every session to other nodes, and returns once none is left. From
 // then on the node only relays. The end of ctx ends only the wait.
 func (n *Node) Drain(ctx context.Context) error {
-	if n.IsAlone() || !n.hasHeir() {
+	if n.IsAlone() || !n.roster.hasHeir() {
 		return errNowhere
 	}
 	select {
@@ -37,8 +40,8 @@ func (n *Node) Drain(ctx context.Context) error {
 	}
 }
 
-func (n *Node) hasHeir() bool {
-	return slices.ContainsFunc(n.roster.all(), func(p *Peer) bool { return !p.IsDraining })
+func (r *roster) hasHeir() bool {
+	return slices.ContainsFunc(r.all(), func(p *Peer) bool { return !p.IsDraining })
 }
 
 func (n *Node) drain() error {
@@ -104,7 +107,7 @@ func (n *Node) giveAway(id string) error {
 	switch {
 	case term == nil:
 		return kernels.ErrNoLease
-	case !n.hasHeir():
+	case !n.roster.hasHeir():
 		return errNowhere
 	}
 	record, err := n.mover.Depart(term, id, n.cfg.DrainGrace)
@@ -115,13 +118,25 @@ func (n *Node) giveAway(id string) error {
 	if err != nil || c.Node != n.cfg.Name {
 		return err
 	}
-	heir := n.roster.emptiest(math.Inf(1), Member.hasRoom)
-	if heir == nil { // on a full node it can still sleep
-		heir = n.roster.emptiest(math.Inf(1), func(m Member) bool { return !m.IsDraining })
-	}
-	if heir == nil {
-		return errNowhere
+	heir, err := n.roster.heirFor(kernels.Handoff{Record: record})
+	if err != nil {
+		return err
 	}
 	c.Node, c.Fence, c.Record = heir.Name, c.Fence+1, &record
 	return n.writeClaim(term, id, c)
+}
+
+// heirFor chooses the node that a session moves to.
+func (r *roster) heirFor(h kernels.Handoff) (*Peer, error) {
+	heir := r.emptiest(math.Inf(1), func(m Member) bool { return m.canAdopt(h) && m.hasRoom() })
+	if heir == nil { // on a full node it can still sleep
+		heir = r.emptiest(math.Inf(1), func(m Member) bool { return m.canAdopt(h) })
+	}
+	switch {
+	case heir != nil:
+		return heir, nil
+	case r.hasHeir():
+		return nil, errOnlyOlder
+	}
+	return nil, errNowhere
 }

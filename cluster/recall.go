@@ -17,8 +17,10 @@ import (
 // has, beside a session's snapshots, the record that last named them.
 
 const (
-	recordName          = "record"
-	sharedRecordVersion = 1
+	recordName = "record"
+	// sharedRecordVersion is written only for a record that has pages in the store. An heir
+	// reads this copy first, and so one that knows no pages refuses the session.
+	sharedRecordVersion = 2
 )
 
 type sharedRecord struct {
@@ -28,7 +30,11 @@ type sharedRecord struct {
 
 // ShareRecord implements kernels.Cluster.
 func (m *Mover) ShareRecord(ctx context.Context, record session.Record) {
-	data, err := json.Marshal(sharedRecord{sharedRecordVersion, record})
+	shared := sharedRecord{Version: 1, Record: record}
+	if record.NeedsPages() {
+		shared.Version = sharedRecordVersion
+	}
+	data, err := json.Marshal(shared)
 	if err == nil {
 		err = m.cfg.Blobs.Put(ctx, sharedKey(record.ID, recordName), bytes.NewReader(data))
 	}

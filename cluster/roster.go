@@ -21,12 +21,18 @@ type Member struct {
 	kernels.Load
 	IsDraining   bool    `json:"draining"`
 	LeaseSeconds float64 `json:"lease_seconds"`
+	// HandoffVersion is the latest that the node reads. One that reads only the first doesn't say.
+	HandoffVersion int `json:"handoff_version"`
 	// Run and Beat make each entry differ from all before it.
 	Run  string `json:"run"`
 	Beat uint64 `json:"beat"`
 }
 
 func (m Member) hasRoom() bool { return !m.IsDraining && !m.IsFull }
+
+func (m Member) canAdopt(h kernels.Handoff) bool {
+	return !m.IsDraining && max(m.HandoffVersion, 1) >= h.Version()
+}
 
 // A roster is this node's view of the others. It judges their leases by its own
 // clock alone: an entry that it has seen unchanged for a whole lease, while in

@@ -12,9 +12,9 @@ import (
 	"github.com/cellblock/cellblock/session"
 )
 
-// handoffVersion rises when an older gateway would lose something by reading a handoff.
-// Version 1 had queued cells among its Messages, and a handoff without any is still written as that.
-const handoffVersion = 2
+// HandoffVersion rises when an older gateway would lose something by adopting a session.
+// Version 1 had queued cells among its Messages, and knew no table but the variables.
+const HandoffVersion = 2
 
 // A Handoff is a session between two stays: its record, and what it had only in memory.
 // After a crash there is the record alone.
@@ -41,19 +41,22 @@ func (h Handoff) IsEmpty() bool {
 	return !h.WasAwake && len(h.Unread)+len(h.Messages)+len(h.Cells) == 0
 }
 
-// Encode gives what is stored beside the record.
-func (h Handoff) Encode() ([]byte, error) {
-	if h.Record.HasQueue {
-		return json.Marshal(storedHandoff{handoffVersion, h})
+// Version is the earliest that a gateway must know in order to adopt the session whole.
+func (h Handoff) Version() int {
+	if h.Record.HasQueue || len(h.Record.Running) > 0 || h.Record.NeedsPages() {
+		return HandoffVersion
 	}
-	return json.Marshal(storedHandoff{1, h})
+	return 1
 }
+
+// Encode gives what is stored beside the record.
+func (h Handoff) Encode() ([]byte, error) { return json.Marshal(storedHandoff{h.Version(), h}) }
 
 // ReadHandoff is the inverse of Encode. After an error the handoff is the record alone.
 func ReadHandoff(record session.Record, content io.Reader) (Handoff, error) {
 	var stored storedHandoff
 	err := json.NewDecoder(content).Decode(&stored)
-	if stored.Version > handoffVersion { // whether or not its fields fit ours
+	if stored.Version > HandoffVersion { // whether or not its fields fit ours
 		return Handoff{Record: record}, fmt.Errorf("the session comes from a newer Cellblock (version %d of its handoff)", stored.Version)
 	} else if err != nil {
 		return Handoff{Record: record}, fmt.Errorf("read the session's waiting requests: %w", err)

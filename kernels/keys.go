@@ -97,10 +97,11 @@ func (k *Kernel) loadKeys(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Earlier releases left only the ids in the history, and those come before any stored key.
+	// Earlier releases left only the ids in the history, and those come before any stored key,
+	// unless such a release has had the session since. Then its record counts no keys.
 	var earlier []session.Key
 	var before uint64
-	if len(keys) > 0 {
+	if len(keys) > 0 && record.Keys > 0 {
 		before = keys[0].Number
 	}
 	if err := k.searchHistory(ctx, record, before, func(e session.Execution) bool {

@@ -55,6 +55,12 @@ func (r *Record) anyList(matches func(length int, page string) bool) bool {
 		matches(len(r.Timeline.Undone), r.Timeline.UndonePage) || matches(len(r.Erased), r.ErasedPage)
 }
 
+// NeedsPages says that the stored form of this whole record has only the ends of its lists,
+// which a release without pages would take for all. A publication is written once, and whole.
+func (r Record) NeedsPages() bool {
+	return r.Publication == nil && r.anyList(func(length int, _ string) bool { return length > pageLength })
+}
+
 // ownTimelines gives the record copies of its timelines, which can be changed in place.
 func (r *Record) ownTimelines() []*Timeline {
 	timelines := []*Timeline{&r.Timeline}
@@ -75,7 +81,7 @@ func (r *Record) ownTimelines() []*Timeline {
 // A record that has that form already stays as it is.
 func shorten(r Record, known pagedLists) (Record, pagedLists, listPages) {
 	lists := pagedLists{epoch: r.Epoch}
-	if !r.anyList(func(length int, _ string) bool { return length > pageLength }) {
+	if !r.NeedsPages() {
 		return r, lists, nil
 	}
 	pages := listPages{}

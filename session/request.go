@@ -15,7 +15,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/google/renameio/v2"
+	"github.com/cellblock/cellblock/internal/durable"
 )
 
 // KeyFile holds the secret that seals requests and keys their digests. A cluster's nodes have the same one.
@@ -29,9 +29,6 @@ type Request struct {
 	Private Secret `json:"private,omitempty"`
 	Sealed  []byte `json:"sealed,omitempty"`
 }
-
-// IsUnreadable says of an opened request that its private part was sealed with another key.
-func (r Request) IsUnreadable() bool { return len(r.Sealed) > 0 }
 
 func (r *Request) size() int {
 	if r == nil {
@@ -59,7 +56,7 @@ func readSecret(dir string) ([]byte, error) {
 	secret, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		secret = []byte(rand.Text() + "\n")
-		err = renameio.WriteFile(path, secret, 0o600)
+		err = durable.WriteFile(path, secret, 0o600)
 	}
 	return secret, nameDisk(err)
 }
@@ -88,7 +85,7 @@ func (b *Book) Seal(id, name string, r Request) Request {
 	return r
 }
 
-// Unseal undoes Seal, or else returns a request that IsUnreadable.
+// Unseal undoes Seal, but leaves sealed what was sealed with another key.
 func (b *Book) Unseal(id, name string, r Request) Request {
 	if len(r.Sealed) == 0 {
 		return r

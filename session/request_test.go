@@ -27,7 +27,7 @@ func (w *writer) changeRequests(change requests) {
 func (w *writer) requests() map[string]string {
 	found := map[string]string{}
 	for name, r := range must(w.rig.Requests(w.rig.Context(), w.record.ID)) {
-		if found[name] = strings.Trim(string(r.Data), `"`) + string(r.Private); r.IsUnreadable() {
+		if found[name] = strings.Trim(string(r.Data), `"`) + string(r.Private); len(r.Sealed) > 0 {
 			found[name] += " unreadable"
 		}
 	}
@@ -100,7 +100,7 @@ func TestAPrivatePartIsNeverStoredInClear(t *testing.T) {
 
 		_, err := json.Marshal(request("", password))
 		sealed := r.Seal("s", "a", *request("", password))
-		same(r, []any{err != nil, string(r.Unseal("s", "a", sealed).Private), r.Unseal("other", "a", sealed).IsUnreadable()}, []any{true, password, true})
+		same(r, []any{err != nil, string(r.Unseal("s", "a", sealed).Private), r.Unseal("other", "a", sealed).Private == nil}, []any{true, password, true})
 
 		r.check(r.Close())
 		r.check(os.Remove(r.path(session.KeyFile)))

@@ -141,6 +141,7 @@ func Restore(record session.Record, requests map[string]session.Request, now tim
 	q, requests := Queue{unwritten: unwritten{isReset: true}}, maps.Clone(requests)
 	for _, c := range active {
 		if c.Stage == "" { // from an earlier release, which stored no more
+			clear(requests) // it left the table as it found it, and may have run those cells again
 			if c.Stage = Sent; c.Timeout > 0 {
 				c.Deadline = now.Add(c.Timeout).UTC()
 			}

@@ -22,7 +22,10 @@ import (
 )
 
 const (
-	version = "1"
+	// A file has firstVersion until it holds a page. From then on a release that would
+	// take the end of a list for all of it refuses the data folder.
+	firstVersion = "1"
+	version      = "2"
 	// scrubBytes are copied in one transaction.
 	scrubBytes = 16 << 20
 )
@@ -39,8 +42,11 @@ var (
 	remnantsKey = []byte("remnants")
 )
 
-// scrubbedTable has users' code, which they can ask to have erased.
-const scrubbedTable = "requests"
+const (
+	// scrubbedTable has users' code, which they can ask to have erased.
+	scrubbedTable = "requests"
+	pagesTable    = "pages"
+)
 
 // A Mark is a journal position that the store has been seen to have.
 type Mark struct {
@@ -102,7 +108,7 @@ func Open(path string, deletionsLife time.Duration) (*File, State, error) {
 		if isNew = meta == nil; isNew {
 			return nil
 		}
-		if found := meta.Get(versionKey); string(found) != version {
+		if found := meta.Get(versionKey); string(found) != version && string(found) != firstVersion {
 			return fmt.Errorf("it has version %.20q, and this Cellblock reads version %s: upgrade it", found, version)
 		}
 		return json.Unmarshal(meta.Get(stateKey), &state)
@@ -126,7 +132,7 @@ func prepare(tx *bolt.Tx) error {
 			return err
 		}
 	}
-	return errors.Join(tx.Bucket(metaBucket).Put(versionKey, []byte(version)), put(tx.Bucket(metaBucket), stateKey, State{}))
+	return errors.Join(tx.Bucket(metaBucket).Put(versionKey, []byte(firstVersion)), put(tx.Bucket(metaBucket), stateKey, State{}))
 }
 
 // keyOf makes a key of any text, though bbolt refuses empty and long ones.
@@ -217,6 +223,9 @@ func (e TableEdit) apply(tx *bolt.Tx, name string, id []byte) error {
 	}
 	if hasRemoved && name == scrubbedTable {
 		err = errors.Join(err, tx.Bucket(metaBucket).Put(remnantsKey, []byte{1}))
+	}
+	if table != nil && name == pagesTable {
+		err = errors.Join(err, tx.Bucket(metaBucket).Put(versionKey, []byte(version)))
 	}
 	return err
 }
