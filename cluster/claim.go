@@ -52,7 +52,7 @@ func (n *Node) writeClaim(ctx context.Context, id string, c claim) error {
 	return n.cfg.Bucket.Swap(ctx, claimKey(id), c.stored, data)
 }
 
-// sessionLocks let one thing at a time change a session's owner on this node.
+// sessionLocks are a lock for each session, whose wait ends with a context.
 type sessionLocks struct {
 	mu   sync.Mutex
 	held map[string]chan struct{}

@@ -89,7 +89,7 @@ func (m *Manager) StorageBytes(tenant string) (used int64) {
 	counted := map[string]bool{}
 	for _, record := range m.recordsOf(tenant) {
 		used += record.HistoryBytes
-		for _, id := range snapshotsOf(record) {
+		for _, id := range record.Snapshots() {
 			if !counted[id] {
 				counted[id] = true
 				used += m.BytesOf(record, id)

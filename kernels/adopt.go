@@ -56,7 +56,7 @@ func IsAbandoned(record, first session.Record) bool {
 func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 	record := h.Record
 	record.Batch = "" // it is committed, or this would be abandoned
-	for _, id := range snapshotsOf(record) {
+	for _, id := range record.Snapshots() {
 		defer m.collector.hold(id)()
 	}
 	var lost *loss

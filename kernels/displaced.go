@@ -52,7 +52,7 @@ func spareSnapshots(records []session.Record, wanted int64, bytesOf func(session
 			}
 		}
 		record.Checkpoints = slices.DeleteFunc(slices.Clone(record.Checkpoints), isDisplaced)
-		for _, id := range snapshotsOf(record) {
+		for _, id := range record.Snapshots() {
 			needed[id] = true
 		}
 	}

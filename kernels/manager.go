@@ -187,7 +187,7 @@ func (k *Kernel) end(reason error) error {
 	k.m.mu.Unlock()
 	record := k.View().Record
 	// A kernel that was replaced, or is being, may have left a snapshot that no record names.
-	if snapshots := snapshotsOf(record); len(snapshots) > 0 || record.Run > 0 || record.LinkEpoch == "" {
+	if snapshots := record.Snapshots(); len(snapshots) > 0 || record.Run > 0 || record.LinkEpoch == "" {
 		k.m.collector.collect(snapshots...)
 	}
 	return err

@@ -128,7 +128,7 @@ func (m *Manager) Unpublish(tenant, name string) error {
 	if !found {
 		return Refuse(ErrNotFound, "there is no publication named %.130q", name)
 	}
-	m.collector.collect(snapshotsOf(record)...)
+	m.collector.collect(record.Snapshots()...)
 	return cmp.Or(m.cfg.Book.Flush(), m.confirm(m.ctx))
 }
 

@@ -47,7 +47,7 @@ func (m *Manager) Runtimes() []Runtime {
 				used[k.sandbox.machine.Setup().Runtime] = true
 			}
 		})
-		for _, snapshot := range snapshotsOf(k.View().Record) {
+		for _, snapshot := range k.View().Snapshots() {
 			used[m.gVisorOf(snapshot)] = true
 		}
 		for id := range used {

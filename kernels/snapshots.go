@@ -177,7 +177,5 @@ func (m *Manager) restoreFor(ctx context.Context, record session.Record, id stri
 	return box, notice, err
 }
 
-func snapshotsOf(record session.Record) []string { return record.Snapshots() }
-
 // SnapshotBytes is the disk space that all snapshots take, templates included.
 func (m *Manager) SnapshotBytes() int64 { return m.cfg.Snapshots.Bytes() }

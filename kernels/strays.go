@@ -58,7 +58,7 @@ func (h holdings) sift(other holdings) (both, rest holdings) {
 
 func holdingsOf(records []session.Record) (h holdings) {
 	for _, record := range records {
-		h.Snapshots = append(h.Snapshots, snapshotsOf(record)...)
+		h.Snapshots = append(h.Snapshots, record.Snapshots()...)
 		if record.Sandbox != "" {
 			h.Sandboxes = append(h.Sandboxes, record.Sandbox)
 		}
