@@ -15,6 +15,9 @@ import (
 	"github.com/cellblock/cellblock/kernels/machine/fake"
 )
 
+// maxWaits is many times what a history needs, and ends one that spins.
+const maxWaits = 100_000
+
 // An agenda has all that waits for its turn: gateways' calls, and actors.
 type agenda struct {
 	news chan struct{}
@@ -25,6 +28,7 @@ type agenda struct {
 
 	// The rest is the loop's own.
 	planned []*waiter // by due
+	waits   int
 }
 
 // A waiter is a call, or else an actor.
@@ -110,8 +114,8 @@ func (h *history) loop() {
 		case <-timer.C:
 		case <-ag.news:
 		}
-		if time.Since(h.began) > 8*patience {
-			h.failf("the history does not end")
+		if h.agenda.waits++; h.agenda.waits > maxWaits {
+			h.failf("all ends once the faults do, but the history goes on: %s", h.unrest())
 		}
 	}
 }

@@ -174,7 +174,7 @@ func (s *Sandbox) whenAwake(from *stream, change func()) error {
 func (s *Sandbox) serve(from *stream) {
 	defer link.Abort(from)
 	var request link.Request
-	if link.ReadJSON(from, &request) != nil {
+	if link.ReadJSON(from, &request) != nil || s.isOvertaken(from) {
 		return
 	}
 	if request.Op == link.OpMessages {
@@ -196,6 +196,14 @@ func (s *Sandbox) serve(from *stream) {
 	}) == nil && respond(from, link.Greeting{}, refusal) && request.Op == link.OpAsk {
 		s.serveAsk(from)
 	}
+}
+
+// isOvertaken says that the host has given up on a request, and made a later one. All
+// share one connection, so such a request comes first, or never.
+func (s *Sandbox) isOvertaken(from *stream) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return from.peer.open.Err() != nil && slices.Index(s.streams, from) < len(s.streams)-1
 }
 
 func respond(to *stream, greeting link.Greeting, refusal error) bool {
