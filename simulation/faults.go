@@ -71,7 +71,7 @@ func kindOf(op fake.Op) kind {
 		return journalCall
 	case kernelstest.ReadStore, kernelstest.WriteStore, kernelstest.ReadBlob, kernelstest.WriteBlob:
 		return storeCall
-	case fake.ToGuest, fake.FromGuest, fake.Attach, fake.StartKernel, fake.Interrupt, fake.Ask:
+	case fake.FromGuest, fake.Attach, fake.StartKernel, fake.Interrupt, fake.Ask:
 		return linkCall
 	}
 	return machineCall
@@ -85,10 +85,10 @@ func (h *history) planCall(w *waiter) {
 	switch op := w.call.Op; op {
 	case fake.ToGuest, fake.FromGuest, kernelstest.ReadStore, kernelstest.WriteStore:
 		weight = 1
-	case kernelstest.Flush:
+	case kernelstest.Flush, fake.ToGuest:
 	default: // the rest are few, and each is in the middle of an operation
 		if weight = 12; op == fake.Interrupt || op == fake.StartKernel || op == kernelstest.ReadBlob || op == fake.CopyFiles {
-			weight = 50
+			weight, failure = 50, 2*failure
 		}
 		if kind == linkCall {
 			failure *= 8
