@@ -64,7 +64,7 @@ func (q *Queue) end(c *Cell, now time.Time) {
 // Fail ends a cell, at any stage before storing, with a reply of the host's. Its magics are
 // dropped. An atomic cell is still undone, if the session has kept what it did.
 func (q *Queue) Fail(c *Cell, reply json.RawMessage, fate Fate, now time.Time) {
-	mustUndo := c.IsAtomic && c.Stage == Sent && fate == FateKept
+	mustUndo := c.IsAtomic && c.WasSent() && c.Fate == "" && fate == FateKept
 	q.end(c, now)
 	c.Reply, c.briefReply, c.ReplyMessage, c.FollowUps, c.isUnderWay = reply, nil, nil, nil, false
 	if fate != FateKept {
