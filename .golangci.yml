@@ -31,6 +31,7 @@ linters:
     # Imports point one way, tests included:
     #   cmd, gateway, cluster, kernels, notebooks, images, session, sandbox, internal, client.
     # Each folder may import those after it. e2e and bench may import anything.
+    # client also imports internal/apibody, which imports nothing.
     # Within kernels: no subpackage imports kernels or a sibling, and only machine/gvisor drives sandboxes.
     # Within cmd/cellblock/internal: lab, server, then settings and datadir, which cli and operator also use.
     depguard:
@@ -262,8 +263,9 @@ linters:
           files: ["${base-path}/client/**"]
           deny:
             - pkg: github.com/cellblock/cellblock/
-              desc: client may import only the folders below it
+              desc: client may import only the request bodies that it shares with the server
           allow:
+            - github.com/cellblock/cellblock/internal/apibody
             - github.com/cellblock/cellblock/client
         jupyter:
           list-mode: lax

@@ -4,6 +4,8 @@ import (
 	"context"
 	"net/http"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/apibody"
 )
 
 // A Checkpoint is a session's memory and private files at one moment. Methods take
@@ -21,7 +23,7 @@ type Checkpoint struct {
 
 // Checkpoint saves the session once what is queued has run. The name may be empty.
 func (s *Session) Checkpoint(ctx context.Context, name string) (*Checkpoint, error) {
-	return fetch[Checkpoint](ctx, s.client, s.post("/checkpoints", map[string]string{"name": name}))
+	return fetch[Checkpoint](ctx, s.client, s.post("/checkpoints", apibody.NewCheckpoint{Name: name}))
 }
 
 // Checkpoints lists the session's checkpoints, oldest first.
@@ -36,7 +38,7 @@ func (s *Session) DeleteCheckpoint(ctx context.Context, checkpoint string) error
 
 // Rollback returns the session's memory and private files to a checkpoint.
 func (s *Session) Rollback(ctx context.Context, checkpoint string) error {
-	return s.client.send(ctx, s.post("/rollback", map[string]string{"checkpoint": checkpoint}))
+	return s.client.send(ctx, s.post("/rollback", apibody.Rollback{Checkpoint: checkpoint}))
 }
 
 // ForkOptions say how to copy a session.
@@ -76,7 +78,7 @@ type PublishOptions struct {
 
 // Publish makes a publication of the session, which outlives it.
 func (s *Session) Publish(ctx context.Context, name string, o *PublishOptions) (*Publication, error) {
-	return fetch[Publication](ctx, s.client, s.post("/publish", map[string]string{"name": name, "checkpoint": orZero(o).Checkpoint}))
+	return fetch[Publication](ctx, s.client, s.post("/publish", apibody.NewPublication{Name: name, Checkpoint: orZero(o).Checkpoint}))
 }
 
 // Publications lists the caller's publications.

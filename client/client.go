@@ -19,6 +19,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 	"unicode"
 )
 
@@ -192,4 +193,12 @@ func queryOf(pairs ...any) url.Values {
 		}
 	}
 	return query
+}
+
+// seconds leaves a zero out of a request, so that it means the default.
+func seconds(d time.Duration) *float64 {
+	if d == 0 {
+		return nil
+	}
+	return new(d.Seconds())
 }

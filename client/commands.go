@@ -8,6 +8,8 @@ import (
 	"io"
 	"net/http"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/apibody"
 )
 
 // CommandInfo describes a shell command in a session.
@@ -56,10 +58,8 @@ func (s *Session) launch(script string, o CommandOptions, background bool) reque
 	}
 	return s.post("/commands", struct {
 		CommandOptions
-		Command    string   `json:"command"`
-		Timeout    *float64 `json:"timeout,omitempty"`
-		Background bool     `json:"background,omitempty"`
-	}{o, script, timeout, background})
+		apibody.NewCommand
+	}{o, apibody.NewCommand{Command: script, Timeout: timeout, Background: background}})
 }
 
 // RunCommand runs a shell script to its end. An exit code is not an error. The end

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/apibody"
 )
 
 // cancelGrace is how long a call goes on after its context, to stop what it began.
@@ -29,17 +31,8 @@ type ExecuteOptions struct {
 	OnOutput func(Output)
 }
 
-type codeBody struct {
-	Code           string   `json:"code"`
-	Timeout        float64  `json:"timeout,omitempty"`
-	Atomic         bool     `json:"atomic,omitempty"`
-	Inputs         []string `json:"inputs,omitempty"`
-	MaxOutputBytes int      `json:"max_output_bytes,omitempty"`
-	Background     bool     `json:"background,omitempty"`
-}
-
-func (o ExecuteOptions) body(code string, background bool) codeBody {
-	return codeBody{code, o.Timeout.Seconds(), o.Atomic, o.Inputs, o.MaxOutputBytes, background}
+func cellBody(code string, timeout time.Duration, inputs []string, maxOutputBytes int) apibody.Cell {
+	return apibody.Cell{Code: &code, Timeout: seconds(timeout), Inputs: inputs, MaxOutputBytes: maxOutputBytes}
 }
 
 // Execute runs code and waits for its result, through any short break in the
@@ -76,7 +69,9 @@ type Execution struct {
 // Start queues code and returns at once. It doesn't use o.OnOutput: see [Execution.Follow].
 func (s *Session) Start(ctx context.Context, code string, o *ExecuteOptions) (*Execution, error) {
 	options := orZero(o)
-	r := s.post("/execute", options.body(code, true))
+	r := s.post("/execute", apibody.Execute{
+		Cell: cellBody(code, options.Timeout, options.Inputs, options.MaxOutputBytes), Atomic: options.Atomic, Background: true,
+	})
 	if options.IdempotencyKey != "" {
 		r.header = http.Header{"Idempotency-Key": {options.IdempotencyKey}}
 	}
@@ -187,10 +182,9 @@ func (c *Client) ExecuteOnce(ctx context.Context, code string, o *OnceOptions) (
 	files := options.Cargo
 	r, err := files.attach(request{method: http.MethodPost, path: "/v1/execute", body: struct {
 		OnceOptions
-		codeBody
-		Dir          string `json:"cwd,omitempty"`
-		MaxFileBytes *int64 `json:"max_file_bytes,omitempty"`
-	}{options, codeBody{Code: code, Timeout: options.Timeout.Seconds(), Inputs: options.Inputs, MaxOutputBytes: options.MaxOutputBytes}, files.Dir, files.maxBytes()}})
+		apibody.Cell
+		apibody.FileOptions
+	}{options, cellBody(code, options.Timeout, options.Inputs, options.MaxOutputBytes), apibody.FileOptions{Dir: files.Dir, MaxBytes: files.maxBytes()}}})
 	switch {
 	case err != nil:
 		return nil, err

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/apibody"
 )
 
 // Progress tells of a cell that begins, with [StatusRunning], or that has ended.
@@ -149,8 +151,6 @@ type Difference struct {
 // Replay runs the session's history in a fresh session, and compares the outputs.
 func (s *Session) Replay(ctx context.Context, o *ReplayOptions) (replay *Replay, err error) {
 	options := orZero(o)
-	err = progressStream(s.post("/replay", struct {
-		Timeout float64 `json:"timeout,omitempty"`
-	}{options.Timeout.Seconds()}), options.OnProgress, &replay).read(ctx, s.client)
+	err = progressStream(s.post("/replay", apibody.NewReplay{Timeout: seconds(options.Timeout)}), options.OnProgress, &replay).read(ctx, s.client)
 	return replay, err
 }

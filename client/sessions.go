@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/cellblock/cellblock/internal/apibody"
 )
 
 // A State is what a session is doing.
@@ -117,8 +119,8 @@ func (c *Client) Create(ctx context.Context, o *CreateOptions) (*Session, error)
 	options := orZero(o)
 	body := struct {
 		CreateOptions
-		Lifetime float64 `json:"lifetime,omitempty"`
-	}{options, options.Lifetime.Seconds()}
+		apibody.Lifetime
+	}{options, apibody.Lifetime{Seconds: seconds(options.Lifetime)}}
 	info, err := fetch[SessionInfo](ctx, c, request{method: http.MethodPost, path: "/v1/sessions", body: body})
 	if err != nil {
 		return nil, err
@@ -177,10 +179,10 @@ type Changes struct {
 func (s *Session) Update(ctx context.Context, changes Changes) (*SessionInfo, error) {
 	body := struct {
 		Changes
-		Lifetime *float64 `json:"lifetime,omitempty"`
+		apibody.Lifetime
 	}{Changes: changes}
 	if changes.Lifetime != nil {
-		body.Lifetime = new(changes.Lifetime.Seconds())
+		body.Lifetime.Seconds = new(changes.Lifetime.Seconds())
 	}
 	return fetch[SessionInfo](ctx, s.client, s.call(http.MethodPatch, "", nil, body))
 }

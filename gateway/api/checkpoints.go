@@ -5,6 +5,7 @@ import (
 
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/apibody"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 )
@@ -32,9 +33,7 @@ func hibernate(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 }
 
 func (f *face) createCheckpoint(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-	var body struct {
-		Name string `json:"name"`
-	}
+	var body apibody.NewCheckpoint
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
@@ -58,9 +57,7 @@ func deleteCheckpoint(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) 
 }
 
 func rollback(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-	var body struct {
-		Checkpoint string `json:"checkpoint"`
-	}
+	var body apibody.Rollback
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
@@ -84,10 +81,7 @@ func fork(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 }
 
 func (f *face) publish(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-	var body struct {
-		Name       string `json:"name"`
-		Checkpoint string `json:"checkpoint"`
-	}
+	var body apibody.NewPublication
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/commands"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/apibody"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/remote"
@@ -45,18 +46,13 @@ func describeCommand(command link.Command) commandModel {
 
 type commandRequest struct {
 	client.CommandOptions
-	Command    string   `json:"command"`
-	Argv       []string `json:"argv"`
-	Timeout    *float64 `json:"timeout"`
-	Background bool     `json:"background"`
-	Stream     bool     `json:"stream"`
-	Encoding   string   `json:"encoding"`
+	apibody.NewCommand
 }
 
 func (body commandRequest) launch() (remote.Launch, error) {
 	seconds := 0.0
-	if body.Timeout != nil {
-		seconds = *body.Timeout
+	if body.NewCommand.Timeout != nil {
+		seconds = *body.NewCommand.Timeout
 	} else if !body.Background {
 		seconds = defaultCommandSeconds
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/apibody"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/kernels"
 )
@@ -19,15 +20,7 @@ const (
 	cancelWait = 30 * time.Second
 )
 
-type codeBody struct {
-	Code        *string  `json:"code"`
-	Timeout     *float64 `json:"timeout"`
-	Inputs      []string `json:"inputs"`
-	OutputBytes int      `json:"max_output_bytes"`
-	Stream      bool     `json:"stream"`
-}
-
-func readCode(w http.ResponseWriter, r *web.Request, into any, body *codeBody) (agent.Request, error) {
+func readCode(w http.ResponseWriter, r *web.Request, into any, body *apibody.Cell) (agent.Request, error) {
 	raw, err := web.ReadBody(w, r, maxExecuteBytes)
 	if err != nil {
 		return agent.Request{}, err
@@ -39,7 +32,7 @@ func readCode(w http.ResponseWriter, r *web.Request, into any, body *codeBody) (
 		return agent.Request{}, web.Errorf(http.StatusBadRequest, `the request needs code, as in {"code": "1 + 1"}`)
 	}
 	timeout, err := cellTimeout(body.Timeout)
-	return agent.Request{By: r.TokenName, Code: *body.Code, Timeout: timeout, Inputs: body.Inputs, OutputBytes: body.OutputBytes}, err
+	return agent.Request{By: r.TokenName, Code: *body.Code, Timeout: timeout, Inputs: body.Inputs, OutputBytes: body.MaxOutputBytes}, err
 }
 
 // cellTimeout is 0, which means the default, if seconds is absent.
@@ -54,12 +47,8 @@ func cellTimeout(seconds *float64) (time.Duration, error) {
 }
 
 func (f *face) execute(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-	var body struct {
-		codeBody
-		Atomic     bool `json:"atomic"`
-		Background bool `json:"background"`
-	}
-	request, err := readCode(w, r, &body, &body.codeBody)
+	var body apibody.Execute
+	request, err := readCode(w, r, &body, &body.Cell)
 	if err != nil {
 		return err
 	}
@@ -112,7 +101,7 @@ func writeResult(w http.ResponseWriter, status int) func(*agent.Result, error) e
 
 func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
 	var body struct {
-		codeBody
+		apibody.Cell
 		freshBody
 		freshFiles
 	}
@@ -120,7 +109,7 @@ func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
 	if err != nil {
 		return err
 	}
-	request, err := readCode(w, first, &body, &body.codeBody)
+	request, err := readCode(w, first, &body, &body.Cell)
 	if err != nil {
 		return err
 	}

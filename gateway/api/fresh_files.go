@@ -17,6 +17,7 @@ import (
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/apibody"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/sandbox/remote"
@@ -32,9 +33,8 @@ const (
 
 // freshFiles are the files that go into a fresh sandbox, and the terms on which files come back.
 type freshFiles struct {
-	Files    []sentFile `json:"files"`
-	Dir      string     `json:"cwd"`
-	MaxBytes *int64     `json:"max_file_bytes"`
+	Files []sentFile `json:"files"`
+	apibody.FileOptions
 
 	archive []byte // of Files
 	form    *form

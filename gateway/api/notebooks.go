@@ -10,6 +10,7 @@ import (
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/apibody"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/notebooks"
@@ -104,7 +105,7 @@ func (f *face) runNotebookOnce(w http.ResponseWriter, r *web.Request) error {
 	} else if query.Has("private") {
 		return web.Errorf(http.StatusBadRequest, "private needs allow, since a range allows no host by itself")
 	}
-	options, files := freshBody{OnceOptions: fresh}.options(r), &freshFiles{Dir: query.Get("cwd"), form: form}
+	options, files := freshBody{OnceOptions: fresh}.options(r), &freshFiles{FileOptions: apibody.FileOptions{Dir: query.Get("cwd")}, form: form}
 	if query.Has("max_file_bytes") {
 		most, err := web.QueryNumber(r, "max_file_bytes")
 		if err != nil {
@@ -148,10 +149,7 @@ func (f *face) answerWithRun(w http.ResponseWriter, r *web.Request, k *kernels.K
 }
 
 func (f *face) replay(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-	var body struct {
-		Timeout *float64 `json:"timeout"`
-		Stream  bool     `json:"stream"`
-	}
+	var body apibody.NewReplay
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/web"
+	"github.com/cellblock/cellblock/internal/apibody"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
@@ -69,13 +71,13 @@ func duration(field string, seconds float64) (time.Duration, error) {
 func (f *face) createSession(w http.ResponseWriter, r *web.Request) error {
 	var body struct {
 		client.CreateOptions
-		Limits   session.Limits `json:"limits"` // these may be given with units
-		Lifetime float64        `json:"lifetime"`
+		Limits session.Limits `json:"limits"` // these may be given with units
+		apibody.Lifetime
 	}
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
-	lifetime, err := duration("lifetime", body.Lifetime)
+	lifetime, err := duration("lifetime", *cmp.Or(body.Lifetime.Seconds, new(0.0)))
 	if err != nil {
 		return err
 	}
@@ -113,15 +115,15 @@ func getSession(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error 
 func changeSession(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 	var body struct {
 		client.Changes
-		Limits   *session.Limits `json:"limits"`
-		Lifetime *float64        `json:"lifetime"`
+		Limits *session.Limits `json:"limits"`
+		apibody.Lifetime
 	}
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
 	settings := kernels.Settings{Labels: body.Labels, KeepAwake: body.KeepAwake, Limits: body.Limits, Network: (*policy.Network)(body.Network)}
-	if body.Lifetime != nil {
-		lifetime, err := duration("lifetime", *body.Lifetime)
+	if seconds := body.Lifetime.Seconds; seconds != nil {
+		lifetime, err := duration("lifetime", *seconds)
 		if err != nil {
 			return err
 		}

@@ -1,0 +1,64 @@
+// Package apibody has what the Go client sends to /v1 and the server reads, where the client's
+// exported types don't already say it. The client imports it, so it imports nothing of ours.
+// Times are in seconds, and an absent one means the default.
+package apibody
+
+// A Cell is code to run, in a session or in a fresh sandbox.
+type Cell struct {
+	// Code is nil if it was left out, which is refused. Empty code runs.
+	Code           *string  `json:"code"`
+	Timeout        *float64 `json:"timeout,omitempty"`
+	Inputs         []string `json:"inputs,omitempty"`
+	MaxOutputBytes int      `json:"max_output_bytes,omitempty"`
+	Stream         bool     `json:"stream,omitempty"`
+}
+
+// Execute runs a cell in a session.
+type Execute struct {
+	Cell
+	Atomic     bool `json:"atomic,omitempty"`
+	Background bool `json:"background,omitempty"`
+}
+
+// FileOptions say where a fresh sandbox's code runs, and how much of what it writes comes back.
+type FileOptions struct {
+	Dir      string `json:"cwd,omitempty"`
+	MaxBytes *int64 `json:"max_file_bytes,omitempty"`
+}
+
+// Lifetime goes beside client.CreateOptions or client.Changes.
+type Lifetime struct {
+	Seconds *float64 `json:"lifetime,omitempty"`
+}
+
+// NewCommand goes beside client.CommandOptions.
+type NewCommand struct {
+	Command    string   `json:"command"`
+	Argv       []string `json:"argv,omitempty"`
+	Timeout    *float64 `json:"timeout,omitempty"`
+	Background bool     `json:"background,omitempty"`
+	Stream     bool     `json:"stream,omitempty"`
+	Encoding   string   `json:"encoding,omitempty"`
+}
+
+// NewReplay runs a session's history again.
+type NewReplay struct {
+	Timeout *float64 `json:"timeout,omitempty"`
+	Stream  bool     `json:"stream,omitempty"`
+}
+
+// NewCheckpoint saves a session, under a name if it has one.
+type NewCheckpoint struct {
+	Name string `json:"name"`
+}
+
+// Rollback returns to a checkpoint, by default the newest.
+type Rollback struct {
+	Checkpoint string `json:"checkpoint"`
+}
+
+// NewPublication offers a checkpoint, by default the present state.
+type NewPublication struct {
+	Name       string `json:"name"`
+	Checkpoint string `json:"checkpoint"`
+}
