@@ -83,8 +83,13 @@ func TestACommandThatGoesWithItsSandboxSaysWhy(t *testing.T) {
 		t.Helper()
 		ended := "commands/" + b.run(object{"command": "true"}).ID
 		running, expect := b.waitInEveryFace()
+		pid := b.call("GET", running, nil).Object()["pid"]
 		replace()
 		expect(cause)
+		kill := object{"process": object{"pid": pid}, "signal": "SIGNAL_SIGKILL"}
+		byPID, err := g.Try(t, "POST", "/process.Process/SendSignal", kill, "E2b-Sandbox-Id", b.id, "Content-Type", "application/json")
+		must(t, err)
+		harness.Contains(t, byPID.Expect(404, "not_found").Text(), cause)
 		for _, route := range []string{ended, running} {
 			causes[route] = cause
 			b.call("GET", route+"/output", nil).Expect(status, cause)

@@ -2,6 +2,7 @@ package commands
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/sandbox/link"
@@ -20,6 +21,21 @@ func Explain(k *kernels.Kernel, id string, err error) error {
 	default:
 		return cutShort(id, loss)
 	}
+}
+
+// LastLoss says which commands last went with their sandbox and why, or is empty if none has.
+// It is for a caller who names a command by pid, which doesn't tell when it began.
+func LastLoss(k *kernels.Kernel) string {
+	losses := k.View().LostCommands.Losses
+	if len(losses) == 0 {
+		return ""
+	}
+	loss := losses[len(losses)-1]
+	when := "before " + loss.To.Format(time.RFC3339)
+	if !loss.From.IsZero() {
+		when = fmt.Sprintf("between %s and %s", loss.From.Format(time.RFC3339), loss.To.Format(time.RFC3339))
+	}
+	return fmt.Sprintf("If it began %s, it is gone, and was cut short if it was still running. %s", when, loss.Cause)
 }
 
 func lossOf(k *kernels.Kernel, id string, err error) (session.CommandLoss, bool) {

@@ -137,13 +137,9 @@ func describeExit(exit link.Exit) object {
 	return end
 }
 
-func running(c *call, client *remote.Client) ([]link.Command, error) {
-	all, err := client.Commands(c.Context())
-	return slices.DeleteFunc(all, func(command link.Command) bool { return command.Exit != nil }), err
-}
-
 func listProcesses(c *call, client *remote.Client, _ struct{}) (object, error) {
-	all, err := running(c, client)
+	all, err := client.Commands(c.Context())
+	all = slices.DeleteFunc(all, func(command link.Command) bool { return command.Exit != nil })
 	processes := make([]object, len(all))
 	for i, command := range all {
 		args := append(slices.Clone(scriptArgs), command.Text)
@@ -169,14 +165,30 @@ type processRequest struct {
 	Terminal terminalField `json:"pty"`
 }
 
+// find answers not_found also for a command that went with its sandbox, since the SDKs' kill
+// takes that code alone to mean that there is nothing to kill.
 func (r processRequest) find(c *call, client *remote.Client) (link.Command, error) {
-	all, err := running(c, client)
+	all, err := client.Commands(c.Context())
+	if err != nil {
+		return link.Command{}, err
+	}
+	why := commands.LastLoss(c.k)
 	for _, command := range all {
 		if command.PID == r.Process.PID || (r.Process.Tag != "" && command.Tag == r.Process.Tag) {
-			return command, nil
+			if command.Exit == nil {
+				return command, nil
+			}
+			why = "It has ended."
 		}
 	}
-	return link.Command{}, cmp.Or(err, web.Errorf(http.StatusNotFound, "no running command has the pid %d", r.Process.PID))
+	text := fmt.Sprintf("no running command has the pid %d", r.Process.PID)
+	if r.Process.Tag != "" {
+		text = fmt.Sprintf("no running command has the tag %.80q", r.Process.Tag)
+	}
+	if why != "" {
+		text += ". " + why
+	}
+	return link.Command{}, web.Errorf(http.StatusNotFound, "%s", text)
 }
 
 func (r processRequest) act(c *call, client *remote.Client, action func(id string) error) (object, error) {
