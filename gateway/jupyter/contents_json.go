@@ -14,6 +14,7 @@ import (
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/rawjson"
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 const (
@@ -73,7 +74,7 @@ func (body savedFile) decode(ctx context.Context) ([]byte, error) {
 func (model *contentsModel) fit(data []byte, format string) ([]byte, error) {
 	switch {
 	case model.Type == "notebook":
-		data = rawjson.Finite(bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\uFEFF"))))
+		data = rawjson.Finite(bytes.TrimSpace(textfile.Decode(data)))
 		if len(data) == 0 {
 			data = []byte(emptyNotebook)
 		}

@@ -2,7 +2,6 @@ package web
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"io"
 	"net/http"
@@ -10,6 +9,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/budget"
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 const (
@@ -19,13 +19,13 @@ const (
 	maxDiscardBytes = 256 << 20
 )
 
-// ReadBody reads a whole body of at most limit bytes, less any byte order mark. It is
+// ReadBody reads a whole body of at most limit bytes, as textfile.Decode gives it. It is
 // counted in the budget until the request ends.
 func ReadBody(w http.ResponseWriter, r *Request, limit int64) ([]byte, error) {
 	body, err := readWhole(w.(*response), r, limit)
 	switch {
 	case err == nil:
-		return bytes.TrimPrefix(body, []byte("\uFEFF")), nil
+		return textfile.Decode(body), nil
 	case errors.Is(err, budget.ErrTooLarge):
 		LeaveBody(w)
 		return nil, Errorf(http.StatusRequestEntityTooLarge, "the request's body is over the limit of %d bytes", limit)

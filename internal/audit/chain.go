@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 const (
@@ -56,5 +58,5 @@ func parseLine(line []byte) (entry, error) {
 }
 
 func trimLine(line []byte) []byte {
-	return bytes.TrimRight(bytes.TrimPrefix(line, []byte("\ufeff")), "\r\n")
+	return bytes.TrimRight(textfile.Decode(line), "\r\n")
 }

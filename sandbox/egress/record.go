@@ -13,6 +13,8 @@ import (
 	"net/http"
 	"os"
 	"sync"
+
+	"github.com/cellblock/cellblock/internal/textfile"
 )
 
 const (
@@ -184,7 +186,7 @@ func readExchanges(r io.Reader) (exchanges []exchange, whole int64, err error) {
 	number := 0
 	for raw := range bytes.Lines(content) {
 		number++
-		line := bytes.Trim(raw, " \r\n\ufeff")
+		line := bytes.Trim(textfile.Decode(raw), " \r\n") // by the line, since whole counts the file's own bytes
 		var e exchange
 		switch err := json.Unmarshal(line, &e); {
 		case len(line) == 0:
