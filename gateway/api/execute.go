@@ -64,7 +64,7 @@ func (f *face) execute(w http.ResponseWriter, r *web.Request, k *kernels.Kernel)
 	if err != nil {
 		return err
 	}
-	path, isStream := "/v1/sessions/"+k.ID()+"/executions/"+e.ID(), !body.Background && (body.Stream || wantsEvents(r))
+	path, isStream := executionPath(k.ID(), e), !body.Background && (body.Stream || wantsEvents(r))
 	var result *agent.Result
 	if body.Background || isStream { // the caller gets the id, and may come back with it to any gateway
 		err = e.Stored(r.Context())
@@ -81,13 +81,22 @@ func (f *face) execute(w http.ResponseWriter, r *web.Request, k *kernels.Kernel)
 	case err != nil:
 		return err
 	case body.Background:
-		w.Header().Set("Location", f.baseURL+path)
-		return writeResult(w, http.StatusAccepted)(e.Peek(r.Context()))
+		return f.writeAccepted(w, r, e)
 	case isStream:
 		streamExecution(w, r, e, after, nil)
 		return nil
 	}
 	return web.WriteJSON(w, http.StatusOK, result)
+}
+
+func executionPath(sessionID string, e *agent.Execution) string {
+	return "/v1/sessions/" + sessionID + "/executions/" + e.ID()
+}
+
+// writeAccepted answers a request to execute in the background.
+func (f *face) writeAccepted(w http.ResponseWriter, r *web.Request, e *agent.Execution) error {
+	w.Header().Set("Location", f.baseURL+executionPath(r.PathValue("id"), e))
+	return writeResult(w, http.StatusAccepted)(e.Peek(r.Context()))
 }
 
 func writeResult(w http.ResponseWriter, status int) func(*agent.Result, error) error {
@@ -161,7 +170,10 @@ func (f *face) withExecution(handler func(http.ResponseWriter, *web.Request, *ag
 	}
 }
 
-func getExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution) error {
+func (f *face) getExecution(w http.ResponseWriter, r *web.Request, e *agent.Execution) error {
+	if query := r.URL.Query(); query.Has(web.ContinuationMark) && !query.Has("wait") { // the session moved as it was accepted
+		return f.writeAccepted(w, r, e)
+	}
 	seconds, err := web.QueryNumber(r, "wait")
 	if err != nil {
 		return err

@@ -117,7 +117,7 @@ func (f *face) routes() []web.Route {
 		},
 		{
 			Pattern: "GET /v1/sessions/{id}/executions/{execution}", Scope: tenants.Read, SessionTokens: true, Relay: web.ToOwner,
-			Handler:    inSession(f.withExecution(getExecution)),
+			Handler:    inSession(f.withExecution(f.getExecution)),
 			Parameters: parameters{openapi.Integer("wait"), openapi.Internal(web.ContinuationMark)},
 			Doc: doc{
 				ID: "getExecution", Summary: "Get the result so far, waiting up to some seconds for the end",
