@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-var plainWord = regexp.MustCompile(`^[\w./:-]+$`)
+var plainWord = regexp.MustCompile(`^[\pL\pN_./:-]+$`)
 
 // ShellWord quotes text, if it needs that, so that a shell reads it as one word.
 func ShellWord(word string) string {

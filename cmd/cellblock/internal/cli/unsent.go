@@ -87,7 +87,7 @@ func (c *call) adviseWith(s *upload, outputs []client.Output, written []client.F
 		if here, err := absolute("."); err == nil && isWithin(s.base, here) {
 			name = relative(here, name)
 		}
-		c.note("%s is on this machine, and no file goes into a sandbox unasked. To send it, add --with %s", name, shellWord(name))
+		c.note("%s is on this machine, and no file goes into a sandbox unasked. To send it, add --with %s", name, render.ShellWord(name))
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/settings"
+	"github.com/cellblock/cellblock/internal/render"
 )
 
 // An upload is the files that --with names, as the code is to see them.
@@ -159,7 +159,7 @@ func (s *upload) packTree(archive *tar.Writer, top, place string, note func(stri
 				target = filepath.Join(filepath.Dir(shown), target)
 			}
 			if !s.has(target) {
-				note("Left out a link to %s. To send what it leads to, add --with %s", target, shellWord(shown))
+				note("Left out a link to %s. To send what it leads to, add --with %s", target, render.ShellWord(shown))
 				return nil
 			}
 			header.Typeflag, header.Linkname = tar.TypeSymlink, relative(filepath.Dir(shown), target)
@@ -184,12 +184,4 @@ func packFile(archive *tar.Writer, header *tar.Header, name string) error {
 		return fmt.Errorf("%s shrank while it was read", name)
 	}
 	return err
-}
-
-// shellWord quotes a path for a command line, if it needs that.
-func shellWord(word string) string {
-	if strings.ContainsAny(word, " \t\n\"'`$&|;<>()[]{}*?!#~\\") {
-		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-	}
-	return word
 }
