@@ -120,7 +120,7 @@ func (c *Client) Create(ctx context.Context, o *CreateOptions) (*Session, error)
 	body := struct {
 		CreateOptions
 		apibody.Lifetime
-	}{options, apibody.Lifetime{Seconds: seconds(options.Lifetime)}}
+	}{options, apibody.Lifetime{LifetimeSeconds: seconds(options.Lifetime)}}
 	info, err := fetch[SessionInfo](ctx, c, request{method: http.MethodPost, path: "/v1/sessions", body: body})
 	if err != nil {
 		return nil, err
@@ -182,7 +182,7 @@ func (s *Session) Update(ctx context.Context, changes Changes) (*SessionInfo, er
 		apibody.Lifetime
 	}{Changes: changes}
 	if changes.Lifetime != nil {
-		body.Lifetime.Seconds = new(changes.Lifetime.Seconds())
+		body.LifetimeSeconds = new(changes.Lifetime.Seconds())
 	}
 	return fetch[SessionInfo](ctx, s.client, s.call(http.MethodPatch, "", nil, body))
 }

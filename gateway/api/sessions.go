@@ -77,7 +77,7 @@ func (f *face) createSession(w http.ResponseWriter, r *web.Request) error {
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
-	lifetime, err := duration("lifetime", *cmp.Or(body.Lifetime.Seconds, new(0.0)))
+	lifetime, err := duration("lifetime", *cmp.Or(body.LifetimeSeconds, new(0.0)))
 	if err != nil {
 		return err
 	}
@@ -122,7 +122,7 @@ func changeSession(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) err
 		return err
 	}
 	settings := kernels.Settings{Labels: body.Labels, KeepAwake: body.KeepAwake, Limits: body.Limits, Network: (*policy.Network)(body.Network)}
-	if seconds := body.Lifetime.Seconds; seconds != nil {
+	if seconds := body.LifetimeSeconds; seconds != nil {
 		lifetime, err := duration("lifetime", *seconds)
 		if err != nil {
 			return err

@@ -28,7 +28,7 @@ type FileOptions struct {
 
 // Lifetime goes beside client.CreateOptions or client.Changes.
 type Lifetime struct {
-	Seconds *float64 `json:"lifetime,omitempty"`
+	LifetimeSeconds *float64 `json:"lifetime,omitempty"`
 }
 
 // NewCommand goes beside client.CommandOptions.
