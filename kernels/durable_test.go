@@ -230,7 +230,7 @@ func TestAStopGivesNoAnswerThatTheStoreLacks(t *testing.T) {
 		r.Check(err)
 		r.Await("the cell's end", func() bool { return k.Cells()[0].Stage == cells.Storing })
 		stopped := make(chan error)
-		go func() { stopped <- r.Gateway.Stop(false) }()
+		go func() { stopped <- r.Stop(false) }()
 		if result, err := watch.Wait(r.Context()); !errors.Is(err, kernels.ErrBusy) {
 			r.Errorf("the answer is %+v, %v", result, err)
 		}
@@ -253,7 +253,7 @@ func TestAKernelThatDiesAsItFallsAsleepKeepsItsRecoveryPoint(t *testing.T) {
 				r.AwaitHit(held)
 				r.Sandbox(k).Crash()
 				held.Lift()
-				<-slept // it may fail or not
+				_ = <-slept // it may fail or not
 				// The death may come to light only in the next cell.
 				r.Execute(k, kernels.Submission{Code: ""})
 				expect(r, "the state", r.Print(k, "show"), "x=1|f=2")

@@ -295,7 +295,7 @@ func (m busyMachine) Usage() (machine.Usage, error) {
 
 func withLittleCPUTime(cfg *kernels.Config) {
 	profile := cfg.Profiles[cfg.DefaultProfile]
-	profile.Limits.CPUSeconds = 10
+	profile.CPUSeconds = 10
 	cfg.Profiles[cfg.DefaultProfile], cfg.Machines = profile, busyProvider{cfg.Machines}
 }
 

@@ -196,7 +196,7 @@ func (q *Queue) nextStart(w Conditions) Effect {
 	case next.job != nil && q.canStart(next.job, w):
 		q.turns[0], q.turns = turn{}, q.turns[1:]
 		return startJob(next.job, w)
-	case next.cell != nil && w.Kernel == Live && w.MayStartCell && w.MayStartJob && q.Main() == nil && !(next.cell.IsAtomic && q.IsRunning()):
+	case next.cell != nil && w.Kernel == Live && w.MayStartCell && w.MayStartJob && q.Main() == nil && (!next.cell.IsAtomic || !q.IsRunning()):
 		q.giveTurn(next.cell)
 		return q.nextStart(w)
 	}
