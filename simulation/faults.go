@@ -71,7 +71,7 @@ func kindOf(op fake.Op) kind {
 		return journalCall
 	case kernelstest.ReadStore, kernelstest.WriteStore, kernelstest.ReadBlob, kernelstest.WriteBlob:
 		return storeCall
-	case fake.FromGuest, fake.Attach, fake.StartKernel, fake.Interrupt, fake.Ask:
+	case fake.ToGuest, fake.FromGuest, fake.Attach, fake.StartKernel, fake.Interrupt, fake.Ask:
 		return linkCall
 	}
 	return machineCall
@@ -83,7 +83,7 @@ func (h *history) planCall(w *waiter) {
 	latency := h.between(20*time.Microsecond, [...]time.Duration{400, 3, 30, 10}[kind]*time.Millisecond)
 	weight, failure := 2.0, [...]float64{p.failMachine, p.failLink, p.failStore, 0}[kind]
 	switch op := w.call.Op; op {
-	case fake.ToGuest, fake.FromGuest, kernelstest.ReadStore, kernelstest.WriteStore:
+	case fake.FromGuest, kernelstest.ReadStore, kernelstest.WriteStore:
 		weight = 1
 	case kernelstest.Flush, fake.ToGuest:
 	default: // the rest are few, and each is in the middle of an operation
