@@ -130,7 +130,6 @@ func (h *history) loseSession(id string) {
 	}
 }
 
-// newCell makes a cell that only leaves its marks, after sleep.
 func (h *history) newCell(s *sessionModel) *cellModel {
 	c := &cellModel{name: fmt.Sprint("c", len(h.cells)+1), session: s, mayRun: 1}
 	h.cells = append(h.cells, c)
@@ -179,8 +178,9 @@ func (h *history) observe(event fake.Event) {
 
 // expectSignal fails the history if a cell runs on in peace, when it should have been interrupted.
 func (h *history) expectSignal(c *cellModel, promise string, due time.Time) {
+	run := max(1, h.world.Effects(c.name)) // a later one, after a lost node, has its own
 	h.spawn("watch "+c.name, func(a *actor) {
-		for a.until(due); !c.isOver && !c.session.mayBeDeleted && !h.faults.areChecked; a.sleep(time.Second) {
+		for a.until(due); !c.isOver && h.world.Effects(c.name) <= run && !c.session.mayBeDeleted && !h.faults.areChecked; a.sleep(time.Second) {
 			_, k := h.find(c.session)
 			if k == nil || h.faults.delays > 0 || c.began.IsZero() || time.Since(later(later(due, c.began), h.faults.calm)) < signalTime {
 				continue

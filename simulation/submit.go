@@ -22,9 +22,11 @@ func (h *history) randomCell(s *sessionModel, isNotebook bool) *cellModel {
 	c.isNotebook, c.isAtomic, c.hasKey = isNotebook, !isNotebook && h.chance(0.25), !isNotebook && h.chance(0.4)
 	middle := pick(h, "", "", fmt.Sprint("sleep ", h.between(time.Millisecond, 3*time.Second)), fmt.Sprint("sleep ", h.between(time.Second, 12*time.Second)))
 	switch lot := h.random.IntN(100); {
-	case lot < 15 && !isNotebook:
-		c.timeout, middle = h.between(300*time.Millisecond, 15*time.Second), pick(h, middle, "sleep 5m")
-	case lot < 22 && !isNotebook:
+	case lot < 8 && !isNotebook:
+		c.timeout = h.between(time.Millisecond, 15*time.Second)
+	case lot < 18 && !isNotebook:
+		c.timeout, middle = h.between(2*time.Second, 40*time.Second), "sleep 5m"
+	case lot < 25 && !isNotebook:
 		middle = "input answer;" + middle
 	}
 	switch lot := h.random.IntN(100); {
