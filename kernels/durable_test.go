@@ -123,7 +123,8 @@ func TestADeadlineOutlivesItsGateway(t *testing.T) {
 func TestADeadlineThatPassesWithoutAFeedStillHolds(t *testing.T) {
 	kernelstest.Run(t, func(r *kernelstest.Rig) {
 		k := r.Create()
-		accept(r, k, kernels.Submission{Code: "sleep 1h", Timeout: time.Minute})
+		accept(r, k, kernels.Submission{Code: "effect e; sleep 1h", Timeout: time.Minute})
+		r.Await("the cell runs", func() bool { return r.World.Effects("e") > 0 }) // else its time starts when it is sent again
 		save := r.Faults.Hold(fake.Call{Op: fake.Save})
 		time.AfterFunc(2*time.Minute, save.Lift)
 		r.Check(r.Stop(true))
@@ -253,7 +254,7 @@ func TestAKernelThatDiesAsItFallsAsleepKeepsItsRecoveryPoint(t *testing.T) {
 				r.AwaitHit(held)
 				r.Sandbox(k).Crash()
 				held.Lift()
-				_ = <-slept // it may fail or not
+				r.Log("hibernating gives", <-slept) // it may fail or not
 				// The death may come to light only in the next cell.
 				r.Execute(k, kernels.Submission{Code: ""})
 				expect(r, "the state", r.Print(k, "show"), "x=1|f=2")
