@@ -320,9 +320,11 @@ func TestAnAtomicCellWhoseMagicFailsIsRolledBack(t *testing.T) {
 	kernelstest.Run(t, func(r *kernelstest.Rig) {
 		k := r.Create()
 		r.Print(k, "set x 1")
-		result := r.Execute(k, kernels.Submission{Code: "set x 2; write f 2; %rollback unknown", Atomic: true})
-		expect(r, "the status", result.Execution.Status, session.StatusError)
-		expect(r, "the fate", result.Fate, kernels.FateRolledBack)
-		expect(r, "the state", r.Print(k, "show"), "x=1|")
+		for _, magics := range []string{"%rollback unknown", "%checkpoint saved; %rollback unknown"} {
+			result := r.Execute(k, kernels.Submission{Code: "set x 2; write f 2; " + magics, Atomic: true})
+			expect(r, "the status", result.Execution.Status, session.StatusError)
+			expect(r, "the fate", result.Fate, kernels.FateRolledBack)
+			expect(r, "the state", r.Print(k, "show"), "x=1|")
+		}
 	})
 }

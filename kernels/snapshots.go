@@ -37,7 +37,9 @@ func (k *Kernel) save(done func(session.Checkpoint, error)) {
 				err = errDiedInSave
 			}
 			k.meter.Saved(began, time.Now(), err)
-			if err == nil {
+			if err == nil && k.cells.MayStillUndo() { // the undo needs the present point of recovery
+				k.meter.IsUnsaved = true
+			} else if err == nil {
 				k.setRecovery(draft.point)
 				k.commit()
 				k.m.collector.soon()

@@ -186,6 +186,11 @@ func (q *Queue) OwesUndo() bool {
 	return q.findActive(func(c *Cell) bool { return (c.Stage == Sent && c.IsAtomic) || c.owesUndo() }) != nil
 }
 
+// MayStillUndo says that an atomic cell has a magic to come, whose failure would undo it.
+func (q *Queue) MayStillUndo() bool {
+	return q.findActive(func(c *Cell) bool { return c.IsAtomic && c.Stage == FollowingUp && len(c.FollowUps) > 1 }) != nil
+}
+
 func (c *Cell) owesUndo() bool {
 	return c.Stage == FollowingUp && len(c.FollowUps) > 0 && c.FollowUps[0].IsUndo
 }
