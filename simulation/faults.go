@@ -4,6 +4,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/kernels/kernelstest"
 	"github.com/cellblock/cellblock/kernels/machine/fake"
 )
@@ -18,6 +19,7 @@ const (
 	fails      fault = "fails"
 	failsAfter fault = "takes effect and fails"
 	stalls     fault = "stalls"
+	crashes    fault = "finds that the kernel has just crashed"
 	kills      fault = "meets a kill"
 )
 
@@ -99,6 +101,8 @@ func (h *history) planCall(w *waiter) {
 	case h.faults.kills < maxKills && h.chance(p.kill*weight):
 		w.fault = kills
 		h.faults.kills++
+	case (w.call.Op == fake.Pause || w.call.Op == fake.Save) && h.chance(p.crash):
+		w.fault = crashes
 	case h.chance(failure):
 		w.fault = pick(h, fails, failsAfter)
 	case h.chance(p.stall * weight):
@@ -126,6 +130,9 @@ func (h *history) decideCall(w *waiter) fake.Outcome {
 	switch w.fault {
 	case "", stalls:
 		return fake.Proceed
+	case crashes:
+		h.crashBefore(n, w.call)
+		return fake.Proceed
 	case kills:
 		h.reach("a kill in " + string(w.call.Op))
 		h.kill(n)
@@ -148,6 +155,17 @@ func (h *history) decideCall(w *waiter) fake.Outcome {
 		return fake.FailAfter
 	}
 	return fake.Fail
+}
+
+// crashBefore ends the kernel of the session that a call is about.
+func (h *history) crashBefore(n *node, call fake.Call) {
+	h.eachKernel(n.gateway, func(s *sessionModel, k *kernels.Kernel) {
+		if sandbox := n.Host.Sandbox(call.Subject); sandbox != nil && k.View().Sandbox == call.Subject && !sandbox.IsPaused() {
+			h.reach("a crash before " + string(call.Op))
+			s.rewind()()
+			sandbox.Crash()
+		}
+	})
 }
 
 func (w *waiter) String() string {

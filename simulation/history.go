@@ -69,14 +69,14 @@ type plan struct {
 	// weights are those of the steps in steps.go.
 	weights []int
 	// These are chances for each call.
-	kill, stall, failMachine, failLink, failStore float64
+	kill, crash, stall, failMachine, failLink, failStore float64
 }
 
 func (h *history) makePlan() {
 	p := plan{
 		isCluster: h.chance(0.4), steps: 15 + h.random.IntN(30), pace: pick(h, 300*time.Millisecond, 2*time.Second, 5*time.Second),
 		hibernateAfter: pick(h, 0, 0, 2*time.Second), autoCheckpointAfter: pick(h, 0, time.Second),
-		kill: pick(h, 0, 0.003, 0.01), stall: pick(h, 0, 0, 0.012),
+		kill: pick(h, 0, 0.003, 0.01), crash: pick(h, 0, 0, 0.15), stall: pick(h, 0, 0, 0.012),
 		failMachine: pick(h, 0, 0, 0.04, 0.2), failLink: pick(h, 0, 0, 0.02), failStore: pick(h, 0, 0, 0.2),
 	}
 	for _, s := range steps {

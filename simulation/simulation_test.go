@@ -165,6 +165,7 @@ func mustReach() (all []string) {
 	for _, prefix := range []string{"a kill in ", "a failure of ", "a stall in "} {
 		each(prefix, slices.Concat(machineCalls, otherCalls)...)
 	}
+	each("a crash before ", "pause", "save")
 	each("a kill in ", "flush", "link start")
 	each("a kill of a cell that is ", "queued", "saving", "sent", "following_up", "storing")
 	each("a cancel of a cell that is ", "queued", "saving", "sent")

@@ -63,6 +63,13 @@ func (s *Sandbox) ID() string { return s.id }
 // IsRunning is false once the machine has died.
 func (s *Sandbox) IsRunning() bool { return s.alive.Err() == nil }
 
+// IsPaused says that nothing in the machine runs.
+func (s *Sandbox) IsPaused() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.resumed != nil
+}
+
 // Variables are the kernel's.
 func (s *Sandbox) Variables() map[string]string {
 	s.mu.Lock()
