@@ -67,6 +67,10 @@ const (
 	journalCall
 )
 
+var longestCall = [...]time.Duration{
+	machineCall: 400 * time.Millisecond, linkCall: 3 * time.Millisecond, storeCall: 30 * time.Millisecond, journalCall: 10 * time.Millisecond,
+}
+
 func kindOf(op fake.Op) kind {
 	switch op {
 	case kernelstest.Flush:
@@ -82,8 +86,8 @@ func kindOf(op fake.Op) kind {
 // planCall decides how long a call takes, and what befalls it.
 func (h *history) planCall(w *waiter) {
 	p, kind := h.plan, kindOf(w.call.Op)
-	latency := h.between(20*time.Microsecond, [...]time.Duration{400, 3, 30, 10}[kind]*time.Millisecond)
-	weight, failure := 2.0, [...]float64{p.failMachine, p.failLink, p.failStore, 0}[kind]
+	latency := h.between(20*time.Microsecond, longestCall[kind])
+	weight, failure := 2.0, [...]float64{machineCall: p.failMachine, linkCall: p.failLink, storeCall: p.failStore, journalCall: 0}[kind]
 	switch op := w.call.Op; op {
 	case fake.FromGuest, kernelstest.ReadStore, kernelstest.WriteStore:
 		weight = 1

@@ -46,3 +46,20 @@ func TestAKillLosesWhatWasNotFlushed(t *testing.T) {
 		}
 	})
 }
+
+func TestAWriteThatTakesEffectAndFailsIsMadeOnce(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k := r.Create()
+		rules := []*fake.Rule{
+			r.Faults.FailAfter(fake.Call{Op: fake.ToGuest}).Once(),
+			r.Faults.FailAfter(fake.Call{Op: fake.FromGuest, Detail: "stream"}).Once(),
+			r.Faults.FailAfter(fake.Call{Op: kernelstest.WriteStore}).Once(),
+		}
+		if got := r.Print(k, "add x 1; print $x; print end"); got != "1\nend" {
+			r.Errorf("it printed %q", got)
+		}
+		for _, rule := range rules {
+			r.AwaitHit(rule)
+		}
+	})
+}

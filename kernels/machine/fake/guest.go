@@ -70,33 +70,6 @@ func (s *Sandbox) IsPaused() bool {
 	return s.resumed != nil
 }
 
-// Variables are the kernel's.
-func (s *Sandbox) Variables() map[string]string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.hasKernel() {
-		return nil
-	}
-	return maps.Clone(s.kernel.variables)
-}
-
-// Files are the machine's own.
-func (s *Sandbox) Files() map[string]string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return maps.Clone(s.files)
-}
-
-// Cell is the code that the kernel is in, if any.
-func (s *Sandbox) Cell() string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.hasKernel() {
-		return ""
-	}
-	return s.kernel.cell.code
-}
-
 // Crash ends the kernel's process. The guest and the files stay.
 func (s *Sandbox) Crash() {
 	s.mu.Lock()
