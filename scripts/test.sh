@@ -34,7 +34,7 @@ side_tests() {
 	for folder in images/python/tests e2e bench; do
 		check "Python tests in $folder" run_pytest $folder
 	done
-	check "Go tests of a gateway with the race detector" scripts/with-env.sh "$racing_gateway" "${plain_test[@]}" "${raced[@]}"
+	check "Go tests of a gateway with the race detector" scripts/with-env.sh "$racing_gateway" "${race_test[@]}" "${raced[@]}"
 	finish_checks
 }
 
@@ -46,33 +46,20 @@ if [[ ${1-} == --soak ]] || ! have_s3; then
 	left_out+=(./e2e/cluster) # its soaks run last
 fi
 
-# The race detector slows a test tenfold. It finds nothing in one that only drives the
-# real binary. The simulation, and packages that import neither sync nor context, get it with the soaks.
-plain=() concurrent=()
-packages=$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}} {{join .Imports " "}} {{join .TestImports " "}} {{join .XTestImports " "}}{{end}}' ./...)
-module=$(go list -m)
-while read -r package imports; do
-	package=.${package#"$module"}
-	if [[ " ${left_out[*]} " == *" $package "* ]]; then
-		continue
-	elif [[ $package != ./e2e/* && (${1-} == --soak || ($package != ./simulation && $imports =~ sync|context)) ]]; then
-		concurrent+=("$package")
-	else
-		plain+=("$package")
-	fi
-done <<<"$packages"
+[[ ${1-} == --soak ]] || left_out+=(./simulation) # the race detector slows it tenfold, so it gets that with the soaks
+mapfile -t others < <(go list -f '{{.Dir}}' ./... | grep -vFf <(printf '%s\n' "${left_out[@]#.}"))
 
 # These run beside the other Go tests, but the soaks need the machine to themselves.
 in_background side side_tests
 [[ ${1-} != --soak ]] || check "Python tests, and those with the race detector" await_background
-check "Go tests, end to end and of plain logic" "${in_env[@]}" "${plain_test[@]}" "${plain[@]}"
-check "Go tests of concurrent packages" "${in_env[@]}" "${race_test[@]}" "${concurrent[@]}"
+check "Go tests" "${in_env[@]}" "${race_test[@]}" "${others[@]}"
+[[ ${1-} == --soak ]] || check "The simulation" "${plain_test[@]}" ./simulation
 check "Python tests, and those with the race detector" await_background
 if [[ ${1-} == --soak ]]; then
 	check "The simulation, with 100,000 histories" "${plain_test[@]}" ./simulation -histories 100000
 	# Under the race detector, draining a node's 20 sessions outlasts the tests' wait.
-	check "The cluster's short test with the race detector" "${in_env[@]}" "${plain_test[@]}" -tags= ./e2e/cluster
-	check "The cluster's soaks" scripts/with-env.sh .tools/bin/cellblock "${plain_test[@]}" ./e2e/cluster
+	check "The cluster's short test with the race detector" "${in_env[@]}" "${race_test[@]}" -tags= ./e2e/cluster
+	check "The cluster's soaks" scripts/with-env.sh .tools/bin/cellblock "${race_test[@]}" ./e2e/cluster
 	check "The deployment files" scripts/check-deploy.sh
 fi
 have_s3 || failed_checks+=("e2e/cluster, which needs an S3 server: install micromamba, with which \`make test\` gets SeaweedFS from conda-forge, or put SeaweedFS's weed (4.18 or later) on PATH")
