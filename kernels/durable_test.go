@@ -328,3 +328,34 @@ func TestAnAtomicCellWhoseMagicFailsIsRolledBack(t *testing.T) {
 		}
 	})
 }
+
+func TestAnAbsentNotebooksReplyOutlivesAStartThatFails(t *testing.T) {
+	for reads, hasFailed := 0, true; hasFailed; reads++ {
+		kernelstest.Run(t, func(r *kernelstest.Rig) {
+			k := r.Create()
+			client, err := k.Attach("notebook", "")
+			r.Check(err)
+			r.Check(client.Send(wire.New(wire.Shell, "execute_request", "notebook", nil, map[string]string{"code": ""})))
+			client.Detach()
+			historyAtRest(r, k)
+			accept(r, k, kernels.Submission{Code: "sleep 1h"}) // so that adopting reads the store
+			r.Check(r.Stop(false))
+			r.Faults.Fail(fake.Call{Op: kernelstest.ReadStore}).After(reads)
+			failing := r.Node.Start()
+			if hasFailed = failing.Ready() != nil; !hasFailed {
+				r.Faults.LiftAll()
+			}
+			r.Check(failing.Stop(false))
+			r.Faults.LiftAll()
+			r.Start()
+
+			client, err = r.Find(k).Attach("notebook", "")
+			r.Check(err)
+			ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
+			defer cancel()
+			for m := new(wire.Message); m.Type != "execute_reply"; r.Check(err) {
+				m, _, err = client.Next(ctx)
+			}
+		})
+	}
+}

@@ -38,7 +38,7 @@ func (s SingleNode) Start(ctx context.Context, m *Manager, records []session.Rec
 		}
 		k, err := m.Adopt(ctx, h)
 		if err != nil {
-			return err
+			return errors.Join(err, s.Keep(ctx, h)) // for the next start
 		}
 		_ = k.FinishArrival(false) // nothing can have closed it yet
 	}
