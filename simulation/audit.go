@@ -25,12 +25,12 @@ type entry struct {
 // audit reads a session's history, and checks it against all that is known. It gives nil if it could not be read.
 func (h *history) audit(a *actor, s *sessionModel) (entries []entry) {
 	h.request(a, s, func(g *gateway, k *kernels.Kernel, _ func()) {
-		record, unanswered := k.View().Record, k.Cells()
+		record, unanswered, lastRollback := k.View().Record, k.Cells(), s.undoneUntil
 		var page session.Page
 		if err := a.ask(g, func() (err error) {
 			page, err = g.Book.History(h.ctx, record, session.Query{Limit: 1000})
 			return err
-		}); err != nil || k.Err() != nil || s.mayBeDeleted {
+		}); err != nil || k.Err() != nil || s.mayBeDeleted || !s.undoneUntil.Equal(lastRollback) { // the record is out of date
 			return
 		}
 		if entries = []entry{}; uint64(len(page.Executions)) != record.Timeline.Last {

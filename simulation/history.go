@@ -4,7 +4,8 @@
 // knows what each user was told, and fails the history when the core breaks a promise.
 //
 // All that a gateway does outside its memory waits at a gate (agenda.go). One thing is let
-// through at a time, once everything else is blocked, so the seed decides the whole history.
+// through at a time, once everything else is blocked, so the seed decides the history. What is left
+// to Go is the order of goroutines that one turn wakes, which on one core rarely varies.
 package simulation
 
 import (

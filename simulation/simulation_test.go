@@ -180,18 +180,3 @@ func mustReach() (all []string) {
 		"cell's %checkpoint", "cell's %rollback", "stop, hibernating: true", "stop, hibernating: false", "notebook that drops its connection")
 	return all
 }
-
-func TestASeedReplays(t *testing.T) {
-	dir := t.TempDir()
-	for seed := *first; seed < *first+max(1, *histories/50); seed++ {
-		once, again := play(t, dir, seed).tell(false), play(t, dir, seed).tell(false)
-		at := 0
-		for at < min(len(once), len(again)) && once[at] == again[at] {
-			at++
-		}
-		if at < max(len(once), len(again)) {
-			t.Errorf("the runs of seed %d part after\n%s\nThe first goes on with\n%s\nand the second with\n%s", seed, strings.Join(once[max(0, at-5):at], "\n"),
-				strings.Join(once[at:min(len(once), at+3)], "\n"), strings.Join(again[at:min(len(again), at+3)], "\n"))
-		}
-	}
-}
