@@ -86,6 +86,9 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 			m.cfg.Log.Warn("a sandbox could not be adopted", "session", record.ID, "error", err)
 		}
 	}
+	if record.Waking != "" {
+		box = k.adoptWaking()
+	}
 	if record.Asleep != nil {
 		if meta := m.cfg.Snapshots.Get(record.Asleep.Snapshot); meta.Err == nil {
 			k.setKernelInfo(meta.KernelInfo)
@@ -103,7 +106,7 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 			k.resume(box)
 		}
 		// An earlier release didn't record when a session came to rest.
-		if lost != nil || h.Record.Batch != "" || (record.Sandbox == "" && record.Rest.Since.IsZero()) {
+		if lost != nil || h.Record.Batch != "" || record.Waking != "" || (record.Sandbox == "" && record.Rest.Since.IsZero()) {
 			k.commit()
 		}
 	})

@@ -223,6 +223,27 @@ func TestACrashsReplyWaitsForTheStore(t *testing.T) {
 	}, func(cfg *kernels.Config) { cfg.Cluster = confirming{cfg.Cluster, cfg.Book} })
 }
 
+func TestTheRestOfACellRunsOnceThoughItsWakingIsCutShort(t *testing.T) {
+	for _, op := range []fake.Op{fake.Restore, fake.Attach} {
+		kernelstest.Run(t, func(r *kernelstest.Rig) {
+			k := r.Create()
+			_, err := k.Submit(kernels.Submission{Code: "effect begun; sleep 1m; effect rest; set x 1"})
+			r.Check(err)
+			r.Await("the cell runs", func() bool { return r.World.Effects("begun") > 0 })
+			r.Check(r.Stop(true))
+			held := r.Faults.Hold(fake.Call{Op: op}).Once()
+			r.Start()
+			r.AwaitHit(held)
+			r.Gateway.Kill()
+			time.Sleep(2 * time.Minute)
+			r.KillAndStart()
+			expect(r, "the state", r.Print(r.Find(k), "show"), "x=1|")
+			expect(r, "the runs of the rest", r.World.Effects("rest"), 1)
+			expect(r, "the sandboxes", len(r.Node.Host.Sandboxes()), 1)
+		})
+	}
+}
+
 func TestAStopGivesNoAnswerThatTheStoreLacks(t *testing.T) {
 	kernelstest.Run(t, func(r *kernelstest.Rig) {
 		k := r.Create()

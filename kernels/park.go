@@ -86,6 +86,7 @@ func (m *Manager) Discard(record session.Record) {
 // removeFiles removes all that a session without a Kernel has on this node.
 func (m *Manager) removeFiles(record session.Record) {
 	m.removeSandbox(record.Sandbox)
+	m.removeSandbox(record.Waking)
 	_ = os.Remove(m.recordingPath(record.ID)) // most have none
 	m.collector.soon()
 }

@@ -36,6 +36,24 @@ func (k *Kernel) resume(box machine.Machine) {
 	}
 }
 
+// adoptWaking finishes a wake that an earlier gateway began, if that got as far as a running
+// sandbox. Otherwise the session sleeps on. No one else has it yet.
+func (k *Kernel) adoptWaking() machine.Machine {
+	id := k.record.Waking
+	k.record.Waking = ""
+	box, err := k.m.cfg.Machines.Adopt(id)
+	switch {
+	case err != nil:
+		k.m.removeSandbox(id)
+	case k.record.Asleep == nil || !machine.IsRunning(box):
+		k.m.destroy(box)
+	default:
+		k.record.Sandbox, k.record.Asleep = id, nil
+		return box
+	}
+	return nil
+}
+
 func (m *Manager) bootAdopted(ctx context.Context, box machine.Machine, record session.Record) (*booted, error) {
 	if box == nil {
 		return nil, link.ErrClosed

@@ -93,10 +93,14 @@ func (k *Kernel) fallAsleep(point session.Checkpoint) {
 // wake restores a sleeping session. If that fails it sleeps on, so nothing is
 // lost, and whoever waited is told.
 func (k *Kernel) wake() {
+	if k.cells.IsRunning() {
+		k.record.Waking = newID()
+		k.commit()
+	}
 	record := k.record
 	k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootAsleep(ctx, k.image, record) },
 		func(got *booted, err error) {
-			if err == nil {
+			if k.record.Waking = ""; err == nil {
 				k.install(got)
 				return
 			}
@@ -114,6 +118,9 @@ func (k *Kernel) wake() {
 func (m *Manager) bootAsleep(ctx context.Context, image images.Image, record session.Record) (*booted, error) {
 	if record.LinkEpoch == "" {
 		return m.bootCheckpoint(ctx, image, record, *record.Asleep, machine.Renewal{})
+	}
+	if record.Waking != "" {
+		m.flush()
 	}
 	return m.bootSnapshot(ctx, record, record.Asleep.Snapshot, cursorOf(record), func(machine.Machine) error { return nil })
 }

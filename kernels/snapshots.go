@@ -171,7 +171,7 @@ func (m *Manager) restoreFor(ctx context.Context, record session.Record, id stri
 		err = m.fetch(ctx, record.ID, id)
 	}
 	if err == nil {
-		box, notice, err = m.cfg.Machines.Restore(ctx, id, folders)
+		box, notice, err = m.cfg.Machines.Restore(ctx, id, record.Waking, folders)
 	}
 	if refusal.IsDiskFull(err) {
 		err = Refuse(ErrStorage, "the gateway's disk has no room to restore the snapshot, which is kept: %v", err)

@@ -104,6 +104,11 @@ func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error
 		return err
 	}
 	named, foreign := holdingsOf(own), holdingsOf(others)
+	for _, record := range own {
+		if record.Waking != "" { // it may never have been made, so it is not missed
+			named.Sandboxes = append(named.Sandboxes, record.Waking)
+		}
+	}
 	_, unnamed := onDisk.sift(named)
 	_, missing := holdingsOf(m.cfg.Cluster.Unshared(own)).sift(onDisk)
 	var ended []string

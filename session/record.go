@@ -85,6 +85,10 @@ type Record struct {
 	Dead    string      `json:"dead,omitempty"`
 	Rest    Rest        `json:"rest,omitzero"`
 
+	// Waking names the sandbox that a session asleep in mid-cell is being restored in. The
+	// cell goes on there at once, so the next gateway must not restore it a second time.
+	Waking string `json:"waking,omitempty"`
+
 	// LinkEpoch and LinkReceived say which of the guest's messages are recorded.
 	// Without an epoch, there is no kernel to go on with in mid-conversation.
 	LinkEpoch    string `json:"link_epoch,omitempty"`

@@ -34,7 +34,8 @@ type Provider interface {
 	Empty(ctx context.Context, spec Spec, folders []Folder) (Machine, error)
 	// Restore gives a machine that goes on from a snapshot, under that one's Setup. notice,
 	// unless empty, tells the user what the host has since done to files that were in use.
-	Restore(ctx context.Context, snapshot string, folders []Folder) (m Machine, notice string, err error)
+	// The machine gets newID, or if that is empty one of the provider's choosing.
+	Restore(ctx context.Context, snapshot, newID string, folders []Folder) (m Machine, notice string, err error)
 	// Adopt takes over a machine that was released or left by an earlier gateway, and resumes
 	// it. One that has died comes back with Done closed.
 	Adopt(id string) (Machine, error)

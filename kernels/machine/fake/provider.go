@@ -24,7 +24,7 @@ type provider struct {
 }
 
 func (p *provider) Fresh(ctx context.Context, spec machine.Spec, _ []machine.Folder) (machine.Ready, error) {
-	m, err := p.start(ctx, Fresh, "", func() (contents, error) {
+	m, err := p.start(ctx, Fresh, "", "", func() (contents, error) {
 		fresh := p.empty(spec)
 		fresh.kernel = &kernel{session: p.host.world.newID("kernel"), variables: map[string]string{}}
 		return fresh, nil
@@ -41,15 +41,15 @@ func (p *provider) Fresh(ctx context.Context, spec machine.Spec, _ []machine.Fol
 }
 
 func (p *provider) Empty(ctx context.Context, spec machine.Spec, _ []machine.Folder) (machine.Machine, error) {
-	return p.start(ctx, Empty, "", func() (contents, error) { return p.empty(spec), nil })
+	return p.start(ctx, Empty, "", "", func() (contents, error) { return p.empty(spec), nil })
 }
 
 func (p *provider) empty(spec machine.Spec) contents {
 	return contents{setup: p.Setup(spec), files: map[string]string{}}
 }
 
-func (p *provider) Restore(ctx context.Context, id string, _ []machine.Folder) (machine.Machine, string, error) {
-	m, err := p.start(ctx, Restore, id, func() (contents, error) {
+func (p *provider) Restore(ctx context.Context, id, newID string, _ []machine.Folder) (machine.Machine, string, error) {
+	m, err := p.start(ctx, Restore, id, newID, func() (contents, error) {
 		snapshot, err := p.host.snapshot(id)
 		if err != nil {
 			return contents{}, err
@@ -59,11 +59,11 @@ func (p *provider) Restore(ctx context.Context, id string, _ []machine.Folder) (
 	return m, "", err
 }
 
-func (p *provider) start(ctx context.Context, op Op, subject string, from func() (contents, error)) (m machine.Machine, err error) {
+func (p *provider) start(ctx context.Context, op Op, subject, newID string, from func() (contents, error)) (m machine.Machine, err error) {
 	if err = p.process.Do(ctx, op, subject, func() error {
 		first, err := from()
 		if err == nil {
-			m = p.hold(p.host.start(first))
+			m = p.hold(p.host.start(newID, first))
 		}
 		return err
 	}); err != nil && m != nil {

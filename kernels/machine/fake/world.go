@@ -1,6 +1,7 @@
 package fake
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -133,9 +134,9 @@ func (h *Host) removeSnapshot(id string) {
 }
 
 // start makes a machine, which goes on at once with any cell that it was in.
-func (h *Host) start(from contents) *Sandbox {
+func (h *Host) start(id string, from contents) *Sandbox {
 	s := &Sandbox{
-		id: h.world.newID("m"), world: h.world, contents: from.clone(), asks: map[string]*stream{},
+		id: cmp.Or(id, h.world.newID("m")), world: h.world, contents: from.clone(), asks: map[string]*stream{},
 		pipe: link.NewPipe(uint64(from.dropped), from.received), serving: make(chan struct{}, 1),
 	}
 	s.alive, s.end = context.WithCancelCause(context.Background())

@@ -3,6 +3,7 @@
 package gvisor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -119,7 +120,7 @@ func (p *Provider) start(ctx context.Context, spec sandbox.Spec, folders []machi
 
 // Restore verifies a snapshot and starts a sandbox from it, under the gVisor and the image
 // that it was taken with.
-func (p *Provider) Restore(ctx context.Context, id string, folders []machine.Folder) (machine.Machine, string, error) {
+func (p *Provider) Restore(ctx context.Context, id, newID string, folders []machine.Folder) (machine.Machine, string, error) {
 	info, meta, err := p.read(id)
 	if err != nil {
 		return nil, "", err
@@ -134,7 +135,7 @@ func (p *Provider) Restore(ctx context.Context, id string, folders []machine.Fol
 		return nil, "", Classify(err)
 	}
 	defer release()
-	restored, err := p.cfg.Host.Restore(ctx, machine.NewID(), meta.Sandbox, dir, hostFolders(folders)...)
+	restored, err := p.cfg.Host.Restore(ctx, cmp.Or(newID, machine.NewID()), meta.Sandbox, dir, hostFolders(folders)...)
 	if err != nil {
 		return nil, "", err
 	}

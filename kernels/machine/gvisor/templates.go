@@ -212,7 +212,7 @@ func (ts *templates) clone(ctx context.Context, t *template, folders []machine.F
 	if err != nil {
 		return machine.Ready{}, err
 	}
-	m, notice, err := ts.p.Restore(ctx, id, folders)
+	m, notice, err := ts.p.Restore(ctx, id, "", folders)
 	if errors.Is(err, snapshot.ErrDamaged) || errors.Is(err, snapshot.ErrNotFound) {
 		ts.mu.Lock()
 		t.snapshot, t.err, t.used = "", err, time.Time{} // the next start builds it anew
