@@ -72,12 +72,16 @@ func (m *Manager) Create(ctx context.Context, o Options) (*Kernel, error) {
 	return k, nil
 }
 
-// list lets others find new sessions, unless Pause has given them up.
+// list lets others find new sessions, unless a pause or a stop has given them up.
 func (m *Manager) list(kernels ...*Kernel) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, k := range kernels {
-		if !k.residency.become(open) {
+		switch {
+		case k.residency.become(open):
+		case m.stopping:
+			return errStopping
+		default:
 			return ErrNoLease
 		}
 	}

@@ -60,18 +60,7 @@ func (k *Kernel) Detach() (Handoff, error) {
 
 // Pause is Detach for every session. One that is being created is deleted, and its creator told.
 func (m *Manager) Pause() {
-	var listed, unlisted []*Kernel
-	kernels := m.all()
-	m.mu.Lock() // so that forks are listed all before this, or never
-	for _, k := range kernels {
-		if k.residency.isListed() {
-			listed = append(listed, k)
-		} else {
-			k.residency.become(deleted)
-			unlisted = append(unlisted, k)
-		}
-	}
-	m.mu.Unlock()
+	listed, unlisted := m.giveUpUnlisted()
 	var all []detached
 	for _, k := range listed {
 		if d, err := k.detach(ErrMoved); err == nil {
@@ -81,6 +70,22 @@ func (m *Manager) Pause() {
 	m.freeze(all...)
 	inParallel(unlisted, func(k *Kernel) { _ = k.end(ErrNoLease) })
 	m.park(all...)
+}
+
+// giveUpUnlisted keeps the sessions that are being created from ever being listed. The caller ends them.
+func (m *Manager) giveUpUnlisted() (listed, unlisted []*Kernel) {
+	kernels := m.all()
+	m.mu.Lock() // so that forks are listed all before this, or never
+	defer m.mu.Unlock()
+	for _, k := range kernels {
+		if k.residency.isListed() {
+			listed = append(listed, k)
+		} else {
+			k.residency.become(deleted)
+			unlisted = append(unlisted, k)
+		}
+	}
+	return listed, unlisted
 }
 
 // freeze takes every session's network before the slower pausing begins.

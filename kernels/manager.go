@@ -212,7 +212,17 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) (err error) {
 		firstCause.CompareAndSwap(nil, new(fmt.Errorf("session %s: %w", id, err)))
 	}
 	m.StopCreating()
-	inParallel(m.all(), func(k *Kernel) {
+	listed, unlisted := m.giveUpUnlisted()
+	// Their creators are told that they failed, so the next gateway must not find them.
+	var ending sync.WaitGroup
+	ending.Go(func() {
+		inParallel(unlisted, func(k *Kernel) {
+			_ = k.end(errStopping)
+			k.tasks.Wait() // for one that something else is ending
+		})
+	})
+	defer ending.Wait()
+	inParallel(listed, func(k *Kernel) {
 		if k.residency.become(closing) && hibernate {
 			if err := k.hibernateForStop(ctx); err != nil && !errors.Is(err, ErrNotFound) {
 				fail(k.id, err)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/kernels/kernelstest"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/kernels/machine/fake"
 )
 
@@ -147,8 +148,8 @@ func (h *history) decideCall(w *waiter) fake.Outcome {
 	switch op := w.call.Op; {
 	case op == fake.Destroy:
 		h.faults.undestroyed = append(h.faults.undestroyed, w.call.Subject)
-	case op == fake.Resume || op == fake.Thaw: // the machine is silent until it is given up
-		h.faults.calm = later(h.faults.calm, now.Add(2*time.Minute))
+	case op == fake.Resume || op == fake.Thaw: // the machine is silent until it is given up, and so is a restart in it
+		h.faults.calm = later(h.faults.calm, now.Add(machine.AnswerTimeout+machine.BootTimeout))
 		h.faults.harm = later(h.faults.harm, h.faults.calm)
 	case kind == linkCall:
 		h.faults.brokenLink = now

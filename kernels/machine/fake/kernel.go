@@ -62,6 +62,9 @@ func (k *kernel) clone() *kernel {
 }
 
 func (s *Sandbox) startKernel() {
+	if s.carrier != nil { // a real link is one connection, so no earlier frame comes after this request
+		s.carrier.cut()
+	}
 	s.exit(link.Exit{Signal: "SIGKILL"})
 	s.kernel, s.isFrozen = &kernel{session: s.world.newID("kernel"), variables: map[string]string{}}, false
 }
