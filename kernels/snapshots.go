@@ -120,9 +120,11 @@ func checkAlive(ctx context.Context, box machine.Machine, pid int) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, machine.AnswerTimeout)
 	defer cancel()
-	// A sound snapshot must not be given up for want of an answer.
-	if isAlive, err := box.HasProcess(ctx, pid); err == nil && !isAlive {
+	switch isAlive, err := box.HasProcess(ctx, pid); {
+	case err == nil && !isAlive:
 		return errDiedInSave
+	case err != nil && machine.IsRunning(box): // else the snapshot is all that is left of it
+		return fmt.Errorf("the snapshot was not saved, since the sandbox did not say whether its kernel lives: %w", err)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -50,11 +51,14 @@ func (c *Conn) Checkpoint(ctx context.Context, dir string) error {
 	}})
 }
 
-// HasProcess reports whether a process has yet to be reaped. It works while the sandbox is paused.
+// HasProcess reports whether a process may have yet to be reaped. It works while the sandbox is paused.
 func (c *Conn) HasProcess(ctx context.Context, pid int) (bool, error) {
 	type process struct{ PID int }
 	var all []process
 	err := c.call(ctx, request{Method: "containerManager.Processes", result: &all, Arg: c.container})
+	if _, isRefusal := errors.AsType[Refusal](err); isRefusal { // the list is too long to read
+		return true, nil
+	}
 	return slices.Contains(all, process{pid}), err
 }
 
