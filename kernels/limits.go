@@ -36,7 +36,7 @@ func (k *Kernel) checkCode(c *cells.Cell) error {
 // admitOutput reports whether a kernel's iopub message is within the limits on
 // output. A cell's first error always is, so that its end is never a riddle.
 func (k *Kernel) admitOutput(c *cells.Cell, m *wire.Message) bool {
-	if c != nil && ((m.Type == "error" && c.Failure == nil) || (m.Type == "execute_input" && !c.HasBegun())) {
+	if c != nil && ((m.Type == "error" && c.Failure == nil) || (m.Type == "execute_input" && !c.HasBegun)) {
 		return true
 	}
 	outputBytes := 0

@@ -128,7 +128,7 @@ func (q *Queue) Stop(c *Cell, as session.Status, why string, w Conditions) bool 
 // Interrupt signals a running cell, once the kernel is in it.
 func (q *Queue) Interrupt(c *Cell, now time.Time) {
 	c.IsInterrupted, c.OwesSignal = true, true
-	if c.hasBegun {
+	if c.HasBegun {
 		c.alarms.signal.at = now
 	} else if c.alarms.signal.at.IsZero() {
 		c.alarms.signal.at = now.Add(beginWait)
@@ -137,8 +137,8 @@ func (q *Queue) Interrupt(c *Cell, now time.Time) {
 
 // Begun takes the kernel's execute_input.
 func (q *Queue) Begun(c *Cell, now time.Time) {
-	isNews := !c.hasBegun
-	if c.hasBegun = true; isNews && c.IsInterrupted {
+	isNews := !c.HasBegun
+	if c.HasBegun = true; isNews && c.IsInterrupted {
 		q.Interrupt(c, now)
 	}
 }

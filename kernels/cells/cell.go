@@ -82,6 +82,8 @@ type Cell struct {
 	Count    *int      `json:"count,omitempty"`
 	// Outputs counts its output messages, so that their numbers go on after a restart.
 	Outputs uint64 `json:"outputs,omitempty"`
+	// HasBegun says that the kernel is in the cell, so that a signal will reach it.
+	HasBegun bool `json:"begun,omitempty"`
 	// InputsAsked counts the calls of input(), the last of which was answered in InputFrame.
 	InputsAsked   int    `json:"inputs_asked,omitempty"`
 	InputFrame    uint64 `json:"input_frame,omitempty"`
@@ -117,7 +119,6 @@ type Cell struct {
 	isSaved          bool   // it has its checkpoint
 	awaitsStore      uint64 // the Store effect that covers it
 	abortsFollowers  bool   // it has failed, and takes its sender's queued cells with it
-	hasBegun         bool   // the kernel is in it, so a signal will reach it
 	briefReply       json.RawMessage
 	alarms           alarms
 }
@@ -153,9 +154,6 @@ func (c *Cell) size() int {
 
 // IsSubmission says that the cell's caller is no Jupyter client.
 func (c *Cell) IsSubmission() bool { return c.Client == "" }
-
-// HasBegun says that the kernel has announced the cell.
-func (c *Cell) HasBegun() bool { return c.hasBegun }
 
 // WasSent is false for a cell that never reached the kernel.
 func (c *Cell) WasSent() bool { return c.Frame != 0 }

@@ -151,7 +151,7 @@ func (q *Queue) Undelivered(lastDelivered uint64, now time.Time) (lost []*Cell) 
 			c.Stage, c.Frame = Saving, 0
 			q.Withdraw(c, now)
 		case c.hasRequest:
-			c.Stage, c.Frame, c.isSaved, c.hasBegun, c.awaitsStore = Saving, 0, true, false, 0
+			c.Stage, c.Frame, c.isSaved, c.HasBegun, c.awaitsStore = Saving, 0, true, false, 0
 		default:
 			c.Stage, c.Frame = Saving, 0
 			lost = append(lost, c)

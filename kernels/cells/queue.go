@@ -84,7 +84,7 @@ func (q *Queue) enqueue(c *Cell) {
 func (q *Queue) requeue(c *Cell) {
 	q.active = without(q.active, c)
 	c.Stage, c.Frame, c.Deadline, c.UndoTo = Queued, 0, time.Time{}, ""
-	c.isUnderWay, c.isSaved, c.hasBegun, c.alarms = false, false, false, alarms{}
+	c.isUnderWay, c.isSaved, c.HasBegun, c.alarms = false, false, false, alarms{}
 	if q.queuedBytes += c.size(); c.Subshell != "" {
 		q.subshells = slices.Insert(q.subshells, 0, c)
 	} else {

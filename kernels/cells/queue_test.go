@@ -248,7 +248,7 @@ func TestEveryCellEndsOnceWhateverHappens(t *testing.T) {
 
 func TestADeadlineOutlivesARestartAndEndsInAKill(t *testing.T) {
 	o := newOwner(t)
-	o.accept("slow", func(c *Cell) { c.Timeout = time.Minute })
+	o.q.Begun(o.accept("slow", func(c *Cell) { c.Timeout = time.Minute }), o.now)
 	o.wait(50 * time.Second)
 	o.restart()
 	if o.wait(9 * time.Second); o.signals != 0 || !o.q.NextAlarm().Equal(o.deadlines["slow"]) {
@@ -260,6 +260,17 @@ func TestADeadlineOutlivesARestartAndEndsInAKill(t *testing.T) {
 	o.restart()
 	if o.wait(KillGrace); o.kills != 1 || o.signals != 1 || o.history["slow"].Status != session.StatusTimeout {
 		t.Errorf("%d kills and %d signals end in %+v", o.kills, o.signals, o.history["slow"])
+	}
+}
+
+func TestACellThatBeginsAfterItsSignalAndARestartIsSignalledAgain(t *testing.T) {
+	o := newOwner(t)
+	o.q.Stop(o.accept("late", func(*Cell) {}), session.StatusCancelled, "cancelled", o.conditions())
+	o.step()
+	o.restart()
+	o.q.Begun(o.q.Main(), o.now)
+	if o.step(); o.signals != 2 {
+		t.Errorf("there are %d signals", o.signals)
 	}
 }
 

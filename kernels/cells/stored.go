@@ -142,12 +142,11 @@ func Restore(record session.Record, requests map[string]session.Request, now tim
 	for _, c := range active {
 		if c.Stage == "" { // from an earlier release, which stored no more
 			clear(requests) // it left the table as it found it, and may have run those cells again
-			if c.Stage = Sent; c.Timeout > 0 {
+			if c.Stage, c.HasBegun = Sent, true; c.Timeout > 0 {
 				c.Deadline = now.Add(c.Timeout).UTC()
 			}
 		}
 		c.takePrivate(requests[c.name()].Private)
-		c.hasBegun = c.Stage == Sent
 		delete(requests, c.name())
 	}
 	var queued []*Cell
