@@ -97,11 +97,14 @@ func (k *Kernel) loadKeys(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Earlier releases left only the ids in the history, and those come before any stored key,
-	// unless such a release has had the session since. Then its record counts no keys.
+	// A lost node's last writes may have landed after its heir read the record. Those were
+	// never answered, and their numbers now go to other cells.
+	keys = slices.DeleteFunc(keys, func(key session.Key) bool { return key.Serial > record.Keys })
+	// Earlier releases left only the ids in the history, and those come before any stored key.
+	// A record that such a release has written since counts no keys, so none is left here.
 	var earlier []session.Key
 	var before uint64
-	if len(keys) > 0 && record.Keys > 0 {
+	if len(keys) > 0 {
 		before = keys[0].Number
 	}
 	if err := k.searchHistory(ctx, record, before, func(e session.Execution) bool {

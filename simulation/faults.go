@@ -130,6 +130,9 @@ func (h *history) decideCall(w *waiter) fake.Outcome {
 	if kind == storeCall && w.fault == "" && (now.Before(h.faults.storeReturns) || n.isCutOff) {
 		w.fault = fails
 	}
+	if h.faults.areOver && w.fault == kills { // it was decided before they ended
+		w.fault = ""
+	}
 	h.logf("  %s: %s %s", n.Name, w, w.fault)
 	h.watchStates(n.gateway)
 	switch w.fault {
