@@ -234,7 +234,7 @@ func TestTheRestOfACellRunsOnceThoughItsWakingIsCutShort(t *testing.T) {
 			held := r.Faults.Hold(fake.Call{Op: op}).Once()
 			r.Start()
 			r.AwaitHit(held)
-			r.Gateway.Kill()
+			r.Kill()
 			time.Sleep(2 * time.Minute)
 			r.KillAndStart()
 			expect(r, "the state", r.Print(r.Find(k), "show"), "x=1|")
