@@ -1,7 +1,6 @@
 package kernels
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"strings"
@@ -180,5 +179,3 @@ func (k *Kernel) answerAtOnce() {
 		k.answer(c)
 	}
 }
-
-func fateOf(c *cells.Cell) Fate { return cmp.Or(c.Fate, FateKept) }

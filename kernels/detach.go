@@ -134,8 +134,5 @@ func (k *Kernel) Seal(ctx context.Context, grace time.Duration) (wasAwake bool, 
 	return wasAwake, err
 }
 
-// Suspend hibernates a sealed session at once, even in the middle of a cell.
-func (k *Kernel) Suspend(ctx context.Context) error { return k.hibernateForStop(ctx) }
-
 // Reopen undoes Seal.
 func (k *Kernel) Reopen() { _ = k.step(func() { k.residency.become(open) }) }

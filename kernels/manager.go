@@ -224,7 +224,7 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) (err error) {
 	defer ending.Wait()
 	inParallel(listed, func(k *Kernel) {
 		if k.residency.become(closing) && hibernate {
-			if err := k.hibernateForStop(ctx); err != nil && !errors.Is(err, ErrNotFound) {
+			if err := k.Suspend(ctx); err != nil && !errors.Is(err, ErrNotFound) {
 				fail(k.id, err)
 			}
 		}

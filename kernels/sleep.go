@@ -125,9 +125,9 @@ func (m *Manager) bootAsleep(ctx context.Context, image images.Image, record ses
 	return m.bootSnapshot(ctx, record, record.Asleep.Snapshot, cursorOf(record), func(machine.Machine) error { return nil })
 }
 
-// hibernateForStop is for a session that is leaving. If its kernel turns out to
-// have died, what sleeps is the one that replaces it.
-func (k *Kernel) hibernateForStop(ctx context.Context) (err error) {
+// Suspend hibernates a session that is leaving at once, even in the middle of a cell. If its
+// kernel turns out to have died, what sleeps is the one that replaces it.
+func (k *Kernel) Suspend(ctx context.Context) (err error) {
 	if !k.residency.isListed() {
 		return nil
 	}

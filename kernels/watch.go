@@ -1,6 +1,7 @@
 package kernels
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 
@@ -58,7 +59,7 @@ func (k *Kernel) watchOf(c *cells.Cell) *Watch {
 
 func (k *Kernel) endWatch(c *cells.Cell) {
 	w := k.watchOf(c)
-	if w.result.Fate, w.result.Files = fateOf(c), k.record.FilesPhrase(); c.Fate == FateRolledBack {
+	if w.result.Fate, w.result.Files = cmp.Or(c.Fate, FateKept), k.record.FilesPhrase(); c.Fate == FateRolledBack {
 		w.result.Variables = VariableDiff{}
 	}
 	delete(k.cells.watches, c.ID)

@@ -42,7 +42,7 @@ func readEvent(m *wire.Message, secrets *masker) event {
 	if e.Data == nil {
 		return e
 	}
-	e.Widget, e.Aside = clip(unquote(fields["widget"]), maxDisplayIDBytes), string(fields["aside"]) == "true"
+	e.Widget, e.Aside = clip(rawjson.Text(fields["widget"]), maxDisplayIDBytes), string(fields["aside"]) == "true"
 	entries := 0
 	for item := range rawjson.Items(fields["parts"]) {
 		if len(e.Parts) == MaxParts || entries > maxPartEntries {
@@ -61,7 +61,7 @@ func readOutput(raw json.RawMessage, secrets *masker) (_ Output, isOutput bool) 
 		return Output{}, false
 	}
 	fields := members(raw)
-	kind := unquote(fields["output_type"])
+	kind := rawjson.Text(fields["output_type"])
 	if kind != "stream" && kind != "display_data" && kind != "execute_result" && kind != "error" {
 		return Output{}, false
 	}
@@ -78,14 +78,14 @@ func readFields(msgType string, fields map[string]json.RawMessage, secrets *mask
 	e := event{Output: Output{Type: msgType}}
 	switch msgType {
 	case "stream": // masked on writing, where the text before it is known
-		e.Name, e.Text = "stdout", unquote(fields["text"])
-		if unquote(fields["name"]) == "stderr" {
+		e.Name, e.Text = "stdout", rawjson.Text(fields["text"])
+		if rawjson.Text(fields["name"]) == "stderr" {
 			e.Name = "stderr"
 		}
 	case "clear_output":
 		e.wait = string(fields["wait"]) == "true"
 	case "error":
-		failure := Failure{Name: unquote(fields["ename"]), Value: unquote(fields["evalue"])}
+		failure := Failure{Name: rawjson.Text(fields["ename"]), Value: rawjson.Text(fields["evalue"])}
 		_ = json.Unmarshal(fields["traceback"], &failure.Traceback)
 		e.setFailure(secrets.failure(failure))
 	default:
@@ -98,7 +98,7 @@ func readFields(msgType string, fields map[string]json.RawMessage, secrets *mask
 		if count, err := strconv.Atoi(string(fields["execution_count"])); err == nil && msgType == "execute_result" {
 			e.ExecutionCount = &count
 		}
-		if id := unquote(members(fields["transient"])["display_id"]); len(id) <= maxDisplayIDBytes {
+		if id := rawjson.Text(members(fields["transient"])["display_id"]); len(id) <= maxDisplayIDBytes {
 			e.DisplayID = secrets.structural(id)
 		}
 	}
@@ -174,8 +174,6 @@ func members(raw json.RawMessage) (fields map[string]json.RawMessage) {
 	}
 	return fields
 }
-
-func unquote(raw json.RawMessage) string { return rawjson.Text(raw) }
 
 func quote(text string) []byte {
 	quoted, _ := encode(text) // a string always encodes

@@ -145,15 +145,15 @@ func (q *Queue) Upcoming() *Cell {
 // would pass for one after them. It returns those that can't be, as their request is lost.
 func (q *Queue) Undelivered(lastDelivered uint64, now time.Time) (lost []*Cell) {
 	for _, c := range slices.Backward(q.Running()) {
-		switch {
-		case c.Frame <= lastDelivered:
+		if c.Frame <= lastDelivered {
+			continue
+		}
+		switch c.Stage, c.Frame = Saving, 0; {
 		case c.StoppedAs != "" || c.IsInterrupted:
-			c.Stage, c.Frame = Saving, 0
 			q.Withdraw(c, now)
 		case c.hasRequest:
-			c.Stage, c.Frame, c.isSaved, c.HasBegun, c.awaitsStore = Saving, 0, true, false, 0
+			c.isSaved, c.HasBegun, c.awaitsStore = true, false, 0
 		default:
-			c.Stage, c.Frame = Saving, 0
 			lost = append(lost, c)
 		}
 	}

@@ -37,8 +37,8 @@ type privateData struct {
 	Inputs  []string `json:"inputs,omitempty"`
 }
 
-// unwritten is how the table of requests differs from the queue. An entry can't
-// change, so the rare change to a queued cell replaces the table.
+// unwritten is how the table of requests differs from the queue. A queued cell
+// so seldom changes that the whole table is then replaced.
 type unwritten struct {
 	accepted, recorded []*Cell
 	isReset            bool
