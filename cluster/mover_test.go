@@ -185,6 +185,22 @@ func TestEveryHandoffKeepsVariablesAndUnreadMessages(t *testing.T) {
 	}
 }
 
+func TestAStartSweepsBeforeADepartedSessionHasArrived(t *testing.T) {
+	onTwoNodes(t, func(a, b *testNode) {
+		k := a.moveTo(b, a.Create())
+		b.Print(k, "set x 1")
+		b.Faults.Fail(fake.Call{Op: fake.Destroy}).Once()
+		_, err := b.mover.Depart(b.Context(), k.ID(), time.Second)
+		b.Check(err)
+		b.Manager.Disown(k.ID())
+		b.Check(b.Stop(false))
+		b.Start()
+		if left := b.Node.Host.Sandboxes(); len(left) > 0 {
+			b.Errorf("%s is left", left[0].ID())
+		}
+	})
+}
+
 func TestAHandoffOfVersion1IsAdopted(t *testing.T) {
 	handoff, err := os.ReadFile("testdata/handoff-v1.json")
 	if err != nil {

@@ -88,7 +88,7 @@ func (k *Kernel) install(got *booted) {
 	if old != got.Machine {
 		k.forgetSandbox()
 	}
-	k.sandbox.machine, k.sandbox.death = got.Machine, nil
+	k.sandbox.machine, k.sandbox.death, k.sandbox.wakeRetry.delay = got.Machine, nil, 0
 	k.record.Sandbox, k.record.Asleep, k.record.Dead = got.Machine.ID(), nil, ""
 	k.takeLimits(got.Machine.Setup().Limits.Over(k.record.Limits)) // they may be from before a restart changed them
 	k.m.room.Reserve(&k.meter.Seat, int64(k.record.Limits.MemoryBytes), 0, 0)

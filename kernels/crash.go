@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
@@ -202,8 +203,14 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 		if trouble = fmt.Sprintf("Its last checkpoint could not be restored: %v. ", err); !errors.Is(err, machine.ErrDamaged) {
 			trouble, unused = trouble+fmt.Sprintf("It is kept as '%s'. ", crashName), point
 		}
+		if isAtomic && files != nil {
+			trouble += "So what the cell did to files is not undone. "
+		}
 	}
 	got, err := m.bootClean(ctx, image, record, files)
+	if err != nil && trouble != "" {
+		err = fmt.Errorf("%w. %s", err, strings.TrimSuffix(trouble, ". "))
+	}
 	outcome := describeLoss(record)
 	if files != nil && (got == nil || got.filesLost == nil) {
 		ended := actionsOf(running(files.Commands()))

@@ -26,8 +26,8 @@ func (p phase) String() string {
 	return [...]string{"unborn", "booting", "live", "saving", "asleep", "dead", "closed"}[p]
 }
 
-// transitions are made in boot.go, resume.go, snapshots.go, sleep.go, rollback.go, restart.go,
-// crash.go, rescue.go, retire.go and here.
+// transitions are made in boot.go, resume.go, snapshots.go, sleep.go, wake.go, rollback.go,
+// restart.go, crash.go, rescue.go, retire.go and here.
 var transitions = map[phase][]phase{
 	unborn:  {booting, asleep, dead, closed},
 	booting: {live, asleep, dead, closed},
@@ -67,7 +67,7 @@ func (k *Kernel) advance() {
 			k.releaseHeld()
 		case k.phase == dead && len(k.direct.held) > 0:
 			k.refuseHeld(k.deadError())
-		case k.phase == asleep && (len(k.direct.held) > 0 || k.cells.NeedsKernel()) && k.residency.mayWake():
+		case k.phase == asleep && k.isWakeDue():
 			k.wake()
 		default:
 			if k.enterFolderIfDue(); k.cells.IsEmpty() || !k.carryOut(k.cells.Next(k.conditions())) {
@@ -120,6 +120,7 @@ func (k *Kernel) closeLocked(reason error) machine.Machine {
 	k.tasks.cancel(reason)
 	k.become(closed)
 	k.stopCommitTimer()
+	k.sandbox.wakeRetry.stop()
 	k.setAlarm()
 	k.clients.Close(reason)
 	return k.sandbox.machine

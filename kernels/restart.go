@@ -22,7 +22,11 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 	}
 	k.stopFeed()
 	d := death{name: "KernelRestarted", text: "The kernel was restarted.", isDeliberate: true}
-	k.failRequests(ending{name: d.name, text: d.text, fate: FateLost})
+	end := ending{name: d.name, text: d.text, fate: FateLost}
+	isCellAsleep := k.phase == asleep && k.cells.IsRunning() // it goes on, if the restart is refused
+	if !isCellAsleep {
+		k.failRequests(end)
+	}
 	k.abortNotebookCells()
 	last := cmp.Or(k.record.Asleep, k.record.Recovery)
 	release := k.holdWhileBooting(last)
@@ -58,6 +62,9 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 		case err != nil:
 			k.die(fmt.Errorf("the restart failed: %w", err))
 		default:
+			if isCellAsleep {
+				k.failRequests(end)
+			}
 			k.record.Recovery, k.record.Notice, k.crashes.inARow = nil, "", 0
 			k.record.Run++
 			if got.filesLost != nil && last != nil && !errors.Is(got.filesLost, machine.ErrDamaged) {

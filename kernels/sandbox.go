@@ -13,8 +13,9 @@ const maxReasonBytes = 300
 
 // sandbox is all that belongs to a session's present machine, its link and its kernel.
 type sandbox struct {
-	machine machine.Machine // nil while the session is asleep or dead
-	death   *death          // noticed, and not yet recovered from
+	machine   machine.Machine // nil while the session is asleep or dead
+	death     *death          // noticed, and not yet recovered from
+	wakeRetry wakeRetry
 
 	pipe          *link.Pipe // outlives a sleep
 	feed          *feed

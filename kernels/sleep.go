@@ -3,14 +3,11 @@ package kernels
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
-	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/kernels/cells"
-	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -88,41 +85,6 @@ func (k *Kernel) fallAsleep(point session.Checkpoint) {
 		k.rejectAsked("KernelUnavailable", "The session went to sleep before it answered; ask again.")
 	}
 	k.commit()
-}
-
-// wake restores a sleeping session. If that fails it sleeps on, so nothing is
-// lost, and whoever waited is told.
-func (k *Kernel) wake() {
-	if k.cells.IsRunning() {
-		k.record.Waking = newID()
-		k.commit()
-	}
-	record := k.record
-	k.boot(func(ctx context.Context) (*booted, error) { return k.m.bootAsleep(ctx, k.image, record) },
-		func(got *booted, err error) {
-			if k.record.Waking = ""; err == nil {
-				k.install(got)
-				return
-			}
-			k.become(asleep)
-			if err = fmt.Errorf("the session could not wake: %w", err); !isPassing(err) {
-				err = fmt.Errorf("%w. Roll back to a checkpoint, or restart it to go on without its state", err)
-			}
-			k.failRequests(ending{name: "WakeError", text: err.Error(), fate: FateKept})
-			k.refuseWaiting(func(j *cells.Job) bool { return j.NeedsKernel }, err)
-		})
-}
-
-// bootAsleep restores a sleeping session, which goes on as if it never stopped.
-// Without a link to go on with, it was put back to a checkpoint when its node was lost.
-func (m *Manager) bootAsleep(ctx context.Context, image images.Image, record session.Record) (*booted, error) {
-	if record.LinkEpoch == "" {
-		return m.bootCheckpoint(ctx, image, record, *record.Asleep, machine.Renewal{})
-	}
-	if record.Waking != "" {
-		m.flush()
-	}
-	return m.bootSnapshot(ctx, record, record.Asleep.Snapshot, cursorOf(record), func(machine.Machine) error { return nil })
 }
 
 // Suspend hibernates a session that is leaving at once, even in the middle of a cell. If its

@@ -61,7 +61,9 @@ func (b *Book) Compare(ctx context.Context, records []Record) (Standing, error) 
 		return Unchecked, err
 	}
 	for _, record := range records {
-		if !record.IsUnborn() && !isAlike(record, own[record.ID]) {
+		copied, isKnown := own[record.ID]
+		hasLeft := !isKnown && record.Fence() > 0 // for a node that has yet to write it
+		if !record.IsUnborn() && !hasLeft && !isAlike(record, copied) {
 			return Disputed, nil
 		}
 		delete(own, record.ID)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/kernels/machine/fake"
 	"github.com/cellblock/cellblock/session"
 )
@@ -185,7 +186,7 @@ func (h *history) expectSignal(c *cellModel, promise string, due time.Time) {
 			if k == nil || h.faults.delays > 0 || c.began.IsZero() || time.Since(later(later(due, c.began), h.faults.calm)) < signalTime {
 				continue
 			}
-			if _, isUnanswered := listed(k, c); isUnanswered {
+			if view, _ := listed(k, c); view.Stage == cells.Sent { // else it has ended, or this is a retry after a lost node
 				h.failf("%s: %s was to be interrupted %s ago", promise, c.name, time.Since(due))
 			}
 			return

@@ -40,8 +40,8 @@ func (h *history) randomCell(s *sessionModel, isNotebook bool) *cellModel {
 		c.ending = "fail"
 	case lot >= 95:
 		c.ending = "crash"
-	case c.isAtomic:
-	case lot < 22:
+	case c.isAtomic && lot >= 60:
+	case c.isAtomic || lot < 22:
 		c.ending = "%checkpoint " + h.newCheckpointName()
 	case lot < 32 && len(s.checkpoints) > 0:
 		c.ending = "%rollback " + pick(h, s.checkpoints...).name

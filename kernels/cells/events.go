@@ -84,7 +84,8 @@ func (q *Queue) Lost(fate Fate) (failed []*Cell) {
 			q.requeue(c)
 		case c.Stage == Sent:
 			failed = append(failed, c)
-		case c.isUnderWay || fate == FateKept || len(c.FollowUps) == 0:
+		case c.isUnderWay || len(c.FollowUps) == 0:
+		case fate == FateKept && (!c.IsAtomic || c.owesUndo()):
 		case c.owesUndo():
 			c.FollowUps, c.Fate = nil, fate
 		default:

@@ -183,7 +183,7 @@ func (q *Queue) IsInCell() bool { return q.IsRunning() || q.first(FollowingUp) !
 
 // OwesUndo says that the session's state has changes that an atomic cell may have to take back.
 func (q *Queue) OwesUndo() bool {
-	return q.findActive(func(c *Cell) bool { return (c.Stage == Sent && c.IsAtomic) || c.owesUndo() }) != nil
+	return q.findActive(func(c *Cell) bool { return c.IsAtomic && (c.Stage == Sent || len(c.FollowUps) > 0) }) != nil
 }
 
 // MayStillUndo says that an atomic cell has a magic to come, whose failure would undo it.

@@ -374,3 +374,20 @@ func TestInputsCountTowardsTheQueuesSize(t *testing.T) {
 	}
 	t.Errorf("the queue has taken %d MiB of inputs", q.Len())
 }
+
+func TestAnAtomicCellCanBeUndoneUntilItsMagicsAreDone(t *testing.T) {
+	var q Queue
+	now := time.Now()
+	c := New("c", &wire.Message{Content: []byte("{}")}, "", nil)
+	c.IsAtomic = true
+	if err := q.Accept(c, now); err != nil {
+		t.Fatal(err)
+	}
+	q.giveTurn(c)
+	q.Sent(c, 1, 0, now)
+	q.Replied(c, &wire.Message{Content: []byte(`{"status":"ok"}`)}, []FollowUp{{Action: "checkpoint"}}, now)
+	q.Idled(c, nil, now)
+	if q.Next(Conditions{Now: now}); !q.OwesUndo() || len(q.Lost(FateKept)) != 1 {
+		t.Error("a crash or a restart would keep its files")
+	}
+}
