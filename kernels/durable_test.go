@@ -25,6 +25,16 @@ func accept(r *kernelstest.Rig, k *kernels.Kernel, s kernels.Submission) string 
 	return watch.ID()
 }
 
+func cancel(r *kernelstest.Rig, k *kernels.Kernel, id string) {
+	r.Helper()
+	watch, found := k.Watch(id)
+	if !found {
+		r.Fatalf("%s is not among the unanswered cells", id)
+	}
+	watch.Cancel()
+	r.Check(watch.Stored(r.Context()))
+}
+
 // historyAtRest waits until every cell is answered.
 func historyAtRest(r *kernelstest.Rig, k *kernels.Kernel) []session.Execution {
 	r.Helper()
@@ -99,7 +109,7 @@ func TestQueuedCellsOutliveTheirGateway(t *testing.T) {
 		replace()
 		k = r.Find(k)
 		expect(r, "the count of listed cells", len(k.Cells()), 4)
-		r.Check(k.Cancel(r.Context(), withdrawn))
+		cancel(r, k, withdrawn)
 		history := historyAtRest(r, k)
 		end := history[len(history)-1]
 		expect(r, "the last execution", end.ID+" "+kernelstest.Printed(end, "stdout"), last+" abc")
@@ -144,7 +154,7 @@ func TestACancelOutlivesItsGateway(t *testing.T) {
 				if synctest.Wait(); holdsSignal {
 					r.Faults.Hold(fake.Call{Op: fake.Interrupt})
 				}
-				r.Check(k.Cancel(r.Context(), id))
+				cancel(r, k, id)
 				synctest.Wait()
 				replace()
 				e := historyAtRest(r, r.Find(k))[0]

@@ -20,23 +20,14 @@ const (
 	maxSignalling = 4
 )
 
-// Cancel withdraws a cell if it is queued, and interrupts it if it runs. It does nothing
-// to one that has left the kernel, and returns once no restart can undo it.
-func (k *Kernel) Cancel(ctx context.Context, id string) error {
-	if err := k.step(func() {
-		if w := k.cells.watches[id]; w != nil {
-			k.cancelCell(w.cell)
+// Cancel withdraws the cell if it is queued, and interrupts it if it runs. It does nothing
+// to one that has left the kernel. Once Stored has returned, no restart can undo it.
+func (w *Watch) Cancel() {
+	_ = w.k.step(func() { // Stored tells of a closed session
+		if !w.k.cells.Withdraw(w.cell, time.Now()) {
+			w.k.stop(w.cell, session.StatusCancelled, "The cell was cancelled")
 		}
-	}); err != nil {
-		return err
-	}
-	return k.confirm(ctx)
-}
-
-func (k *Kernel) cancelCell(c *cells.Cell) {
-	if !k.cells.Withdraw(c, time.Now()) {
-		k.stop(c, session.StatusCancelled, "The cell was cancelled")
-	}
+	})
 }
 
 // stop interrupts a running cell, and kills the kernel if that isn't enough.

@@ -131,7 +131,7 @@ func TestTheQueueIsListedInBoundedPages(t *testing.T) {
 		for range 150 {
 			ids = append(ids, submitStored(r, k, kernels.Submission{Code: long}).ID())
 		}
-		r.Check(k.Cancel(r.Context(), ids[0]))
+		cancel(r, k, ids[0])
 		for offset, want := range map[int]int{0: 100, 100: 50, 1000: 0} {
 			page, total, err := k.Queue(r.Context(), offset)
 			if r.Check(err); len(page) != want || total != 150 {

@@ -40,7 +40,7 @@ func TestAPasswordInQueuedCodeStaysMaskedInTheNextGateway(t *testing.T) {
 				k = r.Find(k)
 				r.AwaitHit(waking)
 				expect(r, "the queue until the kernel is heard", listedCode(r, k), c.untilAwake)
-				r.Check(k.Cancel(r.Context(), withdrawn))
+				cancel(r, k, withdrawn)
 				expect(r, "the withdrawn cell's code", r.History(k)[2].Code, c.withdrawn)
 				waking.Lift()
 				r.Await("the session is awake", func() bool { return k.View().State == kernels.StateBusy })

@@ -110,6 +110,3 @@ func (w *Watch) Wait(ctx context.Context) (Result, error) {
 		return Result{}, w.k.Err()
 	}
 }
-
-// Cancel is Kernel.Cancel, without the wait for the store.
-func (w *Watch) Cancel() { _ = w.k.step(func() { w.k.cancelCell(w.cell) }) }

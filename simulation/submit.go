@@ -156,11 +156,15 @@ func (h *history) cancel(a *actor, s *sessionModel) {
 	h.request(a, s, func(g *gateway, k *kernels.Kernel, _ func()) {
 		view := pick(h, k.Cells()...)
 		c := h.cellOf(view.Code)
-		if c == nil {
+		watch, isUnanswered := k.Watch(view.ID)
+		if c == nil || !isUnanswered {
 			return
 		}
 		h.logf("%s is to be cancelled while %s", c.name, view.Stage)
-		err := a.ask(g, func() error { return k.Cancel(h.ctx, view.ID) })
+		err := a.ask(g, func() error {
+			watch.Cancel()
+			return watch.Stored(h.ctx)
+		})
 		if h.logf("the cancel of %s ends: %v", c.name, err); err != nil {
 			return
 		}
