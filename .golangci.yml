@@ -191,6 +191,8 @@ linters:
           deny:
             - pkg: github.com/cellblock/cellblock/sandbox
               desc: no gVisor type shows in the interfaces or the fake
+            - pkg: github.com/cellblock/cellblock/kernels/machine/gvisor
+              desc: no gVisor type shows in the interfaces or the fake
           allow:
             - github.com/cellblock/cellblock/sandbox/link
         fake-machine:
