@@ -90,6 +90,9 @@ func (k *Kernel) failCell(c *cells.Cell, end ending) {
 
 // failRequests answers everything that the kernel had been sent.
 func (k *Kernel) failRequests(end ending) {
+	if c := k.cells.AwaitingUndo(); c != nil && (end.fate == FateLost || end.fate == FateRecovered) {
+		k.print(c, "stderr", end.text) // it keeps its own error, and this takes the place of its rollback
+	}
 	for _, c := range k.cells.Lost(end.fate) {
 		k.failCell(c, end)
 	}

@@ -167,7 +167,7 @@ func (q *Queue) nextStart(w Conditions) Effect {
 	if q.findActive(func(c *Cell) bool { return c.isUnderWay }) != nil {
 		return Effect{}
 	}
-	if c := q.findActive((*Cell).owesUndo); c != nil {
+	if c := q.AwaitingUndo(); c != nil {
 		c.isUnderWay = true
 		return Effect{Kind: Follow, Cell: c}
 	}

@@ -191,6 +191,9 @@ func (q *Queue) MayStillUndo() bool {
 	return q.findActive(func(c *Cell) bool { return c.IsAtomic && c.Stage == FollowingUp && len(c.FollowUps) > 1 }) != nil
 }
 
+// AwaitingUndo is the failed atomic cell whose rollback is still to come, or nil.
+func (q *Queue) AwaitingUndo() *Cell { return q.findActive((*Cell).owesUndo) }
+
 func (c *Cell) owesUndo() bool {
 	return c.Stage == FollowingUp && len(c.FollowUps) > 0 && c.FollowUps[0].IsUndo
 }
