@@ -19,7 +19,6 @@ import (
 	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
-	"github.com/cellblock/cellblock/session/redisstore"
 )
 
 // Config is what a Node is built from.
@@ -32,7 +31,7 @@ type Config struct {
 	Key               string
 	Lease, DrainGrace time.Duration
 
-	Redis  *redisstore.Store
+	Redis  RosterStore
 	Bucket *blob.Bucket
 	Log    *slog.Logger
 }

@@ -186,3 +186,11 @@ func (r *roster) emptiest(share float64, isFit func(Member) bool) *Peer {
 	best.newcomers++
 	return new(best.peer)
 }
+
+// A RosterStore keeps the nodes' entries, as a redisstore.Store does. With that type here, every
+// package above this one would compile go-redis's generic code again, at seconds apiece.
+type RosterStore interface {
+	Roster(ctx context.Context) (redisstore.Roster, error)
+	Enrol(ctx context.Context, node, entry string) (redisstore.Roster, error)
+	Strike(ctx context.Context, node, entry string) error
+}
