@@ -17,8 +17,8 @@ check_gofmt() {
 }
 
 check gofmt check_gofmt
-check golangci-lint env CGO_ENABLED=0 golangci-lint run # as the gateway is built, which saves compiling again
 check "ruff check" ruff check
 check "ruff format" ruff format --check
 check mypy python -m mypy
+check golangci-lint env CGO_ENABLED=0 golangci-lint run # as the gateway is built, which saves compiling again
 finish_checks

@@ -8,11 +8,7 @@ import (
 )
 
 func TestQueuedCellsOutliveAKill(t *testing.T)            { queuedCellsRunInTurn(open(t), kill) }
-func TestACancelOutlivesAKill(t *testing.T)               { aCancelHolds(open(t), kill) }
 func TestAnAtomicCellIsRolledBackAfterAKill(t *testing.T) { anAtomicCellIsRolledBack(open(t), kill) }
-func TestACellInRollbackIsAnsweredAfterAKill(t *testing.T) {
-	aRollbackIsAnswered(open(t), kill)
-}
 
 func queuedCellsRunInTurn(s *subject, happen mishap) {
 	socket := s.notebook()
@@ -63,19 +59,6 @@ func (s *subject) expectQueued(cell string) {
 	}
 }
 
-// slowToStop cleans up after an interrupt, for as long as the test says.
-const slowToStop = "try: hold('running')\nfinally: hold('interrupted')"
-
-func aCancelHolds(s *subject, happen mishap) {
-	cell := s.submit(object{"code": slowToStop})
-	s.awaitMark("running")
-	s.post(cell+"/cancel", nil)
-	s.awaitMark("interrupted")
-	happen(s, func() {})
-	s.release("go")
-	s.expectEnd(cell, object{"status": "cancelled"})
-}
-
 func anAtomicCellIsRolledBack(s *subject, happen mishap) {
 	s.run(holdRestores)
 	cell := s.submit(object{"code": "x = 2; open('/tmp/effect', 'w').close(); mark('ran'); 1 / 0", "atomic": true})
@@ -88,16 +71,4 @@ func anAtomicCellIsRolledBack(s *subject, happen mishap) {
 	if undone, runs := s.g.History(s, s.id)[2].Undone, s.marks("ran"); !undone || runs != 1 {
 		s.Errorf("it ran %d times, and the history has undone = %t", runs, undone)
 	}
-}
-
-func aRollbackIsAnswered(s *subject, happen mishap) {
-	s.run(holdRestores + "\n%checkpoint early")
-	cell := s.notebook().Execute("x = 2\n%rollback early")
-	s.awaitMark("restoring")
-	s.g.History(s, s.id) // as above
-	happen(s, func() { s.release("go") })
-
-	printed := s.expectOneReply(s.notebook(), cell)
-	s.expect("x", "1")
-	harness.Contains(s, printed, "Rolled back to checkpoint 'early'")
 }

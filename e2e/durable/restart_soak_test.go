@@ -44,6 +44,31 @@ func TestACellOutlivesARestart(t *testing.T) {
 	}
 }
 
+// slowToStop cleans up after an interrupt, for as long as the test says.
+const slowToStop = "try: hold('running')\nfinally: hold('interrupted')"
+
+func aCancelHolds(s *subject, happen mishap) {
+	cell := s.submit(object{"code": slowToStop})
+	s.awaitMark("running")
+	s.post(cell+"/cancel", nil)
+	s.awaitMark("interrupted")
+	happen(s, func() {})
+	s.release("go")
+	s.expectEnd(cell, object{"status": "cancelled"})
+}
+
+func aRollbackIsAnswered(s *subject, happen mishap) {
+	s.run(holdRestores + "\n%checkpoint early")
+	cell := s.notebook().Execute("x = 2\n%rollback early")
+	s.awaitMark("restoring")
+	s.g.History(s, s.id) // as above
+	happen(s, func() { s.release("go") })
+
+	printed := s.expectOneReply(s.notebook(), cell)
+	s.expect("x", "1")
+	harness.Contains(s, printed, "Rolled back to checkpoint 'early'")
+}
+
 func aCellCanStillBeCancelled(s *subject, happen mishap) {
 	cell := s.submit(object{"code": "hold('running')"})
 	s.awaitMark("running")

@@ -21,7 +21,11 @@ except KeyboardInterrupt:
     print("end")`
 
 func TestACellOutlivesTheGateway(t *testing.T) {
-	for _, store := range []string{"embedded", "redis"} {
+	stores := []string{"embedded"}
+	if harness.Soak {
+		stores = append(stores, "redis")
+	}
+	for _, store := range stores {
 		t.Run(store, func(t *testing.T) {
 			g := harness.New(t)
 			if store == "redis" {
