@@ -1,7 +1,9 @@
 package kernels_test
 
 import (
+	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -59,5 +61,21 @@ func TestARestartEndsACellThatCantWake(t *testing.T) {
 		k, _ := cantWake(r)
 		r.Check(k.Restart(r.Context()))
 		expect(r, "the error", historyAtRest(r, k)[1].Error.Name, "KernelRestarted")
+	})
+}
+
+func TestACellOutlivesARestartThatFindsNoRoom(t *testing.T) {
+	var quota atomic.Int64
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k, fault := cantWake(r)
+		quota.Store(1)
+		fault.Lift()
+		if err := k.Restart(r.Context()); !errors.Is(err, kernels.ErrQuota) {
+			r.Errorf("the restart gave %v", err)
+		}
+		quota.Store(0)
+		expect(r, "the status", historyAtRest(r, k)[1].Status, session.StatusOK)
+	}, func(cfg *kernels.Config) {
+		cfg.Quota = func(string) kernels.Quota { return kernels.Quota{MemoryBytes: quota.Load()} }
 	})
 }
