@@ -60,10 +60,10 @@ func TestThrottlingIsExplained(t *testing.T) {
 
 func TestTimeLimitsAreEnforcedFromOutside(t *testing.T) {
 	g, id, socket := limited(t, object{"execution_seconds": 5})
-	answer := socket.Try("import time; x = 1\nwhile True: time.sleep(1)")
+	answer := socket.Try("x = 1\nwhile True: pass")
 	harness.Contains(t, answer.Stderr, "time limit of 5s")
 	socket.Expect("x", "1")
-	answer = socket.Try("import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: time.sleep(1)")
+	answer = socket.Try("import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)\nwhile True: pass")
 	harness.Contains(t, answer.Error, "time limit of 5s", "kernel was killed")
 	if history := g.History(t, id); history[0].Status != session.StatusTimeout || history[2].Status != session.StatusTimeout {
 		t.Errorf("history %+v", history)

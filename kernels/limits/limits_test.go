@@ -89,7 +89,7 @@ func TestASeatCountsUntilItIsLeft(t *testing.T) {
 		_, fits := r.Reserve(s, 60, onOtherNodes, 100)
 		return fits
 	}
-	if fits(first, 0); !fits(first, 0) || !fits(stranger, 0) || fits(second, 0) {
+	if fitsAtFirst := fits(first, 0); !fitsAtFirst || !fits(first, 0) || !fits(stranger, 0) || fits(second, 0) {
 		t.Error("a quota is not the tenant's own")
 	}
 	if r.Admit(first); r.Unmeasured(first) != NewcomerBytes || r.IsShort() {
