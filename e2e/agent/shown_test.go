@@ -96,7 +96,8 @@ func TestProgressIsShownInItsFinalState(t *testing.T) {
 	c.shows("p = w.IntProgress(max=3); display(p); p.value = 3", "IntProgress(value=3, max=3)")
 	c.shows("d = w.Dropdown(options='ab'); s = w.HTML('<b>wait</b>'); display(w.VBox([d, s])); d.value = 'b'; s.value = '<i>done</i>'", "Dropdown(value='b', options=('a', 'b'))\ndone")
 	c.shows("for i in tqdm.trange(3, mininterval=0): print(i, flush=True)", "0\n1\n2\n¦100%|██████████| 3/3 […\n")
-	c.shows("for i in tqdm.trange(3, mininterval=0):\n  for _ in tqdm.trange(5, mininterval=0, leave=False): pass\n  print(i, flush=True)", "0\n1\n2\n¦100%|██████████| 3/3 […]\n")
+	// The outer bar has no rate, since tqdm pads a line with spaces when the rate loses a digit.
+	c.shows("for i in tqdm.trange(3, mininterval=0, bar_format='{l_bar}{bar}| {n}/{total}'):\n  for _ in tqdm.trange(5, mininterval=0, leave=False): pass\n  print(i, flush=True)", "0\n1\n2\n¦100%|██████████| 3/3\n")
 	c.call("POST", "/execute", object{"code": "for _ in tqdm.notebook.trange(7): pass", "stream": true}).Expect(200, `"output_type":"update_display_data"`, "| 7/7 [")
 
 	running := c.run("import threading; p = w.IntProgress(); display(p); p.value = 40; threading.Event().wait()", "background", true)
