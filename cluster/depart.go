@@ -99,6 +99,6 @@ func (m *Mover) storeHandoff(ctx context.Context, h *kernels.Handoff) error {
 		return err
 	}
 	h.Record.Handoff = "handoff-" + rand.Text()
-	addShared(&h.Record, h.Record.Handoff, int64(len(data)))
+	addShared(&h.Record, map[string]int64{h.Record.Handoff: int64(len(data))})
 	return m.cfg.Blobs.Put(ctx, sharedKey(h.Record.ID, h.Record.Handoff), bytes.NewReader(data))
 }

@@ -25,8 +25,13 @@ type Lease interface {
 
 // Snapshots go between this node and the bucket.
 type Snapshots interface {
-	// Upload stores a snapshot under a key, and shares all else that restoring it needs.
-	Upload(ctx context.Context, id, key string) (size int64, err error)
+	// Upload stores a snapshot under a key, and shares all else that restoring it needs. It gives
+	// the sizes, by name, of the snapshot and of its layers, which are in the key's folder.
+	Upload(ctx context.Context, id, key string) (sizes map[string]int64, err error)
+	// LayersOf names the layers of an uploaded snapshot.
+	LayersOf(ctx context.Context, key string) ([]string, error)
+	// Delete removes what is under a key, but not its layers.
+	Delete(ctx context.Context, key string) error
 	// Download gets whatever this node lacks to restore a snapshot. With blob.ErrNotFound or
 	// machine.ErrDamaged, trying again is of no use.
 	Download(ctx context.Context, id, key string) error

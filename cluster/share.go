@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/blob"
@@ -50,7 +51,7 @@ func sharingDue(record session.Record) (missing, stale []string) {
 		}
 	}
 	for name := range record.Shared {
-		if !slices.Contains(wanted, name) && name != record.Handoff && (record.Fallback == nil || name != record.Fallback.Snapshot) {
+		if !slices.Contains(wanted, name) && name != record.Handoff && !isLayer(name) && (record.Fallback == nil || name != record.Fallback.Snapshot) {
 			stale = append(stale, name)
 		}
 	}
@@ -58,8 +59,10 @@ func sharingDue(record session.Record) (missing, stale []string) {
 	return missing, stale
 }
 
-func addShared(record *session.Record, name string, size int64) {
-	shared := map[string]int64{name: size}
+func isLayer(name string) bool { return strings.HasPrefix(name, machine.LayerPrefix) }
+
+func addShared(record *session.Record, sizes map[string]int64) {
+	shared := maps.Clone(sizes)
 	maps.Copy(shared, record.Shared)
 	record.Shared = shared
 }
@@ -115,12 +118,12 @@ func (m *Mover) Share(ctx context.Context, k *kernels.Kernel) error {
 		return err
 	}
 	for _, id := range missing {
-		size, err := m.upload(ctx, k.View().Record, id)
+		sizes, err := m.upload(ctx, k.View().Record, id)
 		if err != nil {
 			return errors.Join(k.Err(), err)
 		}
 		_ = k.EditRecord(func(record *session.Record) bool { // a closed session is noticed below
-			addShared(record, id, size)
+			addShared(record, sizes)
 			record.Shares++
 			return true
 		})
@@ -140,14 +143,45 @@ func (m *Mover) Share(ctx context.Context, k *kernels.Kernel) error {
 	if len(stale) > 0 {
 		m.tasks.Go(func() { m.deleteShared(k.ID(), stale) })
 	}
+	if err == nil && len(stale) > 0 {
+		if err := m.deleteUnusedLayers(ctx, k); err != nil && ctx.Err() == nil {
+			m.cfg.Log.Warn("unused layers stay in the bucket for now", "session", k.ID(), "error", err)
+		}
+	}
 	return err
+}
+
+// deleteUnusedLayers runs under the session's sharing lock, so that no upload counts on a layer that is about to go.
+func (m *Mover) deleteUnusedLayers(ctx context.Context, k *kernels.Kernel) error {
+	shared := k.View().Record.Shared
+	unused := slices.DeleteFunc(slices.Sorted(maps.Keys(shared)), func(name string) bool { return !isLayer(name) })
+	for name := range shared {
+		if len(unused) == 0 || isLayer(name) {
+			continue
+		}
+		used, err := m.cfg.Snapshots.LayersOf(ctx, sharedKey(k.ID(), name))
+		if err != nil {
+			return err
+		}
+		unused = slices.DeleteFunc(unused, func(layer string) bool { return slices.Contains(used, layer) })
+	}
+	for _, layer := range unused {
+		if err := m.cfg.Snapshots.Delete(ctx, sharedKey(k.ID(), layer)); err != nil {
+			return err
+		}
+	}
+	return k.EditRecord(func(record *session.Record) bool {
+		record.Shared = maps.Clone(record.Shared)
+		maps.DeleteFunc(record.Shared, func(name string, _ int64) bool { return slices.Contains(unused, name) })
+		return len(unused) > 0
+	})
 }
 
 // SharePublication implements kernels.Cluster.
 func (m *Mover) SharePublication(ctx context.Context, record *session.Record) error {
-	size, err := m.upload(ctx, *record, record.Recovery.Snapshot)
+	sizes, err := m.upload(ctx, *record, record.Recovery.Snapshot)
 	if err == nil {
-		addShared(record, record.Recovery.Snapshot, size)
+		addShared(record, sizes)
 		record.Shares++
 		m.ShareRecord(ctx, *record)
 	}
@@ -161,7 +195,7 @@ func (m *Mover) deleteShared(id string, names []string) {
 	err := m.Confirm(ctx)
 	for _, name := range names {
 		if err == nil {
-			err = m.cfg.Blobs.Delete(ctx, sharedKey(id, name))
+			err = m.cfg.Snapshots.Delete(ctx, sharedKey(id, name))
 		}
 	}
 	if err != nil && m.ctx.Err() == nil {
@@ -169,18 +203,18 @@ func (m *Mover) deleteShared(id string, names []string) {
 	}
 }
 
-func (m *Mover) upload(ctx context.Context, record session.Record, id string) (size int64, err error) {
+func (m *Mover) upload(ctx context.Context, record session.Record, id string) (sizes map[string]int64, err error) {
 	select {
 	case m.uploads <- struct{}{}:
 		defer func() { <-m.uploads }()
 	case <-ctx.Done():
-		return 0, ctx.Err()
+		return nil, ctx.Err()
 	}
-	size, err = m.cfg.Snapshots.Upload(ctx, id, sharedKey(record.ID, id))
+	sizes, err = m.cfg.Snapshots.Upload(ctx, id, sharedKey(record.ID, id))
 	if err = errors.Join(err, m.ShareRecording(ctx, record)); err != nil {
-		return 0, kernels.Refuse(kernels.ErrBusy, "the snapshot is saved on its node, but not yet in the bucket: %v", err)
+		return nil, kernels.Refuse(kernels.ErrBusy, "the snapshot is saved on its node, but not yet in the bucket: %v", err)
 	}
-	return size, nil
+	return sizes, nil
 }
 
 // Fetch implements kernels.Cluster.

@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"context"
+	"maps"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/audit"
@@ -86,16 +87,14 @@ func (m *Manager) recordsOf(tenant string) []session.Record {
 
 // StorageBytes is what counts against a tenant's storage quota.
 func (m *Manager) StorageBytes(tenant string) (used int64) {
-	counted := map[string]bool{}
+	all := parts{}
 	for _, record := range m.recordsOf(tenant) {
 		used += record.HistoryBytes
 		for _, id := range record.Snapshots() {
-			if !counted[id] {
-				counted[id] = true
-				used += m.BytesOf(record, id)
-			}
+			maps.Copy(all, m.partsOf(record, id))
 		}
 	}
+	used += all.bytes()
 	if m.cfg.Workspaces != nil {
 		used += m.cfg.Workspaces.Bytes(tenant)
 	}

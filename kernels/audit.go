@@ -90,7 +90,7 @@ func (k *Kernel) logEnd(e *cells.Cell) {
 	}
 	box, event := k.sandbox.machine, audit.Event{
 		Time: e.Ended, Type: audit.Execution, Action: "end", Token: e.By, Execution: e.Number,
-		Outcome: string(e.Outcome().Status), Duration: e.Ended.Sub(k.journal.recorder.Head(e.Number).Started), MemoryBytes: k.meter.Usage.MemoryBytes,
+		Outcome: string(e.Outcome().Status), Duration: e.Ended.Sub(k.journal.recorder.Head(e.Number).Started), MemoryBytes: k.meter.Usage.MemoryBytes + k.meter.Usage.LayerBytes,
 	}
 	measure := func() {
 		if box != nil {
@@ -98,7 +98,7 @@ func (k *Kernel) logEnd(e *cells.Cell) {
 				if k.sandbox.audited.machine != box {
 					k.sandbox.audited.machine, k.sandbox.audited.cpu = box, 0
 				}
-				event.CPU, event.MemoryBytes, k.sandbox.audited.cpu = usage.CPU-k.sandbox.audited.cpu, usage.MemoryBytes, usage.CPU
+				event.CPU, event.MemoryBytes, k.sandbox.audited.cpu = usage.CPU-k.sandbox.audited.cpu, usage.MemoryBytes+usage.LayerBytes, usage.CPU
 			}
 		}
 		k.log(event)

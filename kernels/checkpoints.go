@@ -159,8 +159,3 @@ func (k *Kernel) source(ctx context.Context, ref string) (source, error) {
 	from := <-found
 	return from, k.m.fetch(ctx, k.id, from.point.Snapshot)
 }
-
-// BytesOf is the space that one of a record's snapshots takes now, here or else in the bucket.
-func (m *Manager) BytesOf(record session.Record, snapshot string) int64 {
-	return cmp.Or(m.cfg.Snapshots.Get(snapshot).Bytes, record.Shared[snapshot])
-}

@@ -41,25 +41,38 @@ func withCheckpoint(points []session.Checkpoint, point session.Checkpoint) []ses
 }
 
 // spareSnapshots picks, oldest first, snapshots that only displaced checkpoints
-// keep, until they take wanted bytes or there are no more.
-func spareSnapshots(records []session.Record, wanted int64, bytesOf func(session.Record, string) int64) (ids []string, bytes int64) {
+// keep, until removing them frees wanted bytes or there are no more.
+func spareSnapshots(records []session.Record, wanted int64, partsOf func(session.Record, string) parts) (ids []string, bytes int64) {
 	var displaced []session.Checkpoint
-	sizes, needed := map[string]int64{}, map[string]bool{}
+	needs, users, isKept := map[string]parts{}, map[string]int{}, map[string]bool{}
 	for _, record := range records {
+		for _, id := range record.Snapshots() {
+			if needs[id] == nil {
+				needs[id] = partsOf(record, id)
+				for name := range needs[id] {
+					users[name]++
+				}
+			}
+		}
 		for _, point := range record.Checkpoints {
 			if isDisplaced(point) {
-				displaced, sizes[point.Snapshot] = append(displaced, point), bytesOf(record, point.Snapshot)
+				displaced = append(displaced, point)
 			}
 		}
 		record.Checkpoints = slices.DeleteFunc(slices.Clone(record.Checkpoints), isDisplaced)
 		for _, id := range record.Snapshots() {
-			needed[id] = true
+			isKept[id] = true
 		}
 	}
 	slices.SortStableFunc(displaced, func(a, b session.Checkpoint) int { return a.Created.Compare(b.Created) })
 	for _, point := range displaced {
-		if id := point.Snapshot; bytes < wanted && !needed[id] && sizes[id] > 0 {
-			ids, bytes, needed[id] = append(ids, id), bytes+sizes[id], true
+		if id := point.Snapshot; bytes < wanted && !isKept[id] && len(needs[id]) > 0 {
+			ids, isKept[id] = append(ids, id), true
+			for name, size := range needs[id] {
+				if users[name]--; users[name] == 0 {
+					bytes += size
+				}
+			}
 		}
 	}
 	return ids, bytes
@@ -69,7 +82,7 @@ func spareSnapshots(records []session.Record, wanted int64, bytesOf func(session
 // another node counts as freed: it goes when that node next stores something.
 // Like the rest of this file's methods, it takes every session's lock in turn.
 func (m *Manager) makeRoomFor(tenant string, wanted int64) bool {
-	ids, bytes := spareSnapshots(m.recordsOf(tenant), wanted, m.BytesOf)
+	ids, bytes := spareSnapshots(m.recordsOf(tenant), wanted, m.partsOf)
 	if bytes >= wanted {
 		m.dropDisplaced(ids)
 	}
@@ -101,9 +114,7 @@ func (m *Manager) spareHere(wanted int64) (ids []string, bytes int64) {
 	for _, k := range m.all() {
 		records = append(records, k.View().Record)
 	}
-	return spareSnapshots(records, wanted, func(_ session.Record, id string) int64 {
-		return m.cfg.Snapshots.Get(id).Bytes
-	})
+	return spareSnapshots(records, wanted, func(_ session.Record, id string) parts { return m.partsHere(id) })
 }
 
 func (m *Manager) dropDisplaced(snapshots []string) (hasDropped bool) {

@@ -68,7 +68,7 @@ func newCheckpoint(record session.Record) session.Checkpoint {
 func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 	point, box := newCheckpoint(k.record), k.sandbox.machine
 	draft := machine.Draft{
-		ID: point.Snapshot, Spec: machineSpec(k.image, k.record), Variables: slices.Collect(maps.Values(k.variables.byName)),
+		ID: point.Snapshot, Session: k.id, Spec: machineSpec(k.image, k.record), Variables: slices.Collect(maps.Values(k.variables.byName)),
 		KernelInfo: k.sandbox.kernelInfo, KernelSession: k.sandbox.kernelSession,
 	}
 	isForStop := isLast && k.residency.isLeaving()
@@ -180,6 +180,3 @@ func (m *Manager) restoreFor(ctx context.Context, record session.Record, id stri
 	}
 	return box, notice, err
 }
-
-// SnapshotBytes is the disk space that all snapshots take, templates included.
-func (m *Manager) SnapshotBytes() int64 { return m.cfg.Snapshots.Bytes() }

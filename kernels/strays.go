@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -174,12 +175,12 @@ func (m *Manager) listStrays(before holdings) error {
 		_ = os.Remove(path) // most have none
 		return nil
 	}
-	var size int64
+	all := parts{}
 	for _, id := range m.strays.Snapshots {
-		size += m.BytesOf(session.Record{}, id)
+		maps.Copy(all, m.partsHere(id))
 	}
 	m.cfg.Log.Warn("the data folder holds things that the store knows no session of. They are kept, in case a newer copy of the store turns up; to give them up, remove the list and restart",
-		"list", path, "snapshots", len(m.strays.Snapshots), "size", policy.Size(size), "sandboxes", len(m.strays.Sandboxes), "recordings", len(m.strays.Recordings))
+		"list", path, "snapshots", len(m.strays.Snapshots), "size", policy.Size(all.bytes()), "sandboxes", len(m.strays.Sandboxes), "recordings", len(m.strays.Recordings))
 	if both, added := m.strays.sift(before); added.count() == 0 && both.count() == before.count() {
 		return nil
 	}

@@ -21,7 +21,7 @@ func BenchmarkLifeCycle(b *testing.B) {
 	}
 	for b.Loop() {
 		var s *Sandbox
-		timed("restore", func() { s = must(h.Restore(b.Context(), "clone", template.Spec(), image))(b) })
+		timed("restore", func() { s = must(h.Restore(b.Context(), "clone", template.Spec(), Saved{Dir: image}))(b) })
 		timed("first-cell", func() { expect(b, s, "1 + 1", "2") })
 		timed("checkpoint", func() { check(b, s.Checkpoint(b.Context(), b.TempDir())) })
 		timed("destroy", func() { check(b, s.Destroy()) })

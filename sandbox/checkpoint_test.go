@@ -25,7 +25,7 @@ func TestCheckpointAndRestore(t *testing.T) {
 	check(t, s.Checkpoint(testContext(t), image))
 	evaluate(t, s, "answer = 43\nopen('note', 'w').close()", "0")
 
-	fork := must(h.Restore(testContext(t), "fork", s.Spec(), image))(t)
+	fork := must(h.Restore(testContext(t), "fork", s.Spec(), Saved{Dir: image}))(t)
 	expect(t, fork, "answer", "42")
 	expect(t, fork, "open('note').read()", "kept")
 	expect(t, s, "answer", "43")
@@ -38,7 +38,7 @@ func TestCheckpointAndRestore(t *testing.T) {
 	spec.RootFS = "moved.erofs"
 	check(t, os.Symlink(must(filepath.Abs(rootFS(t)))(t), h.RootFS(spec)))
 	check(t, h.KeepRuntimes([]Spec{spec}))
-	s = must(h.Restore(testContext(t), "parent", spec, image))(t)
+	s = must(h.Restore(testContext(t), "parent", spec, Saved{Dir: image}))(t)
 	check(t, os.RemoveAll(image))
 	expect(t, s, "(answer, os.getuid())", "(42, 1000)")
 	expect(t, s, "open('/.cellblock/guest/python/package/version.txt').read()", "one")
@@ -55,7 +55,7 @@ func TestDamagedImageIsReported(t *testing.T) {
 	pages := filepath.Join(image, "pages.img")
 	for _, size := range []int64{must(os.Stat(pages))(t).Size() - 4096, 4096} {
 		check(t, os.Truncate(pages, size))
-		restored, err := h.Restore(testContext(t), "truncated", s.Spec(), image)
+		restored, err := h.Restore(testContext(t), "truncated", s.Spec(), Saved{Dir: image})
 		if err == nil {
 			err = errors.New(awaitDeath(t, restored).Detail)
 			check(t, restored.Destroy())
@@ -65,7 +65,7 @@ func TestDamagedImageIsReported(t *testing.T) {
 		}
 	}
 
-	if _, err := h.Restore(testContext(t), "empty", s.Spec(), t.TempDir()); err == nil || !strings.Contains(err.Error(), "checkpoint.img") {
+	if _, err := h.Restore(testContext(t), "empty", s.Spec(), Saved{Dir: t.TempDir()}); err == nil || !strings.Contains(err.Error(), "checkpoint.img") {
 		t.Errorf("an empty image gave %v", err)
 	}
 	if ids := must(h.List())(t); len(ids) != 1 {

@@ -45,7 +45,7 @@ func TestHardened(t *testing.T) {
 	s := startKernelWith(t, h, "first", spec)
 	evaluate(t, s, probes+"open('/tmp/kept', 'w').write('here')", "0")
 	image := checkpointOf(t, s)
-	s = must(h.Restore(testContext(t), "second", spec, image))(t)
+	s = must(h.Restore(testContext(t), "second", spec, Saved{Dir: image}))(t)
 	expectAll(t, s, [][2]string{
 		{`open("/tmp/kept").read(), outcome(fill, "/tmp/file", 8), outcome(fill, "/tmp/file", 25)`, "('here', 'ok', 'ENOSPC')"},
 		{`[shell(f"cp /usr/bin/true {d} && {d}/true").returncode for d in ("/tmp", "/dev/shm", "/workspace")]`, "[126, 126, 0]"},

@@ -60,7 +60,7 @@ func TestHostFolders(t *testing.T) {
 	template := checkpointOf(t, empty)
 	check(t, empty.Destroy())
 	restore := func(t *testing.T, image string, folders ...Folder) *Sandbox {
-		s := must(h.Restore(testContext(t), "session", spec, image, folders...))(t)
+		s := must(h.Restore(testContext(t), "session", spec, Saved{Dir: image}, folders...))(t)
 		t.Cleanup(func() { check(t, s.Destroy()) })
 		return s
 	}

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
 
 // runsc gets the sandbox's folder and image as descriptors. Their paths are
@@ -23,6 +25,7 @@ import (
 const (
 	folderInRunsc = "/proc/self/fd/3"
 	imageInRunsc  = "/proc/self/fd/4"
+	layersInRunsc = 5
 )
 
 const (
@@ -59,7 +62,7 @@ func (s *Sandbox) command(join []string, arguments ...string) (*exec.Cmd, error)
 }
 
 // boot runs a runsc command that leaves a sandbox behind, inside the cgroup.
-func (s *Sandbox) boot(ctx context.Context, arguments ...string) error {
+func (s *Sandbox) boot(ctx context.Context, layers map[string]*os.File, arguments ...string) error {
 	group := s.record.Cgroup
 	var join []string
 	if !group.Unified {
@@ -67,6 +70,9 @@ func (s *Sandbox) boot(ctx context.Context, arguments ...string) error {
 	}
 	if s.tracer != nil {
 		arguments = append([]string{"--pod-init-config=" + folderInRunsc + "/" + traceAtStart}, arguments...)
+	}
+	if len(layers) > 0 {
+		arguments = append(slices.Clone(arguments), fmt.Sprintf("--pass-fd=%d:%d", layersInRunsc, abi.LayersDescriptor))
 	}
 	cmd, err := s.command(join, slices.Concat(
 		[]string{
@@ -88,6 +94,14 @@ func (s *Sandbox) boot(ctx context.Context, arguments ...string) error {
 		return f
 	}
 	cmd.ExtraFiles = append(cmd.ExtraFiles, open(s.host.RootFS(s.record.Spec), os.O_RDONLY))
+	if len(layers) > 0 {
+		socket, stop, err := offerLayers(layers)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		cmd.ExtraFiles, opened = append(cmd.ExtraFiles, socket), append(opened, socket)
+	}
 	// Not /dev/null: runsc gives its standard files to the Sentry's user.
 	cmd.Stdin = open(s.path(stdinFile), os.O_RDONLY|os.O_CREATE)
 	// As its own reader, the sandbox gets no SIGPIPE when the gateway goes.

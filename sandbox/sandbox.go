@@ -131,18 +131,19 @@ func (s *Sandbox) diagnose(summary string) Death {
 	return Death{Detail: summary}
 }
 
-// Checkpoint writes the sandbox's whole state into dir, without syncing it.
+// Checkpoint writes the sandbox's state, but for its layers, into dir, without syncing it.
 // The sandbox pauses meanwhile, and goes on even after a failure; its guest
 // then dials again. A full disk gives an error that is syscall.ENOSPC.
 // See also ErrStaleFile.
 func (s *Sandbox) Checkpoint(ctx context.Context, dir string) error {
-	if err := s.checkpoint(ctx, dir); err != nil {
+	if err := explainStale(s.whileStopped(ctx, func(sentry *control.Conn) error { return sentry.Checkpoint(ctx, dir) })); err != nil {
 		return fmt.Errorf("checkpoint sandbox %s: %w", s.id, err)
 	}
 	return nil
 }
 
-func (s *Sandbox) checkpoint(ctx context.Context, dir string) (err error) {
+// whileStopped makes a call during which the Sentry stops every task.
+func (s *Sandbox) whileStopped(ctx context.Context, call func(*control.Conn) error) (err error) {
 	select {
 	case s.checkpointing <- struct{}{}:
 		defer func() { <-s.checkpointing }()
@@ -152,12 +153,12 @@ func (s *Sandbox) checkpoint(ctx context.Context, dir string) (err error) {
 	if s.sentry.ended() {
 		return errors.New("it is not running")
 	}
-	// User code is paused, so only the checkpoint gains from this.
+	// User code is paused, so only the call gains from this.
 	if err := s.setRates(Limits{}); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.setRates(s.record.Spec.Limits)) }()
-	return explainStale(s.callSentry(ctx, func(sentry *control.Conn) error { return sentry.Checkpoint(ctx, dir) }))
+	return s.callSentry(ctx, call)
 }
 
 // Release stops watching and listening, and leaves the sandbox running.

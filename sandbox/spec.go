@@ -64,6 +64,8 @@ type Spec struct {
 	Options Options `json:"options,omitzero"`
 	// SharesLocks says that file locks reach the host. Under the first release's Sentry they don't.
 	SharesLocks bool `json:"shares_locks,omitempty"`
+	// HasLayers says that the Sentry can Fold.
+	HasLayers bool `json:"has_layers,omitempty"`
 }
 
 // NewSpec describes a sandbox with the current gVisor and guest.
@@ -74,7 +76,7 @@ func (h *Host) NewSpec(rootFS string, l Limits) Spec {
 	if inside, err := filepath.Rel(h.dataDir, rootFS); err == nil && filepath.IsLocal(inside) {
 		rootFS = inside
 	}
-	return Spec{Version: specVersion, RootFS: rootFS, Limits: l, GVisor: h.gvisor, Guest: h.guest, SharesLocks: true}
+	return Spec{Version: specVersion, RootFS: rootFS, Limits: l, GVisor: h.gvisor, Guest: h.guest, SharesLocks: true, HasLayers: true}
 }
 
 // RootFS gives the absolute path of a spec's image.

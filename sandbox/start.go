@@ -19,25 +19,33 @@ const maxHostTasks = 8192
 // the call, and after an error nothing is left. A slot of s.Options.Mounts that
 // is given no folder gets an empty one.
 func (h *Host) Start(ctx context.Context, id string, s Spec, folders ...Folder) (*Sandbox, error) {
-	sandbox, err := h.launch(ctx, id, s, folders, "run")
+	sandbox, err := h.launch(ctx, id, s, folders, nil, "run")
 	if err != nil {
 		return nil, fmt.Errorf("start sandbox %s: %w", id, err)
 	}
 	return sandbox, nil
 }
 
+// Saved is what a restore reads.
+type Saved struct {
+	// Dir is what Checkpoint wrote.
+	Dir string
+	// Layers are all that the sandbox had then, by id, and open for reading alone.
+	Layers map[string]*os.File
+}
+
 // Restore is Start from a checkpoint, whose Spec s must be.
 //
 // Memory goes on loading after Restore returns, from files that are already
-// open. So the caller may unlink imageDir at once, but must not change the
+// open. So the caller may unlink and close them at once, but must not change the
 // files in place. If that loading fails the sandbox dies, which Done reports.
-func (h *Host) Restore(ctx context.Context, id string, s Spec, imageDir string, folders ...Folder) (*Sandbox, error) {
-	imageDir, err := filepath.Abs(imageDir)
+func (h *Host) Restore(ctx context.Context, id string, s Spec, from Saved, folders ...Folder) (*Sandbox, error) {
+	imageDir, err := filepath.Abs(from.Dir)
 	if err != nil {
 		return nil, err
 	}
 	sandbox, err := h.restoreWithPlaceholders(folders, func() (*Sandbox, error) {
-		return h.launch(ctx, id, s, folders, "restore", "--background", "--image-path="+imageDir)
+		return h.launch(ctx, id, s, folders, from.Layers, "restore", "--background", "--image-path="+imageDir)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("restore sandbox %s: %w", id, err)
@@ -45,7 +53,7 @@ func (h *Host) Restore(ctx context.Context, id string, s Spec, imageDir string, 
 	return sandbox, nil
 }
 
-func (h *Host) launch(ctx context.Context, id string, spec Spec, folders []Folder, arguments ...string) (*Sandbox, error) {
+func (h *Host) launch(ctx context.Context, id string, spec Spec, folders []Folder, layers map[string]*os.File, arguments ...string) (*Sandbox, error) {
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
@@ -55,7 +63,7 @@ func (h *Host) launch(ctx context.Context, id string, spec Spec, folders []Folde
 	}
 	err := s.prepare(folders)
 	if err == nil {
-		if err = s.boot(ctx, arguments...); err != nil && ctx.Err() == nil {
+		if err = s.boot(ctx, layers, arguments...); err != nil && ctx.Err() == nil {
 			if death := s.diagnose(err.Error()); death.Detail != err.Error() {
 				err = &gvisorError{text: death.Detail, cause: err}
 			}

@@ -50,7 +50,7 @@ func TestTraces(t *testing.T) {
 	expectTraced(s, "checkpointed")
 	s.Release()
 	expectTraced(must(h.Adopt("first"))(t), "adopted")
-	s = must(h.Restore(testContext(t), "second", spec, image))(t)
+	s = must(h.Restore(testContext(t), "second", spec, Saved{Dir: image}))(t)
 	expectTraced(s, "restored")
 
 	const flood = 20 * traceBurst

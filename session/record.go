@@ -125,7 +125,7 @@ type Record struct {
 	// Expiry makes the record a note to a notebook, and not a session.
 	Expiry *Expiry `json:"expiry,omitempty"`
 
-	// The rest matters only in a cluster. Shared has the size of each snapshot and
+	// The rest matters only in a cluster. Shared has the size of each snapshot, layer and
 	// other object that is beneath SharedPrefix, and Fallback is the latest
 	// Recovery among them.
 	Shared   map[string]int64 `json:"shared,omitempty"`

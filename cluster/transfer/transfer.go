@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/cellblock/cellblock/images"
@@ -39,11 +40,13 @@ type Snapshots struct {
 	ctx       context.Context // ends at Close
 	cancel    context.CancelFunc
 	downloads singleflight.Group
+	layerKeys *lru.Cache[string, string] // where each was last seen, by id
 }
 
 // New makes no request of the bucket.
 func New(cfg Config) *Snapshots {
 	s := &Snapshots{cfg: cfg}
+	s.layerKeys, _ = lru.New[string, string](maxKnownLayers) // the size is positive
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
 }
@@ -55,18 +58,24 @@ func (s *Snapshots) Close() error {
 }
 
 // Upload implements cluster.Snapshots.
-func (s *Snapshots) Upload(ctx context.Context, id, key string) (size int64, err error) {
-	info, err := s.cfg.Store.Upload(ctx, id, s.cfg.Bucket, key)
-	if err == nil && info.Packed {
+func (s *Snapshots) Upload(ctx context.Context, id, key string) (sizes map[string]int64, err error) {
+	info, err := s.cfg.Store.Upload(ctx, id, s.remote(key))
+	if err == nil && info.Packed && info.Base != "" {
 		err = s.uploadTemplate(ctx, info.Base)
 	}
-	return info.Bytes, err
+	if err != nil {
+		return nil, err
+	}
+	s.noteLayers(info, key)
+	sizes = gvisor.OwnLayers(info)
+	sizes[id] = info.Bytes
+	return sizes, s.listLayers(ctx, info, key)
 }
 
 func (s *Snapshots) uploadTemplate(ctx context.Context, id string) error {
 	exists, err := s.cfg.Bucket.Has(ctx, templateContentKey+id)
 	if err == nil && !exists {
-		_, err = s.cfg.Store.Upload(ctx, id, s.cfg.Bucket, templateContentKey+id)
+		_, err = s.cfg.Store.Upload(ctx, id, s.remote(templateContentKey+id))
 	}
 	return err
 }
@@ -77,7 +86,8 @@ func (s *Snapshots) Download(ctx context.Context, id, key string) error {
 		return err
 	}
 	info, _ := s.cfg.Store.Get(id) // its caller holds it
-	if info.Packed {
+	s.noteLayers(info, key)
+	if info.Packed && info.Base != "" {
 		if err := s.download(ctx, info.Base, templateContentKey+info.Base); err != nil {
 			return err
 		}
@@ -100,7 +110,7 @@ func (s *Snapshots) download(ctx context.Context, id, key string) error {
 		}
 		own, cancel := context.WithTimeout(s.ctx, machine.SaveTimeout) // other callers may be waiting too
 		defer cancel()
-		return nil, s.cfg.Store.Download(own, id, s.cfg.Bucket, key)
+		return nil, s.cfg.Store.Download(own, id, s.remote(key))
 	}):
 		return gvisor.Classify(result.Err)
 	case <-ctx.Done():
@@ -132,7 +142,7 @@ func (s *Snapshots) AgreeOnTemplate(ctx context.Context, identity []byte, keep f
 		keep(id)
 		if err = s.download(ctx, id, templateContentKey+id); err == nil {
 			if own != "" && own != id {
-				_ = bucket.Delete(ctx, templateContentKey+own) // nothing is based on it
+				s.deleteTemplate(ctx, own)
 			}
 			return id, nil
 		}
@@ -142,4 +152,13 @@ func (s *Snapshots) AgreeOnTemplate(ctx context.Context, identity []byte, keep f
 		return build()
 	}
 	return own, nil
+}
+
+// deleteTemplate is for one that no session has started from. After a failure it only takes room.
+func (s *Snapshots) deleteTemplate(ctx context.Context, id string) {
+	info, _ := s.cfg.Store.Get(id)
+	for _, l := range info.Layers {
+		_ = s.cfg.Bucket.Delete(ctx, templateLayerKey+l.ID)
+	}
+	_ = s.cfg.Bucket.Delete(ctx, templateContentKey+id)
 }

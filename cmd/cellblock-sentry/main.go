@@ -7,6 +7,7 @@ import (
 	"gvisor.dev/gvisor/runsc/gvisorbinaries"
 
 	"github.com/cellblock/cellblock/sandbox/sentry/held"
+	"github.com/cellblock/cellblock/sandbox/sentry/layers"
 	"github.com/cellblock/cellblock/sandbox/sentry/locks"
 	"github.com/cellblock/cellblock/sandbox/sentry/memory"
 	"github.com/cellblock/cellblock/sandbox/sentry/procfiles"
@@ -14,6 +15,7 @@ import (
 
 func main() {
 	held.Install()
+	layers.Install()
 	locks.Install()
 	memory.Install()
 	procfiles.Install()

@@ -36,7 +36,7 @@ type savedModel struct {
 func describeSession(view kernels.View) sessionModel {
 	model := sessionModel{Profile: view.Profile, Limits: view.Limits, Recording: view.Recording, SessionInfo: client.SessionInfo{
 		ID: view.ID, Image: view.KernelName, ImageID: view.Image, Language: view.Language, State: client.State(view.State), Reason: view.Dead,
-		Labels: view.Labels, Usage: client.Usage{MemoryBytes: view.Usage.MemoryBytes, CPUSeconds: view.CPU.Seconds()},
+		Labels: view.Labels, Usage: client.Usage{MemoryBytes: view.Usage.MemoryBytes + view.Usage.LayerBytes, CPUSeconds: view.CPU.Seconds()},
 		Network: client.Network(view.Network), Workspace: view.Workspace, DataSets: view.DataSets,
 		KeepAwake: view.KeepAwake, Parent: (*client.Origin)(view.Parent), Executions: view.Timeline.Last, Queued: view.Queued, Connections: view.Connections,
 		Created: view.Created, LastActivity: view.LastActivity, Expires: view.Expires, Tuning: (*client.Tuning)(view.Tuning),

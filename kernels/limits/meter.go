@@ -35,8 +35,8 @@ func hit(name string, value any, format string) *Hit {
 
 // Usage is what a sandbox has used since it began, and its memory now.
 type Usage struct {
-	CPU                                     time.Duration
-	MemoryBytes, PeakMemoryBytes, DiskBytes int64
+	CPU                                                 time.Duration
+	MemoryBytes, PeakMemoryBytes, LayerBytes, DiskBytes int64
 }
 
 // A Meter has all that is measured of one session. Its owner guards all but the Seat.

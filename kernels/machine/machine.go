@@ -70,6 +70,11 @@ type Machine interface {
 	// OnTrace has handle called for each event until Release, if the spec asks for tracing.
 	OnTrace(handle func(TraceEvent))
 
+	// Prepare moves a slice of changed memory to the disk, in about a tenth of a second, during which
+	// the machine stands still. Once it has no more, a Save holds the machine up only briefly.
+	Prepare(ctx context.Context) (hasMore bool, err error)
+	// Shrink frees the memory that the machine has copied and not changed. Its next work is a little slower.
+	Shrink(ctx context.Context) error
 	// Save writes a durable snapshot, or else leaves none. The machine stays paused or running
 	// as it was. Its link breaks, and the guest dials again.
 	Save(ctx context.Context, draft Draft) error
@@ -135,6 +140,8 @@ type Usage struct {
 	CPU time.Duration
 	// MemoryBytes leaves out file cache, which PeakMemoryBytes may include.
 	MemoryBytes, PeakMemoryBytes int64
+	// LayerBytes is further memory of its processes, which is in files that it may share, as of its last save.
+	LayerBytes int64
 	// DiskBytes is what was read from and written to disks; 0 if that isn't known.
 	DiskBytes int64
 }

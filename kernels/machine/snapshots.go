@@ -6,6 +6,9 @@ import (
 	"github.com/cellblock/cellblock/session"
 )
 
+// LayerPrefix begins the name of every layer, and the id of no snapshot.
+const LayerPrefix = "layer."
+
 // Snapshots are those that a Provider's machines have saved. It is safe for concurrent use.
 type Snapshots interface {
 	// List describes them all, damaged ones too.
@@ -25,8 +28,13 @@ type Snapshots interface {
 
 // A Draft is what a session says about its new snapshot.
 type Draft struct {
-	ID   string
-	Spec Spec
+	ID string
+	// Session is the same for snapshots that are likely to have the same files.
+	Session string
+	Spec    Spec
+	// OnTaken, if set, is called once the machine's state is captured, and what it does next is not
+	// in the snapshot. Save then goes on to make that durable, and may still fail.
+	OnTaken func()
 	// KernelInfo, KernelSession and Variables answer a client while the session sleeps.
 	KernelInfo    json.RawMessage
 	KernelSession string
@@ -36,8 +44,11 @@ type Draft struct {
 // A Snapshot describes a saved machine.
 type Snapshot struct {
 	ID string
-	// Bytes is the disk space that it takes now.
+	// Bytes is the disk space that it alone takes now.
 	Bytes int64
+	// Layers has the size of each further file that it needs, and may share with others, by name.
+	// Templates' are left out.
+	Layers map[string]int64
 	// Err says that it is missing, or that the rest could not be read.
 	Err error
 

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
 
 // A sandbox keeps the Sentry that it began with, so these arguments are in effect a stored
@@ -49,6 +51,12 @@ func (c *Conn) Checkpoint(ctx context.Context, dir string) error {
 		"metadata": map[string]string{"compression": "none"}, "have_pages_file": true,
 		"app_mf_exclude_committed_zero_pages": true, "Resume": true,
 	}})
+}
+
+// Fold is abi.FoldMethod, which only a Sentry with layers has.
+func (c *Conn) Fold(ctx context.Context, f abi.Fold, socket syscall.Conn) (result abi.Folded, err error) {
+	err = c.call(ctx, request{Method: abi.FoldMethod, files: []syscall.Conn{socket}, Arg: f, result: &result})
+	return result, err
 }
 
 // HasProcess reports whether a process may have yet to be reaped. It works while the sandbox is paused.

@@ -152,7 +152,7 @@ func TestInSandbox(t *testing.T) {
 	expect(s, "attempt(lambda: held.recv(1))", "ConnectionResetError")
 	expect(s, "talk('db.test')", "hello ping bye")
 	equal(t, strings.Contains(string(must(os.ReadFile(image+"/pages.img"))(t)), secret), false)
-	fork := must(host.Restore(ctx, "fork", s.Spec(), image))(t)
+	fork := must(host.Restore(ctx, "fork", s.Spec(), sandbox.Saved{Dir: image}))(t)
 	t.Cleanup(func() { check(t, fork.Destroy()) })
 	check(t, w.proxy(t, Config{Network: allow("new.test:5432")}).Attach(ctx, fork.Link()))
 	expect(fork, "attempt(lambda: held.recv(1))", "ConnectionResetError")

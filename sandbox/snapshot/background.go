@@ -17,7 +17,7 @@ const (
 )
 
 func (s *Store) queueLocked(e *entry, delay time.Duration) {
-	if delay < 0 || !e.packableLocked() {
+	if delay < 0 || !s.isPackableLocked(e) {
 		return
 	}
 	e.packAt = time.Now().Add(delay)

@@ -1,38 +1,16 @@
 package snapshot
 
 import (
-	"flag"
-	"os"
-	"path/filepath"
 	"testing"
 	"time"
 )
-
-var (
-	templateDir = flag.String("template", "", "a template's checkpoint folder to measure; synthetic if empty")
-	sessionDir  = flag.String("session", "", "the checkpoint folder of a session restored from it")
-)
-
-func readImage(b *testing.B, dir string) image {
-	items, err := os.ReadDir(dir)
-	must(b, err)
-	im := image{}
-	for _, item := range items {
-		im[item.Name()], err = os.ReadFile(filepath.Join(dir, item.Name()))
-		must(b, err)
-	}
-	return im
-}
 
 // BenchmarkLifecycle times each step in a snapshot's life, beside a bare write
 // of the same files.
 func BenchmarkLifecycle(b *testing.B) {
 	template, session := family(24_000)
-	if *templateDir != "" {
-		template, session = readImage(b, *templateDir), readImage(b, *sessionDir)
-	}
 	s := open(b, b.TempDir())
-	save(b, s, "template", "", template)
+	saveTemplate(b, s, template)
 	time.Sleep(timestampGrain) // as for any template in use
 	must(b, tryCheckout(b, s, "template"))
 
@@ -44,7 +22,7 @@ func BenchmarkLifecycle(b *testing.B) {
 	}
 	for b.Loop() {
 		start = time.Now()
-		plain, err := s.Save(b.Context(), Draft{ID: "session", Base: "template"}, func(dir string) error {
+		plain, err := s.Save(b.Context(), Draft{ID: "session", Template: "template", Family: "f"}, func(dir string) error {
 			defer lap("bare-write")
 			return session.write(dir)
 		})

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -74,7 +75,7 @@ func TestUnusableManifests(t *testing.T) {
 	must(t, s.Close())
 	flipByte(t, s.path("damaged", manifestName), 20)
 	must(t, os.Rename(s.path("moved"), s.path("renamed")))
-	body := []byte(`{"version":2,"files":"elsewhere"}`)
+	body := []byte(`{"version":3,"files":"elsewhere"}`)
 	must(t, os.WriteFile(s.path("newer", manifestName), append(sumLine(body), body...), 0o600))
 
 	s = open(t, s.dir)
@@ -90,22 +91,51 @@ func TestUnusableManifests(t *testing.T) {
 	}
 }
 
-func TestDamagedBaseIsNamed(t *testing.T) {
+func TestADamagedOrMissingLayerIsNamed(t *testing.T) {
+	for name, harm := range map[string]func(path string){
+		"changed": func(path string) { flipByte(t, path, 5) },
+		"cut":     func(path string) { must(t, errors.Join(os.Chmod(path, 0o600), os.Truncate(path, pageSize))) },
+		"missing": func(path string) { must(t, os.RemoveAll(filepath.Dir(path))) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := open(t, t.TempDir())
+			template, session := family(8)
+			path := saveTemplate(t, s, template)
+			id := filepath.Base(filepath.Dir(path))
+			save(t, s, "packed", "template", session)
+			must(t, s.Pack(t.Context(), "packed"))
+			save(t, s, "plain", "template", session)
+			harm(path)
+			for _, snapshot := range []string{"template", "packed"} {
+				_, err := tryRestore(t, s, snapshot)
+				wantError(t, err, ErrDamaged, "layer "+id)
+			}
+			_, err := s.Save(t.Context(), Draft{ID: "new", Layers: []string{id}}, session.write)
+			wantError(t, err, ErrDamaged, "layer "+id)
+			must(t, s.Pack(t.Context(), "plain")) // which does without it
+			wantImage(t, s, "plain", session)
+		})
+	}
+}
+
+// In version 1 a record points into the files of a template, which therefore stays.
+func TestVersionOneIsRebuiltFromItsTemplate(t *testing.T) {
 	s := open(t, t.TempDir())
 	session := saveFamily(t, s, 8, true)
-	save(t, s, "plain", "template", session)
-	flipByte(t, s.path("template", plainName, pagesName), 5)
-	wantError(t, tryCheckout(t, s, "session"), ErrDamaged, `"template"`)
-	wantError(t, s.Pack(t.Context(), "plain"), ErrDamaged, `"template"`)
-	wantImage(t, s, "plain", session)
-	wantTidy(t, s)
-	must(t, s.Close())
+	template, _ := family(8)
+	save(t, s, "old", "", template)
+	old := *s.entries["session"].manifest
+	old.Version, old.Base, old.Family, old.BaseLayers = 1, "old", "", nil
+	must(t, errors.Join(s.replaceManifest(&old), s.Close()))
 
-	must(t, os.RemoveAll(s.path("template")))
 	s = open(t, s.dir)
-	wantError(t, tryCheckout(t, s, "session"), ErrDamaged, `"template" is missing`)
-	save(t, s, "template", "session", image{pagesName: noise(seeded(9), 8*pageSize)})
-	wantError(t, tryCheckout(t, s, "session"), ErrDamaged, `"template" no longer holds`)
+	must(t, errors.Join(s.Remove("template"), s.Remove("old")))
+	wantImage(t, s, "session", session)
+	wantTidy(t, s)
+	flipByte(t, s.path("old", plainName, pagesName), 5)
+	wantError(t, tryCheckout(t, s, "session"), ErrDamaged, "its base", `"old"`)
+	must(t, errors.Join(s.Close(), os.RemoveAll(s.path("old"))))
+	wantError(t, tryCheckout(t, open(t, s.dir), "session"), ErrDamaged, `"old" is missing`)
 }
 
 func TestDamagedSnapshotIsNotPacked(t *testing.T) {
@@ -153,14 +183,16 @@ func TestSharedFolderIsVerifiedForLatecomers(t *testing.T) {
 func TestEveryCrashLeavesOldOrNew(t *testing.T) {
 	s := open(t, t.TempDir())
 	template, session := family(8)
-	save(t, s, "template", "", template)
+	saveTemplate(t, s, template)
 	var crashes []string
 	s.step = func(name string) error {
 		dir := filepath.Join(t.TempDir(), name)
 		crashes = append(crashes, dir)
 		return os.CopyFS(dir, os.DirFS(s.dir))
 	}
-	save(t, s, "session", "template", session)
+	mapped, memory := s.NewMapped(), noise(seeded(3), 2*pageSize)
+	save(t, s, "session", "template", session, addLayer(t, mapped, memory, false))
+	mapped.Release()
 	must(t, s.Pack(t.Context(), "session"))
 	wantTidy(t, s)
 	wantImage(t, s, "session", session)
@@ -173,6 +205,9 @@ func TestEveryCrashLeavesOldOrNew(t *testing.T) {
 		wantTidy(t, s)
 		outcome := map[bool]string{false: "plain", true: "packed"}[isPacked(s, "session")]
 		if has(s, "session") {
+			if layers, err := tryRestore(t, s, "session"); err != nil || !bytes.Equal(layers[0], memory) {
+				t.Fatalf("%s: the layer differs, or %v", dir, err)
+			}
 			wantImage(t, s, "session", session)
 			must(t, s.Pack(t.Context(), "session"))
 			wantImage(t, s, "session", session)
@@ -182,6 +217,7 @@ func TestEveryCrashLeavesOldOrNew(t *testing.T) {
 		outcomes = append(outcomes, filepath.Base(dir)+": "+outcome)
 	}
 	want := []string{
+		"layer written: none", "layer installed: none",
 		"written: none", "staged: none", "published: plain", "packed: plain", "manifest written: plain",
 		"manifest replaced: packed", "rebuilding: packed", "unlisted: none",
 	}
@@ -191,11 +227,11 @@ func TestEveryCrashLeavesOldOrNew(t *testing.T) {
 }
 
 func TestFullDiskAtEveryStepLosesNothing(t *testing.T) {
-	for _, failing := range []string{"written", "staged", "published", "packed", "manifest written", "manifest replaced", "rebuilding"} {
+	for _, failing := range []string{"layer written", "layer installed", "written", "staged", "published", "packed", "manifest written", "manifest replaced", "rebuilding"} {
 		t.Run(failing, func(t *testing.T) {
 			s := open(t, t.TempDir())
 			template, session := family(8)
-			save(t, s, "template", "", template)
+			saveTemplate(t, s, template)
 			failed := false
 			s.step = func(name string) error {
 				if name == failing && !failed {
@@ -206,7 +242,12 @@ func TestFullDiskAtEveryStepLosesNothing(t *testing.T) {
 			}
 			for _, operation := range []func() error{
 				func() error {
-					_, err := s.Save(t.Context(), Draft{ID: "session", Base: "template"}, session.write)
+					mapped := s.NewMapped()
+					defer mapped.Release()
+					id, f, err := mapped.Write(t.Context(), pageSize, seeded(3), false)
+					if closeRead(f); err == nil {
+						_, err = s.Save(t.Context(), Draft{ID: "session", Layers: []string{id}, Template: "template", Family: "f"}, session.write)
+					}
 					return err
 				},
 				func() error { return s.Pack(t.Context(), "session") },

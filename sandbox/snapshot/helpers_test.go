@@ -3,6 +3,7 @@ package snapshot
 import (
 	"bytes"
 	"errors"
+	"io"
 	"io/fs"
 	"maps"
 	"math/rand/v2"
@@ -17,8 +18,6 @@ import (
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-const pagesName = "pages.img"
 
 // image is the content of a checkpoint folder.
 type image map[string][]byte
@@ -88,18 +87,54 @@ func open(t testing.TB, dir string) *Store {
 	return openWith(t, dir, Options{PackDelay: -1})
 }
 
-func save(t testing.TB, s *Store, id, base string, im image) Info {
+// save gives a snapshot with a template a family of its own.
+func save(t testing.TB, s *Store, id, template string, im image, layers ...string) Info {
 	t.Helper()
-	info, err := s.Save(t.Context(), Draft{ID: id, Base: base, Attachment: []byte("about " + id)}, im.write)
+	d := Draft{ID: id, Template: template, Layers: layers, Attachment: []byte("about " + id)}
+	if template != "" {
+		d.Family = id
+	}
+	info, err := s.Save(t.Context(), d, im.write)
 	must(t, err)
 	return info
+}
+
+func addLayer(t testing.TB, to *Mapped, pages []byte, isCommon bool) string {
+	t.Helper()
+	id, f, err := to.Write(t.Context(), int64(len(pages)), bytes.NewReader(pages), isCommon)
+	must(t, err)
+	closeRead(f)
+	return id
+}
+
+// saveTemplate stores "template", with its pages in a layer, and gives that one's path.
+func saveTemplate(t testing.TB, s *Store, im image) string {
+	t.Helper()
+	mapped := s.NewMapped()
+	defer mapped.Release()
+	id := addLayer(t, mapped, im[pagesName], true)
+	save(t, s, "template", "", image{"checkpoint.img": {1}}, id)
+	return s.layerPath(id, layerFileName)
+}
+
+// tryRestore does what a restore needs of the store, and gives the layers' contents.
+func tryRestore(t testing.TB, s *Store, id string) (layers [][]byte, err error) {
+	mapped := s.NewMapped()
+	defer mapped.Release()
+	files, err := mapped.Open(t.Context(), id)
+	for _, f := range files {
+		pages, err := io.ReadAll(f)
+		must(t, errors.Join(err, f.Close()))
+		layers = append(layers, pages)
+	}
+	return layers, errors.Join(err, tryCheckout(t, s, id))
 }
 
 // saveFamily stores "template" and "session", and returns the latter's content.
 func saveFamily(t testing.TB, s *Store, pages int, packed bool) image {
 	t.Helper()
 	template, session := family(pages)
-	save(t, s, "template", "", template)
+	saveTemplate(t, s, template)
 	save(t, s, "session", "template", session)
 	if packed {
 		must(t, s.Pack(t.Context(), "session"))
@@ -181,5 +216,5 @@ func flipByte(t testing.TB, path string, offset int) {
 	data, err := os.ReadFile(path)
 	must(t, err)
 	data[offset] ^= 1
-	must(t, os.WriteFile(path, data, 0o600))
+	must(t, errors.Join(os.Chmod(path, 0o600), os.WriteFile(path, data, 0o600)))
 }

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	formatVersion    = 1
+	formatVersion    = 2
 	maxMetaBytes     = 1 << 20
 	maxManifestBytes = 32 << 20
 )
@@ -21,7 +21,7 @@ type form string
 
 const (
 	formPlain  form = "plain"
-	formKept   form = "kept" // plain for good: packing would not pay
+	formKept   form = "kept" // plain for good; only version 1 has it
 	formPacked form = "packed"
 )
 
@@ -29,12 +29,16 @@ type manifest struct {
 	Version       int       `json:"version"`
 	ID            string    `json:"id"`
 	Created       time.Time `json:"created"`
-	Base          string    `json:"base,omitempty"`
+	Base          string    `json:"base,omitempty"` // only version 1 has one
+	Family        string    `json:"family,omitempty"`
 	Meta          []byte    `json:"meta,omitempty"` // as bytes, so that it comes back exactly
 	Form          form      `json:"form"`
 	Files         []file    `json:"files"` // sorted by name
 	AttachmentLen int64     `json:"attachment_size"`
 	AttachmentSum uint32    `json:"attachment_sum"`
+	// Layers are mapped by a restore. BaseLayers have the pages that records point to, or will.
+	Layers     []storedLayer `json:"layers,omitempty"`
+	BaseLayers []storedLayer `json:"base_layers,omitempty"`
 
 	encodedLen int64
 }
@@ -57,6 +61,8 @@ func (f file) recordStart(i int) int64 {
 }
 
 func (f file) packedSize() int64 { return f.recordStart(len(f.RecordEnds)) }
+
+func (m *manifest) allLayers() []storedLayer { return slices.Concat(m.Layers, m.BaseLayers) }
 
 func (m *manifest) plainBytes() (total int64) {
 	for _, f := range m.Files {
@@ -123,6 +129,11 @@ func readManifest(dir, id string) (*manifest, error) {
 func (m *manifest) consistent() bool {
 	if m.Version < 1 || m.Base == m.ID || !slices.Contains([]form{formPlain, formKept, formPacked}, m.Form) {
 		return false
+	}
+	for _, l := range m.allLayers() {
+		if checkID(l.ID) != nil || l.Size <= 0 || len(l.Sums) != segmentCount(l.Size) || l.FirstPage < 0 {
+			return false
+		}
 	}
 	for _, f := range m.Files {
 		if checkID(f.Name) != nil || f.Size < 0 || len(f.Sums) != segmentCount(f.Size) {

@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -10,15 +9,17 @@ import (
 	"github.com/cellblock/cellblock/internal/durable"
 )
 
+// maxNewestPackedBytes is the largest that the newest snapshot of a family is packed at, since rebuilding it slows a wake.
+const maxNewestPackedBytes = 256 << 20
+
 // packJob lets Remove end the packing of a snapshot.
 type packJob struct {
 	cancel context.CancelFunc
 	done   chan struct{}
 }
 
-// Pack rewrites a snapshot now as a difference from its Base. It succeeds and
-// leaves the snapshot plain if that has no Base, is very large, or would not
-// shrink by a third. On an error the snapshot stays as it was.
+// Pack rewrites a snapshot now as a difference from layers. It succeeds and leaves the snapshot
+// plain if that has no family, or is very large and its newest. On an error the snapshot stays as it was.
 func (s *Store) Pack(ctx context.Context, id string) error {
 	s.hurry.Add(1)
 	defer s.hurry.Add(-1)
@@ -38,27 +39,29 @@ func (s *Store) pack(ctx context.Context, id string) error {
 
 	s.mu.Lock()
 	e, err := s.findLocked(id)
-	if err != nil || !e.packableLocked() {
+	if err != nil || !s.isPackableLocked(e) {
 		s.mu.Unlock()
 		return err
 	}
 	job := &packJob{cancel: cancel, done: make(chan struct{})}
 	e.job = job
 	e.users++
-	m, base := e.manifest, s.entries[e.manifest.Base]
+	m := e.manifest
+	candidates := s.holdLocked(s.candidatesLocked(m))
 	s.running.Add(1)
 	s.mu.Unlock()
 	defer s.running.Done()
 
-	next, err := s.rewrite(ctx, p, m, base)
+	next, spilled, err := s.rewrite(ctx, p, m, candidates)
+	defer s.letGo(append(candidates, spilled...)...)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err == nil {
-		e.manifest, e.bytes, e.packAt = next, next.storedBytes(), time.Time{}
-		if next.Form == formPacked {
-			e.bytes += next.plainBytes() // until their last user leaves
-		}
+		s.countLocked(next, 1)
+		s.countLocked(m, -1)
+		// The plain files stay until their last user leaves.
+		e.manifest, e.bytes, e.packAt = next, next.storedBytes()+next.plainBytes(), time.Time{}
 	}
 	s.leaveLocked(e)
 	e.job = nil
@@ -69,32 +72,36 @@ func (s *Store) pack(ctx context.Context, id string) error {
 	return nil
 }
 
-func (e *entry) packableLocked() bool {
+func (s *Store) isPackableLocked(e *entry) bool {
 	m := e.manifest
-	return m.Form == formPlain && m.Base != "" && m.plainBytes() <= maxPackedBytes
+	if m.Form != formPlain || m.Family == "" {
+		return false
+	}
+	if m.plainBytes() <= maxNewestPackedBytes {
+		return true
+	}
+	for _, other := range s.entries {
+		if other.manifest.Family == m.Family && other.manifest.Created.After(m.Created) {
+			return true
+		}
+	}
+	return false
 }
 
 // rewrite adds the packed files beside the plain ones, then replaces the
-// manifest, which alone says which form counts.
-func (s *Store) rewrite(ctx context.Context, p *packer, m *manifest, base *entry) (*manifest, error) {
-	baseDir, release, err := s.checkoutBase(ctx, m.Base)
+// manifest, which alone says which form counts. Even after an error, the caller holds the layers that it made.
+func (s *Store) rewrite(ctx context.Context, p *packer, m *manifest, candidates []*layer) (*manifest, []*layer, error) {
+	base, end, err := s.soundBase(ctx, candidates)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	defer release()
+	defer base.close()
 	staging, packedDir := s.scratchPath(), s.path(m.ID, packedName)
 	defer s.discard(staging)
 
-	next := *m
-	files, err := p.pack(ctx, m.Files, &packPlan{
-		plainDir: s.path(m.ID, plainName), baseDir: baseDir, outDir: staging,
-		base: base, room: m.plainBytes() * 2 / 3, pause: s.pacer(ctx),
-	})
-	switch {
-	case errors.Is(err, errNoGain):
-		next.Form, err = formKept, nil
-	case err == nil:
-		next.Form, next.Files = formPacked, files
+	next, plan := *m, &packPlan{s: s, plainDir: s.path(m.ID, plainName), outDir: staging, base: base, nextPage: end, pause: s.pacer(ctx)}
+	if next.Files, err = p.pack(ctx, m.Files, plan); err == nil {
+		next.Form, next.BaseLayers = formPacked, plan.usedLayers()
 		err = inOrder(
 			func() error { return s.step("packed") },
 			func() error { return os.Rename(staging, packedDir) },
@@ -111,11 +118,15 @@ func (s *Store) rewrite(ctx context.Context, p *packer, m *manifest, base *entry
 		current, readErr := readManifest(s.path(m.ID), m.ID)
 		if readErr == nil && (current.Form == formPlain || s.replaceManifest(new(*m)) == nil) {
 			s.discard(packedDir)
+		} else { // and so do the layers that the new one names, which are held for good
+			s.mu.Lock()
+			s.holdLocked(next.BaseLayers)
+			s.mu.Unlock()
 		}
 		s.discard(s.path(m.ID, nextManifestName))
-		return nil, err
+		return nil, plan.spilled, err
 	}
-	return &next, nil
+	return &next, plan.spilled, nil
 }
 
 func (s *Store) replaceManifest(m *manifest) error {

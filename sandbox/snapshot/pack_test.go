@@ -1,7 +1,6 @@
 package snapshot
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -38,27 +37,45 @@ func derive(source *rand.ChaCha8, base []byte) (data []byte) {
 }
 
 func TestPackedSnapshotsRoundTrip(t *testing.T) {
-	packed := 0
 	for seed := range byte(8) {
 		source := seeded(seed)
 		s := open(t, t.TempDir())
-		template := image{pagesName: noise(source, segmentSize+int(seed)*1500)}
+		template := image{pagesName: noise(source, segmentSize+int(seed)*pageSize)}
 		child := image{pagesName: derive(source, template[pagesName]), "empty": {}, "new": prose(source, 5000)}
-		grandchild := image{pagesName: derive(source, slices.Concat(child[pagesName], make([]byte, pageSize)))}
-		save(t, s, "template", "", template)
+		saveTemplate(t, s, template)
 		save(t, s, "child", "template", child)
-		save(t, s, "grandchild", "child", grandchild)
-		must(t, errors.Join(s.Pack(t.Context(), "child"), s.Pack(t.Context(), "grandchild"), s.Close()))
+		must(t, errors.Join(s.Pack(t.Context(), "child"), s.Remove("template"), s.Close()))
 		s = open(t, s.dir)
-		wantImage(t, s, "grandchild", grandchild)
 		wantImage(t, s, "child", child)
 		wantTidy(t, s)
-		if isPacked(s, "child") && isPacked(s, "grandchild") {
-			packed++
+		if !isPacked(s, "child") {
+			t.Fatalf("seed %d was left plain", seed)
 		}
 	}
-	if packed < 6 {
-		t.Fatalf("only %d of 8 families were packed", packed)
+}
+
+func TestAFamilyStoresItsFilesOnce(t *testing.T) {
+	const inline, size = maxInlineSegments * segmentSize, 3 * maxInlineSegments * segmentSize
+	s, source := open(t, t.TempDir()), seeded(8)
+	files, saved := noise(source, size), map[string]image{}
+	for i := range 4 {
+		id := fmt.Sprint(i)
+		files[size-i*segmentSize-1]++
+		saved[id] = image{pagesName: slices.Concat(noise(source, inline+i*5*pageSize), files)} // memory comes first, and moves them
+		_, err := s.Save(t.Context(), Draft{ID: id, Family: "f"}, saved[id].write)
+		must(t, errors.Join(err, s.Pack(t.Context(), id)))
+	}
+	if most := int64(size + 4*(inline+segmentSize)); s.Usage() > most {
+		t.Errorf("four snapshots take %d bytes, and should take %d at most", s.Usage(), most)
+	}
+	must(t, errors.Join(s.Remove("0"), s.Remove("2"), s.Close()))
+	s = open(t, s.dir)
+	for _, id := range []string{"1", "3"} {
+		wantImage(t, s, id, saved[id])
+		must(t, s.Remove(id))
+	}
+	if wantTidy(t, s); s.Usage() != 0 {
+		t.Errorf("%d bytes are left", s.Usage())
 	}
 }
 
@@ -77,7 +94,7 @@ func TestSlightlyChangedPagesCostLittle(t *testing.T) {
 	for page := range 302 {
 		session[pagesName][page*pageSize+random.IntN(pageSize)]++
 	}
-	save(t, s, "template", "", template)
+	saveTemplate(t, s, template)
 	save(t, s, "session", "template", session)
 	must(t, s.Pack(t.Context(), "session"))
 	if info, _ := s.Get("session"); info.Bytes > 2*pageSize {
@@ -98,7 +115,7 @@ func TestPagesWithEqualChecksumsAreToldApart(t *testing.T) {
 	}
 	s := open(t, t.TempDir())
 	session := image{pagesName: slices.Concat(twin, page, page)}
-	save(t, s, "template", "", image{pagesName: page})
+	saveTemplate(t, s, image{pagesName: page})
 	save(t, s, "session", "template", session)
 	must(t, s.Pack(t.Context(), "session"))
 	if !isPacked(s, "session") {
@@ -112,8 +129,9 @@ func TestMalformedRecordsAreRefused(t *testing.T) {
 	must(t, err)
 	source := seeded(4)
 	segment := slices.Concat(prose(source, pageSize), make([]byte, pageSize), prose(source, 100))
-	record, err := encoder.encode(segment, &pageFinder{})
+	_, err = encoder.sort(segment, &pageFinder{})
 	must(t, err)
+	record := encoder.encode()
 	for length := range len(record) {
 		wantError(t, decodeRecord(segment, record[:length], nil), ErrDamaged)
 	}
@@ -129,41 +147,17 @@ func TestMalformedRecordsAreRefused(t *testing.T) {
 
 func TestWhatStaysPlain(t *testing.T) {
 	s := open(t, t.TempDir())
-	template, session := family(8)
-	save(t, s, "template", "", template)
-	save(t, s, "baseless", "", session)
-	unrelated := image{pagesName: noise(seeded(5), 40*pageSize)}
-	save(t, s, "noise", "template", unrelated)
-	for _, id := range []string{"baseless", "noise"} {
-		must(t, s.Pack(t.Context(), id))
+	_, session := family(8)
+	save(t, s, "alone", "", session)
+	if must(t, s.Pack(t.Context(), "alone")); isPacked(s, "alone") {
+		t.Error("a snapshot without a family was packed")
 	}
-	must(t, s.Close())
-	s = open(t, s.dir)
-	for id, e := range s.entries {
-		if isPacked(s, id) || e.packableLocked() {
-			t.Errorf("%s is packed, or would be tried again", id)
-		}
+	huge := &entry{manifest: &manifest{Form: formPlain, Family: "f", Files: []file{{Size: maxNewestPackedBytes + 1}}}}
+	if s.isPackableLocked(huge) {
+		t.Error("a very large snapshot would be packed while it is the newest")
 	}
-	wantImage(t, s, "noise", unrelated)
-	wantTidy(t, s)
-	huge := entry{manifest: &manifest{Form: formPlain, Base: "template", Files: []file{{Size: maxPackedBytes + 1}}}}
-	if huge.packableLocked() {
-		t.Error("a very large snapshot would be packed")
-	}
-}
-
-func TestLargeNoiseIsOnlySampled(t *testing.T) {
-	s := open(t, t.TempDir())
-	const segments = 3 * sampleSegments
-	save(t, s, "noise", "", image{pagesName: bytes.Repeat(noise(seeded(7), segmentSize), segments)})
-	read := 0
-	_, err := new(packer).pack(t.Context(), s.entries["noise"].manifest.Files, &packPlan{
-		plainDir: s.path("noise", plainName), baseDir: t.TempDir(), outDir: s.scratchPath(),
-		room: segments * segmentSize * 2 / 3, pause: func() { read++ },
-	})
-	wantError(t, err, errNoGain)
-	if read != sampleSegments {
-		t.Fatalf("read %d segments before giving up", read)
+	if save(t, s, "f", "none", session); !s.isPackableLocked(huge) {
+		t.Error("a very large snapshot would stay plain beside a newer one")
 	}
 }
 
@@ -185,29 +179,34 @@ func TestBackgroundPacksAndResumes(t *testing.T) {
 
 func TestRemoveAndCloseCancelPacking(t *testing.T) {
 	for name, end := range map[string]func(*Store) error{
-		"Remove": func(s *Store) error { return s.Remove("grandchild") },
+		"Remove": func(s *Store) error { return s.Remove("session") },
 		"Close":  (*Store).Close,
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := open(t, t.TempDir())
-			session := saveFamily(t, s, 8, true)
-			save(t, s, "grandchild", "session", session)
-			// The pack waits for its base, which is not rebuilt until the pack has ended.
-			started, ended := make(chan struct{}), make(chan struct{})
-			s.step = func(name string) error {
-				if name == "rebuilding" {
-					close(started)
-					<-ended
+			saveFamily(t, s, 8, false)
+			// The pack waits for its template's layer until it is cancelled.
+			info, _ := s.Get("template")
+			checking := &s.layers[info.Layers[0].ID].checking
+			checking.Lock()
+			packed := make(chan error)
+			go func() { packed <- s.Pack(t.Context(), "session") }()
+			var job *packJob
+			eventually(t, "the pack has begun", func() bool {
+				s.mu.Lock()
+				defer s.mu.Unlock()
+				if job = s.entries["session"].job; job != nil {
+					cancel := job.cancel
+					job.cancel = func() { cancel(); checking.Unlock() }
 				}
-				return nil
+				return job != nil
+			})
+			if name == "Close" {
+				context.AfterFunc(s.ctx, job.cancel)
 			}
-			var packErr error
-			go func() { packErr = s.Pack(t.Context(), "grandchild"); close(ended) }()
-			<-started
 			must(t, end(s))
-			<-ended
-			if packErr == nil || has(s, "grandchild") != (name == "Close") {
-				t.Fatalf("pack gave %v, and left %+v", packErr, s.List())
+			if err := <-packed; err == nil || has(s, "session") != (name == "Close") {
+				t.Fatalf("pack gave %v, and left %+v", err, s.List())
 			}
 		})
 	}
@@ -269,7 +268,7 @@ func TestConcurrentCheckoutsShareOneRebuild(t *testing.T) {
 func TestRandomConcurrentUse(t *testing.T) {
 	s := openWith(t, t.TempDir(), Options{PackDelay: time.Microsecond})
 	template, session := family(20)
-	save(t, s, "template", "", template)
+	saveTemplate(t, s, template)
 	var callers sync.WaitGroup
 	for seed := range byte(6) {
 		callers.Go(func() {
@@ -280,7 +279,7 @@ func TestRandomConcurrentUse(t *testing.T) {
 				var err error
 				switch random.IntN(8) {
 				case 0, 1:
-					_, err = s.Save(ctx, Draft{ID: id, Base: "template"}, session.write)
+					_, err = s.Save(ctx, Draft{ID: id, Template: "template", Family: "f"}, session.write)
 				case 2:
 					err = s.Remove(id)
 				case 3:

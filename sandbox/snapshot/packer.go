@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,28 +13,45 @@ import (
 	"github.com/cellblock/cellblock/internal/durable"
 )
 
-// maxPackedBytes is the largest snapshot to pack. Rebuilding a larger one would
-// slow its waking, and its template is a small share of it.
-const maxPackedBytes = 512 << 20
-
-const sampleSegments = 16
-
-var errNoGain = errors.New("packing would save too little")
+const (
+	// pagesName is the file of runsc's that has the memory and the private files, page by page.
+	pagesName = "pages.img"
+	// maxInlineSegments that are mostly new go into records. Further ones go into a new layer, where later snapshots find them.
+	maxInlineSegments = 16
+	// maxSpillBytes keeps a layer to what a bucket can copy in one request.
+	maxSpillBytes = 1 << 30
+)
 
 // packer writes packed files. It keeps the indexes of the last base, which the
 // next snapshot is likely to share.
 type packer struct {
 	encoder *recordEncoder
-	base    *entry
-	indexes map[string]pageIndex
+	indexes map[string]pageIndex // by layer
 }
 
 // packPlan is where one snapshot's files come from and go.
 type packPlan struct {
-	plainDir, baseDir, outDir string
-	base                      *entry
-	room                      int64  // packing is given up past this many bytes
-	pause                     func() // called between segments
+	s                *Store
+	plainDir, outDir string
+	base             *layeredBase
+	pause            func() // called between segments
+
+	isUsed      map[int]bool // of the base's layers
+	newSegments int
+	spill       *layerWriter
+	nextPage    int64    // the number of the next page that is spilled
+	spilled     []*layer // held
+	newLayers   []storedLayer
+}
+
+// usedLayers are those that the records point to.
+func (plan *packPlan) usedLayers() (used []storedLayer) {
+	for i, l := range plan.base.layers {
+		if plan.isUsed[i] {
+			used = append(used, l)
+		}
+	}
+	return append(used, plan.newLayers...)
 }
 
 // pack returns files with their records noted.
@@ -42,92 +60,76 @@ func (p *packer) pack(ctx context.Context, files []file, plan *packPlan) (_ []fi
 		if p.encoder, err = newRecordEncoder(); err != nil {
 			return nil, err
 		}
-	}
-	if p.base != plan.base {
-		p.base, p.indexes = plan.base, map[string]pageIndex{}
+		p.indexes = map[string]pageIndex{}
 	}
 	if err := os.Mkdir(plan.outDir, 0o700); err != nil {
 		return nil, err
 	}
-	files = slices.Clone(files)
+	defer func() {
+		if plan.spill != nil {
+			plan.spill.abandon()
+		}
+	}()
+	files, plan.isUsed = slices.Clone(files), map[int]bool{}
 	for i := range files {
-		if err := p.packFile(ctx, &files[i], plan); err != nil {
+		finder := &pageFinder{}
+		if files[i].Name == pagesName {
+			if finder, err = p.finderIn(ctx, plan.base); err != nil {
+				return nil, err
+			}
+		}
+		if err := p.packFile(ctx, &files[i], finder, plan); err != nil {
 			return nil, err
 		}
 	}
-	return files, durable.Sync(plan.outDir)
+	return files, errors.Join(plan.endSpill(), durable.Sync(plan.outDir))
 }
 
-func (p *packer) packFile(ctx context.Context, f *file, plan *packPlan) (err error) {
+func (p *packer) finderIn(ctx context.Context, base *layeredBase) (_ *pageFinder, err error) {
+	maps.DeleteFunc(p.indexes, func(id string, _ pageIndex) bool {
+		return !slices.ContainsFunc(base.layers, func(l storedLayer) bool { return l.ID == id })
+	})
+	finder := &pageFinder{base: base}
+	for i, l := range base.layers {
+		if p.indexes[l.ID] == nil {
+			if p.indexes[l.ID], err = indexPages(ctx, base.files[i], l.Layer); err != nil {
+				return nil, err
+			}
+		}
+		finder.indexes = append(finder.indexes, p.indexes[l.ID])
+	}
+	return finder, nil
+}
+
+func (p *packer) packFile(ctx context.Context, f *file, finder *pageFinder, plan *packPlan) (err error) {
 	in, err := openFile(plan.plainDir, f.Name, f.Size)
 	if err != nil {
 		return err
 	}
 	defer closeRead(in)
-	base, err := openBaseFile(plan.baseDir, f.Name)
-	if err != nil {
-		return err
-	}
-	defer closeRead(base)
-	if base != nil && p.indexes[f.Name] == nil {
-		if p.indexes[f.Name], err = indexPages(ctx, base); err != nil {
-			return err
-		}
-	}
-	finder := &pageFinder{base: base, index: p.indexes[f.Name]}
 	out, err := createFile(filepath.Join(plan.outDir, f.Name))
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, out.Close()) }()
-
-	original, decoded := buffers.Get().(*[segmentSize]byte), buffers.Get().(*[segmentSize]byte)
-	defer buffers.Put(original)
-	defer buffers.Put(decoded)
-	encode := func(i int) (segment, record []byte, err error) {
+	buffer := buffers.Get().(*[segmentSize]byte)
+	defer buffers.Put(buffer)
+	for i := range f.Sums {
 		plan.pause()
 		if err := context.Cause(ctx); err != nil {
-			return nil, nil, err
-		}
-		offset := int64(i) * segmentSize
-		segment = original[:min(segmentSize, f.Size-offset)]
-		if _, err := in.ReadAt(segment, offset); err != nil {
-			return nil, nil, readError(f.Name, err)
-		}
-		if checksum(segment) != f.Sums[i] {
-			return nil, nil, badSegment(f.Name, i)
-		}
-		record, err = p.encoder.encode(segment, finder)
-		return segment, record, err
-	}
-
-	// Give up early on a large file that a sample shows will not shrink.
-	if count := len(f.Sums); count >= 2*sampleSegments {
-		var sampled int64
-		for i := range sampleSegments {
-			_, record, err := encode((2*i + 1) * count / (2 * sampleSegments))
-			if err != nil {
-				return err
-			}
-			sampled += int64(len(record))
-		}
-		if sampled*int64(count)/sampleSegments > plan.room {
-			return errNoGain
-		}
-	}
-
-	for i := range f.Sums {
-		segment, record, err := encode(i)
-		if err != nil {
 			return err
 		}
-		if plan.room -= int64(len(record)); plan.room < 0 {
-			return errNoGain
+		offset := int64(i) * segmentSize
+		segment := buffer[:min(segmentSize, f.Size-offset)]
+		if _, err := in.ReadAt(segment, offset); err != nil {
+			return readError(f.Name, err)
 		}
-		// The record is about to become the only copy.
-		check := decoded[:len(segment)]
-		if decodeRecord(check, record, base) != nil || !bytes.Equal(check, segment) {
-			return fmt.Errorf("segment %d of %s does not unpack to what was packed", i, f.Name)
+		if checksum(segment) != f.Sums[i] {
+			return badSegment(f.Name, i)
+		}
+		record, err := p.packSegment(segment, finder, plan, f.Name == pagesName)
+		if err != nil {
+			return fmt.Errorf("segment %d of %s: %w", i, f.Name, err)
 		}
 		if _, err := out.Write(record); err != nil {
 			return err
@@ -136,4 +138,55 @@ func (p *packer) packFile(ctx context.Context, f *file, plan *packPlan) (err err
 		f.RecordSums = append(f.RecordSums, checksum(record))
 	}
 	return out.Sync()
+}
+
+func (p *packer) packSegment(segment []byte, finder *pageFinder, plan *packPlan, maySpill bool) ([]byte, error) {
+	newPages, err := p.encoder.sort(segment, finder)
+	if err != nil {
+		return nil, err
+	}
+	if maySpill && len(segment) == segmentSize && newPages >= segmentSize/pageSize/2 {
+		if plan.newSegments++; plan.newSegments > maxInlineSegments {
+			first := plan.nextPage
+			return p.encoder.allFromBase(first, segmentSize/pageSize), plan.spillSegment(segment)
+		}
+	}
+	for _, r := range p.encoder.runs {
+		if r.usesBase() {
+			plan.isUsed[plan.base.at(int64(r.first))] = true
+		}
+	}
+	// The record is about to become the only copy.
+	record, decoded := p.encoder.encode(), buffers.Get().(*[segmentSize]byte)
+	defer buffers.Put(decoded)
+	if check := decoded[:len(segment)]; decodeRecord(check, record, plan.base) != nil || !bytes.Equal(check, segment) {
+		return nil, errors.New("it does not unpack to what was packed")
+	}
+	return record, nil
+}
+
+func (plan *packPlan) spillSegment(segment []byte) (err error) {
+	if plan.spill == nil {
+		if plan.spill, err = plan.s.beginLayer(false); err != nil {
+			return err
+		}
+		plan.spill.stored.FirstPage = plan.nextPage
+	}
+	plan.nextPage += segmentSize / pageSize
+	if err := plan.spill.add(segment); err != nil || plan.spill.stored.Size < maxSpillBytes {
+		return err
+	}
+	return plan.endSpill()
+}
+
+func (plan *packPlan) endSpill() error {
+	if plan.spill == nil {
+		return nil
+	}
+	l, err := plan.spill.finish()
+	if err != nil {
+		return err
+	}
+	plan.spilled, plan.newLayers, plan.spill = append(plan.spilled, l), append(plan.newLayers, plan.spill.stored), nil
+	return plan.s.flushLayer(l)
 }

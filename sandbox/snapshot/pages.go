@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"io"
@@ -9,51 +10,42 @@ import (
 )
 
 const (
-	// maxIndexedBytes bounds an index at about 10 MB of memory.
-	maxIndexedBytes = 512 << 20
-	windowPages     = 16
-	probeSize       = 128
-	minPatchGain    = 64 // of a page's 512 words
+	// sparseStride is how many pages of a session's layer share an entry in its index. The rest are found in step.
+	sparseStride = 16
+	windowPages  = 16
+	probeSize    = 128
+	minPatchGain = 64 // of a page's 512 words
 )
 
 // probes are the places where a page that changed a little may still equal its original.
 var probes = [...]int{512, 1792, 3072}
 
-// pageIndex maps the checksum of a page, or of one of its probes, to a page of
-// the base's file that has it.
+// pageIndex maps the checksum of a page, or of one of its probes, to a page of a layer that has it.
 type pageIndex map[uint32]uint32
 
-func indexPages(ctx context.Context, base *os.File) (pageIndex, error) {
-	buffer := buffers.Get().(*[segmentSize]byte)
-	defer buffers.Put(buffer)
-	index := pageIndex{}
-	for offset := int64(0); offset < maxIndexedBytes; offset += segmentSize {
-		if err := context.Cause(ctx); err != nil {
-			return nil, err
+// indexPages looks closely only at a template's layer, whose pages turn up singly, and slightly changed.
+func indexPages(ctx context.Context, f *os.File, l Layer) (pageIndex, error) {
+	stride, page, index := int64(sparseStride), make([]byte, pageSize), pageIndex{}
+	if l.IsCommon {
+		stride = 1
+	}
+	for number := int64(0); number < l.Size/pageSize; number += stride {
+		if _, err := f.ReadAt(page, number*pageSize); err != nil || ctx.Err() != nil {
+			return nil, cmp.Or(err, context.Cause(ctx))
 		}
-		n, err := base.ReadAt(buffer[:], offset)
-		for start := 0; start+pageSize <= n; start += pageSize {
-			page, number := buffer[start:start+pageSize], uint32((offset+int64(start))/pageSize)
-			index[checksum(page)] = number
-			for _, at := range probes {
-				index[checksum(page[at:at+probeSize])] = number
-			}
-		}
-		if err == io.EOF {
-			break
-		} else if err != nil {
-			return nil, err
+		index[checksum(page)] = uint32(number)
+		for i := 0; l.IsCommon && i < len(probes); i++ {
+			index[checksum(page[probes[i]:][:probeSize])] = uint32(number)
 		}
 	}
 	return index, nil
 }
 
-// pageFinder finds pages by content in one file of a base. Without an index it
-// finds none.
+// pageFinder finds pages by content in a base. Without indexes it finds none.
 type pageFinder struct {
-	base  *os.File
-	index pageIndex
-	next  uint32 // where the next page is, if the two files stay in step
+	base    *layeredBase
+	indexes []pageIndex // one for each of its layers
+	next    uint32      // where the next page is, if the two files stay in step
 
 	// Matches come in runs, so it reads ahead: window holds count pages from first.
 	window       [windowPages * pageSize]byte
@@ -68,7 +60,7 @@ func (p *pageFinder) find(page []byte) (from run, original []byte, err error) {
 	if isZero(page) {
 		return run{kind: kindZero}, nil, nil
 	}
-	if p.index == nil || len(page) < pageSize {
+	if p.indexes == nil || len(page) < pageSize {
 		return run{kind: kindOwn}, nil, nil
 	}
 	// The page in step comes first: a longer run is one read fewer on waking.
@@ -76,9 +68,9 @@ func (p *pageFinder) find(page []byte) (from run, original []byte, err error) {
 	for try := range 2 + len(probes) {
 		number, found := inStep, true
 		if try == 1 {
-			number, found = p.index[checksum(page)]
+			number, found = p.look(page)
 		} else if try > 1 {
-			number, found = p.index[checksum(page[probes[try-2]:][:probeSize])]
+			number, found = p.look(page[probes[try-2]:][:probeSize])
 		}
 		if !found {
 			continue
@@ -100,6 +92,16 @@ func (p *pageFinder) find(page []byte) (from run, original []byte, err error) {
 	p.next = uint32(from.first) + 1
 	original, err = p.read(uint32(from.first))
 	return from, original, err
+}
+
+func (p *pageFinder) look(content []byte) (number uint32, found bool) {
+	sum := checksum(content)
+	for i, index := range p.indexes {
+		if number, found = index[sum]; found {
+			return uint32(p.base.layers[i].FirstPage) + number, true
+		}
+	}
+	return 0, false
 }
 
 // read returns nil past the last whole page.

@@ -5,26 +5,63 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 )
 
 // rebuild writes the files of a packed snapshot into dir, verifying them.
 func (s *Store) rebuild(ctx context.Context, m *manifest, dir string) error {
+	if err := errors.Join(os.Mkdir(dir, 0o700), s.step("rebuilding")); err != nil {
+		return err
+	}
+	if m.Base != "" {
+		return s.rebuildFromTemplate(ctx, m, dir)
+	}
+	base, err := s.openBase(m.BaseLayers)
+	if err != nil {
+		return err
+	}
+	defer base.close()
+	for _, f := range m.Files {
+		if err := rebuildFile(ctx, f, s.path(m.ID, packedName), base, dir); errors.Is(err, errBaseDiffers) {
+			return s.blameLayers(ctx, m.BaseLayers)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// blameLayers names the one that no longer has the pages that a record points to.
+func (s *Store) blameLayers(ctx context.Context, all []storedLayer) error {
+	for _, l := range all {
+		if _, err := verify(ctx, s.layerPath(l.ID), l.files(), nil); err != nil {
+			return fmt.Errorf("the layer %s: %w", l.ID, err)
+		}
+	}
+	return errBadRecord
+}
+
+// rebuildFromTemplate reads version 1, where a record points into the template's file of the same name.
+func (s *Store) rebuildFromTemplate(ctx context.Context, m *manifest, dir string) error {
 	baseDir, release, err := s.checkoutBase(ctx, m.Base)
 	if err != nil {
 		return err
 	}
 	defer release()
-	if err := errors.Join(os.Mkdir(dir, 0o700), s.step("rebuilding")); err != nil {
-		return err
-	}
 	for _, f := range m.Files {
-		if err := rebuildFile(ctx, f, s.path(m.ID, packedName), baseDir, dir); err != nil {
-			if errors.Is(err, errBaseDiffers) {
-				s.distrust(m.Base)
-				return damaged("its base %q no longer holds the pages of %s", m.Base, f.Name)
-			}
+		var base io.ReaderAt
+		if opened, err := os.Open(filepath.Join(baseDir, f.Name)); err == nil {
+			defer closeRead(opened)
+			base = opened
+		} else if !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		if err := rebuildFile(ctx, f, s.path(m.ID, packedName), base, dir); errors.Is(err, errBaseDiffers) {
+			s.distrust(m.Base)
+			return damaged("its base %q no longer holds the pages of %s", m.Base, f.Name)
+		} else if err != nil {
 			return err
 		}
 	}
@@ -54,26 +91,12 @@ func (s *Store) distrust(id string) {
 	}
 }
 
-// openBaseFile returns nil if the base has no file of this name.
-func openBaseFile(dir, name string) (*os.File, error) {
-	f, err := os.Open(filepath.Join(dir, name))
-	if errors.Is(err, os.ErrNotExist) {
-		return nil, nil
-	}
-	return f, err
-}
-
-func rebuildFile(ctx context.Context, f file, packedDir, baseDir, dir string) (err error) {
+func rebuildFile(ctx context.Context, f file, packedDir string, base io.ReaderAt, dir string) (err error) {
 	records, err := openFile(packedDir, f.Name, f.packedSize())
 	if err != nil {
 		return err
 	}
 	defer closeRead(records)
-	base, err := openBaseFile(baseDir, f.Name)
-	if err != nil {
-		return err
-	}
-	defer closeRead(base)
 	out, err := createFile(filepath.Join(dir, f.Name))
 	if err != nil {
 		return err

@@ -4,7 +4,7 @@ import (
 	"crypto/subtle"
 	"encoding/binary"
 	"errors"
-	"os"
+	"io"
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
@@ -52,22 +52,36 @@ func newRecordEncoder() (*recordEncoder, error) {
 	return &recordEncoder{compressor: compressor}, err
 }
 
-// encode returns a record that is valid until the next call.
-func (e *recordEncoder) encode(segment []byte, base *pageFinder) ([]byte, error) {
+// sort finds where each page of a segment comes from, and counts those that the base has nothing like.
+func (e *recordEncoder) sort(segment []byte, base *pageFinder) (newPages int, err error) {
 	e.runs, e.own = e.runs[:0], e.own[:0]
 	for start := 0; start < len(segment); start += pageSize {
 		page := segment[start:min(start+pageSize, len(segment))]
 		from, original, err := base.find(page)
 		if err != nil {
-			return nil, err
+			return 0, err
 		}
 		e.addPage(from)
+		if from.kind == kindOwn {
+			newPages++
+		}
 		if from.kind == kindOwn || from.kind == kindPatch {
 			e.own = append(e.own, page...)
 			added := e.own[len(e.own)-len(page):]
 			subtle.XORBytes(added, added, original)
 		}
 	}
+	return newPages, nil
+}
+
+// allFromBase is encode for a segment that is one run of the base's pages.
+func (e *recordEncoder) allFromBase(first, pages int64) []byte {
+	e.runs, e.own = append(e.runs[:0], run{kind: kindBase, pages: uint64(pages), first: uint64(first)}), e.own[:0]
+	return e.encode()
+}
+
+// encode gives the record of the segment last sorted, which is valid until the next call.
+func (e *recordEncoder) encode() []byte {
 	head := binary.AppendUvarint(e.record[:0], uint64(len(e.runs)))
 	for _, r := range e.runs {
 		head = binary.AppendUvarint(head, r.pages<<2|r.kind)
@@ -78,11 +92,11 @@ func (e *recordEncoder) encode(segment []byte, base *pageFinder) ([]byte, error)
 	if e.worthCompressing() {
 		e.record = e.compressor.EncodeAll(e.own, append(head, codecZstd))
 		if len(e.record) <= len(head)+len(e.own) {
-			return e.record, nil
+			return e.record
 		}
 	}
 	e.record = append(append(head, codecRaw), e.own...)
-	return e.record, nil
+	return e.record
 }
 
 func (e *recordEncoder) addPage(from run) {
@@ -114,7 +128,7 @@ func (e *recordEncoder) worthCompressing() bool {
 }
 
 // decodeRecord fills segment. base may be nil if the record does not use it.
-func decodeRecord(segment, record []byte, base *os.File) error {
+func decodeRecord(segment, record []byte, base io.ReaderAt) error {
 	runs, rest := parseRuns(record, uint64(len(segment)+pageSize-1)/pageSize)
 	if len(rest) == 0 || rest[0] > codecZstd {
 		return errBadRecord
@@ -154,7 +168,7 @@ func decodeRecord(segment, record []byte, base *os.File) error {
 	return nil
 }
 
-func readBase(base *os.File, part []byte, first uint64) error {
+func readBase(base io.ReaderAt, part []byte, first uint64) error {
 	if base == nil {
 		return errBaseDiffers
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -18,17 +19,21 @@ import (
 // Draft is what the caller says about a new snapshot.
 type Draft struct {
 	ID string
-	// Base names the snapshot to store this one as a difference from. If that
-	// is gone or unusable, this one is saved without a Base.
-	Base       string
+	// Layers are the ids of those that its memory is in, which the caller holds.
+	Layers []string
+	// Template names the snapshot whose layers this one is packed against, unless it maps a template's itself.
+	Template string
+	// Family is the same for snapshots that are likely to have the same private files. One without a family stays plain.
+	Family     string
 	Meta       json.RawMessage // up to 1 MiB; kept in memory
 	Attachment []byte          // read back with Store.Attachment
 }
 
-// draft holds a Save's id, its base and its share of the quota.
+// draft holds a Save's id, its layers and its share of the quota.
 type draft struct {
-	base     string
-	reserved int64
+	layers, baseLayers []storedLayer
+	held               []*layer
+	reserved           int64
 }
 
 // Save stores the regular files that write puts into an empty folder. When it
@@ -45,11 +50,14 @@ func (s *Store) Save(ctx context.Context, d Draft, write func(dir string) error)
 	staging := s.scratchPath()
 	defer s.discard(staging)
 	m := &manifest{
-		Version: formatVersion, ID: d.ID, Created: time.Now().UTC(), Base: claim.base,
+		Version: formatVersion, ID: d.ID, Created: time.Now().UTC(), Family: d.Family, Layers: claim.layers, BaseLayers: claim.baseLayers,
 		Meta: bytes.Clone(d.Meta), Form: formPlain,
 		AttachmentLen: int64(len(d.Attachment)), AttachmentSum: checksum(d.Attachment),
 	}
 	err = s.stage(ctx, staging, m, d.Attachment, write)
+	if err == nil {
+		err = s.secureLayers(ctx, claim.held[:len(claim.layers)])
+	}
 	if err == nil {
 		err = s.publish(staging, m, claim)
 	}
@@ -66,12 +74,18 @@ func (s *Store) list(m *manifest) Info {
 	e := &entry{manifest: m, bytes: m.storedBytes(), plain: m.Form != formPacked}
 	s.entries[m.ID] = e
 	delete(s.drafts, m.ID)
-	s.queueLocked(e, s.options.PackDelay)
+	s.countLocked(m, 1)
+	for _, relative := range s.entries { // a large one waits for a later one
+		if relative == e || relative.manifest.Family == m.Family && relative.packAt.IsZero() && relative.manifest.plainBytes() > maxNewestPackedBytes {
+			s.queueLocked(relative, s.options.PackDelay)
+		}
+	}
 	return e.infoLocked()
 }
 
 func (s *Store) unclaim(id string, claim *draft) {
 	defer s.running.Done()
+	defer s.letGo(claim.held...)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.drafts[id] == claim {
@@ -99,11 +113,19 @@ func (s *Store) claim(d Draft) (*draft, error) {
 		return nil, fmt.Errorf("%w: %s of %s are in use", ErrQuota, formatBytes(used), formatBytes(quota))
 	}
 	claim := &draft{}
-	// An id that others still name as their base, though it was lost, gets no
-	// base of its own: that could close a cycle.
-	if _, err := s.findLocked(d.Base); err == nil && !s.isBaseLocked(d.ID) {
-		claim.base = d.Base
+	for _, id := range d.Layers {
+		if s.layers[id] == nil {
+			return nil, damaged("the layer %s is missing", id)
+		}
+		claim.layers = append(claim.layers, s.layers[id].storedLayer)
 	}
+	if d.Family != "" {
+		claim.baseLayers = slices.DeleteFunc(slices.Clone(claim.layers), func(l storedLayer) bool { return !l.IsCommon })
+		if template, err := s.findLocked(d.Template); err == nil && len(claim.baseLayers) == 0 {
+			claim.baseLayers = template.manifest.Layers
+		}
+	}
+	claim.held = s.holdLocked(slices.Concat(claim.layers, claim.baseLayers))
 	s.drafts[d.ID] = claim
 	s.running.Add(1)
 	return claim, nil
@@ -129,11 +151,7 @@ func (s *Store) stage(ctx context.Context, staging string, m *manifest, attachme
 		return err
 	}
 	// Spare the disk a flush of what cannot be kept.
-	s.askForRoom(m.storedBytes())
-	s.mu.Lock()
-	err = s.checkRoomLocked(m.storedBytes())
-	s.mu.Unlock()
-	if err != nil {
+	if err := s.reserve(m, &draft{}); err != nil {
 		return err
 	}
 
@@ -192,23 +210,36 @@ func (s *Store) askForRoom(size int64) {
 	}
 }
 
-func (s *Store) checkRoomLocked(size int64) error {
+// costLocked is what a new snapshot adds to the usage.
+func (s *Store) costLocked(m *manifest) int64 {
+	cost := m.storedBytes()
+	for _, l := range describeLayers(m.allLayers()) {
+		if known := s.layers[l.ID]; known == nil || known.snapshots == 0 {
+			cost += l.Size
+		}
+	}
+	return cost
+}
+
+// reserve gives a draft its share of the quota.
+func (s *Store) reserve(m *manifest, claim *draft) error {
+	s.mu.Lock()
+	wanted := s.costLocked(m)
+	s.mu.Unlock()
+	s.askForRoom(wanted)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	size := s.costLocked(m)
 	if used, quota := s.usageLocked(), s.options.QuotaBytes; quota > 0 && used+size > quota {
 		return fmt.Errorf("%w: it needs %s, and %s of %s are in use", ErrQuota, formatBytes(size), formatBytes(used), formatBytes(quota))
 	}
+	claim.reserved = size
 	return nil
 }
 
 // publish gives the staging folder its name, or leaves it where it is.
 func (s *Store) publish(staging string, m *manifest, claim *draft) error {
-	s.askForRoom(m.storedBytes())
-	s.mu.Lock()
-	err := s.checkRoomLocked(m.storedBytes())
-	if err == nil {
-		claim.reserved = m.storedBytes()
-	}
-	s.mu.Unlock()
-	if err != nil {
+	if err := s.reserve(m, claim); err != nil {
 		return err
 	}
 	if err := os.Rename(staging, s.path(m.ID)); err != nil {

@@ -1,5 +1,6 @@
 // Package snapshot stores the folders that `runsc checkpoint` writes: atomically,
-// checksummed, within a quota, and in time as a difference from their template.
+// checksummed, within a quota, and in time as a difference from their template. It
+// also keeps the layers of memory that they share.
 // docs/internals/snapshot-format.md describes what is on disk.
 //
 // The package is the server's own and promises no stable API.
@@ -37,11 +38,12 @@ type Options struct {
 type Info struct {
 	ID      string
 	Created time.Time
-	Bytes   int64           // on disk now
-	Base    string          // the id of its template, or ""
+	Bytes   int64           // on disk now, without its layers
+	Layers  []Layer         // all that it needs
+	Base    string          // the template that one of version 1 needs, or ""
 	Meta    json.RawMessage // the caller's
 	Packed  bool
-	// Err is set if the manifest is damaged or too new. Base and Meta are then unknown.
+	// Err is set if the manifest is damaged or too new. Layers, Base and Meta are then unknown.
 	Err error
 }
 
@@ -67,6 +69,7 @@ type Store struct {
 	mu      sync.Mutex
 	entries map[string]*entry
 	drafts  map[string]*draft
+	layers  map[string]*layer
 }
 
 // entry is one stored snapshot. Store.mu guards its fields.
@@ -98,12 +101,14 @@ func Open(dir string, o Options) (*Store, error) {
 		packer:  make(chan *packer, 1),
 		entries: map[string]*entry{},
 		drafts:  map[string]*draft{},
+		layers:  map[string]*layer{},
 	}
+	s.ctx, s.stop = context.WithCancel(context.Background())
 	if err := s.load(); err != nil {
+		s.stop()
 		return nil, fmt.Errorf("open snapshots: %w", err)
 	}
 	s.packer <- &packer{}
-	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.running.Go(s.packInBackground)
 	return s, nil
 }
@@ -112,7 +117,7 @@ func (s *Store) load() error {
 	if err := os.RemoveAll(s.path(scratchName)); err != nil {
 		return err
 	}
-	if err := os.MkdirAll(s.path(scratchName), 0o700); err != nil {
+	if err := errors.Join(os.MkdirAll(s.path(scratchName), 0o700), os.MkdirAll(s.path(layersName), 0o700)); err != nil {
 		return err
 	}
 	folders, err := os.ReadDir(s.dir)
@@ -128,9 +133,15 @@ func (s *Store) load() error {
 			return err
 		}
 		s.entries[folder.Name()] = e
+		s.countLocked(e.manifest, 1)
+	}
+	for _, l := range s.layers {
+		l.isFlushed = true
+	}
+	for _, e := range s.entries {
 		s.queueLocked(e, s.options.PackDelay)
 	}
-	return nil
+	return s.sweepLayers()
 }
 
 func (s *Store) loadEntry(folder os.DirEntry) (*entry, error) {
@@ -196,12 +207,12 @@ func (s *Store) List() []Info {
 func (e *entry) infoLocked() Info {
 	m := e.manifest
 	return Info{
-		ID: m.ID, Created: m.Created, Bytes: e.bytes, Base: m.Base,
+		ID: m.ID, Created: m.Created, Bytes: e.bytes, Layers: describeLayers(m.allLayers()), Base: m.Base,
 		Meta: bytes.Clone(m.Meta), Packed: m.Form == formPacked, Err: e.err,
 	}
 }
 
-// Usage is the number of bytes that count against the quota.
+// Usage is the number of bytes that count against the quota: the snapshots, and once each layer that they need.
 func (s *Store) Usage() int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -223,6 +234,11 @@ func (s *Store) usageLocked() (total int64) {
 	}
 	for _, d := range s.drafts {
 		total += d.reserved
+	}
+	for _, l := range s.layers {
+		if l.snapshots > 0 {
+			total += l.Size
+		}
 	}
 	return total
 }
@@ -270,17 +286,13 @@ func (s *Store) unlist(id string) (string, error) {
 		return "", err
 	}
 	delete(s.entries, id)
+	s.countLocked(e.manifest, -1)
 	return trash, nil
 }
 
 func (s *Store) isBaseLocked(id string) bool {
 	for _, e := range s.entries {
 		if e.manifest.Base == id {
-			return true
-		}
-	}
-	for _, d := range s.drafts {
-		if d.base == id {
 			return true
 		}
 	}

@@ -16,15 +16,15 @@ import (
 func TestSnapshotSurvivesReopening(t *testing.T) {
 	s := open(t, t.TempDir())
 	template, session := family(8)
-	save(t, s, "template", "", template)
+	saveTemplate(t, s, template)
 	const meta = `{ "name": "<é>" }`
-	saved, err := s.Save(t.Context(), Draft{ID: "a", Base: "template", Meta: []byte(meta), Attachment: []byte("table")}, session.write)
+	saved, err := s.Save(t.Context(), Draft{ID: "a", Template: "template", Family: "f", Meta: []byte(meta), Attachment: []byte("table")}, session.write)
 	must(t, err)
 	must(t, s.Close())
 	wantError(t, tryCheckout(t, s, "a"), ErrClosed)
 
 	s = open(t, s.dir)
-	if list := s.List(); len(list) != 2 || !reflect.DeepEqual(list[1], saved) || string(saved.Meta) != meta || saved.Base != "template" {
+	if list := s.List(); len(list) != 2 || !reflect.DeepEqual(list[1], saved) || string(saved.Meta) != meta || len(saved.Layers) != 1 {
 		t.Fatalf("listed %+v after saving %+v", list, saved)
 	}
 	if data, err := s.Attachment("a"); err != nil || string(data) != "table" {
@@ -61,8 +61,8 @@ func TestSaveRefusesBadDrafts(t *testing.T) {
 	_, err := s.Save(ctx, Draft{ID: "a"}, func(dir string) error { cancel(); return im.write(dir) })
 	wantError(t, err, context.Canceled)
 
-	if info := save(t, s, "a", "gone", im); info.Base != "" {
-		t.Errorf("kept the missing base %q", info.Base)
+	if info := save(t, s, "a", "gone", im); info.Layers != nil {
+		t.Errorf("a missing template gave the layers %v", info.Layers)
 	}
 	_, err = s.Save(t.Context(), Draft{ID: "a"}, image{"f": {2}}.write)
 	wantError(t, err, ErrExists)
@@ -117,15 +117,15 @@ func TestFullDiskInCallback(t *testing.T) {
 func TestRemoveSparesWhatIsInUse(t *testing.T) {
 	s := open(t, t.TempDir())
 	template, session := family(8)
-	save(t, s, "template", "", template)
-	_, err := s.Save(t.Context(), Draft{ID: "session", Base: "template"}, func(dir string) error {
+	saveTemplate(t, s, template)
+	_, err := s.Save(t.Context(), Draft{ID: "session", Template: "template", Family: "f"}, func(dir string) error {
 		return errors.Join(s.Remove("template"), session.write(dir))
 	})
 	must(t, err)
 	dir, release, err := s.Checkout(t.Context(), "session")
 	must(t, err)
 	must(t, errors.Join(s.Remove("session"), s.Remove("template")))
-	if len(s.List()) != 2 || !holds(dir, session) {
+	if !has(s, "session") || !holds(dir, session) {
 		t.Fatal("removed a snapshot that was in use")
 	}
 	release()

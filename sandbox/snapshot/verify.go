@@ -19,6 +19,11 @@ type stamp struct {
 	modified, changed int64
 }
 
+func stampOf(info os.FileInfo) stamp {
+	stat := info.Sys().(*syscall.Stat_t)
+	return stamp{inode: stat.Ino, modified: stat.Mtim.Nano(), changed: stat.Ctim.Nano()}
+}
+
 // verify checks that dir holds these files and no others. It reads them unless
 // their stamps equal known, and returns the stamps to pass next time.
 func verify(ctx context.Context, dir string, files []file, known []stamp) ([]stamp, error) {
@@ -33,9 +38,8 @@ func verify(ctx context.Context, dir string, files []file, known []stamp) ([]sta
 		if err != nil {
 			return nil, err
 		}
-		stat := info.Sys().(*syscall.Stat_t)
-		stamps[i] = stamp{inode: stat.Ino, modified: stat.Mtim.Nano(), changed: stat.Ctim.Nano()}
-		trusted = trusted && stamps[i].changed < oldEnough
+		stamps[i] = stampOf(info)
+		trusted = trusted && stamps[i].modified < oldEnough
 	}
 	if len(items) != len(files) {
 		return nil, damaged("there are %d files where %d were saved", len(items), len(files))

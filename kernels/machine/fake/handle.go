@@ -64,11 +64,17 @@ func (h *handle) do(ctx context.Context, op Op, effect func(*Sandbox)) error {
 	})
 }
 
+func (h *handle) Prepare(context.Context) (bool, error) { return false, h.Err() }
+func (h *handle) Shrink(context.Context) error          { return h.Err() }
+
 func (h *handle) Save(ctx context.Context, draft machine.Draft) error {
 	snapshot := &snapshot{variables: slices.Clone(draft.Variables), description: machine.Snapshot{
 		ID: draft.ID, Bytes: snapshotBytes, Setup: h.Setup(), KernelInfo: draft.KernelInfo, KernelSession: draft.KernelSession,
 	}}
 	err := h.do(ctx, Save, func(s *Sandbox) { snapshot.contents = s.capture() })
+	if err == nil && draft.OnTaken != nil {
+		draft.OnTaken()
+	}
 	if err == nil {
 		h.provider.host.add(snapshot)
 	}

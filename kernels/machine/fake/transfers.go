@@ -14,14 +14,20 @@ type Transfers struct {
 }
 
 // Upload stores a snapshot under a key.
-func (t Transfers) Upload(ctx context.Context, id, key string) (size int64, err error) {
+func (t Transfers) Upload(ctx context.Context, id, key string) (sizes map[string]int64, err error) {
 	saved, err := t.Host.snapshot(id)
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
 	t.Host.world.uploaded.Store(id, saved)
-	return saved.description.Bytes, t.Bucket.Put(ctx, key, strings.NewReader(id))
+	return map[string]int64{id: saved.description.Bytes}, t.Bucket.Put(ctx, key, strings.NewReader(id))
 }
+
+// LayersOf gives none, since fake machines have no layers.
+func (Transfers) LayersOf(context.Context, string) ([]string, error) { return nil, nil }
+
+// Delete removes what is under a key.
+func (t Transfers) Delete(ctx context.Context, key string) error { return t.Bucket.Delete(ctx, key) }
 
 // Download brings a snapshot here, if it isn't.
 func (t Transfers) Download(ctx context.Context, id, key string) error {

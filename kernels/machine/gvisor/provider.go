@@ -46,6 +46,7 @@ type Provider struct {
 	starts    chan struct{} // one token for each sandbox being started
 	templates *templates
 	metas     sync.Map // each snapshot's snapshotMeta, by id
+	boxes     sync.Map // those that hold layers, by id
 }
 
 // New finds the templates on disk that are still current. The pool is empty until KeepWarm.
@@ -110,7 +111,7 @@ func (p *Provider) start(ctx context.Context, spec sandbox.Spec, folders []machi
 	if err != nil {
 		return nil, fmt.Errorf("start a sandbox: %w", err)
 	}
-	b := &box{started, p}
+	b := p.newBox(started, p.cfg.Store.NewMapped())
 	if err := prepare(b); err != nil {
 		p.destroy(b)
 		return nil, err
@@ -135,11 +136,24 @@ func (p *Provider) Restore(ctx context.Context, id, newID string, folders []mach
 		return nil, "", Classify(err)
 	}
 	defer release()
-	restored, err := p.cfg.Host.Restore(ctx, cmp.Or(newID, machine.NewID()), meta.Sandbox, dir, hostFolders(folders)...)
-	if err != nil {
-		return nil, "", err
+	mapped := p.cfg.Store.NewMapped()
+	layers, err := mapped.Open(ctx, id)
+	defer func() {
+		for _, file := range layers {
+			_ = file.Close() // it was only read
+		}
+	}()
+	var restored *sandbox.Sandbox
+	if err == nil {
+		restored, err = p.cfg.Host.Restore(ctx, cmp.Or(newID, machine.NewID()), meta.Sandbox, sandbox.Saved{Dir: dir, Layers: layers}, hostFolders(folders)...)
 	}
-	return &box{restored, p}, describeChanges(restored.FileChanges(info.Created)), nil
+	if err != nil {
+		mapped.Release()
+		return nil, "", Classify(err)
+	}
+	b := p.newBox(restored, mapped)
+	b.layerBytes.Store(meta.LayerBytes)
+	return b, describeChanges(restored.FileChanges(info.Created)), nil
 }
 
 // waitToStart keeps a burst of starts from making every one of them slow.
@@ -173,11 +187,16 @@ func (p *Provider) Adopt(id string) (machine.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &box{adopted, p}, nil
+	return p.newBox(adopted, p.cfg.Store.NewMapped()), nil
 }
 
 // Remove implements machine.Provider.
-func (p *Provider) Remove(id string) error { return p.cfg.Host.Remove(id) }
+func (p *Provider) Remove(id string) error {
+	if b, found := p.boxes.Load(id); found {
+		defer b.(*box).forget()
+	}
+	return p.cfg.Host.Remove(id)
+}
 
 // List implements machine.Provider.
 func (p *Provider) List() (all []machine.Listed, err error) {

@@ -23,6 +23,8 @@ type snapshotMeta struct {
 	Shape   shape        `json:"shape"`
 	// IsTemplate marks a snapshot that holds nothing of any user.
 	IsTemplate bool `json:"is_template,omitempty"`
+	// LayerBytes is as in machine.Usage.
+	LayerBytes int64 `json:"layer_bytes,omitempty"`
 	// These answer a client while the session sleeps.
 	KernelInfo    json.RawMessage `json:"kernel_info,omitempty"`
 	KernelSession string          `json:"kernel_session,omitempty"`
@@ -66,16 +68,34 @@ func (p *Provider) read(id string) (snapshot.Info, snapshotMeta, error) {
 	return info, meta, err
 }
 
-func (b *box) writeSnapshot(ctx context.Context, id, base string, meta snapshotMeta, variables []session.Variable) error {
-	meta.Version = snapshotMetaVersion
-	draft := snapshot.Draft{ID: id, Base: base}
+func (b *box) writeSnapshot(ctx context.Context, from machine.Draft, template string, meta snapshotMeta) error {
+	unlock, err := b.lockFolding(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	how := sessionFold
+	if meta.IsTemplate {
+		how = templateFold
+	}
+	draft := snapshot.Draft{ID: from.ID, Template: template, Family: from.Session}
+	if draft.Layers, err = b.foldAll(ctx, how, meta.IsTemplate); err != nil {
+		return Classify(err)
+	}
+	meta.Version, meta.LayerBytes = snapshotMetaVersion, b.layerBytes.Load()
 	var metaErr, tableErr error
 	draft.Meta, metaErr = json.Marshal(meta)
-	draft.Attachment, tableErr = json.Marshal(variables)
+	draft.Attachment, tableErr = json.Marshal(from.Variables)
 	if err := errors.Join(metaErr, tableErr); err != nil {
 		return err
 	}
-	_, err := b.p.cfg.Store.Save(ctx, draft, func(dir string) error { return b.Checkpoint(ctx, dir) })
+	_, err = b.p.cfg.Store.Save(ctx, draft, func(dir string) error {
+		err := b.Checkpoint(ctx, dir)
+		if unlock(); err == nil && from.OnTaken != nil {
+			from.OnTaken()
+		}
+		return err
+	})
 	return Classify(err)
 }
 
@@ -120,9 +140,20 @@ func (s snapshots) Get(id string) machine.Snapshot {
 
 func describe(info snapshot.Info, meta snapshotMeta, err error) machine.Snapshot {
 	return machine.Snapshot{
-		ID: info.ID, Bytes: info.Bytes, Err: err, Setup: setupOf(meta.Sandbox),
+		ID: info.ID, Bytes: info.Bytes, Layers: OwnLayers(info), Err: err, Setup: setupOf(meta.Sandbox),
 		IsTemplate: meta.IsTemplate, KernelInfo: meta.KernelInfo, KernelSession: meta.KernelSession,
 	}
+}
+
+// OwnLayers is as machine.Snapshot's Layers.
+func OwnLayers(info snapshot.Info) map[string]int64 {
+	sizes := map[string]int64{}
+	for _, l := range info.Layers {
+		if !l.IsCommon {
+			sizes[machine.LayerPrefix+l.ID] = l.Size
+		}
+	}
+	return sizes
 }
 
 func (s snapshots) Variables(id string) (table []session.Variable, err error) {

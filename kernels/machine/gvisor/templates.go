@@ -196,7 +196,7 @@ func (p *Provider) takeTemplate(ctx context.Context, id string, spec machine.Spe
 	if err != nil {
 		return err
 	}
-	return b.writeSnapshot(ctx, id, "", meta, nil)
+	return b.writeSnapshot(ctx, machine.Draft{ID: id}, "", meta)
 }
 
 // clone restores a template and makes the kernel unlike its siblings.

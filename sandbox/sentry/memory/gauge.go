@@ -15,6 +15,8 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
+
+	"github.com/cellblock/cellblock/sandbox/sentry/layers"
 )
 
 const (
@@ -56,10 +58,11 @@ func (g *gauge) measureOverhead() {
 	g.overhead.Store(heap[0].Value.Uint64() - heap[1].Value.Uint64() + goferBytes + threads*threadBytes)
 }
 
-// pages is the bytes that programs, and files in memory, have touched.
+// pages is the bytes that programs, and files in memory, have touched. What is in layers counts as
+// it did before it moved there.
 func (g *gauge) pages() uint64 {
 	bytes, _ := g.k.MemoryFile().TotalUsage() // fstat of a descriptor that stays open
-	return bytes
+	return bytes + layers.Bytes()
 }
 
 func (g *gauge) used() uint64 {
@@ -72,6 +75,10 @@ func (g *gauge) used() uint64 {
 func (g *gauge) exceeds(level uint64) bool {
 	for began := time.Now(); ; time.Sleep(time.Millisecond) {
 		isSettled := !isReleasing(g.k.MemoryFile()) || time.Since(began) > releasePatience
+		if g.used() <= level {
+			return false
+		}
+		layers.Recount()
 		if isOver := g.used() > level; !isOver || isSettled {
 			return isOver
 		}

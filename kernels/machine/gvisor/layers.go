@@ -1,0 +1,148 @@
+package gvisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/cellblock/cellblock/sandbox/sentry/abi"
+	"github.com/cellblock/cellblock/sandbox/snapshot"
+)
+
+const (
+	// briefSliceBytes take about a tenth of a second, and wholeSliceBytes are what a bucket copies in one request.
+	briefSliceBytes = 128 << 20
+	wholeSliceBytes = 1 << 30
+
+	// A layer is rewritten when less than one part in sparseShare of it is in use, so that costs a third of what was freed.
+	sparseShare = 4
+	// maxSmallLayers pile up before they are merged.
+	maxSmallLayers  = 32
+	smallLayerBytes = briefSliceBytes / 2
+	// layersShare of its memory limit bounds a sandbox's layers, which sparseShare keeps below that.
+	layersShare = sparseShare + 2
+)
+
+var (
+	// A session's memory: large changes move, and the few pages that every cell writes stay writable.
+	sessionFold = abi.Fold{LeastLayerBytes: 16 << 20, MostKeptBytes: 96 << 20, LeastRunPages: 16}
+	// An idle session gives back every page that it has not changed, at the price of faults in its next cell.
+	idleFold = abi.Fold{LeastLayerBytes: 16 << 20, MostKeptBytes: 96 << 20, LeastRunPages: 1}
+	// All of a template moves. Its clones write here and there, and should copy little each time.
+	templateFold = abi.Fold{GrainBytes: 256 << 10}
+)
+
+// layers are those of one sandbox. Its box's folding lock guards the fields but mapped.
+type layers struct {
+	mapped *snapshot.Mapped
+	// stored are those that a snapshot can name, and lost those that the sandbox alone still has.
+	stored []snapshot.Layer
+	lost   []string
+	// rewrite is for the next fold.
+	rewrite []string
+}
+
+// Prepare implements machine.Machine.
+func (b *box) Prepare(ctx context.Context) (hasMore bool, err error) {
+	return b.foldAlone(ctx, sessionFold)
+}
+
+// Shrink implements machine.Machine.
+func (b *box) Shrink(ctx context.Context) error {
+	_, err := b.foldAlone(ctx, idleFold)
+	return err
+}
+
+func (b *box) foldAlone(ctx context.Context, f abi.Fold) (hasMore bool, err error) {
+	unlock, err := b.lockFolding(ctx)
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	f.SliceBytes = briefSliceBytes
+	hasMore, err = b.fold(ctx, f, false)
+	return hasMore, Classify(err)
+}
+
+// foldAll gives the layers that a checkpoint taken now needs. What a busy process goes on changing stays for that checkpoint.
+func (b *box) foldAll(ctx context.Context, f abi.Fold, isCommon bool) (ids []string, err error) {
+	f.SliceBytes = wholeSliceBytes
+	hasMore := true
+	for rounds := 2*b.Spec().Limits.MemoryBytes/wholeSliceBytes + 4; hasMore && rounds > 0; rounds-- {
+		if hasMore, err = b.fold(ctx, f, isCommon); err != nil {
+			return nil, err
+		}
+	}
+	if len(b.layers.lost) > 0 {
+		return nil, fmt.Errorf("%w: the layer %.40q is missing, and the sandbox could not write it anew", snapshot.ErrDamaged, b.layers.lost[0])
+	}
+	for _, l := range b.layers.stored {
+		ids = append(ids, l.ID)
+	}
+	return ids, nil
+}
+
+func (b *box) fold(ctx context.Context, f abi.Fold, isCommon bool) (hasMore bool, err error) {
+	if !b.Spec().HasLayers {
+		return false, nil
+	}
+	l := &b.layers
+	f.Rewrite = l.rewrite
+	folded, err := b.Fold(ctx, f, func(size int64, pages io.Reader) (string, *os.File, error) {
+		total := size
+		for _, stored := range l.stored {
+			total += stored.Size
+		}
+		if total > layersShare*b.Spec().Limits.MemoryBytes+wholeSliceBytes {
+			return "", nil, errors.New("the sandbox has more layers than its memory could fill")
+		}
+		id, file, err := l.mapped.Write(ctx, size, pages, isCommon)
+		if err == nil {
+			l.stored = append(l.stored, snapshot.Layer{ID: id, Size: size, IsCommon: isCommon})
+		}
+		return id, file, err
+	})
+	if err != nil {
+		return false, err
+	}
+	ids := slices.Sorted(maps.Keys(folded.Live))
+	l.stored = l.mapped.Set(ids)
+	l.lost = slices.DeleteFunc(ids, func(id string) bool {
+		return slices.ContainsFunc(l.stored, func(stored snapshot.Layer) bool { return stored.ID == id })
+	})
+	l.rewrite = append(chooseRewrites(l.stored, folded.Live), l.lost...)
+	var own uint64
+	for _, stored := range l.stored {
+		if !stored.IsCommon {
+			own += min(folded.Live[stored.ID], uint64(b.Spec().Limits.MemoryBytes))
+		}
+	}
+	b.layerBytes.Store(min(int64(own), b.Spec().Limits.MemoryBytes))
+	return folded.HasMore || len(l.rewrite) > 0, nil
+}
+
+// chooseRewrites names the layers that are mostly dead, and the small ones once there are too many. A template's costs nothing to keep.
+func chooseRewrites(all []snapshot.Layer, live map[string]uint64) (ids []string) {
+	var small []snapshot.Layer
+	for _, l := range all {
+		switch {
+		case l.IsCommon:
+		case live[l.ID] < uint64(l.Size/sparseShare):
+			ids = append(ids, l.ID)
+		case l.Size < smallLayerBytes:
+			small = append(small, l)
+		}
+	}
+	if len(small) > maxSmallLayers {
+		slices.SortFunc(small, func(a, b snapshot.Layer) int { return cmp.Compare(live[a.ID], live[b.ID]) })
+		for _, l := range small[:len(small)/2] {
+			ids = append(ids, l.ID)
+		}
+	}
+	return ids
+}

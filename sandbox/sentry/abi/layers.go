@@ -1,0 +1,40 @@
+package abi
+
+// A sandbox keeps the Sentry that it began with, so all that follows is in effect a stored format.
+
+// FoldMethod is the control call that moves memory into layers. It takes a Fold and one stream
+// socket, and gives a Folded. On the socket the Sentry writes the new layer's size as 8 bytes,
+// little-endian, and then its pages. Unless the size is 0, it awaits a layer message.
+//
+// A layer message is a layer's id, with a read-only descriptor of it.
+const FoldMethod = "Layers.Fold"
+
+// LayersDescriptor is the number under which a restore is passed a socket that has a layer message for each layer.
+const LayersDescriptor = 1000
+
+// LayerIDBytes is the length of every layer's id.
+const LayerIDBytes = 26
+
+// A Fold says what to move. Pages that a layer of the sandbox already has go back to that one.
+type Fold struct {
+	// SliceBytes is about how much one call deals with.
+	SliceBytes uint64
+	// LeastLayerBytes is the smallest layer that is worth making.
+	LeastLayerBytes uint64
+	// MostKeptBytes of scattered changes stay as they are, since they are likely to change again.
+	MostKeptBytes uint64
+	// LeastRunPages is the shortest run of unchanged pages that is worth a mapping.
+	LeastRunPages int
+	// GrainBytes, unless 0, is the most that a write to what was moved will copy. gVisor's own is 2 MiB.
+	GrainBytes uint64
+	// Rewrite names layers whose pages are to move to the new one.
+	Rewrite []string
+}
+
+// Folded is the outcome of a Fold.
+type Folded struct {
+	// Live is the bytes in use of each layer that the sandbox still has.
+	Live map[string]uint64
+	// HasMore says that the slice ended before the memory did.
+	HasMore bool
+}

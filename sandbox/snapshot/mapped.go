@@ -1,0 +1,100 @@
+package snapshot
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+)
+
+// Mapped holds the layers that one sandbox maps, so that they outlast the snapshots that name
+// them. It is safe for concurrent use.
+type Mapped struct {
+	s *Store
+
+	mu         sync.Mutex
+	held       []*layer
+	isReleased bool
+}
+
+// NewMapped holds none yet.
+func (s *Store) NewMapped() *Mapped { return &Mapped{s: s} }
+
+func (m *Mapped) add(held ...*layer) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.isReleased {
+		m.s.letGo(held...)
+	} else {
+		m.held = append(m.held, held...)
+	}
+}
+
+// Write stores a new layer of this size, and opens it for reading alone. No descriptor that can write it stays open.
+func (m *Mapped) Write(ctx context.Context, size int64, from io.Reader, isCommon bool) (id string, f *os.File, err error) {
+	l, err := m.s.writeLayer(ctx, size, from, isCommon)
+	if err != nil {
+		return "", nil, fmt.Errorf("write a layer: %w", err)
+	}
+	defer m.add(l)
+	f, err = os.Open(m.s.layerPath(l.ID, layerFileName))
+	return l.ID, f, err
+}
+
+// Open verifies the layers that a restore of a snapshot maps, and opens them for reading alone, by id. The caller closes them.
+func (m *Mapped) Open(ctx context.Context, snapshot string) (map[string]*os.File, error) {
+	m.s.mu.Lock()
+	e, err := m.s.findLocked(snapshot)
+	if err != nil {
+		m.s.mu.Unlock()
+		return nil, err
+	}
+	held := m.s.holdLocked(e.manifest.Layers)
+	m.s.mu.Unlock()
+	defer m.add(held...)
+	files := map[string]*os.File{}
+	for _, l := range held {
+		if err = m.s.verifyLayer(ctx, l); err == nil {
+			files[l.ID], err = os.Open(m.s.layerPath(l.ID, layerFileName))
+		}
+		if err != nil {
+			for _, f := range files {
+				closeRead(f)
+			}
+			return nil, fmt.Errorf("snapshot %q: %w", snapshot, err)
+		}
+	}
+	return files, nil
+}
+
+// Set holds the layers that the sandbox says it has, and no others. It gives those that the store has too.
+func (m *Mapped) Set(ids []string) (stored []Layer) {
+	var found []storedLayer
+	m.s.mu.Lock()
+	for _, id := range ids {
+		if l := m.s.layers[id]; l != nil {
+			found = append(found, l.storedLayer)
+		}
+	}
+	held := m.s.holdLocked(found)
+	m.s.mu.Unlock()
+	m.letGo(false)
+	m.add(held...)
+	for _, l := range held {
+		if _, err := os.Stat(m.s.layerPath(l.ID, layerFileName)); err == nil {
+			stored = append(stored, l.Layer)
+		}
+	}
+	return stored
+}
+
+// Release lets go of all, for good.
+func (m *Mapped) Release() { m.letGo(true) }
+
+func (m *Mapped) letGo(isLast bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.s.letGo(m.held...)
+	m.held, m.isReleased = nil, m.isReleased || isLast
+}
