@@ -32,6 +32,9 @@ type Draft struct {
 	// Session is the same for snapshots that are likely to have the same files.
 	Session string
 	Spec    Spec
+	// IsRoutine marks one of the many that no one waits for. It takes longer, but writes less to
+	// the disk, and slows the machine's next work less.
+	IsRoutine bool
 	// OnTaken, if set, is called once the machine's state is captured, and what it does next is not
 	// in the snapshot. Save then goes on to make that durable, and may still fail.
 	OnTaken func()

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,7 +25,9 @@ type Draft struct {
 	// Template names the snapshot whose layers this one is packed against, unless it maps a template's itself.
 	Template string
 	// Family is the same for snapshots that are likely to have the same private files. One without a family stays plain.
-	Family     string
+	Family string
+	// PacksFirst makes Save slower, and spares the disk the plain files, which are mostly the template's pages.
+	PacksFirst bool
 	Meta       json.RawMessage // up to 1 MiB; kept in memory
 	Attachment []byte          // read back with Store.Attachment
 }
@@ -54,7 +57,7 @@ func (s *Store) Save(ctx context.Context, d Draft, write func(dir string) error)
 		Meta: bytes.Clone(d.Meta), Form: formPlain,
 		AttachmentLen: int64(len(d.Attachment)), AttachmentSum: checksum(d.Attachment),
 	}
-	err = s.stage(ctx, staging, m, d.Attachment, write)
+	err = s.stage(ctx, staging, m, d, write)
 	if err == nil {
 		err = s.secureLayers(ctx, claim.held[:len(claim.layers)])
 	}
@@ -64,7 +67,34 @@ func (s *Store) Save(ctx context.Context, d Draft, write func(dir string) error)
 	if err != nil {
 		return Info{}, fmt.Errorf("save snapshot %q: %w", d.ID, s.writeError(staging, err))
 	}
-	return s.list(m), nil
+	info := s.list(m)
+	if d.PacksFirst {
+		return s.packOrFlush(ctx, m)
+	}
+	return info, nil
+}
+
+// packOrFlush makes a listed snapshot durable in one form or the other, or else removes it.
+func (s *Store) packOrFlush(ctx context.Context, m *manifest) (Info, error) {
+	err := s.Pack(ctx, m.ID)
+	info, _ := s.Get(m.ID)
+	if info.Packed {
+		return info, nil
+	}
+	if err = cmp.Or(context.Cause(ctx), err); err == nil {
+		err = flushFiles(s.path(m.ID, plainName), m.Files)
+	}
+	if err != nil {
+		return Info{}, fmt.Errorf("save snapshot %q: %w", m.ID, errors.Join(s.writeError("", err), s.Remove(m.ID)))
+	}
+	return info, nil
+}
+
+func flushFiles(dir string, files []file) (err error) {
+	for i := range files {
+		err = errors.Join(err, durable.Sync(filepath.Join(dir, files[i].Name)))
+	}
+	return errors.Join(err, durable.Sync(dir))
 }
 
 // list turns a published draft into an entry.
@@ -132,7 +162,7 @@ func (s *Store) claim(d Draft) (*draft, error) {
 }
 
 // stage fills the staging folder, and m.Files.
-func (s *Store) stage(ctx context.Context, staging string, m *manifest, attachment []byte, write func(string) error) error {
+func (s *Store) stage(ctx context.Context, staging string, m *manifest, d Draft, write func(string) error) error {
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}
@@ -158,11 +188,11 @@ func (s *Store) stage(ctx context.Context, staging string, m *manifest, attachme
 	// Flushing waits for the disk and summing for the CPU, so they overlap.
 	var flushes errgroup.Group
 	flushes.Go(func() error {
-		errs := []error{writeDurably(filepath.Join(staging, attachmentName), attachment)}
-		for i := range m.Files {
-			errs = append(errs, durable.Sync(filepath.Join(plain, m.Files[i].Name)))
+		err := writeDurably(filepath.Join(staging, attachmentName), d.Attachment)
+		if d.PacksFirst {
+			return err
 		}
-		return errors.Join(append(errs, durable.Sync(plain))...)
+		return errors.Join(err, flushFiles(plain, m.Files))
 	})
 	for i := 0; i < len(m.Files) && err == nil; i++ {
 		m.Files[i].Sums, err = sumFile(ctx, plain, m.Files[i])

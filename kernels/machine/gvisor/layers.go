@@ -31,10 +31,13 @@ const (
 var (
 	// A session's memory: large changes move, and the few pages that every cell writes stay writable.
 	sessionFold = abi.Fold{LeastLayerBytes: 16 << 20, MostKeptBytes: 96 << 20, LeastRunPages: 16}
+	// Every cell writes reference counts all over the template's pages, and would copy them again.
+	routineFold = abi.Fold{LeastLayerBytes: 16 << 20, MostKeptBytes: 96 << 20, LeastRunPages: 16, SparesCopied: true}
 	// An idle session gives back every page that it has not changed, at the price of faults in its next cell.
-	idleFold = abi.Fold{LeastLayerBytes: 16 << 20, MostKeptBytes: 96 << 20, LeastRunPages: 1}
-	// All of a template moves. Its clones write here and there, and should copy little each time.
-	templateFold = abi.Fold{GrainBytes: 256 << 10}
+	idleFold = abi.Fold{LeastLayerBytes: 16 << 20, MostKeptBytes: 96 << 20, LeastRunPages: 1, Trims: true}
+	// A template's layer is for its clones to give pages back to. They start with their own, since loading
+	// those in one go takes half as long as the faults of a first cell.
+	templateFold = abi.Fold{IsCopy: true}
 )
 
 // layers are those of one sandbox. Its box's folding lock guards the fields but mapped.
@@ -49,7 +52,7 @@ type layers struct {
 
 // Prepare implements machine.Machine.
 func (b *box) Prepare(ctx context.Context) (hasMore bool, err error) {
-	return b.foldAlone(ctx, sessionFold)
+	return b.foldAlone(ctx, routineFold)
 }
 
 // Shrink implements machine.Machine.
@@ -65,29 +68,26 @@ func (b *box) foldAlone(ctx context.Context, f abi.Fold) (hasMore bool, err erro
 	}
 	defer unlock()
 	f.SliceBytes = briefSliceBytes
-	hasMore, err = b.fold(ctx, f, false)
+	hasMore, err = b.fold(ctx, f)
 	return hasMore, Classify(err)
 }
 
-// foldAll gives the layers that a checkpoint taken now needs. What a busy process goes on changing stays for that checkpoint.
-func (b *box) foldAll(ctx context.Context, f abi.Fold, isCommon bool) (ids []string, err error) {
+// foldAll leaves in b.layers.stored what a checkpoint taken now needs. What a busy process goes on changing stays for that checkpoint.
+func (b *box) foldAll(ctx context.Context, f abi.Fold) (err error) {
 	f.SliceBytes = wholeSliceBytes
 	hasMore := true
 	for rounds := 2*b.Spec().Limits.MemoryBytes/wholeSliceBytes + 4; hasMore && rounds > 0; rounds-- {
-		if hasMore, err = b.fold(ctx, f, isCommon); err != nil {
-			return nil, err
+		if hasMore, err = b.fold(ctx, f); err != nil {
+			return err
 		}
 	}
 	if len(b.layers.lost) > 0 {
-		return nil, fmt.Errorf("%w: the layer %.40q is missing, and the sandbox could not write it anew", snapshot.ErrDamaged, b.layers.lost[0])
+		return fmt.Errorf("%w: the layer %.40q is missing, and the sandbox could not write it anew", snapshot.ErrDamaged, b.layers.lost[0])
 	}
-	for _, l := range b.layers.stored {
-		ids = append(ids, l.ID)
-	}
-	return ids, nil
+	return nil
 }
 
-func (b *box) fold(ctx context.Context, f abi.Fold, isCommon bool) (hasMore bool, err error) {
+func (b *box) fold(ctx context.Context, f abi.Fold) (hasMore bool, err error) {
 	if !b.Spec().HasLayers {
 		return false, nil
 	}
@@ -101,9 +101,9 @@ func (b *box) fold(ctx context.Context, f abi.Fold, isCommon bool) (hasMore bool
 		if total > layersShare*b.Spec().Limits.MemoryBytes+wholeSliceBytes {
 			return "", nil, errors.New("the sandbox has more layers than its memory could fill")
 		}
-		id, file, err := l.mapped.Write(ctx, size, pages, isCommon)
+		id, file, err := l.mapped.Write(ctx, size, pages, f.IsCopy)
 		if err == nil {
-			l.stored = append(l.stored, snapshot.Layer{ID: id, Size: size, IsCommon: isCommon})
+			l.stored = append(l.stored, snapshot.Layer{ID: id, Size: size, IsCommon: f.IsCopy})
 		}
 		return id, file, err
 	})

@@ -77,10 +77,15 @@ func (b *box) writeSnapshot(ctx context.Context, from machine.Draft, template st
 	how := sessionFold
 	if meta.IsTemplate {
 		how = templateFold
+	} else if from.IsRoutine {
+		how = routineFold
 	}
-	draft := snapshot.Draft{ID: from.ID, Template: template, Family: from.Session}
-	if draft.Layers, err = b.foldAll(ctx, how, meta.IsTemplate); err != nil {
+	if err := b.foldAll(ctx, how); err != nil {
 		return Classify(err)
+	}
+	draft := snapshot.Draft{ID: from.ID, Template: template, Family: from.Session, PacksFirst: from.IsRoutine}
+	for _, l := range b.layers.stored {
+		draft.Layers = append(draft.Layers, l.ID)
 	}
 	meta.Version, meta.LayerBytes = snapshotMetaVersion, b.layerBytes.Load()
 	var metaErr, tableErr error

@@ -25,8 +25,12 @@ type Fold struct {
 	MostKeptBytes uint64
 	// LeastRunPages is the shortest run of unchanged pages that is worth a mapping.
 	LeastRunPages int
-	// GrainBytes, unless 0, is the most that a write to what was moved will copy. gVisor's own is 2 MiB.
-	GrainBytes uint64
+	// IsCopy leaves the pages where they are as well. The sandbox keeps such a layer for good, and later folds find pages in it.
+	IsCopy bool
+	// SparesCopied leaves alone the pages that such a layer has, except among data that moves.
+	SparesCopied bool
+	// Trims has the Sentry give its own spare memory back to the host.
+	Trims bool
 	// Rewrite names layers whose pages are to move to the new one.
 	Rewrite []string
 }

@@ -32,6 +32,7 @@ type keeper struct {
 type savedLayer struct {
 	ID      string
 	Size    uint64
+	IsKept  bool
 	Origins []origin
 	Extents []savedExtent
 }
@@ -49,7 +50,7 @@ func (k *keeper) PrepareSave(context.Context, vfs.PrepareSaveOptions) error {
 	}
 	var all []savedLayer
 	for _, l := range only.layers {
-		all = append(all, savedLayer{l.id, l.size, l.origins, byLayer[l]})
+		all = append(all, savedLayer{l.id, l.size, l.isKept, l.origins, byLayer[l]})
 	}
 	var encoded bytes.Buffer
 	err := gob.NewEncoder(&encoded).Encode(all)
@@ -67,7 +68,7 @@ func (k *keeper) CompleteRestore(ctx context.Context, _ vfs.CompleteRestoreOptio
 	only.kernel, k.saved = k.kernel, ""
 	var extents table
 	for _, saved := range all {
-		l := &layer{id: saved.ID, size: saved.Size, origins: saved.Origins}
+		l := &layer{id: saved.ID, size: saved.Size, isKept: saved.IsKept, origins: saved.Origins}
 		only.layers = append(only.layers, l)
 		for _, e := range saved.Extents {
 			extents = append(extents, extent{memmap.FileRange{Start: e.Start, End: e.End}, l, e.Offset})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"runtime/debug"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -38,6 +39,9 @@ func (l *Layers) Fold(arguments *FoldArguments, result *abi.Folded) error {
 	}
 	defer gateway.Close()
 
+	if arguments.Trims {
+		defer debug.FreeOSMemory()
+	}
 	s := l.set
 	s.savingLock().Lock()
 	defer s.savingLock().Unlock()
@@ -55,15 +59,20 @@ func (l *Layers) Fold(arguments *FoldArguments, result *abi.Folded) error {
 	if err != nil {
 		return err
 	}
-	s.apply(p, spaces)
-	*result = abi.Folded{Live: s.closeUnused(), HasMore: p.hasEnough() && !p.isFull()}
+	if !p.IsCopy {
+		s.apply(p, spaces)
+	}
+	*result = abi.Folded{Live: s.closeUnused(), HasMore: p.hasEnough() && !p.isFull() && !p.IsCopy}
 	return nil
 }
 
 func (s *set) plan(spaces []space, f abi.Fold) (*plan, error) {
 	extents := *inForce.Load()
 	isLeaving := func(l *layer) bool { return slices.Contains(f.Rewrite, l.id) }
-	p := &plan{Fold: f, old: slices.DeleteFunc(slices.Clone(s.layers), isLeaving), room: maxExtents - len(extents), next: &layer{}}
+	p := &plan{Fold: f, old: slices.DeleteFunc(slices.Clone(s.layers), isLeaving), room: maxExtents - len(extents), next: &layer{isKept: f.IsCopy}}
+	for _, l := range s.layers {
+		l.isKept = l.isKept && !isLeaving(l)
+	}
 	var own, leaving []piece
 	for _, whole := range distinctPieces(spaces) {
 		for e := range extents.split(whole.FileRange) {
@@ -166,7 +175,7 @@ func (s *set) apply(p *plan, spaces []space) {
 		for _, whole := range space.pieces() {
 			for e := range ranges.split(whole.FileRange) {
 				if e.layer != nil {
-					protectInGrains(space, whole.within(e.FileRange), p.GrainBytes)
+					space.protect(whole.within(e.FileRange))
 				}
 			}
 		}
@@ -176,29 +185,20 @@ func (s *set) apply(p *plan, spaces []space) {
 	}
 }
 
-func protectInGrains(s space, whole piece, grain uint64) {
-	for at := whole.Start; at < whole.End; {
-		part := whole.within(memmap.FileRange{Start: at, End: whole.End})
-		if grain > 0 {
-			part.End = min(part.End, at+grain-uint64(part.address)%grain)
-		}
-		s.protect(part)
-		at = part.End
-	}
-}
-
 // closeUnused gives the bytes in use of each layer that is left.
 func (s *set) closeUnused() map[string]uint64 {
-	live, isMapped := map[string]uint64{}, map[*layer]bool{}
+	live := map[string]uint64{}
 	for _, e := range *inForce.Load() {
-		isMapped[e.layer] = true
 		live[e.layer.id] += s.memory().inUse(e).bytes()
 	}
 	s.layers = slices.DeleteFunc(s.layers, func(l *layer) bool {
-		if !isMapped[l] {
-			_ = l.close() // nothing more could be done with it
+		bytes, isMapped := live[l.id]
+		if isMapped || l.isKept {
+			live[l.id] = bytes
+			return false
 		}
-		return !isMapped[l]
+		_ = l.close() // nothing more could be done with it
+		return true
 	})
 	s.recount()
 	return live

@@ -20,6 +20,8 @@ type layer struct {
 
 	id   string
 	size uint64
+	// isKept keeps it even while no process has a page of it.
+	isKept bool
 	// origins, sorted by address, say where processes had the pages. They only guide the search for equal ones.
 	origins []origin
 

@@ -64,6 +64,8 @@ func (p *plan) considerWindow(window piece, pages []byte, mustMove bool) {
 		switch {
 		case run.layer == zeros && run.Length() >= leastZeroBytes && !mustMove:
 			p.cleared = p.cleared.add(run)
+		case run.layer != nil && run.layer.isKept && p.SparesCopied && !moves:
+			continue
 		case run.layer != nil && run.layer != zeros && run.Length() >= p.leastRun(moves, window):
 			p.matched = p.matched.add(run)
 		case moves:
