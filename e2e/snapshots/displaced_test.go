@@ -56,7 +56,7 @@ func TestACheckpointThatLostItsNameStaysWhileThereIsRoom(t *testing.T) {
 	}
 
 	socket := g.Connect(t, id)
-	for _, code := range []string{"import os; noise = os.urandom(34 << 20); n = 1", "n = 2", "del noise; n = 3"} {
+	for _, code := range []string{"import os; noise = os.urandom(64 << 20); n = 1", "noise = os.urandom(64 << 20); n = 2", "del noise; n = 3"} {
 		socket.Run(code)
 		save()
 	}
@@ -77,7 +77,7 @@ func TestACheckpointThatLostItsNameStaysWhileThereIsRoom(t *testing.T) {
 	plainBytes := save()
 	expectKept(ids[1:])
 
-	restartWith(fmt.Sprintf("--snapshot-quota=%dMiB", (packedBytes(t, g)+plainBytes)>>20-17))
+	restartWith(fmt.Sprintf("--snapshot-quota=%dMiB", (packedBytes(t, g)+plainBytes)>>20-32))
 	save()
 	expectKept(ids[2:])
 }

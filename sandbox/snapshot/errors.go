@@ -27,8 +27,11 @@ func damaged(format string, args ...any) error {
 // readError tells lost data from a passing failure, such as too many open
 // files, for which nobody should give up a snapshot.
 func readError(name string, err error) error {
+	if errors.Is(err, syscall.ENOENT) {
+		return damaged("%s is missing", name)
+	}
 	for _, loss := range []error{
-		io.EOF, syscall.ENOENT, syscall.ENOTDIR, syscall.EISDIR, syscall.EIO, syscall.EBADMSG, syscall.EUCLEAN,
+		io.EOF, syscall.ENOTDIR, syscall.EISDIR, syscall.EIO, syscall.EBADMSG, syscall.EUCLEAN,
 	} {
 		if errors.Is(err, loss) {
 			return damaged("reading %s: %v", name, err)

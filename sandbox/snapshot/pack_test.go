@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 )
@@ -308,4 +309,28 @@ func TestRandomConcurrentUse(t *testing.T) {
 		eventually(t, id+" is removed", func() bool { return s.Remove(id) == nil && !has(s, id) })
 	}
 	wantTidy(t, s)
+}
+
+func TestASnapshotThatIsPackedFirstIsWholeOrAbsent(t *testing.T) {
+	for _, failing := range []string{"published", "packed", "manifest written", "manifest replaced", "none"} {
+		s := open(t, t.TempDir())
+		template, session := family(8)
+		saveTemplate(t, s, template)
+		s.step = func(name string) error {
+			if name == failing {
+				return syscall.ENOSPC
+			}
+			return nil
+		}
+		info, err := s.Save(t.Context(), Draft{ID: "session", Template: "template", Family: "f", PacksFirst: true}, session.write)
+		if failing == "none" {
+			must(t, err)
+			wantImage(t, s, "session", session)
+		} else {
+			wantError(t, err, ErrDiskFull)
+		}
+		if wantTidy(t, s); has(s, "session") != (err == nil) || info.Packed != (err == nil) {
+			t.Errorf("failing at %s left %+v", failing, s.List())
+		}
+	}
 }
