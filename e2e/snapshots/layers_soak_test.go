@@ -81,10 +81,11 @@ func TestAKillAtEachStageOfALayerLosesNothingThatWasSaved(t *testing.T) {
 			harness.Eventually(t, "one sandbox is left", func() bool { return len(g.Entries("sandboxes")) == 1 })
 			old := g.Entries("sandboxes")[0]
 			saveUntil(t, g, id, stage.file, killSentry(t, g))
-			harness.Eventually(t, "the session has another sandbox", func() bool {
-				return !slices.Contains(g.Entries("sandboxes"), old) && socket.Try(isWhole).Result == "True"
-			})
-			g.Call(t, "GET", route, nil).Expect(200, "its sandbox ended")
+			harness.Eventually(t, "the session has another sandbox", func() bool { return !slices.Contains(g.Entries("sandboxes"), old) })
+			answer := socket.Run(isWhole)
+			if harness.Contains(t, answer.Stderr, "its sandbox ended"); answer.Result != "True" {
+				t.Errorf("after the crash: %+v", answer)
+			}
 			socket.Run("%rollback data")
 			socket.Expect(isWhole, "True")
 
