@@ -52,6 +52,15 @@ func (s *Sandbox) Fold(ctx context.Context, f abi.Fold, write LayerWriter) (resu
 	return result, nil
 }
 
+// CountLayers gives the bytes in use of each layer. The result is untrusted.
+func (s *Sandbox) CountLayers(ctx context.Context) (live map[string]uint64, err error) {
+	err = s.callSentry(ctx, func(sentry *control.Conn) error {
+		live, err = sentry.CountLayers(ctx)
+		return err
+	})
+	return live, err
+}
+
 func storeLayer(sentry *net.UnixConn, mostBytes int64, write LayerWriter) error {
 	var size int64
 	if err := binary.Read(sentry, binary.LittleEndian, &size); err != nil || size == 0 {

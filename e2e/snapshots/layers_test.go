@@ -63,6 +63,26 @@ data.madvise(mmap.MADV_DONTNEED, 24 << 20, 4096)`)
 	harness.Eventually(t, "the layer goes with its last user", func() bool { return !slices.Contains(layersOf(g), layer) })
 }
 
+func TestMemoryInLayersIsShownOnceAndUntilItIsFreed(t *testing.T) {
+	g := harness.Start(t, "--auto-checkpoint-after=0")
+	id := g.Session(t, nil)
+	socket := g.Connect(t, id)
+	shows := func(what string, least, most float64) {
+		t.Helper()
+		harness.Eventually(t, what, func() bool {
+			shown := g.Call(t, "GET", "/v1/sessions/"+id, nil).Object()["usage"].(object)["memory_bytes"].(float64) / (1 << 20)
+			return least < shown && shown < most
+		})
+	}
+	socket.Run("import numpy; data = numpy.ones(300 << 20, 'u1')\n%checkpoint")
+	shows("the layer counts", 300, 550)
+	socket.Run("data += 1; more = numpy.ones(300 << 20, 'u1')")
+	shows("its copy counts in its place", 600, 850)
+	socket.Run("%checkpoint")
+	socket.Run("del data, more")
+	shows("neither counts", 0, 250)
+}
+
 func TestALostLayerIsWrittenAnewAndADamagedOneIsNamed(t *testing.T) {
 	g := harness.Start(t)
 	id := g.Session(t, nil)

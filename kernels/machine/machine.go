@@ -140,7 +140,7 @@ type Usage struct {
 	CPU time.Duration
 	// MemoryBytes leaves out file cache, which PeakMemoryBytes may include.
 	MemoryBytes, PeakMemoryBytes int64
-	// LayerBytes is further memory of its processes, which is in files that it may share, as of its last save.
+	// LayerBytes is further memory of its processes, which is in files that it may share. It may lag by a call or two.
 	LayerBytes int64
 	// DiskBytes is what was read from and written to disks; 0 if that isn't known.
 	DiskBytes int64

@@ -59,6 +59,12 @@ func (c *Conn) Fold(ctx context.Context, f abi.Fold, socket syscall.Conn) (resul
 	return result, err
 }
 
+// CountLayers is abi.CountMethod.
+func (c *Conn) CountLayers(ctx context.Context) (live map[string]uint64, err error) {
+	err = c.call(ctx, request{Method: abi.CountMethod, Arg: struct{}{}, result: &live})
+	return live, err
+}
+
 // HasProcess reports whether a process may have yet to be reaped. It works while the sandbox is paused.
 func (c *Conn) HasProcess(ctx context.Context, pid int) (bool, error) {
 	type process struct{ PID int }

@@ -49,6 +49,9 @@ type layer struct {
 	// Store.mu guards these. holds are those of sandboxes and of work in progress.
 	snapshots, holds int
 
+	// fetching keeps the downloads of several snapshots from each replacing it.
+	fetching sync.Mutex
+
 	checking  sync.Mutex // guards the rest
 	verified  []stamp
 	isFlushed bool
@@ -56,6 +59,18 @@ type layer struct {
 
 func (s *Store) layerPath(id string, more ...string) string {
 	return s.path(append([]string{layersName, id}, more...)...)
+}
+
+// Layers describes those of the ids that the store has.
+func (s *Store) Layers(ids []string) (found []Layer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, id := range ids {
+		if l := s.layers[id]; l != nil {
+			found = append(found, l.Layer)
+		}
+	}
+	return found
 }
 
 // countLocked adds to, or with -1 takes from, the snapshots that need each of a manifest's layers.

@@ -33,6 +33,9 @@ func (m *Mapped) add(held ...*layer) {
 
 // Write stores a new layer of this size, and opens it for reading alone. No descriptor that can write it stays open.
 func (m *Mapped) Write(ctx context.Context, size int64, from io.Reader, isCommon bool) (id string, f *os.File, err error) {
+	if err := m.checkQuota(size); err != nil {
+		return "", nil, err
+	}
 	l, err := m.s.writeLayer(ctx, size, from, isCommon)
 	if err != nil {
 		return "", nil, fmt.Errorf("write a layer: %w", err)
@@ -40,6 +43,23 @@ func (m *Mapped) Write(ctx context.Context, size int64, from io.Reader, isCommon
 	defer m.add(l)
 	f, err = os.Open(m.s.layerPath(l.ID, layerFileName))
 	return l.ID, f, err
+}
+
+// checkQuota refuses a layer that no snapshot could then name, since the sandbox would keep it on the disk.
+func (m *Mapped) checkQuota(size int64) error {
+	m.mu.Lock()
+	m.s.mu.Lock()
+	for _, l := range m.held {
+		if l.snapshots == 0 {
+			size += l.Size
+		}
+	}
+	m.s.mu.Unlock()
+	m.mu.Unlock()
+	m.s.askForRoom(size)
+	m.s.mu.Lock()
+	defer m.s.mu.Unlock()
+	return m.s.checkQuotaLocked(size)
 }
 
 // Open verifies the layers that a restore of a snapshot maps, and opens them for reading alone, by id. The caller closes them.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/durable"
@@ -74,7 +75,7 @@ func (s *Store) pack(ctx context.Context, id string) error {
 
 func (s *Store) isPackableLocked(e *entry) bool {
 	m := e.manifest
-	if m.Form != formPlain || m.Family == "" {
+	if m.Form != formPlain || m.Family == "" || e.uploads > 0 {
 		return false
 	}
 	if m.plainBytes() <= maxNewestPackedBytes {
@@ -100,7 +101,13 @@ func (s *Store) rewrite(ctx context.Context, p *packer, m *manifest, candidates 
 	defer s.discard(staging)
 
 	next, plan := *m, &packPlan{s: s, plainDir: s.path(m.ID, plainName), outDir: staging, base: base, nextPage: end, pause: s.pacer(ctx)}
-	if next.Files, err = p.pack(ctx, m.Files, plan); err == nil {
+	next.Files, err = p.pack(ctx, m.Files, plan)
+	// A few pages must not keep all of a deleted file.
+	if worthwhile := slices.DeleteFunc(slices.Clone(candidates), plan.usesLittleOf); err == nil && len(worthwhile) < len(candidates) {
+		s.letGo(plan.spilled...)
+		return s.rewrite(ctx, p, m, worthwhile)
+	}
+	if err == nil {
 		next.Form, next.BaseLayers = formPacked, plan.usedLayers()
 		err = inOrder(
 			func() error { return s.step("packed") },

@@ -18,6 +18,8 @@ const (
 	pagesName = "pages.img"
 	// maxInlineSegments that are mostly new go into records. Further ones go into a new layer, where later snapshots find them.
 	maxInlineSegments = 16
+	// A snapshot uses at least one part in leastUsedShare of such a layer, or else none of it.
+	leastUsedShare = 4
 	// maxSpillBytes keeps a layer to what a bucket can copy in one request.
 	maxSpillBytes = 1 << 30
 )
@@ -36,7 +38,7 @@ type packPlan struct {
 	base             *layeredBase
 	pause            func() // called between segments
 
-	isUsed      map[int]bool // of the base's layers
+	usedPages   map[string]int64 // of the base's layers, by id
 	newSegments int
 	spill       *layerWriter
 	nextPage    int64    // the number of the next page that is spilled
@@ -46,12 +48,17 @@ type packPlan struct {
 
 // usedLayers are those that the records point to.
 func (plan *packPlan) usedLayers() (used []storedLayer) {
-	for i, l := range plan.base.layers {
-		if plan.isUsed[i] {
+	for _, l := range plan.base.layers {
+		if plan.usedPages[l.ID] > 0 {
 			used = append(used, l)
 		}
 	}
 	return append(used, plan.newLayers...)
+}
+
+func (plan *packPlan) usesLittleOf(l *layer) bool {
+	used := plan.usedPages[l.ID] * pageSize
+	return !l.IsCommon && used > 0 && used < l.Size/leastUsedShare
 }
 
 // pack returns files with their records noted.
@@ -70,7 +77,7 @@ func (p *packer) pack(ctx context.Context, files []file, plan *packPlan) (_ []fi
 			plan.spill.abandon()
 		}
 	}()
-	files, plan.isUsed = slices.Clone(files), map[int]bool{}
+	files, plan.usedPages = slices.Clone(files), map[string]int64{}
 	for i := range files {
 		finder := &pageFinder{}
 		if files[i].Name == pagesName {
@@ -153,7 +160,7 @@ func (p *packer) packSegment(segment []byte, finder *pageFinder, plan *packPlan,
 	}
 	for _, r := range p.encoder.runs {
 		if r.usesBase() {
-			plan.isUsed[plan.base.at(int64(r.first))] = true
+			plan.usedPages[plan.base.layers[plan.base.at(int64(r.first))].ID] += int64(r.pages)
 		}
 	}
 	// The record is about to become the only copy.

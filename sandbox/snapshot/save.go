@@ -260,10 +260,17 @@ func (s *Store) reserve(m *manifest, claim *draft) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	size := s.costLocked(m)
+	if err := s.checkQuotaLocked(size); err != nil {
+		return err
+	}
+	claim.reserved = size
+	return nil
+}
+
+func (s *Store) checkQuotaLocked(size int64) error {
 	if used, quota := s.usageLocked(), s.options.QuotaBytes; quota > 0 && used+size > quota {
 		return fmt.Errorf("%w: it needs %s, and %s of %s are in use", ErrQuota, formatBytes(size), formatBytes(used), formatBytes(quota))
 	}
-	claim.reserved = size
 	return nil
 }
 

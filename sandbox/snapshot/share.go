@@ -28,11 +28,19 @@ func (s *Store) Upload(ctx context.Context, id string, to Remote) (Info, error) 
 	}
 	s.mu.Lock()
 	e, err := s.findLocked(id)
+	for err == nil && e.job != nil {
+		job := e.job
+		s.mu.Unlock()
+		<-job.done
+		s.mu.Lock()
+		e, err = s.findLocked(id)
+	}
 	if err != nil {
 		s.mu.Unlock()
 		return Info{}, err
 	}
 	e.users++
+	e.uploads++
 	info, unused := e.infoLocked(), packedName
 	if info.Bytes = e.manifest.storedBytes(); info.Packed {
 		unused = plainName
@@ -50,6 +58,8 @@ func (s *Store) Upload(ctx context.Context, id string, to Remote) (Info, error) 
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	e.uploads--
+	s.queueLocked(e, s.options.PackDelay)
 	s.leaveLocked(e)
 	return info, err
 }
@@ -71,17 +81,20 @@ func (s *Store) downloadLayers(ctx context.Context, m *manifest, from Remote, cl
 	claim.held = s.holdLocked(m.allLayers())
 	s.mu.Unlock()
 	for _, l := range claim.held {
-		if err := s.verifyLayer(ctx, l); errors.Is(err, ErrDamaged) {
-			if err := s.downloadLayer(ctx, l.storedLayer, from); err != nil {
-				return fmt.Errorf("the layer %s: %w", l.ID, err)
-			}
+		if err := s.downloadLayer(ctx, l, from); err != nil {
+			return fmt.Errorf("the layer %s: %w", l.ID, err)
 		}
 	}
 	return s.secureLayers(ctx, claim.held)
 }
 
-func (s *Store) downloadLayer(ctx context.Context, stored storedLayer, from Remote) error {
-	staging := s.scratchPath()
+func (s *Store) downloadLayer(ctx context.Context, wanted *layer, from Remote) error {
+	wanted.fetching.Lock()
+	defer wanted.fetching.Unlock()
+	if !errors.Is(s.verifyLayer(ctx, wanted), ErrDamaged) {
+		return nil
+	}
+	stored, staging := wanted.storedLayer, s.scratchPath()
 	defer s.discard(staging)
 	var l *layer
 	err := inOrder(

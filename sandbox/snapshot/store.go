@@ -79,6 +79,7 @@ type entry struct {
 	bytes    int64
 	plain    bool // the plain files exist; they outlast packing while checked out
 	users    int  // checkouts and other readers
+	uploads  int  // while there are any, its form stays
 	view     *view
 	verified []stamp // of the plain files
 	packAt   time.Time

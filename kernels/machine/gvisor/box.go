@@ -17,13 +17,14 @@ type box struct {
 	p *Provider
 
 	// folding is a lock that obeys a context. The layers stay as they are from a fold to its checkpoint.
-	folding    chan struct{}
-	layers     layers
-	layerBytes atomic.Int64
+	folding chan struct{}
+	layers  layers
+	tally   atomic.Pointer[tally]
 }
 
 func (p *Provider) newBox(s *sandbox.Sandbox, mapped *snapshot.Mapped) *box {
 	b := &box{Sandbox: s, p: p, folding: make(chan struct{}, 1), layers: layers{mapped: mapped}}
+	b.tally.Store(&tally{})
 	p.boxes.Store(s.ID(), b)
 	return b
 }
@@ -70,7 +71,7 @@ func (b *box) Err() error {
 func (b *box) Usage() (machine.Usage, error) {
 	usage, err := b.Sandbox.Usage()
 	return machine.Usage{
-		CPU: usage.CPU, MemoryBytes: usage.MemoryBytes, PeakMemoryBytes: usage.PeakMemoryBytes, LayerBytes: b.layerBytes.Load(), DiskBytes: usage.DiskBytes,
+		CPU: usage.CPU, MemoryBytes: usage.MemoryBytes, PeakMemoryBytes: usage.PeakMemoryBytes, LayerBytes: b.layerBytes(usage), DiskBytes: usage.DiskBytes,
 	}, err
 }
 

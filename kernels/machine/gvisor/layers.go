@@ -116,13 +116,7 @@ func (b *box) fold(ctx context.Context, f abi.Fold) (hasMore bool, err error) {
 		return slices.ContainsFunc(l.stored, func(stored snapshot.Layer) bool { return stored.ID == id })
 	})
 	l.rewrite = append(chooseRewrites(l.stored, folded.Live), l.lost...)
-	var own uint64
-	for _, stored := range l.stored {
-		if !stored.IsCommon {
-			own += min(folded.Live[stored.ID], uint64(b.Spec().Limits.MemoryBytes))
-		}
-	}
-	b.layerBytes.Store(min(int64(own), b.Spec().Limits.MemoryBytes))
+	b.noteLive(folded.Live)
 	return folded.HasMore || len(l.rewrite) > 0, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"path/filepath"
 	"runtime"
 	"sync"
@@ -152,7 +153,7 @@ func (p *Provider) Restore(ctx context.Context, id, newID string, folders []mach
 		return nil, "", Classify(err)
 	}
 	b := p.newBox(restored, mapped)
-	b.layerBytes.Store(meta.LayerBytes)
+	b.tally.Store(&tally{bytes: meta.LayerBytes, at: sandbox.Usage{MemoryBytes: math.MaxInt64}})
 	return b, describeChanges(restored.FileChanges(info.Created)), nil
 }
 
@@ -187,7 +188,12 @@ func (p *Provider) Adopt(id string) (machine.Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return p.newBox(adopted, p.cfg.Store.NewMapped()), nil
+	b := p.newBox(adopted, p.cfg.Store.NewMapped())
+	if b.Spec().HasLayers {
+		b.folding <- struct{}{}
+		go b.recount()
+	}
+	return b, nil
 }
 
 // Remove implements machine.Provider.

@@ -87,7 +87,7 @@ func (b *box) writeSnapshot(ctx context.Context, from machine.Draft, template st
 	for _, l := range b.layers.stored {
 		draft.Layers = append(draft.Layers, l.ID)
 	}
-	meta.Version, meta.LayerBytes = snapshotMetaVersion, b.layerBytes.Load()
+	meta.Version, meta.LayerBytes = snapshotMetaVersion, b.tally.Load().bytes
 	var metaErr, tableErr error
 	draft.Meta, metaErr = json.Marshal(meta)
 	draft.Attachment, tableErr = json.Marshal(from.Variables)

@@ -9,6 +9,9 @@ package abi
 // A layer message is a layer's id, with a read-only descriptor of it.
 const FoldMethod = "Layers.Fold"
 
+// CountMethod takes an empty object, stops nothing, and gives what Folded.Live would be for the layers that are mapped.
+const CountMethod = "Layers.Count"
+
 // LayersDescriptor is the number under which a restore is passed a socket that has a layer message for each layer.
 const LayersDescriptor = 1000
 

@@ -117,7 +117,7 @@ func openLayers(ctx context.Context, all []*layer) error {
 func passedSocket(ctx context.Context) (*unet.Socket, error) {
 	for key, fd := range vfs.RestoreFilesystemFDMapFromContext(ctx) {
 		if key == host.MakeResourceID(key.ContainerName, abi.LayersDescriptor) {
-			return unet.NewSocket(fd)
+			return borrowSocket(fd)
 		}
 	}
 	return nil, errors.New("the checkpoint has layers, and the restore was given none")

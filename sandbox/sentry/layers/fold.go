@@ -7,7 +7,6 @@ import (
 	"runtime/debug"
 	"slices"
 
-	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/unet"
 	"gvisor.dev/gvisor/pkg/urpc"
@@ -29,13 +28,9 @@ func (l *Layers) Fold(arguments *FoldArguments, result *abi.Folded) error {
 	if len(arguments.Files) != 1 {
 		return errors.New("a fold takes one socket")
 	}
-	fd, err := unix.Dup(int(arguments.Files[0].Fd()))
+	gateway, err := borrowSocket(int(arguments.Files[0].Fd()))
 	if err != nil {
 		return err
-	}
-	gateway, err := unet.NewSocket(fd)
-	if err != nil {
-		return errors.Join(err, unix.Close(fd))
 	}
 	defer gateway.Close()
 
@@ -187,10 +182,7 @@ func (s *set) apply(p *plan, spaces []space) {
 
 // closeUnused gives the bytes in use of each layer that is left.
 func (s *set) closeUnused() map[string]uint64 {
-	live := map[string]uint64{}
-	for _, e := range *inForce.Load() {
-		live[e.layer.id] += s.memory().inUse(e).bytes()
-	}
+	live := s.liveBytes()
 	s.layers = slices.DeleteFunc(s.layers, func(l *layer) bool {
 		bytes, isMapped := live[l.id]
 		if isMapped || l.isKept {
@@ -202,4 +194,20 @@ func (s *set) closeUnused() map[string]uint64 {
 	})
 	s.recount()
 	return live
+}
+
+func (s *set) liveBytes() map[string]uint64 {
+	live := map[string]uint64{}
+	for _, e := range *inForce.Load() {
+		live[e.layer.id] += s.memory().inUse(e).bytes()
+	}
+	return live
+}
+
+// Count serves abi.CountMethod.
+func (l *Layers) Count(_ *struct{}, live *map[string]uint64) error {
+	l.set.savingLock().Lock()
+	defer l.set.savingLock().Unlock()
+	*live = l.set.liveBytes()
+	return nil
 }

@@ -31,6 +31,19 @@ type layer struct {
 
 type origin struct{ Address, Length, Offset uint64 }
 
+// borrowSocket leaves fd to its owner.
+func borrowSocket(fd int) (*unet.Socket, error) {
+	own, err := unix.Dup(fd)
+	if err != nil {
+		return nil, err
+	}
+	socket, err := unet.NewSocket(own)
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(own))
+	}
+	return socket, nil
+}
+
 // receiveLayer reads one layer message.
 func receiveLayer(from *unet.Socket) (id string, fd int, err error) {
 	reader, text := from.Reader(true), make([]byte, abi.LayerIDBytes)
