@@ -79,7 +79,7 @@ func savedBytes(t *testing.T, saved Saved) int64 {
 func randomFold(random *mathrand.Rand, live map[string]uint64) abi.Fold {
 	f := abi.Fold{
 		SliceBytes: 1 << (18 + random.IntN(12)), LeastLayerBytes: uint64(random.IntN(2)) << 17, MostKeptBytes: uint64(random.IntN(3)) << 20,
-		LeastRunPages: 1 << random.IntN(4), IsCopy: random.IntN(40) == 0, SparesCopied: random.IntN(2) == 0,
+		LeastRunPages: 1 << random.IntN(4), IsCopy: random.IntN(40) == 0, SparesCopied: random.IntN(2) == 0, MovesNothing: random.IntN(8) == 0,
 	}
 	for _, id := range slices.Sorted(maps.Keys(live)) {
 		if random.IntN(200) < len(live) {

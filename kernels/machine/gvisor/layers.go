@@ -34,7 +34,7 @@ var (
 	// Every cell writes reference counts all over the template's pages, and would copy them again.
 	routineFold = abi.Fold{LeastLayerBytes: 16 << 20, MostKeptBytes: 96 << 20, LeastRunPages: 16, SparesCopied: true}
 	// An idle session gives back every page that it has not changed, at the price of faults in its next cell.
-	idleFold = abi.Fold{LeastLayerBytes: 16 << 20, MostKeptBytes: 96 << 20, LeastRunPages: 1, Trims: true}
+	idleFold = abi.Fold{MovesNothing: true, LeastRunPages: 1, Trims: true}
 	// A template's layer is for its clones to give pages back to. They start with their own, since loading
 	// those in one go takes half as long as the faults of a first cell.
 	templateFold = abi.Fold{IsCopy: true}
@@ -57,8 +57,13 @@ func (b *box) Prepare(ctx context.Context) (hasMore bool, err error) {
 
 // Shrink implements machine.Machine.
 func (b *box) Shrink(ctx context.Context) error {
-	_, err := b.foldAlone(ctx, idleFold)
-	return err
+	// A template takes two slices. A process that keeps copying pages must not keep this going.
+	for range 4 {
+		if hasMore, err := b.foldAlone(ctx, idleFold); err != nil || !hasMore {
+			return err
+		}
+	}
+	return nil
 }
 
 func (b *box) foldAlone(ctx context.Context, f abi.Fold) (hasMore bool, err error) {
@@ -92,7 +97,9 @@ func (b *box) fold(ctx context.Context, f abi.Fold) (hasMore bool, err error) {
 		return false, nil
 	}
 	l := &b.layers
-	f.Rewrite = l.rewrite
+	if !f.MovesNothing {
+		f.Rewrite = l.rewrite
+	}
 	folded, err := b.Fold(ctx, f, func(size int64, pages io.Reader) (string, *os.File, error) {
 		total := size
 		for _, stored := range l.stored {
@@ -117,7 +124,7 @@ func (b *box) fold(ctx context.Context, f abi.Fold) (hasMore bool, err error) {
 	})
 	l.rewrite = append(chooseRewrites(l.stored, folded.Live), l.lost...)
 	b.noteLive(folded.Live)
-	return folded.HasMore || len(l.rewrite) > 0, nil
+	return folded.HasMore || len(l.rewrite) > 0 && !f.MovesNothing, nil
 }
 
 // chooseRewrites names the layers that are mostly dead, and the small ones once there are too many. A template's costs nothing to keep.

@@ -32,6 +32,8 @@ type Fold struct {
 	IsCopy bool
 	// SparesCopied leaves alone the pages that such a layer has, except among data that moves.
 	SparesCopied bool
+	// MovesNothing leaves all new pages where they are, but for those of Rewrite.
+	MovesNothing bool
 	// Trims has the Sentry give its own spare memory back to the host.
 	Trims bool
 	// Rewrite names layers whose pages are to move to the new one.

@@ -59,7 +59,7 @@ func (p *plan) considerWindow(window piece, pages []byte, mustMove bool) {
 			newBytes += run.Length()
 		}
 	}
-	moves := mustMove || newBytes >= windowBytes/2 || p.keptBytes >= p.MostKeptBytes
+	moves := mustMove || !p.MovesNothing && (newBytes >= windowBytes/2 || p.keptBytes >= p.MostKeptBytes)
 	for _, run := range runs {
 		switch {
 		case run.layer == zeros && run.Length() >= leastZeroBytes && !mustMove:
