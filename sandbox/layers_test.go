@@ -122,6 +122,23 @@ def begin(seed): return subprocess.Popen(["./mappings", str(seed), "400"], stdou
 	}
 }
 
+func TestAWriteBesideProtectedMemoryLeavesItProtected(t *testing.T) {
+	s := startKernel(t, openHost(t, newDataDir(t)), "s")
+	evaluate(t, s, `import ctypes, mmap, os
+libc, half, noise = ctypes.CDLL(None), 256 << 10, os.open('/dev/urandom', os.O_RDONLY)
+def address(data, offset=0): return ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(data, offset)))
+def protect(data): assert libc.mprotect(address(data), half, mmap.PROT_READ) == 0
+def filled():
+    data = mmap.mmap(-1, 2 * half, flags=mmap.MAP_PRIVATE); data[:] = os.urandom(2 * half); return data
+def writes(data): return [libc.read(noise, address(data, offset), 1) for offset in (half, half - 1)]
+folded, forked = filled(), filled()
+protect(forked)
+if (child := os.fork()) == 0: os._exit(writes(forked) != [1, -1])`, "0")
+	expect(t, s, "os.waitpid(child, 0)[1]", "0")
+	newShelf(t).fold(s, foldAll)
+	expect(t, s, "protect(folded) or writes(folded)", "[1, -1]")
+}
+
 func TestALayerCostsWhatChanged(t *testing.T) {
 	h, sh := openHost(t, newDataDir(t)), newShelf(t)
 	s := startKernel(t, h, "parent")

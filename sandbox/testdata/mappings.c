@@ -28,6 +28,8 @@ struct worker {
 static int steps;
 static char *heap;
 static pthread_barrier_t barrier;
+// Others wait while a thread forks, since gVisor can lose the protection of pages that come in just then.
+static pthread_rwlock_t forking = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 static __thread sigjmp_buf on_fault;
 
 static void fault(int signal) { siglongjmp(on_fault, signal); }
@@ -73,6 +75,8 @@ static void write_pages(struct worker *w, char *start, long pages) {
 
 static void fork_and_compare(struct worker *w, char *start, long pages) {
   uint64_t *answer = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  pthread_rwlock_unlock(&forking);
+  pthread_rwlock_wrlock(&forking);
   pid_t child = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
   if (child == 0) {
     nanosleep(&(struct timespec){.tv_nsec = 3000000}, NULL); // so that a fold may find both
@@ -81,6 +85,8 @@ static void fork_and_compare(struct worker *w, char *start, long pages) {
     *answer = w->digest;
     _exit(0);
   }
+  pthread_rwlock_unlock(&forking);
+  pthread_rwlock_rdlock(&forking);
   below(w, 2);
   write_pages(w, start + pages / 3 * PAGE, pages / 2);
   int status = -1;
@@ -165,8 +171,11 @@ static void *work(void *argument) {
   note_call(w, (long)mmap(w->window, PAGES * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0));
   for (int done = 0; done < steps; done++) {
     if (done % 50 == 0) pthread_barrier_wait(&barrier); // some wait on a futex while its page moves
+    pthread_rwlock_rdlock(&forking);
     step(w, w == workers);
+    pthread_rwlock_unlock(&forking);
   }
+  pthread_barrier_wait(&barrier);
   read_pages(w, w->window, PAGES);
   return NULL;
 }

@@ -42,6 +42,8 @@ func Install() {
 	state.Register((*keeper)(nil))
 	wrapPlatforms()
 	sentry.Wrap(unix.SYS_SYSINFO, countingLayers)
+	sentry.Wrap(unix.SYS_MPROTECT, markingProtection)
+	sentry.Wrap(unix.SYS_CLONE, markingFork)
 	// The guest dials the gateway after a start and after a restore, before the gateway calls.
 	var serving sync.Once
 	sentry.Wrap(unix.SYS_CONNECT, func(next kernel.SyscallFn) kernel.SyscallFn {

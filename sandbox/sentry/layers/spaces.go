@@ -15,7 +15,7 @@ import (
 
 // This file is all that knows the insides of package mm, whose "pma" is a range of a file that a process has in place.
 
-// A space is the memory of a process, whose tasks are stopped.
+// A space is the memory of a process.
 type space struct{ *mm.MemoryManager }
 
 // A piece is a range of the memory file that a process has as its private memory.
@@ -27,6 +27,25 @@ type piece struct {
 func (p piece) within(part memmap.FileRange) piece {
 	part = part.Intersect(p.FileRange)
 	return piece{part, p.address + hostarch.Addr(part.Start-p.Start)}
+}
+
+func (p piece) addresses() hostarch.AddrRange {
+	return hostarch.AddrRange{Start: p.address, End: p.address + hostarch.Addr(p.Length())}
+}
+
+// fields are the ways into an exported pma, which are too slow to look up each time.
+var fields = struct{ start, end, offset, private, needsCopy, isWritable, isUnmarked []int }{
+	fieldPath("Start"), fieldPath("End"), fieldPath("Value", "off"), fieldPath("Value", "private"), fieldPath("Value", "needCOW"),
+	fieldPath("Value", "effectivePerms", "Write"), fieldPath("Value", "maxPerms", "Execute"),
+}
+
+func fieldPath(names ...string) (path []int) {
+	within := space{new(mm.MemoryManager)}.pmas("ExportSlice").Type().Out(0).Elem()
+	for _, name := range names {
+		field, _ := within.FieldByName(name)
+		path, within = append(path, field.Index[0]), field.Type
+	}
+	return path
 }
 
 func spacesOf(k *kernel.Kernel) (all []space) {
@@ -58,36 +77,73 @@ func (s space) hasPinned() bool {
 	return *sentry.Field[bool](s.MemoryManager, "hasPinned")
 }
 
-func (s space) pieces() (all []piece) {
+// private calls do with each private pma, and a way to read its fields.
+func (s space) private(do func(p piece, flag func(path []int) bool)) {
 	defer s.lock()()
 	segments := s.pmas("ExportSlice").Call(nil)[0]
-	index := func(names ...string) (path []int) {
-		for within := segments.Type().Elem(); len(names) > 0; names = names[1:] {
-			field, _ := within.FieldByName(names[0])
-			path, within = append(path, field.Index[0]), field.Type
-		}
-		return path
-	}
-	start, end, offset, private := index("Start"), index("End"), index("Value", "off"), index("Value", "private")
+	var segment reflect.Value
+	flag := func(path []int) bool { return segment.FieldByIndex(path).Bool() }
 	for i := range segments.Len() {
-		if segment := segments.Index(i); segment.FieldByIndex(private).Bool() {
-			address, at := segment.FieldByIndex(start).Uint(), segment.FieldByIndex(offset).Uint()
-			all = append(all, piece{memmap.FileRange{Start: at, End: at + segment.FieldByIndex(end).Uint() - address}, hostarch.Addr(address)})
+		if segment = segments.Index(i); flag(fields.private) {
+			address, at := segment.FieldByIndex(fields.start).Uint(), segment.FieldByIndex(fields.offset).Uint()
+			do(piece{memmap.FileRange{Start: at, End: at + segment.FieldByIndex(fields.end).Uint() - address}, hostarch.Addr(address)}, flag)
 		}
 	}
+}
+
+func (s space) pieces() (all []piece) {
+	s.private(func(p piece, _ func([]int) bool) { all = append(all, p) })
 	return all
+}
+
+// unmarked gives the pieces that may not be written, and lack the mark of that.
+func (s space) unmarked() (all []hostarch.AddrRange) {
+	s.private(func(p piece, flag func([]int) bool) {
+		if !flag(fields.needsCopy) && !flag(fields.isWritable) && flag(fields.isUnmarked) {
+			all = append(all, p.addresses())
+		}
+	})
+	return all
+}
+
+// mark takes away, or gives back, the right to execute when permissions are ignored, which nothing asks for.
+func (s space) mark(addresses hostarch.AddrRange, isReadOnly bool) {
+	defer s.lock()()
+	find := s.pmas("LowerBoundSegment")
+	for at := addresses.Start; at < addresses.End; {
+		segment := find.Call([]reflect.Value{reflect.ValueOf(at)})[0]
+		if !segment.MethodByName("Ok").Call(nil)[0].Bool() {
+			return
+		}
+		found := segment.MethodByName("Range").Call(nil)[0].Interface().(hostarch.AddrRange)
+		if pma := pmaOf(segment); found.Overlaps(addresses) && *sentry.Field[bool](pma, "private") && mostAccess(pma).Execute == isReadOnly {
+			mostAccess(s.isolate(segment, addresses)).Execute = !isReadOnly
+		}
+		at = found.End
+	}
+}
+
+func pmaOf(segment reflect.Value) any {
+	return segment.MethodByName("ValuePtr").Call(nil)[0].Interface()
+}
+
+func mostAccess(pma any) *hostarch.AccessType {
+	return sentry.Field[hostarch.AccessType](pma, "maxPerms")
+}
+
+func (s space) isolate(segment reflect.Value, addresses hostarch.AddrRange) (pma any) {
+	return pmaOf(s.pmas("Isolate").Call([]reflect.Value{segment, reflect.ValueOf(addresses)})[0])
 }
 
 // protect makes a part of one piece copy-on-write, as a fork does, and maps it anew.
 func (s space) protect(p piece) {
 	defer s.lock()()
-	addresses := hostarch.AddrRange{Start: p.address, End: p.address + hostarch.Addr(p.Length())}
-	segment := s.pmas("FindSegment").Call([]reflect.Value{reflect.ValueOf(p.address)})[0]
-	segment = s.pmas("Isolate").Call([]reflect.Value{segment, reflect.ValueOf(addresses)})[0]
-	pma := segment.MethodByName("ValuePtr").Call(nil)[0].Interface()
-	access := sentry.Field[hostarch.AccessType](pma, "effectivePerms")
-	*sentry.Field[bool](pma, "needCOW") = true
-	access.Write, sentry.Field[hostarch.AccessType](pma, "maxPerms").Write = false, false
+	pma := s.isolate(s.pmas("FindSegment").Call([]reflect.Value{reflect.ValueOf(p.address)})[0], p.addresses())
+	access, needsCopy := sentry.Field[hostarch.AccessType](pma, "effectivePerms"), sentry.Field[bool](pma, "needCOW")
+	if !*needsCopy && !access.Write {
+		mostAccess(pma).Execute = false // the mark
+	}
+	*needsCopy, access.Write, mostAccess(pma).Write = true, false, false
 	// Mapping it now spares the program a fault.
 	if !access.Any() || s.AddressSpace().MapFile(p.address, only.kernel.MemoryFile(), p.FileRange, *access, false) != nil {
 		s.AddressSpace().Unmap(p.address, p.Length())
