@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/yamux"
@@ -34,6 +35,7 @@ type Listener struct {
 	newStream func(context.Context) (net.Conn, error)
 
 	outboundSlots chan struct{} // one for each stream of the guest's being served
+	resumes       atomic.Bool
 
 	mu       sync.Mutex
 	outbound OutboundHandler
@@ -81,6 +83,9 @@ func (l *Listener) Close() error {
 	<-l.closed
 	return nil
 }
+
+// Resumes reports whether the guest that is connected, or last was, keeps its streams across a checkpoint.
+func (l *Listener) Resumes() bool { return l.resumes.Load() }
 
 func (l *Listener) accept() {
 	defer close(l.closed)
