@@ -24,6 +24,8 @@ const (
 	removeNotebookCall = "/v1/untie"
 	followCall         = "/v1/follow"
 	recordingCall      = "/v1/share-recording"
+	offerCall          = "/v1/offer"
+	deleteCall         = "/v1/delete-selected"
 
 	listTimeout = 2 * time.Second
 )
@@ -34,6 +36,9 @@ type question struct {
 	Notebook session.Notebook `json:"notebook,omitzero"`
 	IsSpared bool             `json:"spared,omitempty"`
 	Clue     workspace.Clue   `json:"clue,omitzero"`
+	Selector kernels.Selector `json:"selector,omitzero"`
+	// Taker is the session that asks for an offer.
+	Taker string `json:"taker,omitempty"`
 }
 
 type answer struct {
@@ -44,6 +49,7 @@ type answer struct {
 
 var errorKinds = map[string]error{
 	"not_here": ErrNotHere, "not_found": kernels.ErrNotFound, "invalid": kernels.ErrInvalid, "conflict": kernels.ErrConflict,
+	"quota": kernels.ErrQuota, "storage": kernels.ErrStorage,
 }
 
 func (n *Node) calls() http.Handler {
@@ -72,7 +78,7 @@ func (n *Node) calls() http.Handler {
 		_, err := n.resolve(ctx, q.Session)
 		return nil, err
 	})
-	for _, path := range []string{setNotebookCall, removeNotebookCall, followCall, recordingCall} {
+	for _, path := range []string{setNotebookCall, removeNotebookCall, followCall, recordingCall, offerCall, deleteCall} {
 		handle(path, func(ctx context.Context, q question) (views []kernels.View, err error) {
 			err = n.ReachHere(ctx, q.Tenant, q.Session, func(k *kernels.Kernel) (err error) {
 				views, err = n.act(ctx, k, path, q)
@@ -199,9 +205,29 @@ func (n *Node) act(ctx context.Context, k *kernels.Kernel, path string, q questi
 		err = k.Follow(q.Notebook.ID, q.Clue)
 	case recordingCall:
 		err = n.mover.ShareRecording(ctx, k.View().Record)
+	case offerCall:
+		offer, err := n.mover.ShareOffer(ctx, k, q.Taker)
+		return []kernels.View{offer}, notHereIfMoved(err)
+	case deleteCall:
+		err = whileHere(k, func() error { return k.DeleteIfSelected(q.Selector) })
 	}
-	if errors.Is(err, kernels.ErrMoved) { // each can be repeated
-		err = ErrNotHere
+	return []kernels.View{k.View()}, notHereIfMoved(err)
+}
+
+// notHereIfMoved is for a call that can be repeated.
+func notHereIfMoved(err error) error {
+	if errors.Is(err, kernels.ErrMoved) {
+		return ErrNotHere
 	}
-	return []kernels.View{k.View()}, err
+	return err
+}
+
+// whileHere keeps a drain from moving a session during work.
+func whileHere(k *kernels.Kernel, work func() error) error {
+	leave, err := k.Enter()
+	if err != nil {
+		return err
+	}
+	defer leave()
+	return work()
 }

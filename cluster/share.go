@@ -42,9 +42,13 @@ func isAllShared(record session.Record) bool {
 	return record.Sandbox == "" && len(missing) == 0
 }
 
-// sharingDue lists the snapshots that the bucket lacks, and what it has in vain.
+// sharingDue lists the snapshots that the bucket lacks, and what it has in vain. The point of
+// recovery comes first, so that a new fork is safe before all that it inherited is sent.
 func sharingDue(record session.Record) (missing, stale []string) {
 	wanted := record.Snapshots()
+	if record.Recovery != nil {
+		wanted = slices.Insert(wanted, 0, record.Recovery.Snapshot)
+	}
 	for _, id := range wanted {
 		if _, found := record.Shared[id]; !found && !slices.Contains(missing, id) {
 			missing = append(missing, id)

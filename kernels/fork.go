@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
+	"time"
 
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
@@ -15,32 +17,71 @@ const maxForks = 64
 // ForkOptions say how to fork a session.
 type ForkOptions struct {
 	Count int
-	// Checkpoint is an id or a name; without one the present state is forked.
+	// Checkpoint is an id or a name, and Before the number of an execution. With neither,
+	// the present state is forked.
 	Checkpoint string
+	Before     uint64
 	// Reseed gives each fork its own random state.
 	Reseed bool
+	// Labels are set on top of the parent's.
+	Labels map[string]string
+	// Lifetime counts from now; zero is as long as the limits allow. Without one, a fork expires with its parent.
+	Lifetime *time.Duration
 	// By names the caller's token, for the audit log.
 	By string
 }
 
+// applyTo gives a fork its labels and its end. It is no way around the limit on lifetime.
+func (o ForkOptions) applyTo(record *session.Record, parent session.Record) error {
+	record.Labels, record.Limits = mergeMaps(parent.Labels, o.Labels), parent.Limits
+	record.LifeBegan, record.Expires = parent.StartOfLife(), parent.Expires
+	if err := checkLabels(record.Labels); err != nil || o.Lifetime == nil {
+		return err
+	}
+	return setLifetime(record, *o.Lifetime)
+}
+
+func (o ForkOptions) check(parent session.Record) error {
+	switch {
+	case o.Count < 1 || o.Count > maxForks:
+		return Refuse(ErrInvalid, "the count of forks must be from 1 to %d, not %d", maxForks, o.Count)
+	case o.Checkpoint != "" && o.Before != 0:
+		return Refuse(ErrInvalid, "a fork begins at a checkpoint or before an execution, not both")
+	}
+	return o.applyTo(&session.Record{}, parent)
+}
+
+func (k *Kernel) forkSource(ctx context.Context, o ForkOptions) (source, error) {
+	if o.Before != 0 {
+		return k.sourceBefore(ctx, o.Before)
+	}
+	return k.source(ctx, o.Checkpoint)
+}
+
 // Fork starts copies of the session: all of them, or none.
 func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
-	if o.Count < 1 || o.Count > maxForks {
-		return nil, Refuse(ErrInvalid, "the count of forks must be from 1 to %d, not %d", maxForks, o.Count)
+	if err := o.check(k.View().Record); err != nil { // before any wait for the queue
+		return nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	from, err := k.source(ctx, o.Checkpoint)
+	from, err := k.forkSource(ctx, o)
 	if err != nil {
 		return nil, err
 	}
 	defer from.release()
+	checkpoints, err := k.checkpointsOfFork(ctx, from.point)
+	if err != nil {
+		return nil, err
+	}
 	records := make([]session.Record, o.Count)
 	for i := range records {
 		records[i] = k.m.newRecord(k.tenant)
-		// A fork is no way around the limits on lifetime and CPU time.
-		records[i].Labels, records[i].Expires, records[i].EarlierCPU = from.record.Labels, from.record.Expires, k.View().CPU
-		records[i].LifeBegan = from.record.StartOfLife()
+		if err := o.applyTo(&records[i], from.record); err != nil {
+			return nil, err
+		}
+		records[i].EarlierCPU = k.View().CPU // nor is it a way around the limit on CPU time
+		records[i].Checkpoints = checkpoints
 		records[i].Parent = &session.Origin{Session: k.id, Execution: from.point.Timeline.Last}
 		if o.Count > 1 {
 			records[i].Batch = records[0].ID
@@ -109,7 +150,9 @@ func inherit(record session.Record, from source) session.Record {
 	record.KernelName = cmp.Or(record.KernelName, from.record.KernelName)
 	record.Image, record.FromPublication, record.Limits = from.record.Image, from.record.FromPublication, from.record.Limits
 	record.Profile, record.Isolation, record.Network = from.record.Profile, from.record.Isolation, from.record.Network
-	record.HasComms, record.Erased, record.HasMoved = from.record.HasComms, from.record.Erased, from.record.HasMoved
+	record.HasComms, record.HasMoved = from.record.HasComms, from.record.HasMoved
+	// Later numbers will be the copy's own executions.
+	record.Erased = slices.DeleteFunc(slices.Clone(from.record.Erased), func(number uint64) bool { return number > from.point.Timeline.Last })
 	record.Asked = new(askedBy(from.record))
 	record.LostCommands.LastBegan = from.record.LostCommands.LastBegan // it has copies of the commands
 	record.Workspace, record.DataSets, record.HistoryBytes = from.record.Workspace, from.record.DataSets, from.record.HistoryBytes

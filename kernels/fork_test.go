@@ -1,9 +1,12 @@
 package kernels_test
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -150,4 +153,117 @@ func TestAPublicationThatWasHalfReplacedIsGoneOnceUnpublished(t *testing.T) {
 			}
 		})
 	}
+}
+
+func forkOne(r *kernelstest.Rig, parent *kernels.Kernel, o kernels.ForkOptions) *kernels.Kernel {
+	r.Helper()
+	o.Count = 1
+	forks, err := parent.Fork(r.Context(), o)
+	r.Check(err)
+	return forks[0]
+}
+
+func checkpointNames(k *kernels.Kernel) string {
+	var names []string
+	for _, point := range k.View().Checkpoints {
+		names = append(names, cmp.Or(point.Name, "was "+point.FormerName))
+	}
+	return strings.Join(names, ", ")
+}
+
+func TestAForkKeepsTheCheckpointsInItsPast(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		parent := r.Create()
+		for _, name := range []string{"one", "two", "three"} {
+			r.Print(parent, "set x "+name)
+			_, err := parent.Checkpoint(r.Context(), name)
+			r.Check(err)
+		}
+		r.Print(parent, "set x present")
+		present, earlier := forkOne(r, parent, kernels.ForkOptions{}), forkOne(r, parent, kernels.ForkOptions{Checkpoint: "two"})
+		second := forkOne(r, earlier, kernels.ForkOptions{})
+		expectText(r, checkpointNames(parent), "one, two, three")
+		expectText(r, checkpointNames(present), "one, two, three, fork-start")
+		expectText(r, checkpointNames(earlier), "one, two, fork-start")
+		expectText(r, checkpointNames(second), "one, two, was fork-start, fork-start")
+
+		r.Check(errors.Join(parent.Delete(), second.Delete(), earlier.DeleteCheckpoint(r.Context(), "one")))
+		r.KillAndStart()
+		present, earlier = r.Find(present), r.Find(earlier)
+		for k, start := range map[*kernels.Kernel]string{present: "present", earlier: "two"} {
+			r.Print(k, "set x changed")
+			r.Check(k.Rollback(r.Context(), ""))
+			expectText(r, r.Print(k, "print $x"), start)
+		}
+		r.Check(present.Rollback(r.Context(), "one"))
+		expectText(r, r.Print(present, "print $x"), "one")
+
+		r.Check(errors.Join(present.Delete(), earlier.Delete()))
+		r.Await("no snapshot is left", func() bool { return len(r.Node.Host.Snapshots()) == 0 })
+	})
+}
+
+func TestInheritedCheckpointsCountOnceAndKeepToTheLimit(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		parent := r.Create()
+		for i := range 64 {
+			_, err := parent.Checkpoint(r.Context(), fmt.Sprint(i))
+			r.Check(err)
+		}
+		before := r.Manager.StorageBytes(kernelstest.Tenant)
+		points := forkOne(r, parent, kernels.ForkOptions{Checkpoint: "63"}).View().Checkpoints
+		if len(points) != 64 || points[0].Name != "1" || points[63].Name != "fork-start" {
+			r.Errorf("the fork has %d, from %q to %q", len(points), points[0].Name, points[len(points)-1].Name)
+		}
+		if after := r.Manager.StorageBytes(kernelstest.Tenant); before == 0 || after != before {
+			r.Errorf("the tenant's storage went from %d to %d bytes", before, after)
+		}
+	})
+}
+
+func TestAForkInheritsOnlyTheErasuresInItsPast(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		parent := r.Create()
+		r.Print(parent, "set key secret")
+		_, err := parent.Checkpoint(r.Context(), "early")
+		r.Check(err)
+		r.Print(parent, "set later secret")
+		r.Check(errors.Join(parent.Erase(r.Context(), 1, ""), parent.Erase(r.Context(), 2, "")))
+		fork := forkOne(r, parent, kernels.ForkOptions{Checkpoint: "early"})
+		r.Print(fork, "set own 1")
+		_, err = fork.Checkpoint(r.Context(), "")
+		r.Check(errors.Join(err, fork.Rollback(r.Context(), "")))
+		expectText(r, table(r, fork), "key=(erased)@1 own=1@2")
+		r.Check(fork.Rollback(r.Context(), "early"))
+		expectText(r, table(r, fork), "key=(erased)@1")
+	})
+}
+
+func TestAForksLabelsAndLifetime(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		parent, err := r.Manager.Create(r.Context(), kernels.Options{
+			Tenant: kernelstest.Tenant, Labels: map[string]string{"kept": "1", "set": "old"}, Lifetime: 50 * time.Minute, Limits: session.Limits{LifetimeSeconds: 3600},
+		})
+		r.Check(err)
+		time.Sleep(30 * time.Minute)
+		began := parent.View().Created
+		for lifetime, end := range map[*time.Duration]time.Duration{nil: 50 * time.Minute, new(time.Minute): 31 * time.Minute, new(time.Duration): time.Hour} {
+			view := forkOne(r, parent, kernels.ForkOptions{Labels: map[string]string{"set": "new"}, Lifetime: lifetime}).View()
+			if got := view.Expires.Sub(began).Round(time.Minute); got != end || fmt.Sprint(view.Labels) != "map[kept:1 set:new]" {
+				r.Errorf("a fork has %v, and ends after %v and not %v", view.Labels, got, end)
+			}
+		}
+		_, err = parent.Submit(kernels.Submission{Code: "sleep 10m"})
+		r.Check(err)
+		for _, o := range []kernels.ForkOptions{
+			{Count: 1, Lifetime: new(31 * time.Minute)}, {Count: 1, Labels: map[string]string{"": "x"}},
+			{Count: 1, Labels: map[string]string{"long": strings.Repeat("x", 8180)}}, {Count: 1, Checkpoint: "a", Before: 1},
+		} {
+			asked := time.Now()
+			if _, err := parent.Fork(r.Context(), o); !errors.Is(err, kernels.ErrInvalid) || time.Since(asked) > 0 {
+				r.Errorf("it gave %v after %v", err, time.Since(asked))
+			}
+		}
+		expectText(r, parent.View().Labels["set"], "old")
+	})
 }
