@@ -267,3 +267,21 @@ func TestAForksLabelsAndLifetime(t *testing.T) {
 		expectText(r, parent.View().Labels["set"], "old")
 	})
 }
+
+func TestASessionFromAPublicationIsNoFork(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		teacher := r.Create()
+		_, err := teacher.Publish(r.Context(), "", "lesson")
+		r.Check(err)
+		pupil, err := r.Manager.Create(r.Context(), kernels.Options{Tenant: kernelstest.Tenant, Name: "lesson"})
+		r.Check(err)
+		fork := forkOne(r, pupil, kernels.ForkOptions{})
+		if views := r.Manager.Select(kernelstest.Tenant, kernels.Selector{Parent: teacher.ID()}); len(views) > 0 {
+			r.Error("deleting the publisher's forks would take it")
+		}
+		if err := take(r.Context(), teacher, pupil); !errors.Is(err, kernels.ErrConflict) {
+			r.Errorf("taking its state gave %v", err)
+		}
+		r.Check(take(r.Context(), pupil, fork))
+	})
+}

@@ -11,6 +11,12 @@ import (
 // forkStartName is the checkpoint at which a fork began.
 const forkStartName = "fork-start"
 
+// isForkOf is false for a session that began from a publication. That names the publisher as
+// its parent too, but has a life of its own.
+func (v View) isForkOf(id string) bool {
+	return v.Parent != nil && v.Parent.Session == id && (v.FromPublication == "" || !v.LifeBegan.IsZero())
+}
+
 // isInPastOf reports whether a copy of the state at start has all the history that led to point.
 func isInPastOf(point, start session.Checkpoint) bool {
 	if point.Timeline.Last != start.Timeline.Last {

@@ -9,12 +9,12 @@ import (
 type Selector struct {
 	// Labels are each NAME or NAME=VALUE.
 	Labels []string `json:"labels,omitempty"`
-	// Parent is the id of the session that they were copied from, which may be gone.
+	// Parent is the id of the session that they were forked from, which may be gone.
 	Parent string `json:"parent,omitempty"`
 }
 
 func (s Selector) matches(view View) bool {
-	if s.Parent != "" && (view.Parent == nil || !strings.EqualFold(view.Parent.Session, s.Parent)) {
+	if s.Parent != "" && !view.isForkOf(strings.ToLower(s.Parent)) {
 		return false
 	}
 	return !slices.ContainsFunc(s.Labels, func(label string) bool {

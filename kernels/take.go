@@ -25,7 +25,7 @@ var errRenumbered = Refuse(ErrBusy, "its queued cells keep being withdrawn, whic
 
 // Offer saves a fork for its parent, once what is queued has run. The snapshot is held until ctx ends.
 func (k *Kernel) Offer(ctx context.Context, parentID string) (View, error) {
-	if parent := k.View().Parent; parent == nil || parent.Session != parentID {
+	if !k.View().isForkOf(parentID) {
 		return View{}, Refuse(ErrConflict, "the session %s was not forked from %s; only a fork's own parent can take its state", k.id, parentID)
 	}
 	from, err := k.source(ctx, "")
@@ -74,10 +74,8 @@ func (v View) checkOffer(offer View) error {
 		return Refuse(ErrConflict, "the session can't take this fork's state, since they differ in %s", what)
 	}
 	switch most := v.Limits.CPUSeconds; {
-	case offer.Tenant != v.Tenant || offer.Parent == nil || offer.Parent.Session != v.ID || offer.Parent.Execution > v.Timeline.Last:
+	case offer.Tenant != v.Tenant || offer.Image != v.Image || !offer.isForkOf(v.ID) || offer.Parent.Execution > v.Timeline.Last:
 		return differs("their past")
-	case offer.Image != v.Image || offer.FromPublication != v.FromPublication:
-		return differs("the image or publication that they began from")
 	case offer.Workspace != v.Workspace || !slices.Equal(offer.DataSets, v.DataSets):
 		return differs("their workspace or data sets")
 	case offer.Profile != v.Profile || offer.Isolation != v.Isolation || offer.Limits.Fixed() != v.Limits.Fixed():

@@ -244,10 +244,10 @@ func TestWhatATakeRefuses(t *testing.T) {
 		offer, err := fork.Offer(r.Context(), parent.ID())
 		r.Check(err)
 		for cause, change := range map[string]func(*kernels.View){
-			"limits":      func(v *kernels.View) { v.Limits.MemoryBytes *= 2 },
-			"workspace":   func(v *kernels.View) { v.Workspace = "other" },
-			"publication": func(v *kernels.View) { v.FromPublication = "other" },
-			"CPU time":    func(v *kernels.View) { v.CPU = time.Hour },
+			"limits":     func(v *kernels.View) { v.Limits.MemoryBytes *= 2 },
+			"workspace":  func(v *kernels.View) { v.Workspace = "other" },
+			"their past": func(v *kernels.View) { v.Tenant = "other" },
+			"CPU time":   func(v *kernels.View) { v.CPU = time.Hour },
 		} {
 			r.Check(parent.Update(kernels.Settings{Limits: &session.Limits{CPUSeconds: 600}}))
 			changed := offer
