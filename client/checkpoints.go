@@ -41,24 +41,48 @@ func (s *Session) Rollback(ctx context.Context, checkpoint string) error {
 	return s.client.send(ctx, s.post("/rollback", apibody.Rollback{Checkpoint: checkpoint}))
 }
 
+// RollbackBefore returns the session's memory and private files to just before an
+// execution that its history marks as undoable.
+func (s *Session) RollbackBefore(ctx context.Context, number uint64) error {
+	return s.client.send(ctx, s.post("/rollback", apibody.Rollback{Before: &number}))
+}
+
 // ForkOptions say how to copy a session.
 type ForkOptions struct {
 	// Count is 1 by default.
 	Count int `json:"count,omitempty"`
 	// Checkpoint is copied in place of the present state.
 	Checkpoint string `json:"checkpoint,omitempty"`
+	// Before is the number of an undoable execution. The state just before it is copied.
+	Before uint64 `json:"before,omitempty"`
 	// Reseed gives each fork its own random numbers.
 	Reseed bool `json:"reseed,omitempty"`
+	// Labels are set on top of the session's.
+	Labels map[string]string `json:"labels,omitempty"`
+	// Lifetime is the time until the forks are deleted. By default they expire with the session.
+	Lifetime time.Duration `json:"-"`
 }
 
-// Fork makes independent copies of the session.
+// Fork makes independent copies of the session. Each has the checkpoints in its past, and
+// one named "fork-start" at which it began.
 func (s *Session) Fork(ctx context.Context, o *ForkOptions) ([]*Session, error) {
-	infos, err := fetchList[SessionInfo](ctx, s.client, s.post("/fork", orZero(o)), "sessions")
+	options := orZero(o)
+	body := struct {
+		ForkOptions
+		apibody.Lifetime
+	}{options, apibody.Lifetime{LifetimeSeconds: seconds(options.Lifetime)}}
+	infos, err := fetchList[SessionInfo](ctx, s.client, s.post("/fork", body), "sessions")
 	var forks []*Session
 	for _, info := range infos {
 		forks = append(forks, s.client.Session(info.ID))
 	}
 	return forks, err
+}
+
+// Take makes the present state of one of the session's forks its own. The fork's executions join
+// its history, and its own since the fork began are undone. The fork stays.
+func (s *Session) Take(ctx context.Context, fork *Session) error {
+	return s.client.send(ctx, s.post("/take", apibody.Take{Fork: fork.id}))
 }
 
 // A Publication is a saved session that new ones start from, by giving its name

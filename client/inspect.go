@@ -24,7 +24,9 @@ type HistoryEntry struct {
 	Outputs        []Output  `json:"outputs"`
 	// Undone marks an execution that a rollback took back.
 	Undone bool `json:"undone,omitempty"`
-	Erased bool `json:"erased,omitempty"`
+	// Undoable marks one whose number [Session.RollbackBefore] and [ForkOptions] take.
+	Undoable bool `json:"undoable,omitempty"`
+	Erased   bool `json:"erased,omitempty"`
 	// Lost marks the stub of an execution that the gateway's store has forgotten.
 	Lost bool `json:"lost,omitempty"`
 	// MoreOutputs says that outputs were left out, and Blob that Code and Error

@@ -2,6 +2,8 @@ package client
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"time"
@@ -135,11 +137,32 @@ func (c *Client) Session(id string) *Session { return &Session{c, id} }
 type ListOptions struct {
 	// Labels are each "NAME" or "NAME=VALUE", and must all hold.
 	Labels []string
+	// Parent is the id of the session that they were forked from.
+	Parent string
+}
+
+func (o ListOptions) request(method string) request {
+	query := queryOf("parent", o.Parent)
+	query["label"] = o.Labels
+	return request{method: method, path: "/v1/sessions", query: query}
 }
 
 // List describes the caller's sessions, without waking any.
 func (c *Client) List(ctx context.Context, o *ListOptions) ([]SessionInfo, error) {
-	return fetchList[SessionInfo](ctx, c, request{method: http.MethodGet, path: "/v1/sessions", query: url.Values{"label": orZero(o).Labels}}, "sessions")
+	return fetchList[SessionInfo](ctx, c, orZero(o).request(http.MethodGet), "sessions")
+}
+
+// DeleteSessions deletes those that [Client.List] would give, and returns their ids. Options that
+// name no label and no parent are refused. If some can't be deleted, it returns the rest with an error.
+func (c *Client) DeleteSessions(ctx context.Context, o ListOptions) (deleted []string, err error) {
+	answer, err := fetch[apibody.Deletions](ctx, c, o.request(http.MethodDelete))
+	if err != nil {
+		return nil, err
+	}
+	for _, failed := range answer.Failed {
+		err = errors.Join(err, fmt.Errorf("session %s: %w", failed.ID, &Error{StatusCode: failed.Status, Message: failed.Message}))
+	}
+	return answer.Deleted, err
 }
 
 // ID is the session's id, which is also its Jupyter kernel id.

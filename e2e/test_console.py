@@ -151,6 +151,58 @@ def test_history_variables_and_the_tree_are_live(console, based, tmp_path):
     assert console.evaluate("document.documentElement.scrollWidth") == 380
 
 
+def run_and_await_step(gateway, session_id, code):
+    number = post(gateway, session_id, "execute", code=code)["number"]
+    wait_for(
+        lambda: gateway.session(session_id).get("last_saved", {}).get("execution") == number,
+        "the session to take a step",
+    )
+
+
+def test_the_history_goes_back_to_before_a_cell(console, based):
+    session_id = start(based, "undo")
+    for code in ("n = 1", "n = 2", "n = 3"):
+        run_and_await_step(based, session_id, code)
+    console.open(session_id)
+    console.click("Go back to before cell 3")
+    console.confirm("Go back")
+    console.shows(".cell[data-number='3']", "undone")
+    assert post(based, session_id, "execute", code="n")["result"] == "2"
+
+    console.click("Fork from before cell 2")
+    console.shows(".toast", "Forked")
+    wait_for(lambda: console.texts(".cell > .number") == ["1"], "the fork's history")
+    assert post(based, console.session_id(), "execute", code="n")["result"] == "1"
+    assert "undoable" not in based.call("GET", f"/v1/sessions/{console.session_id()}/history/1")
+    assert console.texts(".cell[data-number='1'] .steps") == []
+
+
+def test_forks_are_made_with_options_taken_and_deleted(console, based):
+    session_id = start(based, "search", "import random; random.seed(1)")
+    console.open(session_id)
+    console.click("Fork with options")
+    console.press(Keys.BACKSPACE, Keys.DELETE, "2", Keys.TAB, "wrong", Keys.ENTER)
+    console.shows("dialog .problem", "NAME=VALUE")
+    console.press(f"=a=b, name={MARKUP}", Keys.TAB, "10", Keys.TAB, "D")
+    console.confirm("Fork")
+    console.shows(".toast", "Made 2 forks")
+    forks = based.call("GET", f"/v1/sessions?parent={session_id}")["sessions"]
+    assert [fork["labels"] for fork in forks] == [{"wrong": "a=b", "name": MARKUP}] * 2
+    assert all("expires" in fork for fork in forks)
+    draw = "drawn = random.random(); drawn"
+    first, second = (post(based, fork["id"], "execute", code=draw)["result"] for fork in forks)
+    assert first != second
+
+    console.click(f"Take the state of {forks[1]['id'][:8]}")
+    console.confirm("Take")
+    console.shows(".cell[data-number='2'] .output", second)
+    console.shows(".variable", "drawn")
+    console.click("Delete its forks")
+    console.confirm("Delete")
+    console.shows(".tally", "1 session")
+    assert post(based, session_id, "execute", code="drawn")["result"] == second
+
+
 def test_an_output_widget_shows_its_pictures(console, based):
     session_id = start(based, "widgets")
     console.open(session_id)

@@ -26,6 +26,9 @@ from ipywidgets import IntSlider
 window = IntSlider(7, min=1, max=30, description="Days")
 window"""
 
+# The size of the frame whose column is dropped. Each row has four numbers of 8 bytes.
+UNDO_FRAME_BYTES = 8 << 20
+
 
 def drag_to_end(cell):
     handle, track = cell.find(".noUi-handle"), cell.find(".noUi-base")
@@ -96,6 +99,25 @@ def test_a_notebook_runs_and_is_remembered_in_redis(lab, gateway, tmp_path):
     failures = [execution["error"]["name"] for execution in history if execution["status"] != "ok"]
     assert failures == ["KeyboardInterrupt"]
     assert (history[-1]["execution_count"], history[-1]["run"]) == (1, history[0]["run"] + 1)
+
+
+def test_undo_brings_back_a_dropped_column(lab, gateway):
+    rows = UNDO_FRAME_BYTES // 32
+    notebook = lab.open_notebook("undo.ipynb")
+    notebook.run(f"""import numpy as np, pandas as pd
+frame = pd.DataFrame({{name: np.arange({rows}) for name in ("a", "b", "price", "c")}})""")
+    path = f"/v1/sessions/{notebook.session_id}"
+
+    def is_saved():
+        session = gateway.call("GET", path)
+        return session.get("last_saved", {}).get("execution") == session["executions"]
+
+    wait_for(is_saved, "the session to take a step")
+    notebook.run("del frame['price']\nlist(frame)").shows("['a', 'b', 'c']")
+    notebook.run("%undo").shows("del frame['price']")
+    notebook.run("list(frame), int(frame.price.sum())").shows(
+        f"(['a', 'b', 'price', 'c'], {rows * (rows - 1) // 2})"
+    )
 
 
 @pytest.mark.soak

@@ -61,23 +61,27 @@ func rollback(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
+	before, err := checkBefore(body.Before, body.Checkpoint)
+	switch {
+	case err != nil:
+		return err
+	case before != 0:
+		return writeSession(w, k, k.RollbackBefore(r.Context(), before))
+	}
 	return writeSession(w, k, k.Rollback(r.Context(), body.Checkpoint))
 }
 
-func fork(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-	body := client.ForkOptions{Count: 1}
-	if err := web.ReadJSON(w, r, &body); err != nil {
-		return err
+// checkBefore gives 0 for a request that has no "before".
+func checkBefore(before *uint64, checkpoint string) (uint64, error) {
+	switch {
+	case before == nil:
+		return 0, nil
+	case checkpoint != "":
+		return 0, web.Errorf(http.StatusBadRequest, "give checkpoint or before, not both")
+	case *before == 0:
+		return 0, web.Errorf(http.StatusBadRequest, "before must be an execution's number, and those start at 1")
 	}
-	forks, err := k.Fork(r.Context(), kernels.ForkOptions{Count: body.Count, Checkpoint: body.Checkpoint, Reseed: body.Reseed, By: r.TokenName})
-	if err != nil {
-		return err
-	}
-	var models []sessionModel
-	for _, fork := range forks {
-		models = append(models, describeSession(fork.View()))
-	}
-	return web.WriteJSON(w, http.StatusCreated, map[string]any{"sessions": models})
+	return *before, nil
 }
 
 func (f *face) publish(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {

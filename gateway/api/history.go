@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"io"
 	"net/http"
+	"slices"
 	"strconv"
 
 	"github.com/cellblock/cellblock/client"
@@ -28,7 +29,11 @@ func (f *face) history(w http.ResponseWriter, r *web.Request, k *kernels.Kernel)
 	if err != nil {
 		return err
 	}
-	return web.WriteJSON(w, http.StatusOK, map[string]any{"executions": agent.DescribeEach(page.Executions, agent.DescribeExecution), "more": page.More})
+	entries, undoable := agent.DescribeEach(page.Executions, agent.DescribeExecution), k.Undoable()
+	for i := range entries {
+		entries[i].Undoable = slices.Contains(undoable, entries[i].Number)
+	}
+	return web.WriteJSON(w, http.StatusOK, map[string]any{"executions": entries, "more": page.More})
 }
 
 func executionNumber(r *web.Request) (uint64, error) {
@@ -53,8 +58,30 @@ func (f *face) execution(w http.ResponseWriter, r *web.Request, k *kernels.Kerne
 		return err
 	}
 	return web.Stream(w, r, "application/json", func(out io.Writer) error {
+		if slices.Contains(k.Undoable(), number) {
+			out = &memberAdder{out, `"undoable":true`}
+		}
 		return f.kernels.Book().WriteExecution(r.Context(), k.View().Record, number, out)
 	})
+}
+
+// A memberAdder passes on a JSON object that has members, with one more at its start.
+type memberAdder struct {
+	out    io.Writer
+	member string // empty once it is written
+}
+
+func (a *memberAdder) Write(p []byte) (int, error) {
+	if a.member == "" || len(p) == 0 {
+		return a.out.Write(p)
+	}
+	opening := "{" + a.member + ","
+	a.member = ""
+	if _, err := io.WriteString(a.out, opening); err != nil {
+		return 0, err
+	}
+	n, err := a.out.Write(p[1:])
+	return n + 1, err
 }
 
 func (f *face) blob(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {

@@ -17,6 +17,9 @@ type (
 func (f *face) routes() []web.Route {
 	inSession := f.router.InSession
 	notebookParameters := parameters{openapi.String("parameters"), openapi.Number("timeout"), openapi.Boolean("allow_errors"), openapi.Boolean("stream")}
+	selector := parameters{
+		openapi.Strings("label").Described("NAME or NAME=VALUE; all must hold"), openapi.String("parent").Described("The id of the session that they were forked from"),
+	}
 	return []web.Route{
 		// Sessions.
 		{
@@ -31,10 +34,17 @@ func (f *face) routes() []web.Route {
 		{
 			Pattern: "GET /v1/sessions", Scope: tenants.Read, Relay: web.Never,
 			Handler:    f.listSessions,
-			Parameters: parameters{openapi.Strings("label")},
+			Parameters: selector,
+			Doc:        doc{ID: "listSessions", Summary: "List sessions", Answers: answers{200: openapi.List("sessions", "Session")}},
+		},
+		{
+			Pattern: "DELETE /v1/sessions", Scope: tenants.Manage, Relay: web.Never,
+			Handler:    f.deleteSessions,
+			Parameters: selector,
 			Doc: doc{
-				ID: "listSessions", Summary: "List sessions; each label is NAME or NAME=VALUE",
-				Answers: answers{200: openapi.List("sessions", "Session")},
+				ID: "deleteSessions", Summary: "Delete the sessions that have some labels, or a parent",
+				Description: "Gives 400 without a label or a parent. It goes on past a session that it can't delete, and lists that as failed.",
+				Answers:     answers{200: openapi.JSON("Deletions")},
 			},
 		},
 		{
@@ -257,7 +267,7 @@ func (f *face) routes() []web.Route {
 			Pattern: "POST /v1/sessions/{id}/rollback", Scope: tenants.Execute, SessionTokens: true, Relay: web.ToOwner,
 			Handler: inSession(rollback),
 			Doc: doc{
-				ID: "rollback", Summary: "Return to a checkpoint, by default the newest",
+				ID: "rollback", Summary: "Return to just before an execution, or to a checkpoint, by default the newest",
 				Body: openapi.JSON("Rollback"), BodyIsOptional: true,
 				Answers: answers{200: openapi.JSON("Session")},
 			},
@@ -266,9 +276,18 @@ func (f *face) routes() []web.Route {
 			Pattern: "POST /v1/sessions/{id}/fork", Scope: tenants.Manage, Relay: web.ToOwner,
 			Handler: inSession(fork),
 			Doc: doc{
-				ID: "fork", Summary: "Copy the present state, or a checkpoint, into new sessions",
+				ID: "fork", Summary: "Copy the present state, or an earlier one, into new sessions",
 				Body: openapi.JSON("Fork"), BodyIsOptional: true,
 				Answers: answers{201: openapi.List("sessions", "Session")},
+			},
+		},
+		{
+			Pattern: "POST /v1/sessions/{id}/take", Scope: tenants.Manage, Relay: web.ToOwner,
+			Handler: inSession(f.takeFork),
+			Doc: doc{
+				ID: "takeFork", Summary: "Make the present state of one of the session's forks its own",
+				Body:    openapi.JSON("Take"),
+				Answers: answers{200: openapi.JSON("Session")},
 			},
 		},
 		{

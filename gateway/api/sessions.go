@@ -3,8 +3,6 @@ package api
 import (
 	"cmp"
 	"net/http"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/cellblock/cellblock/client"
@@ -68,6 +66,15 @@ func duration(field string, seconds float64) (time.Duration, error) {
 	return time.Duration(seconds * float64(time.Second)), nil
 }
 
+// optionalLifetime gives nil for a request that has none.
+func optionalLifetime(body apibody.Lifetime) (*time.Duration, error) {
+	if body.LifetimeSeconds == nil {
+		return nil, nil
+	}
+	lifetime, err := duration("lifetime", *body.LifetimeSeconds)
+	return &lifetime, err
+}
+
 func (f *face) createSession(w http.ResponseWriter, r *web.Request) error {
 	var body struct {
 		client.CreateOptions
@@ -93,21 +100,6 @@ func (f *face) createSession(w http.ResponseWriter, r *web.Request) error {
 	return web.WriteJSON(w, http.StatusCreated, describeSession(k.View()))
 }
 
-// listSessions takes any number of label=NAME or label=NAME=VALUE, which must all hold.
-func (f *face) listSessions(w http.ResponseWriter, r *web.Request) error {
-	models, filters := []sessionModel{}, r.URL.Query()["label"]
-	for _, view := range f.kernels.List(r.Tenant) {
-		if !slices.ContainsFunc(filters, func(filter string) bool {
-			name, wanted, hasValue := strings.Cut(filter, "=")
-			value, found := view.Labels[name]
-			return !found || (hasValue && value != wanted)
-		}) {
-			models = append(models, describeSession(view))
-		}
-	}
-	return web.WriteJSON(w, http.StatusOK, map[string]any{"sessions": models})
-}
-
 func getSession(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
 	return writeSession(w, k, nil)
 }
@@ -121,15 +113,13 @@ func changeSession(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) err
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
-	settings := kernels.Settings{Labels: body.Labels, KeepAwake: body.KeepAwake, Limits: body.Limits, Network: (*policy.Network)(body.Network)}
-	if seconds := body.LifetimeSeconds; seconds != nil {
-		lifetime, err := duration("lifetime", *seconds)
-		if err != nil {
-			return err
-		}
-		settings.Lifetime = &lifetime
+	lifetime, err := optionalLifetime(body.Lifetime)
+	if err != nil {
+		return err
 	}
-	return writeSession(w, k, k.Update(settings))
+	return writeSession(w, k, k.Update(kernels.Settings{
+		Labels: body.Labels, KeepAwake: body.KeepAwake, Lifetime: lifetime, Limits: body.Limits, Network: (*policy.Network)(body.Network),
+	}))
 }
 
 func deleteSession(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {

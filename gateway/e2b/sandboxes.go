@@ -223,12 +223,15 @@ func (f *face) fork(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) er
 	body := struct {
 		timeoutField
 		Count int `json:"count"`
+		// The SDKs send neither of these.
+		Reseed   bool              `json:"reseed"`
+		Metadata map[string]string `json:"metadata"`
 	}{Count: 1}
 	lifetime, err := readLifetime(w, r, &body)
 	if err != nil {
 		return err
 	}
-	forks, err := k.Fork(r.Context(), kernels.ForkOptions{Count: body.Count, By: r.TokenName})
+	forks, err := k.Fork(r.Context(), kernels.ForkOptions{Count: body.Count, Reseed: body.Reseed, Labels: body.Metadata, By: r.TokenName})
 	if err != nil {
 		return err
 	}

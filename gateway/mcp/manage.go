@@ -24,21 +24,29 @@ const (
 )
 
 const sessionDescription = `Manage sessions. The actions:
-- info: the session's id, state, limits, network access and checkpoints.
-- list: all sessions.
+- info: the session's id, state, limits, network access, checkpoints, and the cells that can be undone.
+- list: all sessions, or those with the given labels or parent.
 - new: make another, empty session. Pass its id as "session" to any tool.
-- fork: copy the session, variables and private files, to try something apart. Pass the copy's id as "session" to any tool.
+- fork: copy the session, variables and private files, to try something apart. Pass the copy's id as "session" to any tool. A copy can roll back to the checkpoint fork-start.
+- take: give the session the variables, private files and cells of one of its forks, in place of its own.
 - checkpoint: save the session's variables and private files.
-- rollback: return to a checkpoint; the newest by default.
+- rollback: undo cells with "before", or return to a checkpoint; the newest by default.
 - reset: drop all variables and private files.
 - export: the session's cells and outputs as a Jupyter notebook.
-- delete: remove a session that is no longer needed.`
+- delete: remove a session that is no longer needed, or all with the given labels or parent.`
 
 type sessionArguments struct {
-	Action     string `json:"action"`
-	Checkpoint string `json:"checkpoint,omitempty" jsonschema:"A checkpoint's name, for checkpoint, rollback and fork."`
-	Image      string `json:"image,omitempty" jsonschema:"For new: an image or publication to start from."`
-	Path       string `json:"path,omitempty" jsonschema:"For export: also save the notebook in the sandbox, as this file."`
+	Action     string            `json:"action"`
+	Checkpoint string            `json:"checkpoint,omitempty" jsonschema:"A checkpoint's name, for checkpoint, rollback and fork."`
+	Before     *uint64           `json:"before,omitempty" jsonschema:"For rollback and fork: the state just before the execution with this number. See info."`
+	Count      int               `json:"count,omitempty" jsonschema:"For fork: how many copies; 1 by default."`
+	Reseed     bool              `json:"reseed,omitempty" jsonschema:"For fork: give each copy its own random numbers."`
+	Lifetime   float64           `json:"lifetime,omitempty" jsonschema:"For fork: seconds until the copies are deleted."`
+	Labels     map[string]string `json:"labels,omitzero" jsonschema:"For fork: labels to add. For list and delete: those that a session must have."`
+	Parent     *string           `json:"parent,omitempty" jsonschema:"For list and delete: only the forks of the session with this id."`
+	Fork       string            `json:"fork,omitempty" jsonschema:"For take: the fork's id."`
+	Image      string            `json:"image,omitempty" jsonschema:"For new: an image or publication to start from."`
+	Path       string            `json:"path,omitempty" jsonschema:"For export: also save the notebook in the sandbox, as this file."`
 	Target
 }
 
@@ -47,15 +55,18 @@ func (c *connection) addSessionTool() {
 	if err != nil {
 		panic(err) // only a change to the struct can cause it
 	}
-	schema.Properties["action"].Enum = []any{"info", "list", "new", "fork", "checkpoint", "rollback", "reset", "export", "delete"}
+	schema.Properties["action"].Enum = []any{"info", "list", "new", "fork", "take", "checkpoint", "rollback", "reset", "export", "delete"}
 	tool := &sdk.Tool{Name: "session", Title: "Manage sessions", Description: sessionDescription, InputSchema: schema}
 	sdk.AddTool(c.server, tool, func(ctx context.Context, request *sdk.CallToolRequest, a sessionArguments) (*sdk.CallToolResult, any, error) {
 		defer reportProgress(ctx, request)()
-		switch a.Action {
-		case "list":
-			infos, err := c.sessions.gateway.List(ctx, nil)
-			return describeSessions(infos).result(), nil, err
-		case "new":
+		switch {
+		case a.Action == "list":
+			answer, err := c.listSelected(ctx, a)
+			return answer, nil, err
+		case a.Action == "delete" && (a.Labels != nil || a.Parent != nil):
+			answer, err := c.deleteSelected(ctx, a)
+			return answer, nil, err
+		case a.Action == "new":
 			session, err := c.sessions.create(ctx, a.Image)
 			if err != nil {
 				return nil, nil, err
@@ -74,12 +85,13 @@ func (c *connection) manage(ctx context.Context, session *client.Session, a sess
 	answer := new(reply)
 	switch a.Action {
 	case "fork":
-		forks, err := session.Fork(ctx, &client.ForkOptions{Checkpoint: a.Checkpoint})
-		for _, fork := range forks {
-			answer.addLine("Forked into the session " + fork.ID() + ".")
-			err = errors.Join(err, leaseFork(ctx, fork))
+		return fork(ctx, session, a)
+	case "take":
+		if a.Fork = strings.TrimSpace(a.Fork); a.Fork == "" {
+			return nil, errors.New(`take needs "fork", the id of one of the session's forks`)
 		}
-		return answer, err
+		answer.addLine("The session has the fork's variables, private files and cells. Its own cells since that fork began are undone. The fork is still there.")
+		return answer, session.Take(ctx, c.sessions.gateway.Session(a.Fork))
 	case "checkpoint":
 		point, err := session.Checkpoint(ctx, a.Checkpoint)
 		if err != nil {
@@ -87,6 +99,9 @@ func (c *connection) manage(ctx context.Context, session *client.Session, a sess
 		}
 		return answer.addLine("Saved the checkpoint " + cmp.Or(point.Name, point.ID) + "."), nil
 	case "rollback":
+		if a.Before != nil {
+			return rollBackBefore(ctx, session, a)
+		}
 		return answer.addLine("The session's variables and private files are back at the checkpoint. A named workspace is not rolled back."), session.Rollback(ctx, a.Checkpoint)
 	case "reset":
 		return answer.addLine("The session's variables and private files are gone."), session.Reset(ctx)
@@ -98,20 +113,6 @@ func (c *connection) manage(ctx context.Context, session *client.Session, a sess
 		return answer.addLine("Deleted the session " + session.ID() + "."), err
 	}
 	return describeSession(ctx, session)
-}
-
-// leaseFork gives a lease to the fork of a session that MCP didn't make.
-func leaseFork(ctx context.Context, fork *client.Session) error {
-	info, err := fork.Info(ctx)
-	if err != nil || !info.Expires.IsZero() {
-		return err
-	}
-	labels := map[string]string{leaseLabel: leaseValue}
-	for name, value := range info.Labels {
-		labels[name] = cmp.Or(labels[name], value)
-	}
-	_, err = fork.Update(ctx, client.Changes{Labels: labels, Lifetime: new(lease)})
-	return err
 }
 
 func describeSession(ctx context.Context, session *client.Session) (*reply, error) {
@@ -128,7 +129,7 @@ func describeSession(ctx context.Context, session *client.Session) (*reply, erro
 		}
 		answer.addLine(fmt.Sprintf("Checkpoint %s, after execution %d", name, point.Execution))
 	}
-	return answer, err
+	return answer, cmp.Or(err, listUndoable(ctx, session, answer))
 }
 
 func describeSessions(infos []client.SessionInfo) *reply {
@@ -143,6 +144,9 @@ func describeSessions(infos []client.SessionInfo) *reply {
 
 func summarise(info client.SessionInfo) string {
 	text := fmt.Sprintf("Session %s: %s, image %s, %d executions, last used %s", info.ID, info.State, info.Image, info.Executions, info.LastActivity.Format(time.RFC3339))
+	if info.Parent != nil {
+		text += ", forked from " + info.Parent.Session
+	}
 	if len(info.Labels) > 0 {
 		text += ", labels " + render.Line(render.Labels(info.Labels), 150)
 	}

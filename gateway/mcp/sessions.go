@@ -17,6 +17,8 @@ import (
 // that each use renews. So it goes even if its client or this process vanishes.
 const (
 	leaseLabel, leaseValue = "made_by", "mcp"
+	// fixedLabel marks a fork that was given a lifetime, which use doesn't renew.
+	fixedLabel = "mcp.fixed_lifetime"
 
 	lease        = 24 * time.Hour
 	renewalPause = 10 * time.Minute
@@ -94,7 +96,7 @@ func (s *sessions) renew(ctx context.Context, session *client.Session) {
 	s.renewed[session.ID()] = time.Now()
 	s.renewing.Unlock()
 	// A person may have kept the session since, by lengthening or removing its lifetime.
-	if info.Labels[leaseLabel] == leaseValue && !info.Expires.IsZero() && time.Until(info.Expires) < lease-renewalPause {
+	if info.Labels[leaseLabel] == leaseValue && info.Labels[fixedLabel] == "" && !info.Expires.IsZero() && time.Until(info.Expires) < lease-renewalPause {
 		_, _ = session.Update(ctx, client.Changes{Lifetime: new(lease)}) // the profile or the token may forbid it
 	}
 }

@@ -413,6 +413,7 @@ components:
         outputs: {type: array, items: {$ref: '#/components/schemas/Output'}}
         updated: {type: array, items: {type: integer}, description: The other executions whose displays or widgets it changed}
         undone: {type: boolean}
+        undoable: {type: boolean, description: A rollback or a fork can have this number as its before.}
         erased: {type: boolean}
         lost: {type: boolean, description: "The store went back, and forgot the execution or its end."}
         more_outputs: {type: boolean}
@@ -812,13 +813,41 @@ components:
       additionalProperties: false
       properties:
         checkpoint: {type: string}
+        before: {type: integer, format: int64, minimum: 1, description: 'The number of an undoable execution, in place of checkpoint.'}
     Fork:
       type: object
       additionalProperties: false
       properties:
         count: {type: integer, format: int64}
         checkpoint: {type: string}
-        reseed: {type: boolean}
+        before: {type: integer, format: int64, minimum: 1, description: 'The number of an undoable execution, in place of checkpoint.'}
+        reseed: {type: boolean, description: Give each fork its own random state.}
+        labels: {type: object, additionalProperties: {type: string}, description: Set on top of the parent's.}
+        lifetime:
+          type: number
+          description: Seconds from now; 0 is as long as the parent's limits allow. By default a fork expires with its parent.
+    Take:
+      type: object
+      additionalProperties: false
+      required: [fork]
+      properties:
+        fork: {type: string, description: The id of a session that was forked from this one.}
+    Deletions:
+      type: object
+      additionalProperties: false
+      required: [deleted, failed]
+      properties:
+        deleted: {type: array, items: {type: string}, description: The sessions' ids.}
+        failed:
+          type: array
+          items:
+            type: object
+            additionalProperties: false
+            required: [id, status, message]
+            properties:
+              id: {type: string}
+              status: {type: integer, description: The HTTP status that deleting it alone would have given.}
+              message: {type: string}
     NewPublication:
       type: object
       additionalProperties: false

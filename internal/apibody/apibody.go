@@ -1,4 +1,4 @@
-// Package apibody has what the Go client sends to /v1 and the server reads, where the client's
+// Package apibody has the bodies that the Go client and /v1 exchange, where the client's
 // exported types don't already say it. The client imports it, so it imports nothing of ours.
 // Times are in seconds, and an absent one means the default.
 package apibody
@@ -26,7 +26,7 @@ type FileOptions struct {
 	MaxBytes *int64 `json:"max_file_bytes,omitempty"`
 }
 
-// Lifetime goes beside client.CreateOptions or client.Changes.
+// Lifetime goes beside client.CreateOptions, client.ForkOptions or client.Changes.
 type Lifetime struct {
 	LifetimeSeconds *float64 `json:"lifetime,omitempty"`
 }
@@ -52,9 +52,28 @@ type NewCheckpoint struct {
 	Name string `json:"name"`
 }
 
-// Rollback returns to a checkpoint, by default the newest.
+// Rollback returns to just before an execution, or else to a checkpoint, by default the newest.
 type Rollback struct {
-	Checkpoint string `json:"checkpoint"`
+	Checkpoint string  `json:"checkpoint"`
+	Before     *uint64 `json:"before,omitempty"`
+}
+
+// Take makes a fork's state its parent's.
+type Take struct {
+	Fork string `json:"fork"`
+}
+
+// Deletions is the answer to deleting several sessions.
+type Deletions struct {
+	Deleted []string         `json:"deleted"`
+	Failed  []FailedDeletion `json:"failed"`
+}
+
+// A FailedDeletion has the refusal that deleting one session gave.
+type FailedDeletion struct {
+	ID      string `json:"id"`
+	Status  int    `json:"status"`
+	Message string `json:"message"`
 }
 
 // NewPublication offers a checkpoint, by default the present state.

@@ -34,7 +34,7 @@ func AddCommands(root *cobra.Command) {
 	root.AddGroup(group)
 	for _, command := range []*cobra.Command{
 		execCommand(), runCommand(), newCommand(), lsCommand(), varsCommand(), historyCommand(), exportCommand(), cpCommand(), shellCommand(),
-		checkpointCommand(), forkCommand(), rollbackCommand(), hibernateCommand(), interruptCommand(), queueCommand(), cancelCommand(),
+		checkpointCommand(), forkCommand(), takeCommand(), rollbackCommand(), hibernateCommand(), interruptCommand(), queueCommand(), cancelCommand(),
 		rmCommand(), mcpCommand(), nodesCommand(), drainCommand(),
 	} {
 		command.GroupID = group.ID

@@ -50,13 +50,16 @@ func tuningText(tuning *client.Tuning) string {
 }
 
 func lsCommand() *cobra.Command {
-	var o client.ListOptions
 	command := &cobra.Command{Use: "ls [SESSION:FOLDER]", Short: "List sessions, or a session's files", ValidArgsFunction: completePlace}
-	command.Flags().StringArrayVarP(&o.Labels, "label", "l", nil, "only sessions with this `NAME[=VALUE]`; repeatable")
+	selection := selectionFlags(command, "only")
 	onlyIDs := command.Flags().BoolP("quiet", "q", false, "print only the sessions' ids")
 	return onGateway(0, 1, command, func(c *call) error {
 		if len(c.args) == 1 {
 			return listFiles(c, c.args[0])
+		}
+		o, err := selection.options(c)
+		if err != nil {
+			return err
 		}
 		infos, err := c.gateway.List(c, &o)
 		if err != nil {
@@ -192,6 +195,9 @@ func historyCommand() *cobra.Command {
 			status, code := string(entry.Status), strings.TrimSpace(entry.Code)
 			if entry.Undone {
 				status += ", undone"
+			}
+			if entry.Undoable {
+				status += ", undoable"
 			}
 			if entry.Erased {
 				code = "(erased)"

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -100,36 +101,28 @@ func checkpointCommand() *cobra.Command {
 	})
 }
 
-func forkCommand() *cobra.Command {
-	var o client.ForkOptions
-	command := &cobra.Command{Use: "fork SESSION", Short: "Copy a session, memory and private files, and print the copies' ids"}
-	command.Flags().IntVarP(&o.Count, "count", "n", 1, "how many copies")
-	command.Flags().StringVar(&o.Checkpoint, "checkpoint", "", "copy this `checkpoint` in place of the present state")
-	command.Flags().BoolVar(&o.Reseed, "reseed", false, "give each copy its own random numbers")
-	return onSession(1, command, func(c *call, session *client.Session) error {
-		if o.Count < 1 {
-			return misuse("--count must be at least 1")
+// beforeFlag adds --before. It stays 0 unless it is given.
+func beforeFlag(command *cobra.Command, number *uint64, usage string) {
+	command.Flags().Func("before", usage, func(text string) (err error) {
+		if *number, err = strconv.ParseUint(text, 10, 62); err != nil || *number == 0 {
+			return errors.New("it takes an execution's number, from 1; see `cellblock history`")
 		}
-		forks, err := session.Fork(c, &o)
-		if err != nil {
-			return err
-		}
-		var infos []*client.SessionInfo
-		var ids [][]string
-		for _, fork := range forks {
-			if ids = append(ids, []string{fork.ID()}); c.isJSON {
-				info, infoErr := fork.Info(c)
-				infos, err = append(infos, info), cmp.Or(err, infoErr)
-			}
-		}
-		return cmp.Or(c.printList(infos, nil, ids), err)
+		return nil
 	})
 }
 
 func rollbackCommand() *cobra.Command {
-	command := &cobra.Command{Use: "rollback SESSION [CHECKPOINT]", Short: "Return a session to a checkpoint, by default its newest"}
+	var before uint64
+	command := &cobra.Command{Use: "rollback SESSION [CHECKPOINT]", Short: "Return a session to a checkpoint, by default its newest, or to before a cell"}
+	beforeFlag(command, &before, "return to just before the undoable execution with this `number`")
 	return onSession(2, command, func(c *call, session *client.Session) error {
-		return c.confirm(session, session.Rollback(c, strings.Join(c.args, "")))
+		switch {
+		case before == 0:
+			return c.confirm(session, session.Rollback(c, strings.Join(c.args, "")))
+		case len(c.args) > 0:
+			return misuse("give a checkpoint or --before, not both")
+		}
+		return c.confirm(session, session.RollbackBefore(c, before))
 	})
 }
 
@@ -144,8 +137,14 @@ func interruptCommand() *cobra.Command {
 }
 
 func rmCommand() *cobra.Command {
-	command := &cobra.Command{Use: "rm SESSION...", Short: "Delete sessions, with their files, history and checkpoints", ValidArgsFunction: completeSession}
-	return onGateway(1, math.MaxInt, command, func(c *call) (failures error) {
+	command := &cobra.Command{Use: "rm [SESSION...]", Short: "Delete sessions, with their files, history and checkpoints", ValidArgsFunction: completeSession}
+	selection := selectionFlags(command, "delete all")
+	return onGateway(0, math.MaxInt, command, func(c *call) (failures error) {
+		if selection.isGiven() == (len(c.args) > 0) {
+			return misuse("name the sessions to delete, or else give --label or --parent")
+		} else if selection.isGiven() {
+			return deleteSelected(c, selection)
+		}
 		// All are found first: a deletion could make an ambiguous prefix pass.
 		var sessions []*client.Session
 		for _, prefix := range c.args {

@@ -14,6 +14,7 @@ const PATHS = {
   hibernate: "M13.5 9.5A5.7 5.7 0 0 1 6.5 2.5a5.7 5.7 0 1 0 7 7",
   interrupt: "M4 4h8v8H4z",
   keys: "M1.5 4h13v8h-13zM4.5 7h0M7 7h0m2.2 0h0m2.3 0h0M5.5 9.7h5",
+  options: "M2.5 5h11M2.5 11h11M6 3v4m4 2v4",
   plus: "M8 3v10M3 8h10",
   restart: "M13 8a5 5 0 1 1-1.7-3.8L13 5.7m0-3.2v3.2H9.8",
   rollback: "M5.5 3 2.5 6l3 3m-3-3h7a3.5 3.5 0 0 1 0 7H6",
@@ -21,6 +22,7 @@ const PATHS = {
   search: "M2.5 7a4.5 4.5 0 1 0 9 0 4.5 4.5 0 0 0-9 0m7.8 3.3 3.2 3.2",
   signOut: "M6.5 2.5H3v11h3.5M7 8h7m-3-3 3 3-3 3",
   table: "M2 3h12v10H2zm0 3.5h12M6.5 3v10",
+  take: "M8 13.5V6M5 9l3-3 3 3M3 2.5h10",
   theme: "M2.5 8a5.5 5.5 0 1 0 11 0 5.5 5.5 0 0 0-11 0M8 2.5v11M10 3v10m1.7-9v8",
   up: "M8 13V3M4 7l4-4 4 4",
 };

@@ -1,8 +1,10 @@
 import { openSession } from "../lib/address.js";
+import { call } from "../lib/api.js";
 import { field, toast } from "../lib/controls.js";
 import { ask } from "../lib/dialog.js";
 import { h } from "../lib/dom.js";
-import { clip, sessionName, shortID } from "../lib/format.js";
+import { clip, count, plural, sessionName, shortID } from "../lib/format.js";
+import { forkFields, readForkFields } from "./forking.js";
 
 export const checkpointName = ({ id, name, former_name: was }) => clip(name || (was ? `${shortID(id)} (was ${was})` : shortID(id)), 120);
 
@@ -40,11 +42,13 @@ export function sessionActions(api, roster, refresh) {
     return ask({ title, verb, action: (_, allowCancel) => action((path, body) => inTurn(path, body, allowCancel)) });
   }
 
-  async function fork(post, checkpoint) {
-    const { sessions: [made] } = await post("/fork", { checkpoint: checkpoint?.id });
-    roster.put(made);
-    toast(`Forked as ${shortID(made.id)}.`);
-    if (!api.signal.aborted) openSession(made.id); // unless the user has moved on
+  /** A single fork is opened. Several show in the tree. */
+  async function fork(post, body = {}) {
+    const { sessions } = await post("/fork", body);
+    for (const made of sessions) roster.put(made);
+    if (sessions.length > 1) return done(`Made ${plural(sessions.length, "fork")}.`)();
+    toast(`Forked as ${shortID(sessions[0].id)}.`);
+    if (!api.signal.aborted) openSession(sessions[0].id); // unless the user has moved on
   }
 
   return {
@@ -53,7 +57,48 @@ export function sessionActions(api, roster, refresh) {
     hibernate: () =>
       askIfBusy("Hibernate once the running cell has ended?", "Hibernate", (post) => post("/hibernate").then(done("The session is asleep. The next cell wakes it."))),
 
-    fork: (checkpoint) => (checkpoint ? fork(api.post, checkpoint) : askIfBusy("Fork once the running cell has ended?", "Fork", fork)),
+    fork: (checkpoint) => (checkpoint ? fork(api.post, { checkpoint: checkpoint.id }) : askIfBusy("Fork once the running cell has ended?", "Fork", fork)),
+
+    forkBefore: (number) => fork(api.post, { before: number }),
+
+    forkWithOptions: () =>
+      ask({
+        title: "Fork with options",
+        fields: forkFields(),
+        verb: "Fork",
+        action: (values, allowCancel) => fork((path, body) => inTurn(path, body, allowCancel), readForkFields(values)),
+      }),
+
+    take: ({ id }) =>
+      ask({
+        title: `Take the state of ${shortID(id)}?`,
+        text: "This session gets that fork's memory, private files and cells. Its own cells since the fork began stay in the history, marked as undone.",
+        verb: "Take",
+        isDangerous: true,
+        action: (_, allowCancel) => inTurn("/take", { fork: id }, allowCancel).then(done(`Took the state of ${shortID(id)}.`)),
+      }),
+
+    deleteForks: () =>
+      ask({
+        title: "Delete all of this session's forks?",
+        text: "Their memory, private files, history and checkpoints are gone for good. Their own forks go on running.",
+        verb: "Delete",
+        isDangerous: true,
+        async action() {
+          const { deleted, failed } = await call("DELETE", `v1/sessions?${new URLSearchParams({ parent: api.id })}`);
+          for (const id of deleted) roster.remove(id);
+          done(`Deleted ${plural(deleted.length, "fork")}.`)();
+          if (failed.length) throw new Error(`${plural(failed.length, "fork")} could not be deleted: ${failed[0].message}`);
+        },
+      }),
+
+    undo: (number) =>
+      ask({
+        title: `Go back to before cell ${count(number)}?`,
+        text: "Memory and private files return to that point, but a shared workspace and the network don't. That cell and later ones stay in the history, marked as undone.",
+        verb: "Go back",
+        action: (_, allowCancel) => inTurn("/rollback", { before: number }, allowCancel).then(done(`Went back to before cell ${count(number)}.`)),
+      }),
 
     checkpoint: () =>
       ask({

@@ -7,13 +7,18 @@ import { outputView } from "../output/output.js";
 const OUTPUT_STEP = 30;
 
 /** One execution. An output is redrawn only when it has changed. */
-export function cellView(api, number, language) {
+export function cellView(api, actions, number, language) {
   const source = h("div.source");
   const timing = h("span.timing");
   const marks = h("span.marks");
+  const steps = h(
+    "span.steps",
+    button(`Go back to before cell ${count(number)}`, () => actions.undo(number), { icon: "rollback", classes: ".bare" }),
+    button(`Fork from before cell ${count(number)}`, () => actions.forkBefore(number), { icon: "fork", classes: ".bare" }),
+  );
   const outputs = h("div.outputs");
   const footer = h("div.rest");
-  const element = h("li.cell", { tabindex: -1, "data-number": number }, h("span.number", count(number)), h("div.input", source, h("div.status", marks, timing)), outputs, footer);
+  const element = h("li.cell", { tabindex: -1, "data-number": number }, h("span.number", count(number)), h("div.input", source, h("div.status", marks, timing, steps)), outputs, footer);
   const [hasNewCode, hasNewMarks, hasNewFooter] = [changeDetector(), changeDetector(), changeDetector()];
   let drawn = [];
   let mostOutputs = OUTPUT_STEP;
@@ -37,10 +42,11 @@ export function cellView(api, number, language) {
   }
 
   function update(execution) {
-    const { status, code, erased, undone, silent } = (latest = execution);
+    const { status, code, erased, undone, undoable, silent } = (latest = execution);
     view.isRunning = status === "running";
     element.dataset.status = status;
     element.classList.toggle("undone", Boolean(undone));
+    steps.hidden = !undoable;
     if (hasNewCode([code, erased])) fill(source, erased ? h("em", "Erased") : codeView(code, language));
     const words = [status !== "ok" && status, undone && "undone", silent && "silent"].filter(Boolean);
     if (hasNewMarks(words)) fill(marks, words.map((word) => h("span.mark", { "data-mark": word }, word)));

@@ -19,7 +19,10 @@ export function familyTree(sessions, line, checkpoints) {
   let room = MAX_SESSIONS;
 
   function grow(session, depth) {
-    const points = (checkpoints.get(session.id) ?? []).map((checkpoint) => ({ checkpoint, owner: session.id, children: [] }));
+    // What an ancestor has inherited shows once, above it. The last in line needs all its own, to act on.
+    const above = session.id === line.at(-1).id ? [] : (checkpoints.get(session.parent?.session) ?? []);
+    const shown = (checkpoints.get(session.id) ?? []).filter(({ id }) => !above.some((other) => other.id === id));
+    const points = shown.map((checkpoint) => ({ checkpoint, owner: session.id, children: [] }));
     const node = { session, children: [...points], omitted: 0 };
     for (const fork of forksOf.get(session.id) ?? []) {
       if (inLine.has(fork.id) || (depth < MAX_DEPTH && room-- > 0)) {

@@ -17,6 +17,7 @@ export function header(actions, showPane) {
   const hibernate = button("Hibernate", actions.hibernate, { icon: "hibernate" });
   const checkpoint = button("Checkpoint", actions.checkpoint, { icon: "checkpoint" });
   const fork = button("Fork", () => actions.fork(), { icon: "fork" });
+  const forkWithOptions = button("Fork with options", actions.forkWithOptions, { icon: "options", classes: ".bare" });
   const restart = button("Restart", actions.restart, { icon: "restart" });
   const remove = button("Delete", actions.delete, { icon: "delete", classes: ".wary" });
   const panes = { history: button("History", () => showPane("history")), inspector: button("Inspect", () => showPane("inspector")) };
@@ -34,7 +35,7 @@ export function header(actions, showPane) {
     cpu.update(pointsOf("cores"), { scale: 1, limit: limits.cpus });
     enable(interrupt, session.state === "busy");
     enable(hibernate, isAwake(session));
-    for (const needsKernel of [checkpoint, fork]) enable(needsKernel, session.state !== "dead");
+    for (const needsKernel of [checkpoint, fork, forkWithOptions]) enable(needsKernel, session.state !== "dead");
   }
 
   const element = h(
@@ -47,7 +48,7 @@ export function header(actions, showPane) {
     ),
     h(
       "div.toolbar",
-      h("div.actions", { role: "group", "aria-label": "Actions" }, interrupt, checkpoint, fork, hibernate, restart, remove),
+      h("div.actions", { role: "group", "aria-label": "Actions" }, interrupt, checkpoint, fork, forkWithOptions, hibernate, restart, remove),
       h("div.switch", { role: "group", "aria-label": "Pane" }, Object.values(panes)),
     ),
     reason,

@@ -8,7 +8,7 @@ const MAX_CELLS = 75;
 const NEAR_END_PX = 40;
 
 /** A window on a session's history, above the element `queue`. It follows the newest cell until the user scrolls away. */
-export function historyView(api, pollNow, queue) {
+export function historyView(api, actions, pollNow, queue) {
   const list = h("ol.cells");
   const earlier = button("Show earlier cells", () => slide(-STEP), { icon: "up", classes: ".more" });
   const later = button("Show later cells", () => slide(STEP), { icon: "down", classes: ".more" });
@@ -75,7 +75,7 @@ export function historyView(api, pollNow, queue) {
     keepingPlace(from, to, () => {
       for (const number of cells.keys()) if (number < from || number > to) cells.delete(number);
       for (const execution of executions) {
-        if (!cells.has(execution.number)) cells.set(execution.number, cellView(api, execution.number, session.language));
+        if (!cells.has(execution.number)) cells.set(execution.number, cellView(api, actions, execution.number, session.language));
         cells.get(execution.number).update(execution);
       }
       arrange(list, [...cells].sort(([a], [b]) => a - b).map(([, cell]) => cell.element));

@@ -19,13 +19,16 @@ export function treeView(api, roster, actions, showCell) {
   function sessionRow(session) {
     const name = sessionName(session);
     const origin = session.parent && `from cell ${count(session.parent.execution)}`;
-    return h(
+    const link = h(
       "a.node",
       { href: sessionLink(session.id), "data-key": session.id, "aria-current": session.id === api.id && "true", title: session.state },
       stateDot(session.state),
       h("span.name", name),
       h("span.detail", [name !== shortID(session.id) && shortID(session.id), origin].filter(Boolean).join(" · ")),
     );
+    if (session.parent?.session !== api.id) return link;
+    const take = button(`Take the state of ${shortID(session.id)}`, () => actions.take(session), { icon: "take", classes: ".bare", key: `take ${session.id}` });
+    return h("div.offer", link, take);
   }
 
   function checkpointRow({ checkpoint, owner }) {
@@ -67,7 +70,9 @@ export function treeView(api, roster, actions, showCell) {
     const tree = familyTree(roster.sessions, line, checkpoints);
     if (!hasChanged(JSON.stringify(tree, shownPart))) return;
     const isFirst = !body.hasChildNodes();
-    fill(body, h("ul.tree", branch(tree)), !tree.children.length && h("p.note", "Save a checkpoint to come back to, or fork to try two things at once."));
+    const hasForks = [...roster.sessions.values()].some(({ parent }) => parent?.session === api.id);
+    const clear = hasForks && button("Delete its forks", actions.deleteForks, { classes: ".link.note", key: "delete forks" });
+    fill(body, h("ul.tree", branch(tree)), clear, !tree.children.length && h("p.note", "Save a checkpoint to come back to, or fork to try two things at once."));
     if (isFirst) body.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   }
 

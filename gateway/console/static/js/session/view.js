@@ -26,7 +26,7 @@ export function sessionView(id, roster, outbox) {
   const actions = sessionActions(api, roster, refresh);
   const top = header(actions, showPane);
   const queue = queueView(api, refresh);
-  const history = historyView(api, pollNow, queue.element);
+  const history = historyView(api, actions, pollNow, queue.element);
   const cell = composer(api, outbox, { onSent: () => history.follow(), onEnded: refresh });
   const side = inspector(api, { roster, actions, refresh, showCell });
   const problem = h("p.banner.error", { role: "alert" });
