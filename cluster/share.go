@@ -157,7 +157,7 @@ func (m *Mover) Share(ctx context.Context, k *kernels.Kernel) error {
 
 // deleteUnusedLayers runs under the session's sharing lock, so that no upload counts on a layer that is about to go.
 func (m *Mover) deleteUnusedLayers(ctx context.Context, k *kernels.Kernel) error {
-	shared := k.View().Record.Shared
+	shared := k.View().Shared
 	unused := slices.DeleteFunc(slices.Sorted(maps.Keys(shared)), func(name string) bool { return !isLayer(name) })
 	for name := range shared {
 		if len(unused) == 0 || isLayer(name) {

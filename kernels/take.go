@@ -173,7 +173,7 @@ func (k *Kernel) prepareTaking(ctx context.Context, t *taking, offer View, recor
 	}
 	got.variables = variables
 	return m.finishing(got.Machine, func() (*booted, error) {
-		return got, checkAlive(ctx, got.Machine, got.Attachment.Greeting.KernelPID)
+		return got, checkAlive(ctx, got.Machine, got.Attachment.KernelPID)
 	})
 }
 

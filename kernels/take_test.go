@@ -273,3 +273,31 @@ func TestATakeCountsTheForksCPUTime(t *testing.T) {
 		}
 	})
 }
+
+func TestADeadParentTakesAForksState(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		parent, fork := diverge(r)
+		r.Faults.Fail(fake.Call{Op: fake.Restore})
+		r.Faults.Fail(fake.Call{Op: fake.Fresh})
+		r.Sandbox(parent).Kill(errors.New("it is lost"))
+		r.Await("it is dead", func() bool { return parent.View().State == kernels.StateDead })
+		r.Faults.LiftAll()
+		r.Check(take(r.Context(), parent, fork))
+		expectTaken(r, parent)
+	})
+}
+
+func TestAForkThatIsTooLargeIsTakenOnceErased(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		parent, fork := diverge(r)
+		for range 3 {
+			r.Print(fork, strings.Repeat(" ", session.MaxGraftBytes/3))
+		}
+		if err := take(r.Context(), parent, fork); !errors.Is(err, kernels.ErrConflict) || !strings.Contains(err.Error(), "erase the largest") {
+			r.Fatalf("it gave %v", err)
+		}
+		expectUntaken(r, parent)
+		r.Check(errors.Join(fork.Erase(r.Context(), 3, ""), take(r.Context(), parent, fork)))
+		expectText(r, r.Print(parent, "print $f"), "3")
+	})
+}
