@@ -69,7 +69,7 @@ func (m *Manager) admit(ctx context.Context, k *Kernel, record session.Record) e
 // every session's lock in turn.
 func (m *Manager) checkStorage(tenant string) error {
 	if most := m.quota(tenant).StorageBytes; most > 0 {
-		if used := m.StorageBytes(tenant); used >= most && !m.makeRoomFor(tenant, used-most+1) {
+		if used := m.StorageBytes(tenant); used >= most && !m.makeRoomFor(tenant, used-most+1, allSpare) {
 			return m.overQuota(tenant, "tenant_storage", "the tenant's storage quota is %v, and its snapshots, histories and workspaces take %d MiB; delete some", policy.Size(most), used>>20)
 		}
 	}
@@ -90,7 +90,7 @@ func (m *Manager) StorageBytes(tenant string) (used int64) {
 	all := parts{}
 	for _, record := range m.recordsOf(tenant) {
 		used += record.HistoryBytes
-		for _, id := range record.Snapshots() {
+		for _, id := range record.AllSnapshots() {
 			maps.Copy(all, m.partsOf(record, id))
 		}
 	}

@@ -56,7 +56,7 @@ func IsAbandoned(record, first session.Record) bool {
 func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 	record := h.Record
 	record.Batch = "" // it is committed, or this would be abandoned
-	for _, id := range record.Snapshots() {
+	for _, id := range record.AllSnapshots() {
 		defer m.collector.hold(id)()
 	}
 	var lost *loss
@@ -97,8 +97,9 @@ func (m *Manager) Adopt(ctx context.Context, h Handoff) (*Kernel, error) {
 	}
 	k.residency.become(arriving)
 	_ = k.step(func() { // no one else has it yet, so it is open
-		k.takeOver(h)
 		k.meter.IsUnsaved = record.Recovery == nil || record.Recovery.Timeline.Last != record.Timeline.Last
+		k.takeOver(h)
+		k.adoptTrail()
 		k.resumeCells(lost != nil)
 		if lost != nil {
 			k.returnFromLoss(lost)

@@ -46,6 +46,7 @@ func (k *Kernel) takeReply(c *cells.Cell, m *wire.Message) {
 // complete is for a cell that the kernel has ended.
 func (k *Kernel) complete(c *cells.Cell) {
 	k.crashes.inARow = 0
+	k.noteCompleted(c)
 	k.finishWidgets(c)
 	k.showPayloads(c)
 	k.logEnd(c)
@@ -134,6 +135,7 @@ func (k *Kernel) recordEnd(c *cells.Cell) {
 	k.watchOf(c).result.Execution = k.journal.recorder.Finish(c.Number, outcome)
 	k.composeAnswer(c)
 	k.useKey(c)
+	k.noteRecorded(c)
 	if c.WasSent() && !k.cells.IsRunning() {
 		k.record.AwaitsPassword, k.record.Prompt = false, nil
 	}

@@ -3,6 +3,7 @@ package kernels
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels/cells"
@@ -24,7 +25,7 @@ func (k *Kernel) Ask(ctx context.Context, op string, arguments any) (*wire.Messa
 
 // Sandbox wakes the session and keeps it from falling asleep by itself until
 // release. It doesn't wait for a running cell. A rollback, restart or requested
-// hibernation still ends the sandbox, and any checkpoint cuts its streams.
+// hibernation still ends the sandbox.
 func (k *Kernel) Sandbox(ctx context.Context) (box machine.Machine, release func(), err error) {
 	return k.use(ctx, cells.Job{NeedsKernel: true, IsUrgent: true})
 }
@@ -40,7 +41,8 @@ func (k *Kernel) use(ctx context.Context, j cells.Job) (machine.Machine, func(),
 				k.cells.isTurnHeld = false
 			}
 			k.meter.Holds--
-			k.meter.IsUnsaved = true
+			k.meter.Stir()
+			k.undoing.pace.Used(time.Now())
 			k.touch()
 		})
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cellblock/cellblock/images"
@@ -21,6 +22,9 @@ type booted struct {
 	isOwned bool
 	// hasOldFiles marks a clean kernel beside files that no snapshot of it holds.
 	hasOldFiles bool
+	// isFresh marks a new machine with a clean kernel, and isCopy the first of a session that
+	// begins at another's snapshot. isReseeded says that it was given its own random state.
+	isFresh, isCopy, isReseeded bool
 	// filesLost is why a restart that should have kept the files did not.
 	filesLost error
 	// notices are for the session's next cell.
@@ -63,6 +67,7 @@ func (k *Kernel) boot(get bootFunc, then func(*booted, error)) {
 func (k *Kernel) firstBoot(get bootFunc, done func(error)) {
 	k.boot(get, func(got *booted, err error) {
 		if err == nil {
+			got.isCopy = !got.isFresh
 			k.install(got)
 		} else {
 			k.become(dead)
@@ -95,6 +100,8 @@ func (k *Kernel) install(got *booted) {
 	k.record.Epoch++
 	k.connect(got)
 	k.meter.Restarted(time.Now())
+	k.undoing.pace.Used(time.Now())
+	k.beginTrail(got)
 	k.become(live)
 	if got.filesLost != nil {
 		k.printOnce(fmt.Sprintf("The kernel could not restart with its %s, so they are gone: %v", k.record.FilesPhrase(), got.filesLost))
@@ -127,12 +134,17 @@ func (k *Kernel) forgetSandbox() {
 	k.sandbox.machine, k.sandbox.death, k.meter.Usage = nil, nil, limits.Usage{}
 }
 
-// discard destroys a sandbox once the record no longer names it.
+// discard destroys a sandbox once the record no longer names it, and its undo points are written.
 func (k *Kernel) discard(box machine.Machine) {
 	k.m.collector.soon()
 	if box != nil {
+		isOwn := func(w *pointWrite) bool { return w.box == box }
+		isSaving, awaitWrites := slices.ContainsFunc(k.undoing.writes, isOwn), k.writesUnderWay(isOwn)
 		k.spawn(func() {
-			k.m.flush()
+			if k.m.flush(); isSaving {
+				_ = box.Pause(k.tasks.ctx) // else it runs on a little longer
+				awaitWrites(k.tasks.ctx)
+			}
 			k.m.destroy(box)
 		})
 	}
@@ -154,7 +166,19 @@ func (m *Manager) bootFresh(ctx context.Context, image images.Image, record sess
 	if err != nil {
 		return nil, explainActivation(err)
 	}
-	return &booted{Ready: ready}, nil
+	return &booted{Ready: ready, isFresh: true}, nil
+}
+
+// bootCleanAs is bootFresh for a kernel that keeps its headers' session, so that a notebook sees no restart.
+func (m *Manager) bootCleanAs(ctx context.Context, image images.Image, record session.Record, kernelSession string) (*booted, error) {
+	got, err := m.bootFresh(ctx, image, record)
+	if err != nil || !image.Extension || kernelSession == "" {
+		return got, err
+	}
+	return m.finishing(got.Machine, func() (*booted, error) {
+		got.Attachment.KernelSession = kernelSession
+		return got, machine.Renew(ctx, got.Machine, machine.Renewal{Session: kernelSession})
+	})
 }
 
 func explainActivation(err error) error {
@@ -166,7 +190,11 @@ func explainActivation(err error) error {
 
 // bootCheckpoint restores a snapshot as a new timeline.
 func (m *Manager) bootCheckpoint(ctx context.Context, image images.Image, record session.Record, point session.Checkpoint, how machine.Renewal) (*booted, error) {
-	return m.bootSnapshot(ctx, record, point.Snapshot, machine.NewCursor(), func(box machine.Machine) error { return renew(ctx, image, box, how) })
+	got, err := m.bootSnapshot(ctx, record, point.Snapshot, machine.NewCursor(), func(box machine.Machine) error { return renew(ctx, image, box, how) })
+	if err == nil {
+		got.isReseeded = how.Reseed
+	}
+	return got, err
 }
 
 func renew(ctx context.Context, image images.Image, box machine.Machine, how machine.Renewal) error {

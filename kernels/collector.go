@@ -107,7 +107,7 @@ func (m *Manager) neededSnapshots() map[string]bool {
 	}
 	ids := slices.Clone(m.strays.Snapshots)
 	for _, record := range records {
-		ids = append(ids, record.Snapshots()...)
+		ids = append(ids, record.AllSnapshots()...)
 	}
 	needed := map[string]bool{}
 	for _, id := range ids {

@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// A checkpoint that keeps dying by itself is given up for a clean kernel, and
-	// that for none.
+	// A checkpoint that keeps dying by itself is given up for the undo point before
+	// it, that for a clean kernel, and that for none.
 	maxCrashesFromCheckpoint = 2
 	maxCrashes               = 5
 	outOfMemory              = "MemoryError"
@@ -107,12 +107,15 @@ type recovery struct {
 // since the answer says what became of the state.
 func (k *Kernel) recoverFrom(d death) {
 	k.stopFeed()
-	if !d.isPostponed {
+	if k.recoverToRecent(); !d.isPostponed {
 		d = k.countDeath(d)
 	}
 	isAtomic := k.cells.OwesUndo()
-	if !isAtomic && (d.isDeliberate || k.crashes.inARow > maxCrashesFromCheckpoint) {
-		k.record.Recovery = nil
+	switch {
+	case isAtomic || (!d.isDeliberate && k.crashes.inARow <= maxCrashesFromCheckpoint):
+	case !d.isDeliberate && k.crashes.inARow == maxCrashesFromCheckpoint+1 && (d.isPostponed || k.recoverToEarlier()):
+	default:
+		k.giveUpRecovery()
 	}
 	k.giveUpKernel()
 	record, rescue, inARow, how := k.record, k.prepareRescue(), k.crashes.inARow, machine.Renewal{Session: k.sandbox.kernelSession}
@@ -154,10 +157,11 @@ func (k *Kernel) recoverFrom(d death) {
 			k.giveWayTo(*record.Recovery, outcome.variables)
 			return
 		case outcome.fate == FateRecovered:
-			k.returnTo(*record.Recovery)
-			k.meter.IsUnsaved = outcome.keepsFiles
+			if k.returnTo(*record.Recovery); outcome.keepsFiles {
+				k.noteChange()
+			}
 		default:
-			k.record.Recovery = nil
+			k.giveUpRecovery()
 			k.record.Run++
 		}
 		k.install(got)

@@ -65,13 +65,20 @@ func (k *Kernel) accept(c *cells.Cell) error {
 	return nil
 }
 
+// saveBefore gives an atomic cell the snapshot to return to.
 func (k *Kernel) saveBefore(c *cells.Cell) {
-	k.save(func(point session.Checkpoint, err error) {
-		if err != nil {
-			k.cells.Refuse(c, errorName(err), err, time.Now())
-		} else {
-			k.cells.Saved(c, point.Snapshot)
+	k.afterWrites(func() {
+		if snapshot, isUnchanged := k.unchangedSnapshot(); isUnchanged {
+			k.cells.Saved(c, snapshot)
+			return
 		}
+		k.save(func(point session.Checkpoint, err error) {
+			if err != nil {
+				k.cells.Refuse(c, errorName(err), err, time.Now())
+			} else {
+				k.cells.Saved(c, point.Snapshot)
+			}
+		})
 	})
 }
 
@@ -83,6 +90,7 @@ func (k *Kernel) dispatch(c *cells.Cell) {
 		k.beginRecord(c)
 	}
 	k.logStart(c)
+	k.noteSent(c)
 	if c.IsSubmission() {
 		k.recallWidgets()
 	}

@@ -7,7 +7,7 @@ import (
 )
 
 // A checkpoint whose name is taken again is displaced: it stays, unnamed, until
-// something else needs its room.
+// something else needs its room. So does an undo point, and those go first.
 
 const (
 	// firstDiskRoom is freed when a disk is full, which doesn't say how much it lacks.
@@ -40,13 +40,21 @@ func withCheckpoint(points []session.Checkpoint, point session.Checkpoint) []ses
 	}), point)
 }
 
-// spareSnapshots picks, oldest first, snapshots that only displaced checkpoints
-// keep, until removing them frees wanted bytes or there are no more.
-func spareSnapshots(records []session.Record, wanted int64, partsOf func(session.Record, string) parts) (ids []string, bytes int64) {
-	var displaced []session.Checkpoint
-	needs, users, isKept := map[string]parts{}, map[string]int{}, map[string]bool{}
+// A sparing says what may go to make room.
+type sparing bool
+
+const (
+	onlyPoints sparing = false
+	allSpare   sparing = true // displaced checkpoints too
+)
+
+// spareSnapshots picks snapshots that only undo points keep, and then those of displaced
+// checkpoints, each oldest first, until removing them frees wanted bytes or there are no more.
+func spareSnapshots(records []session.Record, wanted int64, what sparing, partsOf func(session.Record, string) parts) (ids []string, bytes int64) {
+	var points, displaced []session.Checkpoint
+	needs, users, isKept, isLast := map[string]parts{}, map[string]int{}, map[string]bool{}, map[string]bool{}
 	for _, record := range records {
-		for _, id := range record.Snapshots() {
+		for _, id := range record.AllSnapshots() {
 			if needs[id] == nil {
 				needs[id] = partsOf(record, id)
 				for name := range needs[id] {
@@ -54,18 +62,25 @@ func spareSnapshots(records []session.Record, wanted int64, partsOf func(session
 				}
 			}
 		}
+		for _, p := range record.Undo.Durable() {
+			points = append(points, session.Checkpoint{Snapshot: p.Snapshot, Created: p.Created()})
+		}
+		goes := func(point session.Checkpoint) bool { return what == allSpare && isDisplaced(point) }
 		for _, point := range record.Checkpoints {
-			if isDisplaced(point) {
-				displaced = append(displaced, point)
+			if goes(point) {
+				displaced, isLast[point.Snapshot] = append(displaced, point), true
 			}
 		}
-		record.Checkpoints = slices.DeleteFunc(slices.Clone(record.Checkpoints), isDisplaced)
+		record.Checkpoints = slices.DeleteFunc(slices.Clone(record.Checkpoints), goes)
 		for _, id := range record.Snapshots() {
 			isKept[id] = true
 		}
 	}
-	slices.SortStableFunc(displaced, func(a, b session.Checkpoint) int { return a.Created.Compare(b.Created) })
-	for _, point := range displaced {
+	points = slices.DeleteFunc(points, func(point session.Checkpoint) bool { return isLast[point.Snapshot] })
+	for _, group := range [][]session.Checkpoint{points, displaced} {
+		slices.SortStableFunc(group, func(a, b session.Checkpoint) int { return a.Created.Compare(b.Created) })
+	}
+	for _, point := range append(points, displaced...) {
 		if id := point.Snapshot; bytes < wanted && !isKept[id] && len(needs[id]) > 0 {
 			ids, isKept[id] = append(ids, id), true
 			for name, size := range needs[id] {
@@ -81,25 +96,25 @@ func spareSnapshots(records []session.Record, wanted int64, partsOf func(session
 // makeRoomFor frees bytes of a tenant's storage, or else nothing. What is spare on
 // another node counts as freed: it goes when that node next stores something.
 // Like the rest of this file's methods, it takes every session's lock in turn.
-func (m *Manager) makeRoomFor(tenant string, wanted int64) bool {
-	ids, bytes := spareSnapshots(m.recordsOf(tenant), wanted, m.partsOf)
+func (m *Manager) makeRoomFor(tenant string, wanted int64, what sparing) bool {
+	ids, bytes := spareSnapshots(m.recordsOf(tenant), wanted, what, m.partsOf)
 	if bytes >= wanted {
-		m.dropDisplaced(ids)
+		m.dropSpare(ids)
 	}
 	return bytes >= wanted
 }
 
 // MakeRoomInQuota frees bytes of this node's snapshot quota, or else nothing.
 func (m *Manager) MakeRoomInQuota(wanted int64) {
-	if ids, bytes := m.spareHere(wanted); bytes >= wanted {
-		m.dropDisplaced(ids)
+	if ids, bytes := m.spareHere(wanted, allSpare); bytes >= wanted {
+		m.dropSpare(ids)
 	}
 }
 
 // makeRoomOnDisk frees up to wanted bytes, and reports whether it freed any.
 func (m *Manager) makeRoomOnDisk(wanted int64) bool {
-	ids, _ := m.spareHere(wanted)
-	return m.dropDisplaced(ids)
+	ids, _ := m.spareHere(wanted, allSpare)
+	return m.dropSpare(ids)
 }
 
 func (m *Manager) keepDiskHeadroom() {
@@ -109,21 +124,29 @@ func (m *Manager) keepDiskHeadroom() {
 	}
 }
 
-func (m *Manager) spareHere(wanted int64) (ids []string, bytes int64) {
+func (m *Manager) spareHere(wanted int64, what sparing) (ids []string, bytes int64) {
 	records := m.allPublications()
 	for _, k := range m.all() {
 		records = append(records, k.View().Record)
 	}
-	return spareSnapshots(records, wanted, func(_ session.Record, id string) parts { return m.partsHere(id) })
+	return spareSnapshots(records, wanted, what, m.partsOnThisNode)
 }
 
-func (m *Manager) dropDisplaced(snapshots []string) (hasDropped bool) {
+func (m *Manager) partsOnThisNode(_ session.Record, snapshot string) parts {
+	return m.partsHere(snapshot)
+}
+
+// dropSpare takes what spareSnapshots has picked.
+func (m *Manager) dropSpare(snapshots []string) (hasDropped bool) {
+	if len(snapshots) == 0 {
+		return false
+	}
 	goes := func(point session.Checkpoint) bool {
 		return isDisplaced(point) && slices.Contains(snapshots, point.Snapshot)
 	}
 	for _, k := range m.all() {
 		_ = k.step(func() { // a closed session has none to drop
-			if slices.ContainsFunc(k.record.Checkpoints, goes) {
+			if hasDropped = k.dropPointsIn(snapshots) || hasDropped; slices.ContainsFunc(k.record.Checkpoints, goes) {
 				k.record.Checkpoints, hasDropped = slices.DeleteFunc(slices.Clone(k.record.Checkpoints), goes), true
 				k.commit()
 				m.cfg.Log.Info("displaced checkpoints were deleted to make room", "session", k.id)

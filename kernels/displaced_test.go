@@ -44,7 +44,7 @@ func TestSpareSnapshotsAreTheOldestThatNothingElseNeeds(t *testing.T) {
 		{Checkpoints: []session.Checkpoint{was("a", 3), was("c", 7)}, Recovery: &session.Checkpoint{Snapshot: "forked"}},
 	}
 	for wanted, want := range map[int64]string{0: "[] 0", 10: "[a] 10", 11: "[a b] 20", 99: "[a b c] 30"} {
-		if got := fmt.Sprint(spareSnapshots(records, wanted, func(_ session.Record, id string) parts { return parts{id: 10} })); got != want {
+		if got := fmt.Sprint(spareSnapshots(records, wanted, allSpare, func(_ session.Record, id string) parts { return parts{id: 10} })); got != want {
 			t.Errorf("for %d bytes: %s, want %s", wanted, got, want)
 		}
 	}

@@ -12,8 +12,8 @@ import (
 
 const erasedPreview = "(erased)"
 
-// Erase removes an ended execution's code, outputs and previews of variables for good.
-// by names the caller's token.
+// Erase removes an ended execution's code, outputs and previews of variables for good,
+// and the undo points that hold it. by names the caller's token.
 func (k *Kernel) Erase(ctx context.Context, number uint64, by string) error {
 	if err := k.awaitAnswer(ctx, number); err != nil {
 		return err
@@ -65,6 +65,7 @@ func (k *Kernel) erasePreviews(ctx context.Context, number uint64) error {
 		if !slices.Contains(k.record.Erased, number) {
 			k.record.Erased = append(slices.Clone(k.record.Erased), number)
 		}
+		k.dropPointsWith(number)
 		if k.variables.byName != nil {
 			k.replaceVariables(slices.Collect(maps.Values(k.variables.byName)))
 		} else {

@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -88,9 +89,18 @@ func (k *Kernel) connect(got *booted) {
 	})
 }
 
+// kernelInfoOf is nil if the guest's word is no valid content.
+func kernelInfoOf(greeting link.Greeting) json.RawMessage {
+	info, err := wire.FromParts([][]byte{[]byte(wire.Shell), []byte(`{"msg_type":"kernel_info_reply"}`), nil, nil, greeting.KernelInfo})
+	if err != nil {
+		return nil
+	}
+	return info.Content
+}
+
 func (k *Kernel) learnIdentity(greeting link.Greeting) {
-	if info, err := wire.FromParts([][]byte{[]byte(wire.Shell), []byte(`{"msg_type":"kernel_info_reply"}`), nil, nil, greeting.KernelInfo}); err == nil {
-		k.setKernelInfo(info.Content)
+	if info := kernelInfoOf(greeting); info != nil {
+		k.setKernelInfo(info)
 	}
 	k.sandbox.kernelSession, k.sandbox.kernelPID = truncate(greeting.KernelSession, 256), greeting.KernelPID
 	k.learnPasswords(greeting.Secrets)

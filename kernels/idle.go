@@ -18,7 +18,7 @@ const (
 	sampleInterval = 500 * time.Millisecond
 	// pressureIdle is how long a session must be idle to sleep for others' sake.
 	pressureIdle = 2 * time.Second
-	// maxBackgroundSaves bounds the hibernations and checkpoints that no one asked for.
+	// maxBackgroundSaves bounds the hibernations, checkpoints and shrinkings that no one asked for.
 	maxBackgroundSaves = 2
 )
 
@@ -47,6 +47,7 @@ type sighting struct {
 func (m *Manager) watchIdleness() {
 	slots := make(chan struct{}, maxBackgroundSaves)
 	for wait.Sleep(m.ctx, sampleInterval) {
+		m.keepPointHeadroom()
 		seen := m.sampleAll()
 		slices.SortFunc(seen, func(a, b sighting) int { return a.used.Compare(b.used) })
 		wantsMemory := m.IsShortOfMemory() && len(slots) == 0
@@ -63,6 +64,7 @@ func (m *Manager) watchIdleness() {
 // sampleAll measures the live sessions, and deletes those whose time is up.
 func (m *Manager) sampleAll() (seen []sighting) {
 	var memory int64
+	var cores float64
 	for _, k := range m.all() {
 		guess := m.room.Unmeasured(&k.meter.Seat)
 		memory += guess
@@ -88,6 +90,7 @@ func (m *Manager) sampleAll() (seen []sighting) {
 						k.printLimit(hit)
 					}
 					k.meter.SampleNetwork(connections, bytes, time.Now())
+					cores += k.meter.BusyCores
 					k.meterWorkspace()
 					k.printLockNotices()
 					seen = append(seen, sighting{k, k.record.LastActivity})
@@ -96,19 +99,31 @@ func (m *Manager) sampleAll() (seen []sighting) {
 		}
 	}
 	m.room.UsedBytes.Store(memory)
+	m.room.BusyMillicores.Store(int64(1000 * cores))
 	return seen
 }
 
-// saveIfIdle starts a hibernation or a checkpoint if one is due and a slot is
+// saveIfIdle starts a hibernation, a checkpoint or a shrinking if one is due and a slot is
 // free. It reports whether the session is going to sleep.
 func (k *Kernel) saveIfIdle(slots chan struct{}, wantsMemory bool) bool {
-	if k.phase != live || k.sandbox.death != nil || !k.cells.IsEmpty() || len(k.direct.busy) > 0 {
+	if k.phase != live || k.sandbox.death != nil || !k.cells.IsEmpty() || len(k.direct.busy)+len(k.undoing.writes) > 0 || k.cells.isTurnHeld {
 		return false
 	}
 	cfg, used, now := k.m.cfg, k.record.LastActivity, time.Now()
 	sleeps := !k.record.KeepAwake && (k.meter.MaySleep(used, cfg.HibernateAfter, now) || (wantsMemory && k.meter.MaySleep(used, pressureIdle, now)))
-	saves := k.meter.MaySave(used, cfg.AutoCheckpointAfter, now)
-	if !sleeps && !saves {
+	saves := k.meter.MaySave(used, cfg.AutoCheckpointAfter, !k.sandbox.machine.Link().Resumes(), now)
+	if !sleeps && !saves && now.Sub(used) >= cfg.AutoCheckpointAfter {
+		k.recoverToRecent()
+	}
+	var begin func(done func(error))
+	switch {
+	case sleeps:
+		begin = k.hibernate
+	case saves:
+		begin = func(done func(error)) { k.save(func(_ session.Checkpoint, err error) { done(err) }) }
+	case k.meter.MayShrink(used, now):
+		begin = k.shrink
+	default:
 		return false
 	}
 	select {
@@ -117,11 +132,7 @@ func (k *Kernel) saveIfIdle(slots chan struct{}, wantsMemory bool) bool {
 		return false
 	}
 	ended := make(chan error, 1)
-	if sleeps {
-		k.hibernate(func(err error) { ended <- err })
-	} else {
-		k.save(func(_ session.Checkpoint, err error) { ended <- err })
-	}
+	begin(func(err error) { ended <- err })
 	k.spawn(func() {
 		defer func() { <-slots }()
 		select {
@@ -134,6 +145,24 @@ func (k *Kernel) saveIfIdle(slots chan struct{}, wantsMemory bool) bool {
 		}
 	})
 	return sleeps
+}
+
+// shrink has an idle sandbox give memory back. If it can't, the user loses nothing by that.
+func (k *Kernel) shrink(done func(error)) {
+	k.become(saving)
+	box := k.sandbox.machine
+	k.spawn(func() {
+		if k.m.lackingPointHeadroom() <= 0 { // it may write a layer
+			if err := machine.WhileAlive(k.tasks.ctx, box, machine.AnswerTimeout, box.Shrink); err != nil {
+				k.m.cfg.Log.Info("an idle session keeps its memory", "session", k.id, "error", err)
+			}
+		}
+		_ = k.step(func() {
+			k.become(live)
+			k.meter.Shrunk(time.Now())
+			done(nil)
+		})
+	})
 }
 
 // printFailedSave warns a user who counts on saves that no one asked for. It takes the lock itself.

@@ -49,6 +49,7 @@ type Kernel struct {
 	journal   journal
 	variables variableTable
 	widgets   knownWidgets
+	undoing   undoing
 }
 
 func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/cellblock/cellblock/kernels/machine"
+	"github.com/cellblock/cellblock/session"
 )
 
 // A phase is a state of a session's life. Every change of phase goes through become.
@@ -26,8 +27,8 @@ func (p phase) String() string {
 	return [...]string{"unborn", "booting", "live", "saving", "asleep", "dead", "closed"}[p]
 }
 
-// transitions are made in boot.go, resume.go, snapshots.go, sleep.go, wake.go, rollback.go,
-// restart.go, crash.go, rescue.go, retire.go and here.
+// transitions are made in boot.go, resume.go, snapshots.go, undopoints.go, idle.go, sleep.go, wake.go,
+// rollback.go, undo.go, restart.go, crash.go, rescue.go, retire.go and here.
 var transitions = map[phase][]phase{
 	unborn:  {booting, asleep, dead, closed},
 	booting: {live, asleep, dead, closed},
@@ -61,6 +62,8 @@ func (k *Kernel) advance() {
 			k.die(k.checkCPUTime())
 		case k.phase == live && k.sandbox.death != nil && k.sandbox.death.isPostponed && k.cells.Len()+len(k.direct.held) == 0:
 			return
+		case k.phase == live && k.sandbox.death != nil && len(k.undoing.writes) > 0:
+			return // the newest point may be the one to recover from
 		case k.phase == live && k.sandbox.death != nil:
 			k.recoverFrom(*k.sandbox.death)
 		case k.phase == live && len(k.direct.held) > 0:
@@ -70,7 +73,7 @@ func (k *Kernel) advance() {
 		case k.phase == asleep && k.isWakeDue():
 			k.wake()
 		default:
-			if k.enterFolderIfDue(); k.cells.IsEmpty() || !k.carryOut(k.cells.Next(k.conditions())) {
+			if k.enterFolderIfDue(); k.takePointIfDue() || k.cells.IsEmpty() || !k.carryOut(k.cells.Next(k.conditions())) {
 				return
 			}
 		}
@@ -86,7 +89,8 @@ func (k *Kernel) die(cause error) {
 	k.stopFeed()
 	old := k.sandbox.machine
 	k.forgetSandbox()
-	k.record.Sandbox, k.record.Asleep, k.record.Dead = "", nil, cause.Error()
+	k.recoverToRecent()
+	k.record.Sandbox, k.record.Asleep, k.record.Dead, k.record.Undo = "", nil, cause.Error(), session.Trail{}
 	k.become(dead)
 	k.failRequests(ending{name: "DeadKernelError", text: k.record.Dead, fate: FateLost})
 	k.replaceVariables(nil)
@@ -121,6 +125,7 @@ func (k *Kernel) closeLocked(reason error) machine.Machine {
 	k.become(closed)
 	k.stopCommitTimer()
 	k.sandbox.wakeRetry.stop()
+	k.undoing.stopTimer()
 	k.setAlarm()
 	k.clients.Close(reason)
 	return k.sandbox.machine

@@ -24,7 +24,7 @@ func boundMagics(asked []cells.FollowUp) (magics []cells.FollowUp) {
 // in one step, so after a crash it has either been done or is done again.
 func (k *Kernel) follow(c *cells.Cell, f cells.FollowUp) {
 	if f.IsUndo {
-		k.undo(c)
+		k.undoAtomic(c)
 		return
 	}
 	k.runMagic(c, f, func(text string, err error) {
@@ -37,8 +37,8 @@ func (k *Kernel) follow(c *cells.Cell, f cells.FollowUp) {
 	})
 }
 
-// undo takes back a failed atomic cell.
-func (k *Kernel) undo(c *cells.Cell) {
+// undoAtomic takes back a failed atomic cell.
+func (k *Kernel) undoAtomic(c *cells.Cell) {
 	done := func(err error) {
 		if err != nil {
 			k.print(c, "stderr", err.Error())
@@ -86,6 +86,13 @@ func (k *Kernel) runMagic(c *cells.Cell, f cells.FollowUp, report func(string, e
 			text := fmt.Sprintf("Rolled back to checkpoint %s.", label(point))
 			if k.record.Workspace != "" {
 				text += " The workspace's files are not part of a checkpoint, and are as they were."
+			}
+			report(text, err)
+		})
+	case isMove(f):
+		k.travel(c, func() (session.Move, error) { return k.moveBy(f) }, func(text string, err error) {
+			if err == nil {
+				c.Fate = FateRolledBack
 			}
 			report(text, err)
 		})

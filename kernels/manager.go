@@ -27,9 +27,11 @@ type Manager struct {
 	tasks     sync.WaitGroup
 	measuring chan func() // work for the audit log
 	room      limits.Room
-	counters  counters
-	collector *collector
-	strays    holdings
+	// pointSlots has a token for each undo point that is being taken.
+	pointSlots chan struct{}
+	counters   counters
+	collector  *collector
+	strays     holdings
 
 	// mu guards the rest. It is never taken while a Kernel's lock is held.
 	mu           sync.Mutex
@@ -57,7 +59,7 @@ func Open(ctx context.Context, cfg Config) (*Manager, error) {
 	m := &Manager{
 		cfg:       cfg,
 		measuring: make(chan func(), measuringBacklog), room: limits.Room{BudgetBytes: cfg.LiveMemoryBytes, Memory: cfg.Memory},
-		parked:  map[string]Handoff{},
+		parked: map[string]Handoff{}, pointSlots: make(chan struct{}, maxPointsAtOnce()),
 		kernels: map[string]*Kernel{}, publications: map[publicationKey]session.Record{},
 	}
 	m.ctx, m.cancel = context.WithCancel(context.WithoutCancel(ctx))
@@ -187,7 +189,7 @@ func (k *Kernel) end(reason error) error {
 	k.m.mu.Unlock()
 	record := k.View().Record
 	// A kernel that was replaced, or is being, may have left a snapshot that no record names.
-	if snapshots := record.Snapshots(); len(snapshots) > 0 || record.Run > 0 || record.LinkEpoch == "" {
+	if snapshots := record.AllSnapshots(); len(snapshots) > 0 || record.Run > 0 || record.LinkEpoch == "" {
 		k.m.collector.collect(snapshots...)
 	}
 	return err

@@ -3,6 +3,7 @@ package kernels
 import (
 	"bytes"
 	"encoding/json"
+	"strings"
 
 	"github.com/cellblock/cellblock/internal/wire"
 )
@@ -32,9 +33,12 @@ func (k *Kernel) notePolling(m *wire.Message) {
 	case m.Type == "debug_request" && wire.Text(m.Content, "command") != "debugInfo":
 		k.record.DebugInfo = nil
 		k.touch()
+		k.noteChange()
 	case !isPolling(m.Type) && !asksForWidgets(m):
 		k.record.HasComms = k.record.HasComms || m.Type == "comm_open"
-		k.touch()
+		if k.touch(); strings.HasPrefix(m.Type, "comm_") { // the other requests are cells, or only ask
+			k.noteChange()
+		}
 	}
 }
 

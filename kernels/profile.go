@@ -25,16 +25,22 @@ type Profile struct {
 	Credentials   []egress.Credential `toml:"credentials"`
 	// DataSets are the names of those that a session may mount.
 	DataSets []string `toml:"data_sets"`
+	// UndoSteps is how many undo steps a session keeps, and UndoBytes, unless 0, how much disk those may take.
+	UndoSteps int         `toml:"undo_steps"`
+	UndoBytes policy.Size `toml:"undo_size"`
 }
+
+// maxUndoSteps keeps a record small, since each change stores all of it.
+const maxUndoSteps = 100
 
 // ShippedProfiles are the profiles that exist without a config file.
 func ShippedProfiles() map[string]Profile {
 	return map[string]Profile{
-		"default": {Limits: policy.Limits{
+		"default": {UndoSteps: 20, UndoBytes: 8 << 30, Limits: policy.Limits{
 			CPUs: float64(min(runtime.NumCPU(), 4)), MemoryBytes: 4 << 30, DiskBytes: 10 << 30, Processes: 512, OpenFiles: 8192,
 			Connections: 128, ConnectionsPerSecond: 100, CodeBytes: 16 << 20, HistoryBytes: 4 << 30,
 		}},
-		"strict": {RequireLimits: true, Isolation: policy.Isolation{Hardened: true}, Limits: policy.Limits{
+		"strict": {UndoBytes: 1 << 30, RequireLimits: true, Isolation: policy.Isolation{Hardened: true}, Limits: policy.Limits{
 			CPUs: 0.5, MemoryBytes: 512 << 20, DiskBytes: 1 << 30, DiskBytesPerSecond: 50 << 20, FileBytes: 50 << 20, Processes: 32, OpenFiles: 128,
 			Connections: 8, ConnectionsPerSecond: 5, ExecutionSeconds: 30, CPUSeconds: 10 * 60, IdleSeconds: 10 * 60, LifetimeSeconds: 30 * 60,
 			CodeBytes: 256 << 10, OutputBytes: 1 << 20, OutputBytesPerSecond: 1 << 20, HistoryBytes: 32 << 20,
@@ -48,6 +54,9 @@ func (p Profile) Check() error {
 	err = errors.Join(err, p.Limits.Check(), egress.Limits{Connections: int(p.Connections), PerSecond: p.ConnectionsPerSecond}.Check())
 	if p.Platform != "" && p.Platform != "systrap" && p.Platform != "kvm" {
 		err = errors.Join(err, fmt.Errorf("platform must be systrap or kvm, not %q", p.Platform))
+	}
+	if p.UndoSteps < 0 || p.UndoSteps > maxUndoSteps {
+		err = errors.Join(err, fmt.Errorf("undo_steps must be from 0 to %d, not %d", maxUndoSteps, p.UndoSteps))
 	}
 	for _, credential := range p.Credentials {
 		err = errors.Join(err, credential.Validate())

@@ -170,5 +170,9 @@ func (m *Manager) createFromPublication(ctx context.Context, record, published s
 	if err := m.fetch(ctx, published.ID, from.point.Snapshot); err != nil {
 		return nil, err
 	}
-	return m.startCopy(ctx, record, from, ForkOptions{Reseed: true, By: o.By})
+	k, err := m.startCopy(ctx, record, from, ForkOptions{Reseed: true, By: o.By})
+	if err == nil && (len(o.Env) > 0 || o.Dir != "") { // the publication's snapshot lacks those, so no undo can go to it
+		_ = k.step(k.noteChange)
+	}
+	return k, err
 }

@@ -28,10 +28,11 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 		k.failRequests(end)
 	}
 	k.abortNotebookCells()
+	k.recoverToRecent()
 	last := cmp.Or(k.record.Asleep, k.record.Recovery)
 	release := k.holdWhileBooting(last)
 	if k.phase == live { // else there is no kernel whose end could pass for a crash
-		k.record.Recovery = nil
+		k.giveUpRecovery()
 		k.giveUpKernel()
 	}
 	k.log(audit.Event{Type: audit.Session, Action: "restart"})
@@ -65,7 +66,8 @@ func (k *Kernel) restart(keepFiles bool, done func(error)) {
 			if isCellAsleep {
 				k.failRequests(end)
 			}
-			k.record.Recovery, k.record.Notice, k.crashes.inARow = nil, "", 0
+			k.giveUpRecovery()
+			k.record.Notice, k.crashes.inARow = "", 0
 			k.record.Run++
 			if got.filesLost != nil && last != nil && !errors.Is(got.filesLost, machine.ErrDamaged) {
 				k.addCheckpoint(*last, rescueName)

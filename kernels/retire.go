@@ -47,7 +47,7 @@ func (m *Manager) Runtimes() []Runtime {
 				used[k.sandbox.machine.Setup().Runtime] = true
 			}
 		})
-		for _, snapshot := range k.View().Snapshots() {
+		for _, snapshot := range k.View().AllSnapshots() {
 			used[m.gVisorOf(snapshot)] = true
 		}
 		for id := range used {
@@ -118,6 +118,7 @@ func (k *Kernel) leaveGVisor(ctx context.Context, gVisor string) error {
 		forget := func(err error) {
 			if err == nil {
 				k.record.Checkpoints = slices.DeleteFunc(slices.Clone(k.record.Checkpoints), isOld)
+				k.dropPoints(k.record.Undo.Without(func(p session.UndoPoint) bool { return k.m.gVisorOf(p.Snapshot) == gVisor }))
 				if k.record.Recovery != nil && isOld(*k.record.Recovery) {
 					k.record.Recovery = nil
 				}
@@ -152,7 +153,8 @@ func (k *Kernel) moveFiles(done func(error)) {
 				k.become(from)
 			} else {
 				k.failRequests(ending{name: "KernelRestarted", text: text, fate: FateLost})
-				k.record.Notice, k.record.Recovery = text, nil
+				k.record.Notice = text
+				k.giveUpRecovery()
 				k.loseCommandsToRestart()
 				k.record.Run++
 				k.install(got)

@@ -27,13 +27,10 @@ func (k *Kernel) rollBack(to session.Checkpoint, isUndo bool, done func(error)) 
 			defer release()
 			if err != nil && (!isUndo || !isPassing(err)) {
 				k.become(from)
-				done(fmt.Errorf("the rollback failed, and the session is as it was: %w", err))
+				done(failedRollback(err))
 				return
 			}
-			k.failRequests(ending{name: "RolledBack", text: "The session was rolled back.", fate: FateRolledBack})
-			k.log(audit.Event{Type: audit.Session, Action: "rollback", Execution: to.Timeline.Last})
-			k.loseCommandsToRollback(to)
-			if k.record.Unsaved = (session.Actions{}); err != nil {
+			if k.leaveFor(to); err != nil {
 				k.giveWayTo(to, variables)
 			} else {
 				k.returnTo(to)
@@ -43,10 +40,33 @@ func (k *Kernel) rollBack(to session.Checkpoint, isUndo bool, done func(error)) 
 		})
 }
 
+func failedRollback(err error) error {
+	return fmt.Errorf("the rollback failed, and the session is as it was: %w", err)
+}
+
+// leaveFor ends what was under way in the state that a rollback leaves.
+func (k *Kernel) leaveFor(to session.Checkpoint) {
+	k.failRequests(ending{name: "RolledBack", text: "The session was rolled back.", fate: FateRolledBack})
+	k.log(audit.Event{Type: audit.Session, Action: "rollback", Execution: to.Timeline.Last})
+	k.loseCommandsToRollback(to)
+	k.record.Unsaved = session.Actions{}
+}
+
+// returnTo makes the record that of a session at a checkpoint.
 func (k *Kernel) returnTo(point session.Checkpoint) {
-	k.record.Timeline = k.record.Timeline.RolledBackTo(point.Timeline)
-	k.record.Run, k.record.Recovery = point.Run, &point
-	k.meter.IsUnsaved = false
+	trail := k.followRollback(point)
+	k.takeStateOf(point)
+	k.setTrail(trail.Without(func(p session.UndoPoint) bool { return p.Snapshot != point.Snapshot && k.m.isMissing(p) }))
+}
+
+// takeStateOf is returnTo but for the trail. A point without a snapshot is a clean kernel.
+func (k *Kernel) takeStateOf(point session.Checkpoint) {
+	k.record.Timeline, k.record.Run, k.record.Recovery = k.record.Timeline.RolledBackTo(point.Timeline), point.Run, &point
+	if point.Snapshot == "" {
+		k.record.Recovery = nil
+	}
+	k.meter.IsUnsaved, k.meter.HasStirred, k.undoing.isChanged = false, false, false
+	k.undoing.pace.Met()
 }
 
 // sleepAt is returnTo without a sandbox: the record is that of a sleeping session.

@@ -50,6 +50,9 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 		if m.Type != "comm_close" {
 			k.touch()
 		}
+		if e == nil {
+			k.meter.Stir()
+		}
 		k.record.HasComms = k.record.HasComms || m.Type == "comm_open"
 		k.keep(e, k.asShown(m))
 		k.relay(m)

@@ -26,10 +26,11 @@ func (k *Kernel) hibernate(done func(error)) {
 		return
 	}
 	k.become(saving)
-	box, feed := k.sandbox.machine, k.sandbox.feed
+	box, feed, awaitWrites := k.sandbox.machine, k.sandbox.feed, k.writesUnderWay(anyWrite)
 	feed.cancel()
 	k.spawn(func() {
 		<-feed.ended
+		awaitWrites(k.tasks.ctx)
 		var draft *snapshotDraft
 		var record session.Record
 		if k.step(func() { draft, record = k.draftSnapshot(true), k.record }) != nil {
@@ -54,7 +55,7 @@ func (k *Kernel) hibernate(done func(error)) {
 			})
 			return
 		}
-		if k.step(func() { k.fallAsleep(draft.point) }) != nil {
+		if k.step(func() { k.fallAsleep(draft.point, draft.isStill) }) != nil {
 			return
 		}
 		if err := k.m.cfg.Book.Sync(); err != nil {
@@ -69,17 +70,20 @@ func (k *Kernel) hibernate(done func(error)) {
 	})
 }
 
-func (k *Kernel) fallAsleep(point session.Checkpoint) {
+func (k *Kernel) fallAsleep(point session.Checkpoint, isStill bool) {
 	k.forgetSandbox()
-	k.sandbox.feed, k.variables.byName, k.meter.IsUnsaved = nil, nil, false
+	k.sandbox.feed, k.variables.byName, k.meter.IsUnsaved, k.meter.HasStirred = nil, nil, false, false
 	k.log(audit.Event{Type: audit.Session, Action: "hibernate"})
 	if k.meter.Connections > 0 {
 		k.printOnce("The session has slept, which closed its connections to the outside. Open them again.")
 		k.meter.Connections = 0
 	}
 	k.record.Sandbox, k.record.Asleep = "", &point
-	if !k.cells.IsInCell() {
-		k.setRecovery(point)
+	if k.cells.IsInCell() {
+		k.recoverToRecent() // so that it moves with the session
+	} else if k.setRecovery(point); k.isBetweenCells() {
+		k.addPendingPoint(point)
+		k.settlePoint(point.Snapshot, isStill, nil)
 	}
 	if !k.residency.isInTransit() { // a move takes them along
 		k.rejectAsked("KernelUnavailable", "The session went to sleep before it answered; ask again.")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cellblock/cellblock/internal/refusal"
 	"github.com/cellblock/cellblock/internal/wait"
+	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
@@ -19,14 +20,21 @@ const tidyTimeout = 2 * time.Second
 // errDiedInSave keeps a dead kernel's snapshot from replacing the point of recovery.
 var errDiedInSave = Refuse(ErrConflict, "the snapshot was not saved, since the kernel died")
 
-// save takes a snapshot, which becomes the point of recovery, and goes on.
+// save takes a snapshot, which becomes the point of recovery and an undo point, and goes on.
 func (k *Kernel) save(done func(session.Checkpoint, error)) {
 	if k.phase == asleep {
 		done(*k.record.Asleep, nil)
 		return
 	}
+	k.afterWrites(func() { k.saveNow(done) })
+}
+
+func (k *Kernel) saveNow(done func(session.Checkpoint, error)) {
 	k.become(saving)
-	draft := k.draftSnapshot(false)
+	draft, unsave := k.draftSnapshot(false), k.meter.BeginSave()
+	if k.isBetweenCells() {
+		k.addPendingPoint(draft.point)
+	}
 	k.spawn(func() {
 		defer draft.release()
 		began := time.Now()
@@ -37,9 +45,10 @@ func (k *Kernel) save(done func(session.Checkpoint, error)) {
 				err = errDiedInSave
 			}
 			k.meter.Saved(began, time.Now(), err)
-			if err == nil && k.cells.MayStillUndo() { // the undo needs the present point of recovery
-				k.meter.IsUnsaved = true
-			} else if err == nil {
+			k.settlePoint(draft.point.Snapshot, draft.isStill, err)
+			if err != nil || k.cells.MayStillUndo() { // the undo needs the present point of recovery
+				unsave()
+			} else {
 				k.setRecovery(draft.point)
 				k.commit()
 				k.m.collector.soon()
@@ -55,6 +64,8 @@ type snapshotDraft struct {
 	point   session.Checkpoint
 	write   func(context.Context) error
 	release func()
+	// isStill is as an undo point's, once write has returned.
+	isStill bool
 }
 
 // newCheckpoint names a snapshot that is about to be taken.
@@ -63,53 +74,57 @@ func newCheckpoint(record session.Record) session.Checkpoint {
 	return session.Checkpoint{ID: id, Snapshot: id, Created: time.Now().UTC(), Timeline: record.Timeline, Run: record.Run}
 }
 
+func (k *Kernel) draftOf(point session.Checkpoint) machine.Draft {
+	return machine.Draft{
+		ID: point.Snapshot, Session: k.id, Spec: machineSpec(k.image, k.record), Variables: slices.Collect(maps.Values(k.variables.byName)),
+		KernelInfo: k.sandbox.kernelInfo, KernelSession: k.sandbox.kernelSession,
+	}
+}
+
 // draftSnapshot with isLast leaves the sandbox paused, since it would do again,
 // after waking, whatever it did after the snapshot.
 func (k *Kernel) draftSnapshot(isLast bool) *snapshotDraft {
 	point, box := newCheckpoint(k.record), k.sandbox.machine
-	draft := machine.Draft{
-		ID: point.Snapshot, Session: k.id, Spec: machineSpec(k.image, k.record), Variables: slices.Collect(maps.Values(k.variables.byName)),
-		KernelInfo: k.sandbox.kernelInfo, KernelSession: k.sandbox.kernelSession,
-	}
+	draft := k.draftOf(point)
 	isForStop := isLast && k.residency.isLeaving()
 	canTidy := k.image.Extension && !k.cells.IsRunning() && len(k.direct.busy) == 0
 	isDead, pid := k.sandbox.death != nil, k.sandbox.kernelPID
-	return &snapshotDraft{
-		point:   point,
-		release: k.m.collector.hold(point.Snapshot),
-		write: func(ctx context.Context) error {
-			if isDead {
-				return errDiedInSave
-			}
-			if !isForStop { // a quota must not cost a tenant what it has
-				if err := k.m.checkStorage(k.tenant); err != nil {
-					return err
-				}
-			}
-			if canTidy {
-				k.leaveOldFolder(ctx, box)
-				if err := tidy(ctx, box); err != nil {
-					return err
-				}
-			}
-			if isLast {
-				if err := box.Pause(ctx); err != nil {
-					return err
-				}
-			}
-			if err := k.m.writeSnapshot(ctx, box, draft); err != nil {
+	d := &snapshotDraft{point: point, release: k.m.collector.hold(point.Snapshot)}
+	d.write = func(ctx context.Context) (err error) {
+		if isDead {
+			return errDiedInSave
+		}
+		if !isForStop { // a quota must not cost a tenant what it has
+			if err := k.m.checkStorage(k.tenant); err != nil {
 				return err
 			}
-			if err := checkAlive(ctx, box, pid); err != nil || !isLast {
+		}
+		if canTidy {
+			k.leaveOldFolder(ctx, box)
+			if d.isStill, err = tidy(ctx, box, false); err != nil {
 				return err
 			}
-			// The sandbox ends next, so the record that names the snapshot must not be lost.
-			if err := k.m.cfg.Book.Sync(); err != nil {
-				return Refuse(ErrStorage, "the snapshot could not be recorded, and the session runs on: %v", err)
+			connections, _ := k.network.Traffic()
+			d.isStill = d.isStill && connections == 0
+		}
+		if isLast {
+			if err := box.Pause(ctx); err != nil {
+				return err
 			}
-			return nil
-		},
+		}
+		if err := k.m.writeSnapshot(ctx, box, draft); err != nil {
+			return err
+		}
+		if err := checkAlive(ctx, box, pid); err != nil || !isLast {
+			return err
+		}
+		// The sandbox ends next, so the record that names the snapshot must not be lost.
+		if err := k.m.cfg.Book.Sync(); err != nil {
+			return Refuse(ErrStorage, "the snapshot could not be recorded, and the session runs on: %v", err)
+		}
+		return nil
 	}
+	return d
 }
 
 // checkAlive follows a snapshot, which has a live kernel if the sandbox still has. The link can't
@@ -130,16 +145,24 @@ func checkAlive(ctx context.Context, box machine.Machine, pid int) error {
 }
 
 // tidy fails only for a kernel that is gone. A snapshot works without a slow or refused one.
-func tidy(ctx context.Context, box machine.Machine) error {
-	ctx, cancel := context.WithTimeout(ctx, tidyTimeout)
+// isStill says that nothing in the sandbox runs until the next request.
+func tidy(ctx context.Context, box machine.Machine, isBrief bool) (isStill bool, err error) {
+	timeout := tidyTimeout
+	if isBrief {
+		timeout = briefTidyTimeout
+	}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for range 5 { // the link may be dialling again
-		_, err := machine.AskExtension(ctx, box, "tidy", struct{}{})
-		if refused := (*ExtensionError)(nil); err == nil || errors.As(err, &refused) || !wait.Sleep(ctx, 100*time.Millisecond) {
-			return nil
+		reply, err := machine.AskExtension(ctx, box, "tidy", map[string]bool{"brief": isBrief})
+		if err == nil {
+			return string(wire.Field(reply.Content, "still")) == "true", nil
+		}
+		if refused := (*ExtensionError)(nil); errors.As(err, &refused) || !wait.Sleep(ctx, 100*time.Millisecond) {
+			return false, nil
 		}
 	}
-	return errDiedInSave
+	return false, errDiedInSave
 }
 
 func (m *Manager) writeSnapshot(ctx context.Context, box machine.Machine, draft machine.Draft) error {

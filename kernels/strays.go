@@ -106,7 +106,8 @@ func (m *Manager) sweep(ctx context.Context, own, others []session.Record) error
 	}
 	named, foreign := holdingsOf(own), holdingsOf(others)
 	for _, record := range own {
-		if record.Waking != "" { // it may never have been made, so it is not missed
+		named.Snapshots = append(named.Snapshots, record.Undo.Snapshots()...) // a session does without those that are gone
+		if record.Waking != "" {                                              // it may never have been made, so it is not missed
 			named.Sandboxes = append(named.Sandboxes, record.Waking)
 		}
 	}

@@ -36,6 +36,7 @@ func actionOf(command link.Command) session.Action {
 
 func (l actionLog) note(action session.Action) {
 	_ = l.k.step(func() {
+		l.k.noteAction()
 		action.At = time.Now().UTC()
 		l.k.record.Unsaved = l.k.record.Unsaved.With(action)
 		l.k.commit()
@@ -57,7 +58,7 @@ func (l actionLog) ExplainMissing(text string) string {
 
 // setRecovery forgets the actions that no loss can take any more.
 func (k *Kernel) setRecovery(point session.Checkpoint) {
-	k.record.Recovery = &point
+	k.record.Recovery, k.record.Undo.Recent = &point, nil
 	k.record.Unsaved = k.record.Unsaved.Since(k.m.cfg.Cluster.SafePoint(k.record))
 }
 

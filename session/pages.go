@@ -51,6 +51,9 @@ func (r *Record) anyList(matches func(length int, page string) bool) bool {
 			return true
 		}
 	}
+	if redo := r.Undo.Redo; redo != nil && matches(len(redo.Timeline.Undone), redo.Timeline.UndonePage) {
+		return true
+	}
 	return isMatch(r.Asleep) || isMatch(r.Recovery) || isMatch(r.Fallback) ||
 		matches(len(r.Timeline.Undone), r.Timeline.UndonePage) || matches(len(r.Erased), r.ErasedPage)
 }
@@ -73,6 +76,10 @@ func (r *Record) ownTimelines() []*Timeline {
 			*point = new(**point)
 			timelines = append(timelines, &(*point).Timeline)
 		}
+	}
+	if r.Undo.Redo != nil {
+		r.Undo.Redo = new(*r.Undo.Redo)
+		timelines = append(timelines, &r.Undo.Redo.Timeline)
 	}
 	return timelines
 }

@@ -117,6 +117,7 @@ type Record struct {
 	// Recovery is where the session returns to after a crash.
 	Recovery *Checkpoint `json:"recovery,omitempty"`
 	Unsaved  Actions     `json:"unsaved,omitzero"`
+	Undo     Trail       `json:"undo,omitzero"`
 	// LostCommands outlives the sandboxes that had them.
 	LostCommands LostCommands `json:"lost_commands,omitzero"`
 	// Publication makes the record a published checkpoint, kept in Recovery, and
@@ -233,7 +234,10 @@ func (r Record) IsUnborn() bool {
 // IsSession is false for a publication and for a note of an expiry, which no node owns.
 func (r Record) IsSession() bool { return r.Publication == nil && r.Expiry == nil }
 
-// Snapshots lists those that the record needs, some perhaps twice.
+// AllSnapshots is Snapshots with those of the undo points, which stay on their node.
+func (r Record) AllSnapshots() []string { return append(r.Snapshots(), r.Undo.Snapshots()...) }
+
+// Snapshots lists those that the record needs wherever it goes, some perhaps twice.
 func (r Record) Snapshots() (ids []string) {
 	for _, point := range r.Checkpoints {
 		ids = append(ids, point.Snapshot)

@@ -198,6 +198,9 @@ func (c *Cell) owesUndo() bool {
 	return c.Stage == FollowingUp && len(c.FollowUps) > 0 && c.FollowUps[0].IsUndo
 }
 
+// Active lists the cells that are past their turn, and not yet in the history as ended.
+func (q *Queue) Active() []*Cell { return slices.Clone(q.active) }
+
 // Running lists the cells that the kernel has.
 func (q *Queue) Running() []*Cell {
 	return slices.DeleteFunc(slices.Clone(q.active), func(c *Cell) bool { return c.Stage != Sent })

@@ -97,7 +97,7 @@ func (g *Gateway) open(folder session.Folder, dir string) (cleanUp func(), err e
 		Node: n.Name, Cluster: kernels.SingleNode{Dir: filepath.Join(dir, "handoffs")}, Images: oneImage{}, Book: g.Book, Log: n.Log,
 		DataDir: dir, RecordingsDir: filepath.Join(dir, "recordings"), HistoryOutputBytes: 1 << 20,
 		DefaultProfile: "default", Profiles: map[string]kernels.Profile{
-			"default": {Limits: policy.Limits{CPUs: 1, MemoryBytes: 1 << 30, DiskBytes: 1 << 30, Processes: 64, CodeBytes: 16 << 20}},
+			"default": {UndoSteps: 20, Limits: policy.Limits{CPUs: 1, MemoryBytes: 1 << 30, DiskBytes: 1 << 30, Processes: 64, CodeBytes: 16 << 20}},
 		},
 	}
 	if cfg.Machines, cfg.Snapshots = n.Host.Serve(g.process); n.Configure != nil {

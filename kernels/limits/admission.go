@@ -11,6 +11,8 @@ const (
 	NewcomerBytes = 100 << 20
 	// spareMemory is the share of the machine's memory under which it counts as short.
 	spareMemory = 0.10
+	// spareCPU is the same for its cores.
+	spareCPU = 0.10
 )
 
 // A Seat is a session's share of its tenant's memory quota. Its Room guards it.
@@ -29,6 +31,8 @@ type Room struct {
 	Memory func() (available, total int64)
 	// UsedBytes is what all sandboxes used at the last sample.
 	UsedBytes atomic.Int64
+	// BusyMillicores is the CPU that they used then.
+	BusyMillicores atomic.Int64
 
 	mu    sync.Mutex
 	awake map[*Seat]int64
@@ -89,6 +93,11 @@ func (r *Room) IsShort() bool {
 	}
 	available, total := r.Memory()
 	return float64(available) < spareMemory*float64(total)
+}
+
+// IsShortOfCPU reports whether the sandboxes of others, than one that uses own cores, take nearly all.
+func (r *Room) IsShortOfCPU(own float64, cores int) bool {
+	return float64(r.BusyMillicores.Load())/1000-own > (1-spareCPU)*float64(cores)
 }
 
 // Capacity is the most that sandboxes may use.

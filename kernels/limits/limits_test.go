@@ -66,7 +66,7 @@ func TestOnlyAQuietSessionIsSavedOrSleeps(t *testing.T) {
 		"a little CPU":    {func(m *Meter) { m.sample(Usage{CPU: time.Second}, later) }, true, true},
 		"traffic":         {func(m *Meter) { m.SampleNetwork(0, 1, later) }, false, false},
 		"a connection":    {func(m *Meter) { m.SampleNetwork(1, 0, later) }, false, true},
-		"a save":          {func(m *Meter) { m.Saved(epoch, epoch, nil) }, false, true},
+		"a save":          {func(m *Meter) { m.BeginSave(); m.Saved(epoch, epoch, nil) }, false, true},
 		"a slow save":     {func(m *Meter) { m.Saved(epoch, epoch.Add(2*time.Second), nil); m.BeginCell() }, false, true},
 		"a failed one":    {func(m *Meter) { m.Saved(epoch, epoch.Add(time.Second), errors.New("full")) }, false, false},
 		"an old failure":  {func(m *Meter) { m.Saved(epoch, epoch.Add(-time.Second), errors.New("full")) }, true, true},
@@ -76,7 +76,7 @@ func TestOnlyAQuietSessionIsSavedOrSleeps(t *testing.T) {
 		m.sample(Usage{}, epoch)
 		m.BeginCell()
 		c.event(m)
-		if saves, sleeps := m.MaySave(epoch, time.Second, later), m.MaySleep(epoch, time.Second, later); saves != c.saves || sleeps != c.sleeps {
+		if saves, sleeps := m.MaySave(epoch, time.Second, true, later), m.MaySleep(epoch, time.Second, later); saves != c.saves || sleeps != c.sleeps {
 			t.Errorf("after %s it is saved: %v, and sleeps: %v", name, saves, sleeps)
 		}
 	}

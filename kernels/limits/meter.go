@@ -101,7 +101,7 @@ func AdmitToHistory(l *policy.Limits, used *int64, size int) *Hit {
 
 // Sample takes a measurement from outside the sandbox, on a node with so many cores.
 func (m *Meter) Sample(l *policy.Limits, usage Usage, cores int, now time.Time) (hits []*Hit) {
-	switch share := float64(usage.MemoryBytes) / float64(l.MemoryBytes); {
+	switch share := float64(usage.MemoryBytes+usage.LayerBytes) / float64(l.MemoryBytes); {
 	case share > memoryWarning && !m.isLowOnMemory:
 		m.isLowOnMemory = true
 		hits = append(hits, &Hit{Text: fmt.Sprintf("The session is using %.0f%% of its memory limit of %v. At the limit, what a cell asks for is refused.", 100*share, l.MemoryBytes)})

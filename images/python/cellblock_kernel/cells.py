@@ -28,6 +28,8 @@ class Cell:
     statement: object = None
     # The lines where %checkpoint and %rollback may be called.
     final_lines: Container[int] = ()
+    # The cell is nothing but %undo or %redo.
+    is_lone_move: bool = False
     ended: bool = False
 
 
@@ -91,9 +93,10 @@ def install(shell: Any) -> None:
         cell = current()
         if cell is None:
             return await run_ast_nodes(nodelist, *args, **kwargs)
-        if not cell.depth and ("checkpoint" in cell.code or "rollback" in cell.code):
+        if not cell.depth and placement.may_have_magic(cell.code):
             try:
                 cell.final_lines = placement.final_lines(nodelist)
+                cell.is_lone_move = placement.is_lone_move(nodelist)
             except placement.MisplacedMagic as error:
                 if result := kwargs.get("result"):
                     result.error_before_exec = error

@@ -1,4 +1,4 @@
-"""%checkpoint, %checkpoints and %rollback. They note a wish; the host acts after the cell."""
+"""The magics for checkpoints and undo. They note a wish; the host acts after the cell."""
 
 import inspect
 import traceback
@@ -39,7 +39,8 @@ def _note(action: str, name: str) -> None:
     cell = cells.current()
     if cell is None:
         raise UsageError(f"%{action} works in a cell, not in a callback or a thread")
-    if action != "checkpoints" and not _is_final(cell):
+    is_misplaced = action in placement.ALONE and not cell.is_lone_move
+    if is_misplaced or (action != "checkpoints" and not _is_final(cell)):
         raise placement.MisplacedMagic(action, "It did nothing here.")
     if len(cell.actions) >= MAX_ACTIONS:
         raise UsageError(f"a cell may use the checkpoint magics at most {MAX_ACTIONS} times")
@@ -69,6 +70,22 @@ def rollback(line: str) -> None:
     _note("rollback", parse_name(line))
 
 
+def undo(line: str) -> None:
+    """Take back the last cell, or so many: memory, private files and processes.
+
+    It must be alone in its cell. Usage: %undo [count]
+    """
+    _note("undo", line.strip()[:MAX_NAME])
+
+
+def redo(line: str) -> None:
+    """Bring back a cell that %undo took back, or so many. It must be alone in its cell.
+
+    Usage: %redo [count]
+    """
+    _note("redo", line.strip()[:MAX_NAME])
+
+
 def install(shell: Any) -> None:
-    for magic in (checkpoint, checkpoints, rollback):
+    for magic in (checkpoint, checkpoints, rollback, undo, redo):
         shell.register_magic_function(no_var_expand(magic), "line")

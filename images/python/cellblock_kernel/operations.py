@@ -5,7 +5,7 @@ import os
 import warnings
 from typing import Any
 
-from . import clones, interrupts, masking, tables, warmup, widgets
+from . import clones, interrupts, masking, stillness, tables, warmup, widgets
 
 
 def handle(kernel: Any, stream: Any, ident: Any, request: dict[str, Any]) -> None:
@@ -41,9 +41,13 @@ def _perform(kernel: Any, request: dict[str, Any], buffers: list[bytes]) -> dict
         case "tidy":  # Before a snapshot.
             if kernel.allocator is not None:
                 kernel.allocator.release()
+            is_still = stillness.is_still(kernel)
             # gVisor can't save a working directory that the host has replaced.
-            with contextlib.suppress(OSError):
-                os.chdir(os.getcwd())
+            # An undo step leaves it alone if a thread could be changing it.
+            if is_still or not argument("brief", False):
+                with contextlib.suppress(OSError):
+                    os.chdir(os.getcwd())
+            return {"still": is_still}
         case "rehearse":
             warmup.rehearse(kernel.shell, kernel.preloaded)
         case "renew":

@@ -174,6 +174,52 @@ def test_a_magic_that_ends_its_cell_is_noted(kernel, code):
     assert kernel.run(code).report["actions"][0] == {"action": "checkpoint", "name": "a"}
 
 
+@pytest.mark.parametrize(
+    ("code", "action", "count"),
+    [("%undo", "undo", ""), ("# oops\n%undo  3 ", "undo", "3"), ("%redo x", "redo", "x")],
+)
+def test_undo_and_redo_are_noted_as_typed(kernel, code, action, count):
+    assert kernel.run(code).report["actions"] == [{"action": action, "name": count}]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "ran = 1\n%undo",
+        "%undo\n%undo",
+        "%redo\n%checkpoint",
+        "if True:\n    %undo",
+        "get_ipython().run_line_magic('un' + 'do', '')",
+        "%time %undo",
+    ],
+)
+def test_undo_must_be_alone_in_its_cell(kernel, code):
+    result = kernel.run(code, status="error")
+    assert (result.content["ename"], result.report.get("actions")) == ("MisplacedMagic", None)
+    assert kernel.value("'ran' in globals()") is False
+
+
+@pytest.mark.parametrize(
+    ("begin", "end"),
+    [
+        ("t = threading.Timer(600, print); t.start()", "t.cancel(); t.join()"),
+        ("t = asyncio.ensure_future(asyncio.Event().wait())", "t.cancel()"),
+        ("t = asyncio.get_running_loop().call_later(600, print)", "t.cancel()"),
+        ("signal.alarm(600)", "signal.alarm(0)"),
+    ],
+)
+def test_a_kernel_is_still_only_without_work_in_the_background(start_kernel, begin, end):
+    kernel = start_kernel()
+    # Outside a sandbox there are other processes, and threads that stand in for the guest.
+    kernel.run("import cellblock_kernel.stillness as s; s._has_processes = lambda: False")
+    kernel.run("import asyncio, signal, threading")
+    kernel.run("for t in threading.enumerate(): t.is_pydev_daemon_thread = True")
+    kernel.run(begin)
+    assert kernel.op("tidy").content["still"] is False
+    kernel.run(end)
+    assert kernel.op("tidy", brief=True).content["still"] is True
+
+
 def test_descriptions_come_only_when_asked_for(kernel):
     code = (
         "import pandas as pd, matplotlib.pyplot as plt\n"

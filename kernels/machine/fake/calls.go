@@ -28,7 +28,10 @@ const (
 	List    Op = "list"
 	Destroy Op = "destroy" // and Provider.Remove
 
+	Prepare     Op = "prepare"
+	Shrink      Op = "shrink"
 	Save        Op = "save"
+	Secure      Op = "secure" // the rest of a Save, after its draft's OnTaken
 	Pause       Op = "pause"
 	Resume      Op = "resume"
 	FindProcess Op = "find process"

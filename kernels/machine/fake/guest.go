@@ -36,6 +36,7 @@ type Sandbox struct {
 	asks     map[string]*stream // by the id of the request
 	resumed  chan struct{}      // nil unless it is paused
 	isFrozen bool
+	slices   int         // that Prepare has yet to move
 	alarm    *time.Timer // ends a sleep
 	alarmAt  time.Time
 }
@@ -93,6 +94,7 @@ func (s *Sandbox) hasKernel() bool { return s.IsRunning() && s.kernel != nil && 
 // capture cuts the link, as a checkpoint does.
 func (s *Sandbox) capture() contents {
 	s.cutLink()
+	s.slices = 0
 	saved := s.clone()
 	if s.alarm != nil {
 		saved.kernel.cell.sleep = time.Until(s.alarmAt)

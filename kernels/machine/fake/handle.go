@@ -64,8 +64,15 @@ func (h *handle) do(ctx context.Context, op Op, effect func(*Sandbox)) error {
 	})
 }
 
-func (h *handle) Prepare(context.Context) (bool, error) { return false, h.Err() }
-func (h *handle) Shrink(context.Context) error          { return h.Err() }
+func (h *handle) Prepare(ctx context.Context) (hasMore bool, err error) {
+	err = h.do(ctx, Prepare, func(s *Sandbox) {
+		s.slices = max(0, s.slices-1)
+		hasMore = s.slices > 0
+	})
+	return hasMore, err
+}
+
+func (h *handle) Shrink(ctx context.Context) error { return h.do(ctx, Shrink, func(*Sandbox) {}) }
 
 func (h *handle) Save(ctx context.Context, draft machine.Draft) error {
 	snapshot := &snapshot{variables: slices.Clone(draft.Variables), description: machine.Snapshot{
@@ -74,6 +81,7 @@ func (h *handle) Save(ctx context.Context, draft machine.Draft) error {
 	err := h.do(ctx, Save, func(s *Sandbox) { snapshot.contents = s.capture() })
 	if err == nil && draft.OnTaken != nil {
 		draft.OnTaken()
+		err = h.do(ctx, Secure, func(*Sandbox) {})
 	}
 	if err == nil {
 		h.provider.host.add(snapshot)

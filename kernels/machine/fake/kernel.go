@@ -23,6 +23,8 @@ import (
 //	ignore             from here on, interrupts do nothing
 //	finally DURATION   from here on, an interrupt takes that long to end the cell
 //	%checkpoint NAME   %rollback NAME     %checkpoints
+//	%undo COUNT        %redo COUNT        fill SLICES (memory for Prepare to move)
+//	thread             from here on, the kernel doesn't say that it is still
 
 const kernelInfo = `{"status":"ok","protocol_version":"5.3","implementation":"fake","language_info":{"name":"fake"}}`
 
@@ -32,6 +34,7 @@ type kernel struct {
 	variables map[string]string
 	secrets   []string
 	count     int
+	hasThread bool
 	queue     []*wire.Message
 	cell      cell
 }
@@ -173,7 +176,7 @@ func (s *Sandbox) begin(request *wire.Message) {
 			k.session = session
 		}
 		if name, isRequest := strings.CutSuffix(request.Type, "_request"); isRequest {
-			s.emit(request.Channel, name+"_reply", request, map[string]string{"status": "ok"})
+			s.emit(request.Channel, name+"_reply", request, map[string]any{"status": "ok", "still": !k.hasThread})
 		}
 	}
 	s.status(request, "idle")
@@ -222,7 +225,11 @@ func (s *Sandbox) run(command string) {
 		c.ignoresInterrupts = true
 	case "finally":
 		c.finally, err = time.ParseDuration(rest)
-	case "%checkpoint", "%checkpoints", "%rollback":
+	case "fill":
+		s.slices, err = strconv.Atoi(rest)
+	case "thread":
+		k.hasThread = true
+	case "%checkpoint", "%checkpoints", "%rollback", "%undo", "%redo":
 		c.actions = append(c.actions, map[string]string{"action": verb[1:], "name": rest})
 	default:
 		err = fmt.Errorf("no command %q", verb)
