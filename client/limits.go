@@ -37,6 +37,8 @@ type Profile struct {
 	Default bool    `json:"default"`
 	Limits  Limits  `json:"limits"`
 	Network Network `json:"network"`
+	// UndoSteps is how many earlier states a session keeps by itself, for undo.
+	UndoSteps int `json:"undo_steps"`
 }
 
 // Profiles lists those that the caller may use.

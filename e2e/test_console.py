@@ -151,18 +151,11 @@ def test_history_variables_and_the_tree_are_live(console, based, tmp_path):
     assert console.evaluate("document.documentElement.scrollWidth") == 380
 
 
-def run_and_await_step(gateway, session_id, code):
-    number = post(gateway, session_id, "execute", code=code)["number"]
-    wait_for(
-        lambda: gateway.session(session_id).get("last_saved", {}).get("execution") == number,
-        "the session to take a step",
-    )
-
-
 def test_the_history_goes_back_to_before_a_cell(console, based):
     session_id = start(based, "undo")
     for code in ("n = 1", "n = 2", "n = 3"):
-        run_and_await_step(based, session_id, code)
+        post(based, session_id, "execute", code=code)
+        post(based, session_id, "checkpoints")  # which is an undo step too
     console.open(session_id)
     console.click("Go back to before cell 3")
     console.confirm("Go back")

@@ -301,3 +301,24 @@ func TestAForkThatIsTooLargeIsTakenOnceErased(t *testing.T) {
 		expectText(r, r.Print(parent, "print $f"), "3")
 	})
 }
+
+func TestUndoGoesBackToATakeAndNoFurther(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		parent, fork := diverge(r)
+		if len(parent.Undoable()) == 0 {
+			r.Fatal("the parent has no undo step to lose")
+		}
+		r.Check(take(r.Context(), parent, fork))
+		r.Print(parent, "set f later")
+		expectText(r, fmt.Sprint(parent.Undoable()), "[4]")
+		earlier := forkOne(r, parent, kernels.ForkOptions{Before: 4})
+		expectText(r, checkpointNames(earlier), "fork-start")
+		expectTaken(r, earlier)
+		r.Check(parent.RollbackBefore(r.Context(), 4))
+		expectText(r, table(r, parent), tableAfter)
+	}, func(cfg *kernels.Config) {
+		profile := cfg.Profiles["default"]
+		profile.UndoSteps, cfg.AutoCheckpointAfter = 20, time.Minute
+		cfg.Profiles["default"] = profile
+	})
+}

@@ -81,7 +81,8 @@ func TestMistakesInASearch(t *testing.T) {
 
 func TestGoingBackToBeforeAnExecution(t *testing.T) {
 	t.Parallel()
-	c := open(t)
+	c := openOn(t, harness.Start(t, "--auto-checkpoint-after=1h"))
+	c.call("GET", "/v1/profiles", nil).Expect(200, `"undo_steps":20`, `"undo_steps":0`)
 	for n := 1; n <= 3; n++ {
 		c.run(fmt.Sprint("n = ", n))
 		harness.Eventually(t, "a step is taken", func() bool {
@@ -89,10 +90,12 @@ func TestGoingBackToBeforeAnExecution(t *testing.T) {
 			return saved["execution"] == float64(n)
 		})
 	}
-	harness.Contains(t, fmt.Sprint(c.marked("undoable")), "2 3]")
+	c.expect(`[[1,2,3]]`, c.marked("undoable"))
 	c.call("GET", "/history/3", nil).Expect(200, `"undoable":true`, "n = 3")
 	fork := c.forks(object{"before": 2})[0]
 	c.call("POST", "/rollback", object{"before": 3}).Expect(200)
 	c.expect(`[[3],"2","1"]`, c.marked("undone"), c.run("n").Value, fork.run("n").Value)
+	c.call("POST", "/fork", object{"before": 3}).Expect(409, "undone already", "nearest")
+	c.expect(`["False"]`, c.forks(object{"before": 1})[0].run("'n' in dir()").Value)
 	c.call("POST", "/rollback", object{"before": 99}).Expect(404, "99")
 }

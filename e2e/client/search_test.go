@@ -15,19 +15,6 @@ import (
 	"github.com/cellblock/cellblock/e2e/harness"
 )
 
-// runInSteps gives each cell an undo step of its own.
-func runInSteps(t *testing.T, id string, cells ...string) {
-	t.Helper()
-	g := harness.Shared(t)
-	for _, code := range cells {
-		number := g.Call(t, "POST", "/v1/sessions/"+id+"/execute", harness.Object{"code": code}).Expect(200).Object()["number"]
-		harness.Eventually(t, "a step is taken", func() bool {
-			saved, _ := g.Call(t, "GET", "/v1/sessions/"+id, nil).Object()["last_saved"].(harness.Object)
-			return saved["execution"] == number
-		})
-	}
-}
-
 func TestASearchOnTheCommandLine(t *testing.T) {
 	t.Parallel()
 	id := newSession(t)
@@ -64,20 +51,9 @@ func TestDeletingManySaysWhatFailed(t *testing.T) {
 	}
 }
 
-func TestUndoOnTheCommandLine(t *testing.T) {
-	t.Parallel()
-	id := newSession(t)
-	runInSteps(t, id, "n = 1", "n = 2", "n = 3")
-	cellblock(t, "history", id, "-n", "1").exits(0, "ok, undoable")
-	fork := harness.Shared(t).Own(t, strings.TrimSpace(cellblock(t, "fork", id, "--before", "2").exits(0)))
-	cellblock(t, "rollback", id, "--before", "3").prints("")
-	cellblock(t, "exec", "-s", id, "n").prints("2\n")
-	cellblock(t, "exec", "-s", fork, "n").prints("1\n")
-}
-
 // sessionTool connects to MCP, and gives a way to call its session tool.
-func sessionTool(t *testing.T) func(harness.Object) harness.Response {
-	g, connection := harness.Shared(t), ""
+func sessionTool(t *testing.T, g *harness.Gateway) func(harness.Object) harness.Response {
+	connection := ""
 	send := func(method string, params harness.Object) harness.Response {
 		return g.Call(t, "POST", "/mcp", harness.Object{"jsonrpc": "2.0", "id": 1, "method": method, "params": params},
 			"Content-Type", "application/json", "Accept", "application/json, text/event-stream", "Mcp-Session-Id", connection)
@@ -89,9 +65,9 @@ func sessionTool(t *testing.T) func(harness.Object) harness.Response {
 	}
 }
 
-func forksIn(t *testing.T, answer harness.Response) (ids []string) {
+func forksIn(t *testing.T, g *harness.Gateway, answer harness.Response) (ids []string) {
 	for _, found := range regexp.MustCompile(`Forked into the session ([0-9a-f-]+)`).FindAllStringSubmatch(answer.Expect(200, "Forked").Text(), -1) {
-		ids = append(ids, harness.Shared(t).Own(t, found[1]))
+		ids = append(ids, g.Own(t, found[1]))
 	}
 	return ids
 }
@@ -99,10 +75,11 @@ func forksIn(t *testing.T, answer harness.Response) (ids []string) {
 func TestASearchOverMCP(t *testing.T) {
 	t.Parallel()
 	type object = harness.Object
-	g, id, tool := harness.Shared(t), newSession(t, "-l", "made_by=mcp"), sessionTool(t)
+	g := harness.Shared(t)
+	id, tool := newSession(t, "-l", "made_by=mcp"), sessionTool(t, g)
 	cellblock(t, "exec", "-s", id, "import random; random.seed(1)").exits(0)
 	labels := object{"search": id}
-	forks := forksIn(t, tool(object{"action": "fork", "session": id, "count": 2, "reseed": true, "labels": labels, "lifetime": 600}))
+	forks := forksIn(t, g, tool(object{"action": "fork", "session": id, "count": 2, "reseed": true, "labels": labels, "lifetime": 600}))
 	draw := func(fork string) string {
 		return cellblock(t, "exec", "-s", fork, "(drawn := random.random())").exits(0)
 	}
@@ -127,14 +104,23 @@ func TestASearchOverMCP(t *testing.T) {
 	cellblock(t, "exec", "-s", id, "drawn").prints(first)
 }
 
-func TestUndoOverMCP(t *testing.T) {
+func TestUndoOnTheCommandLineAndOverMCP(t *testing.T) {
 	t.Parallel()
-	id, tool := newSession(t), sessionTool(t)
-	runInSteps(t, id, "n = 1", "n = 2", "n = 3")
-	tool(harness.Object{"action": "info", "session": id}).Expect(200, "Undoable with before=3: n = 3")
-	fork := forksIn(t, tool(harness.Object{"action": "fork", "session": id, "before": 2}))[0]
-	tool(harness.Object{"action": "rollback", "session": id, "before": 3}).Expect(200, "before execution 3")
-	for session, n := range map[string]int{fork: 1, id: 2} {
-		cellblock(t, "exec", "-s", session, "n").prints(fmt.Sprintln(n))
+	g := harness.Start(t, "--auto-checkpoint-after=1h")
+	id, tool := g.Session(t, nil), sessionTool(t, g)
+	on := func(args ...string) *process { return cellblock(t, append(args, "--url", g.URL)...) }
+	for n := 1; n <= 4; n++ {
+		on("exec", "-s", id, fmt.Sprint("n = ", n)).prints("")
+		on("checkpoint", id).exits(0) // an undo step that no load puts off
 	}
+	on("history", id, "-n", "1").exits(0, "ok, undoable")
+	tool(harness.Object{"action": "info", "session": id}).Expect(200, "Undoable with before=4: n = 4")
+
+	on("exec", "-s", strings.TrimSpace(on("fork", id, "--before", "2").exits(0)), "n").prints("1\n")
+	on("exec", "-s", forksIn(t, g, tool(harness.Object{"action": "fork", "session": id, "before": 3}))[0], "n").prints("2\n")
+	on("rollback", id, "--before", "4").prints("")
+	on("exec", "-s", id, "n").prints("3\n")
+	tool(harness.Object{"action": "rollback", "session": id, "before": 3}).Expect(200, "before execution 3")
+	on("exec", "-s", id, "n").prints("2\n")
+	on("rollback", id, "--before", "4").exits(6, "undone already")
 }

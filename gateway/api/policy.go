@@ -49,7 +49,7 @@ func (f *face) listProfiles(w http.ResponseWriter, r *web.Request) error {
 			return err
 		}
 		model := profileModel{
-			Profile: client.Profile{Name: name, Default: i == 0, Network: client.Network(profile.Network)},
+			Profile: client.Profile{Name: name, Default: i == 0, Network: client.Network(profile.Network), UndoSteps: profile.UndoSteps},
 			Limits:  profile.Limits, Isolation: profile.Isolation, DataSets: append([]string{}, profile.DataSets...), CredentialHosts: []string{},
 		}
 		for _, credential := range profile.Credentials {

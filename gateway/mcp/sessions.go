@@ -148,7 +148,7 @@ func (s *sessions) rules(ctx context.Context) string {
 	} else if profiles, err := s.gateway.Profiles(ctx); err == nil {
 		for _, profile := range profiles {
 			if profile.Name == s.options.Profile || (s.options.Profile == "" && profile.Default) {
-				return describeRules(profile.Limits, profile.Network)
+				return describeRules(profile.Limits, profile.Network) + fmt.Sprintf(" Undo steps kept: %d.", profile.UndoSteps)
 			}
 		}
 	}

@@ -68,6 +68,7 @@ components:
       - network
       - data_sets
       - credential_hosts
+      - undo_steps
       properties:
         name: {type: string}
         limits: {$ref: '#/components/schemas/Limits'}
@@ -83,6 +84,7 @@ components:
         data_sets: {type: array, items: {type: string}}
         credential_hosts: {type: array, items: {type: string}}
         default: {type: boolean}
+        undo_steps: {type: integer, description: How many undo steps a session keeps; 0 turns undo off.}
     Origin:
       type: object
       additionalProperties: false
