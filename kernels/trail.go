@@ -188,6 +188,8 @@ func (k *Kernel) noteCell(ran time.Duration) {
 func (k *Kernel) noteRecorded(c *cells.Cell) {
 	if k.undoing.pace.Used(time.Now()); !c.WasSent() {
 		k.skip(c)
+	} else if len(k.record.Undo.Points) > 0 { // it may not have completed
+		k.setTrail(k.record.Undo.Checked(k.record.Timeline))
 	}
 }
 

@@ -12,7 +12,9 @@ import (
 const (
 	// A stored record may have this much, and as much again for each checkpoint and unanswered cell.
 	recordBytes, itemBytes = 3 << 10, 700
-	maxUndoneInRecord      = 10
+	// An undo point, and a span of executions that are no cells to undo, add this much.
+	pointBytes, spanBytes = 100, 30
+	maxUndoneInRecord     = 10
 )
 
 // An entry is an execution of the history, with the cell that it is of.
@@ -56,6 +58,7 @@ func (h *history) audit(a *actor, s *sessionModel) (entries []entry) {
 			}
 			h.checkState(e, entries[:i])
 		}
+		h.checkMoves(s, entries)
 	})
 	return entries
 }
@@ -65,6 +68,10 @@ func (h *history) checkEnd(e entry) {
 	c, isOK := e.cell, e.Status == session.StatusOK
 	own := filter(e.lines, func(line string) bool { return strings.HasPrefix(line, c.name+" ") })
 	whole := []string{c.name + " a", c.name + " z"}
+	if c.move != 0 {
+		whole = nil
+		h.checkMove(e)
+	}
 	if len(own) > len(whole) || !slices.Equal(own, whole[:len(own)]) || (isOK && len(own) < len(whole)) {
 		h.failf("each output is kept once: %s is %s, and printed %q", c.name, e.Status, own)
 	}
@@ -82,7 +89,7 @@ func (h *history) checkEnd(e entry) {
 		h.failf("%s is ok, and should not be", c.name)
 	case e.Status == session.StatusTimeout && (c.timeout == 0 || e.Finished.Sub(c.submitted) < c.timeout):
 		h.failf("a deadline holds: %s has timed out early", c.name)
-	case c.isCancelled && !isOK && e.Status != session.StatusCancelled && e.Status != session.StatusTimeout && !strings.HasPrefix(c.ending, "%"):
+	case c.isCancelled && !isOK && e.Status != session.StatusCancelled && e.Status != session.StatusTimeout && !strings.HasPrefix(c.ending, "%") && c.move == 0:
 		h.failf("a cancel holds: %s was cancelled, and ended as %s", c.name, e.Status)
 	case len(c.replies) > 0 && (c.replies[0] == "ok") != isOK && e.Status != session.StatusTimeout:
 		h.failf("one answer a cell: %s had the reply %s, and the history has %s", c.name, c.replies[0], e.Status)
@@ -127,7 +134,7 @@ func (h *history) checkState(e entry, earlier []entry) {
 	variables, files := marksOf(shownVariables), marksOf(shownFiles)
 	for _, before := range earlier {
 		c := before.cell
-		if isRefusal(before.Execution) {
+		if isRefusal(before.Execution) || c.move != 0 {
 			continue
 		}
 		variable, file, isOK := variables[c.name], files[c.name], before.Status == session.StatusOK
@@ -186,7 +193,8 @@ func lastMark(e entry) (mark string) {
 
 func (h *history) checkBounded(record session.Record, size int) {
 	items := len(record.Checkpoints) + strings.Count(string(record.Running), `"message_id"`)
-	if size > recordBytes+items*itemBytes+len(record.Notice)+len(record.Dead) || len(record.Timeline.Undone) > maxUndoneInRecord {
+	trail := len(record.Undo.Points)*pointBytes + len(record.Undo.Skipped)*spanBytes
+	if size > recordBytes+items*itemBytes+trail+len(record.Notice)+len(record.Dead) || len(record.Timeline.Undone) > maxUndoneInRecord {
 		h.failf("the record stays bounded: that of %s has %d bytes, with %d spans undone", record.ID, size, len(record.Timeline.Undone))
 	}
 }

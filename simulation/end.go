@@ -157,7 +157,7 @@ func (h *history) checkLeaks(a *actor, excused []string) {
 		if !a.await(collectTime, func() bool {
 			named := slices.Clone(excused)
 			for _, view := range g.Manager.ListHere(tenant) {
-				named = append(append(named, view.Sandbox), view.Snapshots()...)
+				named = append(append(named, view.Sandbox), view.AllSnapshots()...)
 			}
 			present := g.node.Host.Snapshots()
 			for _, sandbox := range g.node.Host.Sandboxes() {

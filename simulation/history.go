@@ -67,6 +67,7 @@ type plan struct {
 	// pace is the longest pause between two steps.
 	pace                                time.Duration
 	hibernateAfter, autoCheckpointAfter time.Duration
+	undoSteps                           int
 	// weights are those of the steps in steps.go.
 	weights []int
 	// These are chances for each call.
@@ -76,7 +77,7 @@ type plan struct {
 func (h *history) makePlan() {
 	p := plan{
 		isCluster: h.chance(0.4), steps: 15 + h.random.IntN(30), pace: pick(h, 300*time.Millisecond, 2*time.Second, 5*time.Second),
-		hibernateAfter: pick(h, 0, 0, 2*time.Second), autoCheckpointAfter: pick(h, 0, time.Second),
+		hibernateAfter: pick(h, 0, 0, 2*time.Second), autoCheckpointAfter: pick(h, 0, time.Second, time.Second, 20*time.Second), undoSteps: pick(h, 0, 2, 20, 20),
 		kill: pick(h, 0, 0.003, 0.01), crash: pick(h, 0, 0, 0.15), stall: pick(h, 0, 0, 0.012),
 		failMachine: pick(h, 0, 0, 0.04, 0.2), failLink: pick(h, 0, 0, 0.02), failStore: pick(h, 0, 0, 0.2),
 	}
@@ -84,7 +85,7 @@ func (h *history) makePlan() {
 		weight := s.weight * pick(h, 0, 1, 1, 3)
 		if s.isBasic {
 			weight = s.weight
-		} else if s.needsCluster && !p.isCluster {
+		} else if (s.needsCluster && !p.isCluster) || (s.needsUndo && p.undoSteps*int(p.autoCheckpointAfter) == 0) {
 			weight = 0
 		}
 		p.weights = append(p.weights, weight)

@@ -58,6 +58,8 @@ type cellModel struct {
 	session *sessionModel
 	code    string
 	timeout time.Duration
+	// move, unless 0, makes it a cell of another shape, which goes forward by so many with %redo, or back with %undo.
+	move int
 	// ending is the command that follows the second mark, if there is one.
 	ending                                   string
 	isAtomic, isNotebook, isStubborn, hasKey bool
@@ -153,7 +155,7 @@ func (h *history) cellOf(code string) *cellModel {
 
 // mayRewind says that running the cell can take back what earlier ones did.
 func (c *cellModel) mayRewind() bool {
-	return c.ending == "crash" || strings.HasPrefix(c.ending, "%rollback") || c.isStubborn
+	return c.ending == "crash" || strings.HasPrefix(c.ending, "%rollback") || c.isStubborn || c.move != 0
 }
 
 // observe takes what a kernel did.

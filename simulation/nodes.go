@@ -78,6 +78,9 @@ func (h *history) start(n *node, endDelay func()) {
 	plan := h.plan
 	n.Configure = func(run *kernelstest.Gateway, cfg *kernels.Config) func() {
 		cfg.HibernateAfter, cfg.AutoCheckpointAfter = plan.hibernateAfter, plan.autoCheckpointAfter
+		profile := cfg.Profiles[cfg.DefaultProfile]
+		profile.UndoSteps = plan.undoSteps
+		cfg.Profiles[cfg.DefaultProfile] = profile
 		if !plan.isCluster {
 			return nil
 		}
@@ -171,6 +174,7 @@ func (h *history) eachKernel(g *gateway, visit func(*sessionModel, *kernels.Kern
 
 func (h *history) watchStates(g *gateway) {
 	h.eachKernel(g, func(s *sessionModel, k *kernels.Kernel) {
+		h.checkTrail(g, k)
 		if before, now := g.states[s.id], k.View().State; now != before {
 			g.states[s.id] = now
 			h.logf("%s is %s", s.name, now)

@@ -160,7 +160,7 @@ func mustReach() (all []string) {
 			all = append(all, prefix+item)
 		}
 	}
-	machineCalls := []string{"fresh", "restore", "adopt", "list", "destroy", "save", "pause", "find process", "freeze", "copy files", "read snapshot", "remove snapshot"}
+	machineCalls := []string{"fresh", "restore", "adopt", "list", "destroy", "prepare", "shrink", "save", "secure", "pause", "find process", "freeze", "copy files", "read snapshot", "remove snapshot"}
 	otherCalls := []string{"link messages", "link ask", "link interrupt", "to guest", "from guest", "read store", "write store", "read blob", "write blob"}
 	for _, prefix := range []string{"a kill in ", "a failure of ", "a stall in "} {
 		each(prefix, slices.Concat(machineCalls, otherCalls)...)
@@ -177,6 +177,7 @@ func mustReach() (all []string) {
 	each("a notebook's reply that is ", "ok", "error", "aborted")
 	each("a session's ", "departure", "arrival", "resumption", "disowning")
 	each("a ", "checkpoint", "rollback", "fork", "hibernation", "restart", "delete", "pause", "takeover", "retry of a key", "kill among several forks",
-		"cell's %checkpoint", "cell's %rollback", "stop, hibernating: true", "stop, hibernating: false", "notebook that drops its connection")
+		"cell's %checkpoint", "cell's %rollback", "cell's %undo", "cell's %redo", "refused undo", "rollback to before a cell", "cell that finds what an undo left",
+		"stop, hibernating: true", "stop, hibernating: false", "notebook that drops its connection")
 	return all
 }

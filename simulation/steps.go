@@ -17,8 +17,8 @@ type step struct {
 	name   string
 	weight int
 	// isBasic is in every history.
-	isBasic, needsCluster bool
-	do                    func(*history, *actor, *sessionModel)
+	isBasic, needsCluster, needsUndo bool
+	do                               func(*history, *actor, *sessionModel)
 }
 
 var steps = []step{
@@ -29,6 +29,8 @@ var steps = []step{
 	{name: "interrupt", weight: 2, do: (*history).interrupt},
 	{name: "checkpoint", weight: 3, do: (*history).checkpoint},
 	{name: "rollback", weight: 3, do: (*history).rollBack},
+	{name: "undo", weight: 8, needsUndo: true, do: (*history).undo},
+	{name: "before", weight: 3, needsUndo: true, do: (*history).rollBackBefore},
 	{name: "fork", weight: 3, do: (*history).fork},
 	{name: "hibernate", weight: 3, do: (*history).hibernate},
 	{name: "restart", weight: 1, do: (*history).restart},

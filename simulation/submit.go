@@ -47,7 +47,7 @@ func (h *history) randomCell(s *sessionModel, isNotebook bool) *cellModel {
 		c.ending = "%rollback " + pick(h, s.checkpoints...).name
 		s.rollbacks++
 	}
-	c.write(middle)
+	c.write(pick(h, "", "", "", "", "", "fill 3;", "fill 3;", "thread;") + middle)
 	return c
 }
 

@@ -34,6 +34,9 @@ func (f *Faults) FailAfter(pattern Call) *Rule {
 // Hold makes them wait until the rule is lifted.
 func (f *Faults) Hold(pattern Call) *Rule { return f.add(&Rule{pattern: pattern, isHold: true}) }
 
+// Count lets them proceed, for the sake of the rule's Hits.
+func (f *Faults) Count(pattern Call) *Rule { return f.add(&Rule{pattern: pattern}) }
+
 func (f *Faults) add(r *Rule) *Rule {
 	f.mu.Lock()
 	defer f.mu.Unlock()

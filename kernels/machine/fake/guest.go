@@ -39,6 +39,10 @@ type Sandbox struct {
 	slices   int         // that Prepare has yet to move
 	alarm    *time.Timer // ends a sleep
 	alarmAt  time.Time
+	// It had used so much CPU at a time, and has kept so many cores busy since.
+	cpu   time.Duration
+	cpuAt time.Time
+	cores int
 }
 
 // contents are what a snapshot holds.
@@ -77,6 +81,15 @@ func (s *Sandbox) Crash() {
 	defer s.mu.Unlock()
 	s.exit(link.Exit{Signal: "SIGSEGV"})
 }
+
+// Burn has the machine keep so many cores busy from now on.
+func (s *Sandbox) Burn(cores int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cpu, s.cpuAt, s.cores = s.cpuUsed(), time.Now(), cores
+}
+
+func (s *Sandbox) cpuUsed() time.Duration { return s.cpu + time.Duration(s.cores)*time.Since(s.cpuAt) }
 
 // Kill ends the whole machine, as its host might. cause becomes its Err.
 func (s *Sandbox) Kill(cause error) {

@@ -47,10 +47,15 @@ func (h *handle) Setup() machine.Setup             { return h.sandbox.setup }
 func (h *handle) Link() *link.Listener             { return h.link }
 func (h *handle) Done() <-chan struct{}            { return h.sandbox.alive.Done() }
 func (h *handle) Err() error                       { return context.Cause(h.sandbox.alive) }
-func (h *handle) Usage() (machine.Usage, error)    { return machine.Usage{MemoryBytes: 1 << 20}, h.Err() }
 func (h *handle) Notices() []string                { return nil }
 func (h *handle) OnTrace(func(machine.TraceEvent)) {}
 func (h *handle) Release()                         { h.release() }
+
+func (h *handle) Usage() (machine.Usage, error) {
+	h.sandbox.mu.Lock()
+	defer h.sandbox.mu.Unlock()
+	return machine.Usage{MemoryBytes: 1 << 20, CPU: h.sandbox.cpuUsed()}, h.Err()
+}
 
 // do makes a call whose effect needs the machine running, and its lock.
 func (h *handle) do(ctx context.Context, op Op, effect func(*Sandbox)) error {
@@ -76,7 +81,7 @@ func (h *handle) Shrink(ctx context.Context) error { return h.do(ctx, Shrink, fu
 
 func (h *handle) Save(ctx context.Context, draft machine.Draft) error {
 	snapshot := &snapshot{variables: slices.Clone(draft.Variables), description: machine.Snapshot{
-		ID: draft.ID, Bytes: snapshotBytes, Setup: h.Setup(), KernelInfo: draft.KernelInfo, KernelSession: draft.KernelSession,
+		ID: draft.ID, Bytes: SnapshotBytes, Setup: h.Setup(), KernelInfo: draft.KernelInfo, KernelSession: draft.KernelSession,
 	}}
 	err := h.do(ctx, Save, func(s *Sandbox) { snapshot.contents = s.capture() })
 	if err == nil && draft.OnTaken != nil {

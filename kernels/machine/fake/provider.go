@@ -9,7 +9,8 @@ import (
 	"github.com/cellblock/cellblock/session"
 )
 
-const snapshotBytes = 1 << 20
+// SnapshotBytes is the size of each.
+const SnapshotBytes = 1 << 20
 
 var errDestroyed = errors.New("the sandbox ended: it was destroyed")
 
@@ -119,8 +120,14 @@ func (p *provider) Disk() (free, total int64)      { return 0, 0 }
 
 type snapshots provider
 
-func (s *snapshots) Disk() (free, total int64) { return 0, 0 }
-func (s *snapshots) Bytes() int64              { return snapshotBytes * int64(len(s.host.Snapshots())) }
+func (s *snapshots) Bytes() int64 { return SnapshotBytes * int64(len(s.host.Snapshots())) }
+
+func (s *snapshots) Disk() (free, total int64) {
+	if total = s.host.DiskBytes.Load(); total == 0 {
+		return 0, 0
+	}
+	return total - s.Bytes() - s.host.OtherBytes.Load(), total
+}
 
 func (s *snapshots) List() (all []machine.Snapshot) {
 	for _, id := range s.host.Snapshots() {

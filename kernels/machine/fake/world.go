@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox/link"
@@ -65,6 +66,9 @@ func (w *World) count(table *map[string]int, name string) int {
 
 // A Host has one node's machines and snapshots.
 type Host struct {
+	// DiskBytes, unless 0, is the size of the disk that has the snapshots, and OtherBytes what else is on it.
+	DiskBytes, OtherBytes atomic.Int64
+
 	world *World
 
 	mu        sync.Mutex // never held together with a machine's
