@@ -31,8 +31,9 @@ func TestLargeTransfers(t *testing.T) {
 	download, archive := b.open("GET", file("big"), ""), b.open("GET", "files/archive?format=tar", "")
 	b.checkpoint()
 	equal(t, digest(t, download), want)
+	b.call("POST", "rollback", nil).Expect(200)
 	if _, err := io.Copy(io.Discard, archive); err == nil {
-		t.Fatal("an archive that a checkpoint cut passed for a whole one")
+		t.Fatal("an archive that a rollback cut passed for a whole one")
 	}
 
 	download = b.open("GET", file("big"), "")
@@ -62,7 +63,7 @@ func TestFailedUploadsChangeNothing(t *testing.T) {
 		status int
 	}{
 		{func(w *io.PipeWriter) { w.CloseWithError(errors.New("the client gave up")) }, 0},
-		{func(w *io.PipeWriter) { b.checkpoint(); _ = w.Close() }, 503},
+		{func(w *io.PipeWriter) { b.checkpoint(); b.call("POST", "rollback", nil).Expect(200); _ = w.Close() }, 503},
 		{func(w *io.PipeWriter) { b.call("POST", "restart", nil).Expect(200); _ = w.Close() }, 503},
 	} {
 		reader, writer := io.Pipe()

@@ -204,7 +204,10 @@ func (w *world) guest(t *testing.T, config Config) *fakeGuest {
 	t.Cleanup(func() { _ = listener.Close() })
 	g := &fakeGuest{Proxy: w.proxy(t, config)}
 	listener.HandleOutbound(g.Serve)
-	g.session = must(link.Multiplex(must(net.Dial("unix", filepath.Join(dir, link.SocketName)))(t), false))(t)
+	sessions := make(chan *yamux.Session, 1)
+	go link.Dial(t.Context(), func() (net.Conn, error) { return net.Dial("unix", filepath.Join(dir, link.SocketName)) },
+		func(session *yamux.Session) { sessions <- session })
+	g.session = <-sessions
 	g.client = &http.Client{Timeout: patience, Transport: &http.Transport{
 		TLSClientConfig: &tls.Config{RootCAs: pool(w.authority, w.public)},
 		DialContext: func(_ context.Context, _, address string) (net.Conn, error) {

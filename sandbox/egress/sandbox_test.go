@@ -72,10 +72,7 @@ func packages(w http.ResponseWriter, r *http.Request) {
 func evaluate(ctx context.Context, t *testing.T, s *sandbox.Sandbox, code, expression string) string {
 	t.Helper()
 	request := map[string]any{"code": code, "silent": false, "user_expressions": map[string]string{"it": "str(" + expression + ").encode().hex()"}}
-	reply, err := s.Link().Ask(ctx, "execute_request", request)
-	if err != nil { // after a checkpoint or a restore, the guest may dial twice
-		reply = must(s.Link().Ask(ctx, "execute_request", request))(t)
-	}
+	reply := must(s.Link().Ask(ctx, "execute_request", request))(t)
 	var content struct {
 		Expressions map[string]struct{ Data map[string]string } `json:"user_expressions"`
 	}
@@ -149,7 +146,6 @@ func TestInSandbox(t *testing.T) {
 	evaluate(ctx, t, s, "held = socket.create_connection(('db.test', 5432), 60)\nheld.recv(6)\nknown = held.getpeername()[0]", "0")
 	image := t.TempDir()
 	check(t, s.Checkpoint(ctx, image))
-	expect(s, "attempt(lambda: held.recv(1))", "ConnectionResetError")
 	expect(s, "talk('db.test')", "hello ping bye")
 	equal(t, strings.Contains(string(must(os.ReadFile(image+"/pages.img"))(t)), secret), false)
 	fork := must(host.Restore(ctx, "fork", s.Spec(), sandbox.Saved{Dir: image}))(t)
@@ -160,6 +156,7 @@ func TestInSandbox(t *testing.T) {
 	expect(fork, "attempt(lambda: talk('db.test'))", "gaierror")
 	expect(fork, "attempt(lambda: talk(known))", "Error")
 	equal(t, w.lastRefusal(t).Rule, "db.test:5432")
+	expect(s, "(held.sendall(b'on'), held.shutdown(socket.SHUT_WR), held.makefile().read())", "on bye")
 
 	t.Log("a flood")
 	expect(s, "flood() > 128", "True")

@@ -4,6 +4,7 @@
 package guest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -12,7 +13,8 @@ import (
 	"runtime"
 	"sync"
 	"syscall"
-	"time"
+
+	"github.com/hashicorp/yamux"
 
 	"github.com/cellblock/cellblock/sandbox/guest/userfiles"
 	"github.com/cellblock/cellblock/sandbox/link"
@@ -61,32 +63,17 @@ func Main(args []string) error {
 	if err := g.dialer.watchCheckpoints(); err != nil {
 		return err
 	}
-	for pause := time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
-		if g.connect() {
-			pause = time.Millisecond
-		} else {
-			time.Sleep(pause)
-		}
-	}
+	link.Dial(context.Background(), g.dialer.dial, g.accept)
+	return link.ErrClosed
 }
 
-// connect serves one connection to the host, and reports whether it got one.
-func (g *guest) connect() bool {
-	conn, err := g.dialer.dial()
-	if err != nil {
-		return false
-	}
-	defer conn.Close()
-	session, err := link.Multiplex(conn, false)
-	if err != nil {
-		return false
-	}
-	defer session.Close()
+// accept serves the host's streams until they are reset.
+func (g *guest) accept(session *yamux.Session) {
 	outside.use(session)
 	for {
 		stream, err := session.Accept()
 		if err != nil {
-			return true
+			return
 		}
 		go g.serve(stream)
 	}

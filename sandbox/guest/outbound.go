@@ -19,7 +19,7 @@ import (
 
 const (
 	maxStandIns = 128
-	// linkPatience lets a connection wait out a checkpoint or a gateway's restart.
+	// linkPatience lets a connection wait out a restore or a gateway's restart.
 	linkPatience    = 4 * time.Second
 	answerPatience  = time.Minute
 	refusalPatience = time.Second

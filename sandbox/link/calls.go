@@ -107,7 +107,7 @@ func (l *Listener) Attach(ctx context.Context, at Cursor) (*Attachment, error) {
 	return &Attachment{Greeting: response.Greeting, listener: l, epoch: at.Epoch, stream: stream}, nil
 }
 
-// Serve runs the pipe, attaching again whenever the link breaks, until ctx or
+// Serve runs the pipe, attaching again whenever its stream is reset, until ctx or
 // the listener ends, the guest breaks the protocol, or it stays away for patience.
 func (a *Attachment) Serve(ctx context.Context, pipe *Pipe, patience time.Duration, h Handlers) error {
 	for {

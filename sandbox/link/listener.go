@@ -27,7 +27,8 @@ var ErrUnknownOp = errors.New("this session began under an older Cellblock, whic
 const retryPause = 2 * time.Millisecond
 
 // A Listener is the host's end of one sandbox's link. The guest dials again
-// whenever the connection breaks, and the newest connection wins.
+// whenever the connection breaks, and the newest connection wins. Streams go on
+// from one connection to the next, but never from one Listener to another.
 type Listener struct {
 	socket *net.UnixListener
 	closed chan struct{} // closed once accepting has ended
@@ -40,7 +41,9 @@ type Listener struct {
 	mu       sync.Mutex
 	outbound OutboundHandler
 	current  *yamux.Session
-	changed  chan struct{} // closed and replaced when current is
+	line     *line         // beneath current, unless the guest is from before lines
+	changed  chan struct{} // closed and replaced at each connection
+	hasEnded bool          // the guest will not dial again
 }
 
 // SocketPath names a socket in an open folder, whose own path may be longer than
@@ -87,42 +90,101 @@ func (l *Listener) Close() error {
 // Resumes reports whether the guest that is connected, or last was, keeps its streams across a checkpoint.
 func (l *Listener) Resumes() bool { return l.resumes.Load() }
 
+// GuestEnded says that the sandbox has died, which its socket can't tell from a checkpoint.
+// Streams fail once they have had what the guest wrote, and don't wait for it to resume.
+func (l *Listener) GuestEnded() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.hasEnded = true; l.line != nil {
+		l.line.expectNoResume()
+	}
+}
+
+// accept serves one connection at a time, so that a hello which was overtaken can't take a line back.
 func (l *Listener) accept() {
 	defer close(l.closed)
-	defer l.replace(nil)
+	defer l.replace(nil, nil)
+	endLast := func() {}
 	for {
 		conn, err := l.socket.Accept()
 		if errors.Is(err, net.ErrClosed) {
+			endLast()
 			return
 		}
 		if err == nil {
-			if session, err := Multiplex(conn, true); err == nil {
-				l.replace(session)
-				go l.acceptOutbound(session)
-			}
+			endLast()
+			admitted := make(chan struct{})
+			endLast = func() { _ = conn.Close(); <-admitted }
+			go func() {
+				defer close(admitted)
+				if l.admit(conn) != nil {
+					_ = conn.Close()
+				}
+			}()
 		}
 		time.Sleep(retryPause)
 	}
 }
 
-func (l *Listener) replace(session *yamux.Session) {
+// admit resumes the present line on conn if the guest names it, and otherwise begins anew.
+func (l *Listener) admit(conn net.Conn) error {
+	theirs, bare, err := hearGuest(conn)
+	if err != nil {
+		return err
+	}
+	if l.resumes.Store(bare == nil); bare != nil {
+		l.replace(multiplex(bare, yamux.Server), nil)
+		return nil
+	}
+	l.mu.Lock()
+	line := l.line
+	l.mu.Unlock()
+	var received uint64
+	if line != nil {
+		received = line.detach()
+	}
+	if line == nil || theirs.token != line.token || line.takeAck(theirs.received) != nil {
+		line, received = newLine(newToken()), 0
+		l.replace(multiplex(line, yamux.Server), line)
+	}
+	err = hello{line.token, received}.send(conn)
+	line.attach(conn) // even a broken one, whose end begins the wait for the next
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.hasEnded {
+		line.expectNoResume()
+	}
+	l.announceLocked()
+	return err
+}
+
+// replace resets all streams. The line is the session's, if it has one.
+func (l *Listener) replace(session *yamux.Session, line *line) {
 	l.mu.Lock()
 	old := l.current
-	l.current = session
-	close(l.changed)
-	l.changed = make(chan struct{})
+	l.current, l.line = session, line
+	l.announceLocked()
 	l.mu.Unlock()
 	if old != nil {
 		_ = old.Close()
 	}
+	if session != nil {
+		go l.acceptOutbound(session)
+	}
+}
+
+func (l *Listener) announceLocked() {
+	close(l.changed)
+	l.changed = make(chan struct{})
 }
 
 func (l *Listener) multiplexedStream(ctx context.Context) (net.Conn, error) {
 	for {
 		l.mu.Lock()
-		session, changed := l.current, l.changed
+		session, line, changed := l.current, l.line, l.changed
 		l.mu.Unlock()
-		if session != nil && !session.IsClosed() {
+		// Streams opened while the guest is away would fill yamux's backlog, where ctx has no say.
+		if session != nil && !session.IsClosed() && (line == nil || line.isAttached()) {
 			if stream, err := session.Open(); err == nil {
 				return stream, nil
 			}
@@ -142,7 +204,7 @@ func (l *Listener) multiplexedStream(ctx context.Context) (net.Conn, error) {
 }
 
 // Open starts a stream and returns the guest's response. It waits for the guest
-// to connect, and tries again if the connection breaks first, so the guest may
+// to connect, and tries again if the stream is reset first, so the guest may
 // see a request twice. ctx bounds only the opening. End the stream with Abort.
 func (l *Listener) Open(ctx context.Context, request Request) (net.Conn, Response, error) {
 	for {

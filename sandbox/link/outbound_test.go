@@ -6,7 +6,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
-	"path/filepath"
 	"testing"
 	"time"
 )
@@ -39,20 +38,10 @@ func TestTunnelTellsAnEndFromABreak(t *testing.T) {
 
 func TestStreamsThatAGuestNeverClosesAreBounded(t *testing.T) {
 	dir := t.TempDir()
-	l, err := Listen(dir)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer l.Close()
-	conn, err := net.Dial("unix", filepath.Join(dir, SocketName))
-	if err != nil {
-		t.Fatal(err)
-	}
-	session, err := Multiplex(conn, false)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer session.Close()
+	listen(t, dir)
+	g := newSteeredGuest(t)
+	g.dial(dir)
+	session := <-g.sessions
 	for i := range maxLiveStreams + 2 {
 		stream, err := session.Open()
 		if err != nil {

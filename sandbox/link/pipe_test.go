@@ -109,6 +109,8 @@ type scriptedConn struct {
 }
 
 func (c scriptedConn) Read(p []byte) (int, error) { return c.script.Read(p) }
+func (scriptedConn) Write(p []byte) (int, error)  { return len(p), nil }
+func (scriptedConn) Close() error                 { return nil }
 
 // FuzzGuestBytes feeds the host's readers whatever a hostile guest might send.
 func FuzzGuestBytes(f *testing.F) {
@@ -117,10 +119,19 @@ func FuzzGuestBytes(f *testing.F) {
 	exit.Seq = 1
 	f.Add(exit.appendTo(nil))
 	f.Add([]byte("\x00\x00\x00\x0d{\"version\":1}"))
+	f.Add(append(record(blockBytes, "some"), record(2*blockBytes, "bytes")...))
 	f.Add([]byte{0xff, 0xff, 0xff, 0xff})
 	f.Fuzz(func(t *testing.T, script []byte) {
 		_ = ReadJSON(bytes.NewReader(script), new(Response))
-		_, _ = io.Copy(io.Discard, newMuxConn(scriptedConn{script: bytes.NewReader(script)}))
+		_, _ = io.Copy(io.Discard, newMuxConn(newBareSocket(nil, bytes.NewReader(script))))
+		_, _, _ = hearGuest(scriptedConn{script: bytes.NewReader(script)})
+		line := newLine(token{})
+		line.attach(scriptedConn{script: bytes.NewReader(script)})
+		line.expectNoResume()
+		_ = line.write(make([]byte, 2*blockBytes))
+		if got, _ := io.ReadAll(line); uint64(len(got)) != line.detach() {
+			t.Fatalf("a line gave %d bytes, and counts %d", len(got), line.detach())
+		}
 		pipe, delivered := NewPipe(0, 0), uint64(0)
 		pipe.Send(Frame{Kind: KindMessage})
 		_ = pipe.read(scriptedConn{script: bytes.NewReader(script)}, func(frame Frame) error {

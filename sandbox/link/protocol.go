@@ -1,5 +1,6 @@
 // Package link is the protocol between the gateway and the guest in a sandbox:
-// one Unix socket that carries many streams. It is the server's own package.
+// one Unix socket that carries many streams, which go on across a checkpoint. It is
+// the server's own package.
 //
 // Old guests live on in snapshots, so this protocol is a stored format: fields
 // and operations may be added, and none may change its meaning.

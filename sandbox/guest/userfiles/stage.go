@@ -30,6 +30,7 @@ type member struct {
 type stage struct {
 	root    *os.Root
 	count   int
+	sizes   map[string]int64  // of all but folders, as they were made
 	folders map[string]member // their modes and times are set last; a zero mode marks an implied one
 }
 
@@ -38,7 +39,7 @@ func newStage(dir string) (*stage, error) {
 		return nil, err
 	}
 	root, err := os.OpenRoot(dir)
-	return &stage{root: root, folders: map[string]member{}}, err
+	return &stage{root: root, sizes: map[string]int64{}, folders: map[string]member{}}, err
 }
 
 func (s *stage) add(m member) error {
@@ -62,13 +63,14 @@ func (s *stage) add(m member) error {
 	if err := s.makeFolder(filepath.Dir(m.name)); err != nil {
 		return err
 	}
-	err := s.create(m)
+	size, err := s.create(m)
 	if errors.Is(err, fs.ErrExist) { // a later entry replaces an earlier one
 		if err = s.root.Remove(m.name); err == nil {
-			err = s.create(m)
+			size, err = s.create(m)
 		}
 	}
 	if err == nil {
+		s.sizes[m.name] = size
 		setTime(filepath.Join(s.root.Name(), m.name), m.modified)
 	}
 	return err
@@ -89,22 +91,23 @@ func (s *stage) makeFolder(name string) error {
 	return err
 }
 
-func (s *stage) create(m member) error {
+func (s *stage) create(m member) (size int64, err error) {
 	switch {
 	case m.mode.Type() == fs.ModeSymlink:
-		return s.root.Symlink(m.target, m.name)
+		return int64(len(m.target)), s.root.Symlink(m.target, m.name)
 	case m.target != "":
-		if _, err := s.root.Lstat(m.target); err != nil {
-			return Refuse(link.CauseInvalid, "the archive's entry %.200q is a hard link to a file outside it", m.name)
+		original, err := s.root.Lstat(m.target)
+		if err != nil {
+			return 0, Refuse(link.CauseInvalid, "the archive's entry %.200q is a hard link to a file outside it", m.name)
 		}
-		return s.root.Link(m.target, m.name)
+		return original.Size(), s.root.Link(m.target, m.name)
 	}
 	file, err := s.root.OpenFile(m.name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	_, err = copyLarge(file, m.content)
-	return errors.Join(err, file.Chmod(m.mode.Perm()), file.Close())
+	size, err = copyLarge(file, m.content)
+	return size, errors.Join(err, file.Chmod(m.mode.Perm()), file.Close())
 }
 
 // setTime does its best: an archive's odd time should not cost its files.
@@ -114,8 +117,25 @@ func setTime(path string, modified time.Time) {
 	}
 }
 
+func (s *stage) isWhole() bool {
+	for name, size := range s.sizes {
+		if info, err := s.root.Lstat(name); err != nil || info.Size() != size {
+			return false
+		}
+	}
+	for name := range s.folders {
+		if _, err := s.root.Lstat(name); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
 // moveInto merges the stage with target, unless any of it is in the way.
 func (s *stage) moveInto(target string) error {
+	if !s.isWhole() {
+		return errDisturbed
+	}
 	mayWrite := func(_, to string) error {
 		if err := unix.Access(filepath.Dir(to), unix.W_OK); err != nil {
 			return &fs.PathError{Op: "write", Path: filepath.Dir(to), Err: err}

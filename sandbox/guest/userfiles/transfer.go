@@ -149,6 +149,9 @@ func (w *Worker) write(path string, wanted *uint32) error {
 	if err = errors.Join(err, file.Chmod(mode), file.Close()); err == nil {
 		err = os.Rename(staged, path)
 	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return errDisturbed
+	}
 	if err != nil {
 		_ = os.Remove(staged)
 	}

@@ -53,7 +53,9 @@ func (w *Worker) unpack(target string) (int, error) {
 	default:
 		err = readTar(body, s)
 	}
-	if err != nil && CauseOf(err) == "" {
+	if errors.Is(err, fs.ErrNotExist) {
+		return 0, errDisturbed
+	} else if err != nil && CauseOf(err) == "" {
 		return 0, Refuse(link.CauseInvalid, "the upload is not a whole tar, tar.gz or zip archive: %v", err)
 	} else if err != nil {
 		return 0, err

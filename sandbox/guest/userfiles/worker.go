@@ -21,6 +21,10 @@ import (
 
 const stagePrefix = ".cellblock-upload-"
 
+// errDisturbed is for an upload whose stage has changed. A fork has a copy of the worker,
+// which finds its upload cut, and in a shared workspace clears up the original's.
+var errDisturbed = Refuse(link.CauseConflict, "the unfinished upload was removed, by code or by a fork that shares the workspace; try again")
+
 // A Worker serves one request.
 type Worker struct {
 	// Dir is what relative paths are beneath, and Home what ~ stands for.
