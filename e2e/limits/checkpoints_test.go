@@ -68,5 +68,5 @@ func TestAConnectionGoesOnAcrossCheckpointsButNotIntoACopy(t *testing.T) {
 	g.Call(t, "POST", path+"/checkpoints", object{"name": "open"}).Expect(201)
 	g.Call(t, "POST", path+"/rollback", object{"checkpoint": "open"}).Expect(200)
 	socket.Expect(wasReset, "True")
-	<-ended
+	harness.Eventually(t, "the server sees the connection end", func() bool { return len(ended) == 1 })
 }
