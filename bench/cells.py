@@ -6,7 +6,7 @@ from statistics import geometric_mean, median
 
 from clients import Kernel, WrongResult, expect
 from report import Row, cost, interleave, percentile, speedup, timed
-from servers import Bench
+from servers import Bench, Server
 
 JUPYTER, FLOOR = "jupyter_server", "bare ZeroMQ"
 
@@ -129,14 +129,15 @@ def workloads(bench: Bench) -> Iterator[Row]:
     yield cost("Geometric mean of these five", ours, FLOOR, theirs, 1.25)
 
 
+def post_cell(server: Server, session: str, **options: bool) -> None:
+    reply = server.post(session, "execute", code="1+1", **options)
+    expect(reply["status"], "ok")
+    expect([item["data"]["text/plain"] for item in reply["outputs"]], ["2"])
+
+
 def execute(bench: Bench) -> Iterator[Row]:
     server = bench.cellblock
-
-    def post(session: str, **options: bool) -> None:
-        reply = server.call("POST", f"/v1/sessions/{session}/execute", {"code": "1+1", **options})
-        expect(reply["status"], "ok")
-        expect([item["data"]["text/plain"] for item in reply["outputs"]], ["2"])
-
+    post = partial(post_cell, server)
     with server.kernel() as kernel, server.kernel() as agent:
         # The agent's session has no WebSocket to feed.
         agent.socket.close()

@@ -3,13 +3,15 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from cells import JUPYTER
 from clients import expect
-from report import Row, duration, figure, interleave, megabytes, speedup, timed
+from footprint import memory_each
+from report import Row, amount, duration, figure, interleave, megabytes, speedup, timed
 from servers import Bench, Server, wait_for
 
 FIRST_CELL = """\
@@ -26,15 +28,14 @@ def first_result(bench: Bench, server: Server) -> float:
         return time.perf_counter() - began
 
 
-def wait_until_packed(snapshot: Path) -> None:
+def wait_until_packed(snapshots: set[Path]) -> None:
     # See docs/internals/snapshot-format.md.
-    wait_for(lambda: not (snapshot / "plain").exists(), "a snapshot to be packed")
-    expect((snapshot / "packed").exists(), True)
+    wait_for(lambda: not any((s / "plain").exists() for s in snapshots), "snapshots to be packed")
+    expect(any((s / "packed").exists() for s in snapshots), True)
 
 
 def start(bench: Bench) -> Iterator[Row]:
     warm, poolless, jupyter = bench.cellblock, bench.poolless, bench.jupyter
-    sizes = []
 
     def from_pool() -> float:
         wait_for(lambda: warm.call("GET", "/v1/node")["warm_kernels"], "the pool to fill")
@@ -42,14 +43,11 @@ def start(bench: Bench) -> Iterator[Row]:
 
     def wake(is_packed: bool) -> float:
         with poolless.kernel() as kernel:
-            kernel.check(FIRST_CELL, [4, 6])
             before = set((poolless.folder / "snapshots").iterdir())
-            asleep = poolless.call("POST", f"/v1/sessions/{kernel.id}/hibernate")
-            expect(asleep["state"], "hibernated")
-            (snapshot,) = set((poolless.folder / "snapshots").iterdir()) - before
+            kernel.check(FIRST_CELL, [4, 6])
+            expect(poolless.post(kernel.id, "hibernate")["state"], "hibernated")
             if is_packed:
-                wait_until_packed(snapshot)
-                sizes.append(sum(path.stat().st_blocks * 512 for path in snapshot.rglob("*")))
+                wait_until_packed(set((poolless.folder / "snapshots").iterdir()) - before)
                 bench.await_quiet()
             return timed(lambda: kernel.check("int(table['value'].sum())", 10))
 
@@ -64,26 +62,22 @@ def start(bench: Bench) -> Iterator[Row]:
     theirs, pooled, unpooled, plain, packed = map(median, samples)
     first, started = "Create a session and get a first pandas result", f"{JUPYTER}'s start"
     yield speedup(f"{first}, pool warm", pooled, JUPYTER, theirs, 50)
-    yield speedup("The same, pool empty", unpooled, JUPYTER, theirs, 4)
+    yield speedup("The same, pool empty", unpooled, JUPYTER, theirs, 5)
     yield speedup("Wake a session and get a result", plain, started, theirs, 2)
     yield speedup("The same, from a packed snapshot", packed, started, theirs, 2)
-    measure, size = "Disk for a lightly used sleeping session", median(sizes)
-    yield Row(measure, megabytes(size), target="under 5 MB", holds=size < 5e6)
 
 
 def checkpoint_and_fork(bench: Bench, size: int) -> tuple[float, float]:
-    server, checksum = bench.poolless, "zlib.crc32(state)"
+    server, checksum = bench.stepless, "zlib.crc32(state)"
     with server.kernel() as parent:
-        path = f"/v1/sessions/{parent.id}"
         parent.run(
             f"import numpy, zlib; state = numpy.random.default_rng(1).random({size * 10**6 // 8})"
         )
         wanted = parent.run(checksum).value
         bench.await_quiet()
-        saving = timed(lambda: server.call("POST", f"{path}/checkpoints", {"name": "full"}))
+        saving = timed(lambda: server.post(parent.id, "checkpoints", name="full"))
         began = time.perf_counter()
-        (fork,) = server.call("POST", f"{path}/fork", {"checkpoint": "full"})["sessions"]
-        with server.kernel(fork["id"]) as child:
+        with server.kernel(server.fork(parent.id, "full")) as child:
             child.check("state.nbytes", size * 10**6)
             forking = time.perf_counter() - began
             expect(child.run(checksum).value, wanted)
@@ -106,7 +100,7 @@ def idle(bench: Bench) -> Iterator[Row]:
         stat = Path(f"/proc/{plain.run('import os; os.getpid()').value}/stat")
 
         def usage() -> tuple[float, float, float, float]:
-            ours = bench.poolless.call("GET", f"/v1/sessions/{boxed.id}")["usage"]
+            ours = bench.poolless.describe(boxed.id)["usage"]
             fields = stat.read_text().rpartition(")")[2].split()
             cpu = (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
             resident = int(fields[21]) * os.sysconf("SC_PAGE_SIZE")
@@ -121,3 +115,18 @@ def idle(bench: Bench) -> Iterator[Row]:
     yield Row("Memory of an idle live session", megabytes(ours), against, megabytes(theirs), ratio)
     our_cpu, their_cpu = (f"{(after[i] - before[i]) / seconds:.2%} of a core" for i in (0, 1))
     yield Row("CPU of an idle live session", our_cpu, against, their_cpu)
+
+
+def crowd(bench: Bench) -> Iterator[Row]:
+    count, server = bench.size(32, 3), bench.poolless
+    with ExitStack() as stack:
+        for _ in range(count):
+            stack.enter_context(server.kernel()).check(FIRST_CELL, [4, 6])
+        plain = stack.enter_context(bench.jupyter.kernel())
+        plain.check(FIRST_CELL, [4, 6])
+        status = Path(f"/proc/{plain.run('import os; os.getpid()').value}/status")
+        time.sleep(bench.size(15, 2))
+        ours = memory_each(server, count)
+        theirs = int(status.read_text().partition("RssAnon:")[2].split()[0]) * 1024
+    measure = f"Memory of an idle session among {count}, shared pages counted once"
+    yield amount(measure, ours, 60e6, f"{JUPYTER}'s kernel, without its files", theirs)

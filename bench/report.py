@@ -60,6 +60,19 @@ class Row:
         return f"| {' | '.join(cells)} |"
 
 
+def amount(
+    measure: str, ours: float, most: float | None, against: str = "", theirs: float = 0
+) -> Row:
+    """A row of bytes, whose target is a size and not a ratio."""
+    row = Row(measure, megabytes(ours))
+    if against:
+        row.against, row.theirs = against, megabytes(theirs)
+        row.ratio = f"{figure(ours / theirs)}× as much"
+    if most is not None:
+        row.target, row.holds = f"at most {megabytes(most)}", ours <= most
+    return row
+
+
 def speedup(measure: str, ours: float, against: str, theirs: float, least: float | None) -> Row:
     """A row that says how many times faster Cellblock is."""
     row = Row(measure, duration(ours), against, duration(theirs))

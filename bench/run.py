@@ -13,8 +13,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import cells
+import large
 import lifecycle
 import scale
+import steps
+from datasets import DATA_SETS
 from report import HEADER, Row
 from servers import Bench
 
@@ -23,10 +26,17 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "latency": cells.latency,
     "variables": cells.variables,
     "execute": cells.execute,
+    "atomic": steps.atomic,
     "output": cells.output,
     "workloads": cells.workloads,
     "checkpoints": lifecycle.checkpoints,
+    "saves": large.saves,
+    "restores": large.restores,
+    "forks": large.forks,
+    "steps": steps.steps,
+    "layers": steps.layers,
     "idle": lifecycle.idle,
+    "crowd": lifecycle.crowd,
     "history": scale.history,
     "sessions": scale.sessions,
 }
@@ -49,6 +59,9 @@ def main() -> int:
         parser.add_argument(
             flag, action="append", default=[], choices=BENCHMARKS, help=f"{verb} this; repeatable"
         )
+    parser.add_argument(
+        "--data", action="append", choices=DATA_SETS, help="use only this data set; repeatable"
+    )
     parser.add_argument("--quick", action="store_true", help="small sizes, to try the benchmarks")
     args = parser.parse_args()
     binary, rootfs = os.environ.get("CELLBLOCK_BIN"), os.environ.get("CELLBLOCK_TEST_ROOTFS")
@@ -61,7 +74,8 @@ def main() -> int:
     print(f"\n{HEADER}", flush=True)
     failed, took = [], []
     with ExitStack() as stack:
-        bench = Bench(stack, binary, Path(rootfs), args.quick)
+        data_sets = [DATA_SETS[name] for name in args.data or DATA_SETS]
+        bench = Bench(stack, binary, Path(rootfs), args.quick, data_sets)
         for name, benchmark in BENCHMARKS.items():
             if name in args.skip or (args.only and name not in args.only):
                 continue

@@ -49,7 +49,7 @@ def sessions(bench: Bench) -> Iterator[Row]:
                 f"import random; data = random.Random({number}).randbytes(50_000)\n"
                 f"with open('number', 'w') as file: file.write('{number}')"
             )
-        server.call("POST", f"/v1/sessions/{session}/hibernate")
+        server.post(session, "hibernate")
         return session
 
     def wake(number: int) -> float:

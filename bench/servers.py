@@ -17,8 +17,10 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, TypeVar
 
+import released
 import zmq
 from clients import PATIENCE, WebSocketKernel, WrongResult, ZeroMQKernel
+from datasets import DataSet
 from jupyter_client.connect import write_connection_file
 from unsandboxed import kernel_command
 
@@ -93,6 +95,26 @@ class Server:
     def create(self) -> str:
         return str(self.call("POST", "/api/kernels", {"name": "python3"})["id"])
 
+    def post(self, session: str, route: str, **body: object) -> Any:
+        return self.call("POST", f"/v1/sessions/{session}/{route}", body)
+
+    def describe(self, session: str) -> Any:
+        return self.call("GET", f"/v1/sessions/{session}")
+
+    def fork(self, session: str, checkpoint: str) -> str:
+        (fork,) = self.post(session, "fork", checkpoint=checkpoint)["sessions"]
+        return str(fork["id"])
+
+    def saved_through(self, session: str) -> int:
+        """The last execution that a snapshot of the session holds."""
+        return int(self.describe(session).get("last_saved", {}).get("execution", 0))
+
+    def await_step(self, session: str) -> int:
+        """Wait for the undo step after the last execution, and give that one's number."""
+        last = int(self.describe(session)["executions"])
+        wait_for(lambda: self.saved_through(session) >= last, "an undo step")
+        return last
+
     @contextmanager
     def connect(self, kernel_id: str) -> Iterator[WebSocketKernel]:
         kernel = WebSocketKernel(kernel_id, self.address, self.token)
@@ -119,8 +141,11 @@ class Server:
 class Bench:
     """The servers of one run."""
 
-    def __init__(self, stack: ExitStack, binary: str, rootfs: Path, quick: bool) -> None:
+    def __init__(
+        self, stack: ExitStack, binary: str, rootfs: Path, quick: bool, data_sets: list[DataSet]
+    ) -> None:
         self.stack, self.binary, self.rootfs, self.quick = stack, binary, rootfs, quick
+        self.data_sets = data_sets
         self.token = secrets.token_hex(16)
 
     def size(self, full: T, quick: T) -> T:
@@ -139,17 +164,34 @@ class Bench:
     def poolless(self) -> Server:
         return self.start_cellblock("--pool-memory", "0")
 
+    @cached_property
+    def stepless(self) -> Server:
+        """For timing a checkpoint, whose work an undo step would have done beforehand."""
+        config = self.new_folder() / "config.toml"
+        config.write_text("[profiles.default]\nundo_steps = 0\n")
+        return self.start_cellblock("--pool-memory", "0", "--config", str(config))
+
+    @cached_property
+    def released(self) -> Server:
+        built, images = released.build(), self.new_folder()
+        released.lend_image(self.rootfs, images)
+        binary, libexec = str(built / "bin" / "cellblock"), str(built / "libexec" / "cellblock")
+        return self.start_gateway(binary, images, ["--pool-memory", "0"], CELLBLOCK_LIBEXEC=libexec)
+
     def start_cellblock(self, *flags: str) -> Server:
+        return self.start_gateway(self.binary, self.rootfs.parents[2], list(flags))
+
+    def start_gateway(self, binary: str, images: Path, flags: list[str], **env: str) -> Server:
         folder, redis = self.new_folder(), self.new_folder()
         command = ["redis-server", "--port", "0", "--unixsocket", str(redis / "socket")]
         command += ["--save", "", "--appendonly", "yes"]
         self.stack.enter_context(running(command, redis / "log"))("(?i)(ready to accept)")
-        (folder / "images").symlink_to(self.rootfs.parents[2])
-        command = [self.binary, "serve", "--listen", "127.0.0.1:0", "--token", self.token]
+        (folder / "images").symlink_to(images)
+        command = [binary, "serve", "--listen", "127.0.0.1:0", "--token", self.token]
         command += ["--data-dir", str(folder), "--redis", f"unix://{redis}/socket", *flags]
         # These would run during a peer's turn, and slow the peer.
         command += ["--auto-checkpoint-after", "0", "--hibernate-after", "0"]
-        logged = self.stack.enter_context(running(command, folder / "log"))
+        logged = self.stack.enter_context(running(command, folder / "log", **env))
         return self.warmed(
             Server(logged(r"listening on http://([\d.:]+)\S*\n"), self.token, folder)
         )

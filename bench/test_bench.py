@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
-from report import cost, interleave, percentile, speedup
+from report import amount, cost, interleave, percentile, speedup
 
 
 def test_rows_judge_their_targets_in_the_right_direction():
@@ -19,6 +19,10 @@ def test_rows_judge_their_targets_in_the_right_direction():
     assert speedup("Start", 0.04, "peer", 1.5, 50).holds is False
     assert cost("Cell", 0.002, "floor", 0.002, 1.5).holds is True
     assert cost("Cell", 0.004, "floor", 0.002, None).holds is None
+    assert str(amount("Fork", 160e6, 150e6, "parent", 2e9)) == (
+        "| Fork | 160 MB | parent | 2,000 MB | 0.08× as much | at most 150 MB | **no** |"
+    )
+    assert amount("Disk", 1e6, 2e6).holds is True
 
 
 def test_sides_take_turns_to_go_first():
