@@ -26,6 +26,8 @@ from unsandboxed import kernel_command
 
 T = TypeVar("T")
 
+ONLY_WHEN_ASKED = ["--pool-memory", "0", "--auto-checkpoint-after", "0"]
+
 
 def wait_for(condition: Callable[[], T | None], what: str) -> T:
     deadline = time.monotonic() + PATIENCE
@@ -169,14 +171,14 @@ class Bench:
         """For timing a checkpoint, whose work an undo step would have done beforehand."""
         config = self.new_folder() / "config.toml"
         config.write_text("[profiles.default]\nundo_steps = 0\n")
-        return self.start_cellblock("--pool-memory", "0", "--config", str(config))
+        return self.start_cellblock(*ONLY_WHEN_ASKED, "--config", str(config))
 
     @cached_property
     def released(self) -> Server:
         built, images = released.build(), self.new_folder()
         released.lend_image(self.rootfs, images)
         binary, libexec = str(built / "bin" / "cellblock"), str(built / "libexec" / "cellblock")
-        return self.start_gateway(binary, images, ["--pool-memory", "0"], CELLBLOCK_LIBEXEC=libexec)
+        return self.start_gateway(binary, images, ONLY_WHEN_ASKED, CELLBLOCK_LIBEXEC=libexec)
 
     def start_cellblock(self, *flags: str) -> Server:
         return self.start_gateway(self.binary, self.rootfs.parents[2], list(flags))
@@ -189,8 +191,7 @@ class Bench:
         (folder / "images").symlink_to(images)
         command = [binary, "serve", "--listen", "127.0.0.1:0", "--token", self.token]
         command += ["--data-dir", str(folder), "--redis", f"unix://{redis}/socket", *flags]
-        # These would run during a peer's turn, and slow the peer.
-        command += ["--auto-checkpoint-after", "0", "--hibernate-after", "0"]
+        command += ["--hibernate-after", "0"]  # it would slow a peer in its turn
         logged = self.stack.enter_context(running(command, folder / "log", **env))
         return self.warmed(
             Server(logged(r"listening on http://([\d.:]+)\S*\n"), self.token, folder)

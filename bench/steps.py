@@ -30,6 +30,7 @@ def clocked(work):
     return work(), perf_counter() - began
 [clocked(work) for work in (total, total, rewrite, rewrite)]"""
 WORK_NAMES = "Read it all", "Read it again", "Rewrite it", "Rewrite it again"
+MOST_WAIT = 0.3  # seconds
 
 
 def atomic(bench: Bench) -> Iterator[Row]:
@@ -86,6 +87,13 @@ def waits_in_step(server: Server, kernel: WebSocketKernel) -> list[float]:
         gap *= 1.25
 
 
+def slowest(waits: list[float], step: str, most: float | None) -> Row:
+    row = Row(f"Slowest of {len(waits)} cells during {step}", duration(max(waits)))
+    if most is not None:
+        row.target, row.holds = f"at most {duration(most)}", max(waits) <= most
+    return row
+
+
 def layers(bench: Bench) -> Iterator[Row]:
     server = bench.poolless
 
@@ -108,9 +116,15 @@ def layers(bench: Bench) -> Iterator[Row]:
         for index, name in enumerate(WORK_NAMES):
             mine, peers = (median(times[index] for times in side) for side in (ours, theirs))
             yield cost(f"{name} after a step, {data.name}", mine, JUPYTER, peers, None)
-        row = Row(
-            f"Slowest of {len(waits)} cells during its step, {data.name}", duration(max(waits))
-        )
-        if data.has_targets:
-            row.target, row.holds = "at most 0.3 s", max(waits) <= 0.3
-        yield row
+        yield slowest(waits, f"a long cell's step, {data.name}", data.target(MOST_WAIT))
+
+    # A long cell is sure of its step, while that of short ones gives way.
+    waits = []
+    with server.kernel() as kernel:
+        for _ in range(bench.size(3, 1)):
+            kernel.run("import numpy; parts = []")
+            server.await_step(kernel.id)
+            for number in range(bench.size(40, 2)):
+                kernel.run(f"parts.append(numpy.random.default_rng({number}).random(6_250_000))")
+            waits += waits_in_step(server, kernel)
+    yield slowest(waits, "the step after short cells that made 2 GB", MOST_WAIT)
