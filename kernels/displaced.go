@@ -51,6 +51,9 @@ const (
 // spareSnapshots picks snapshots that only undo points keep, and then those of displaced
 // checkpoints, each oldest first, until removing them frees wanted bytes or there are no more.
 func spareSnapshots(records []session.Record, wanted int64, what sparing, partsOf func(session.Record, string) parts) (ids []string, bytes int64) {
+	if what == onlyPoints && !slices.ContainsFunc(records, hasSparePoint) { // a full disk asks at each sample
+		return nil, 0
+	}
 	var points, displaced []session.Checkpoint
 	needs, users, isKept, isLast := map[string]parts{}, map[string]int{}, map[string]bool{}, map[string]bool{}
 	for _, record := range records {
@@ -91,6 +94,10 @@ func spareSnapshots(records []session.Record, wanted int64, what sparing, partsO
 		}
 	}
 	return ids, bytes
+}
+
+func hasSparePoint(record session.Record) bool {
+	return slices.ContainsFunc(record.Undo.Snapshots(), func(id string) bool { return !slices.Contains(record.Snapshots(), id) })
 }
 
 // makeRoomFor frees bytes of a tenant's storage, or else nothing. What is spare on

@@ -35,6 +35,22 @@ func TestOnlyTheOldestDisplacedCheckpointGoesAndOnlyAtTheLimit(t *testing.T) {
 	}
 }
 
+func TestUndoPointsGoBeforeDisplacedCheckpointsAndNeverTakeOneAlong(t *testing.T) {
+	record := session.Record{
+		Checkpoints: []session.Checkpoint{{Snapshot: "both", FormerName: "safe", Created: time.Unix(1, 0)}},
+		Recovery:    &session.Checkpoint{Snapshot: "recovery"},
+	}
+	for i, id := range []string{"", "both", "old", "recovery", "new"} {
+		record.Undo.Points = append(record.Undo.Points, session.UndoPoint{Snapshot: id, CreatedUnix: int64(1000 * i)})
+	}
+	withLayer := func(_ session.Record, id string) parts { return parts{id: 10, "layer": 1000} }
+	for what, want := range map[sparing]string{onlyPoints: "[old new] 20", allSpare: "[old new both] 30"} {
+		if got := fmt.Sprint(spareSnapshots([]session.Record{record}, 99, what, withLayer)); got != want {
+			t.Errorf("it gave %s, want %s", got, want)
+		}
+	}
+}
+
 func TestSpareSnapshotsAreTheOldestThatNothingElseNeeds(t *testing.T) {
 	was := func(id string, at int64) session.Checkpoint {
 		return session.Checkpoint{Snapshot: id, FormerName: "safe", Created: time.Unix(at, 0)}

@@ -186,6 +186,9 @@ func (k *Kernel) noteCell(ran time.Duration) {
 
 // noteRecorded is for any cell, as its end enters the history.
 func (k *Kernel) noteRecorded(c *cells.Cell) {
+	if k.undoing.waited == c {
+		k.undoing.waited = nil
+	}
 	if k.undoing.pace.Used(time.Now()); !c.WasSent() {
 		k.skip(c)
 	} else if len(k.record.Undo.Points) > 0 { // it may not have completed

@@ -129,20 +129,17 @@ func (k *Kernel) travel(c *cells.Cell, find func() (session.Move, error), done f
 	to := move.To.On(move.Line, k.record.Run)
 	from, release := k.phase, k.holdWhileBooting(&to)
 	record, how := k.record, machine.Renewal{Session: k.sandbox.kernelSession, Reseed: move.To.Reseeds}
-	text := make(chan string, 1)
-	if c == nil {
-		text <- ""
-	} else {
-		k.spawn(func() { text <- k.m.describeMove(k.tasks.ctx, record, move) })
+	said, describe := "", func() string { return "" }
+	if c != nil {
+		describe = k.describeMeanwhile(move)
 	}
-	var said string
 	k.boot(func(ctx context.Context) (got *booted, err error) {
 		if to.Snapshot == "" {
 			got, err = k.m.bootCleanAs(ctx, k.image, record, how.Session)
 		} else {
 			got, err = k.m.bootCheckpoint(ctx, k.image, record, to, how)
 		}
-		said = <-text
+		said = describe()
 		return got, err
 	}, func(got *booted, err error) {
 		defer release()

@@ -57,7 +57,7 @@ type pointWrite struct {
 
 // mostPoints is 0 where undo is off.
 func (k *Kernel) mostPoints() int {
-	if k.m.cfg.AutoCheckpointAfter <= 0 {
+	if k.m.cfg.AutoCheckpointAfter <= 0 || k.record.IsTemporary {
 		return 0
 	}
 	return k.m.cfg.Profiles[k.record.Profile].UndoSteps

@@ -10,8 +10,8 @@ import (
 	"github.com/cellblock/cellblock/session"
 )
 
-// labelTimeout is how long an undo waits for the store to name its cells.
-const labelTimeout = 400 * time.Millisecond
+// labelGrace is how much longer than its restore an undo waits for the store to name its cells.
+const labelGrace = 200 * time.Millisecond
 
 func countCells(count uint64) string {
 	if count == 1 {
@@ -20,10 +20,20 @@ func countCells(count uint64) string {
 	return fmt.Sprintf("%d cells", count)
 }
 
+// describeMeanwhile begins describeMove beside a restore, after which finish is called without the lock.
+func (k *Kernel) describeMeanwhile(move session.Move) (finish func() string) {
+	record, text := k.record, make(chan string, 1)
+	ctx, cancel := context.WithCancel(k.tasks.ctx)
+	k.spawn(func() { text <- k.m.describeMove(ctx, record, move) })
+	return func() string {
+		defer cancel()
+		defer time.AfterFunc(labelGrace, cancel).Stop()
+		return <-text
+	}
+}
+
 // describeMove is what %undo or %redo prints. record is from before the move.
 func (m *Manager) describeMove(ctx context.Context, record session.Record, move session.Move) string {
-	ctx, cancel := context.WithTimeout(ctx, labelTimeout)
-	defer cancel()
 	verb := "Took back"
 	if move.First() <= move.To.Last {
 		verb = "Brought back"
@@ -34,8 +44,8 @@ func (m *Manager) describeMove(ctx context.Context, record session.Record, move 
 	}
 	for _, number := range move.Newest(maxListedCells) {
 		label := fmt.Sprintf("execution %d of the session's history", number)
-		if e, err := m.cfg.Book.Execution(ctx, record, number); err == nil {
-			label = cellLabel(e)
+		if page, err := m.cfg.Book.History(ctx, record, session.Query{After: number - 1, Before: number + 1}); err == nil && len(page.Executions) == 1 {
+			label = cellLabel(page.Executions[0])
 		}
 		lines = append(lines, "  "+label)
 	}
@@ -51,6 +61,8 @@ func (k *Kernel) whyNoPoint() string {
 	switch {
 	case k.m.cfg.AutoCheckpointAfter <= 0:
 		return ". This gateway takes no undo steps, since its --auto-checkpoint-after is 0"
+	case k.record.IsTemporary:
+		return ". A fresh sandbox takes no undo steps"
 	case k.mostPoints() == 0:
 		return fmt.Sprintf(". The profile %q takes no undo steps", k.record.Profile)
 	case k.undoing.trouble != nil:

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -78,6 +79,44 @@ func TestOnlyAQuietSessionIsSavedOrSleeps(t *testing.T) {
 		c.event(m)
 		if saves, sleeps := m.MaySave(epoch, time.Second, true, later), m.MaySleep(epoch, time.Second, later); saves != c.saves || sleeps != c.sleeps {
 			t.Errorf("after %s it is saved: %v, and sleeps: %v", name, saves, sleeps)
+		}
+	}
+}
+
+func TestStreamsHoldBackOnlyASaveThatWouldCutThem(t *testing.T) {
+	m, later := &Meter{}, epoch.Add(time.Minute)
+	m.BeginCell()
+	m.SampleNetwork(1, 0, epoch)
+	if m.Holds++; m.MaySave(epoch, time.Second, true, later) || !m.MaySave(epoch, time.Second, false, later) {
+		t.Error("it goes by something else")
+	}
+}
+
+func TestWhatHappensDuringASaveCountsAsAfterIt(t *testing.T) {
+	m := &Meter{}
+	m.BeginSave()
+	m.Stir()
+	if m.Saved(epoch, epoch, nil); !m.IsUnsaved {
+		t.Error("it counts as saved")
+	}
+}
+
+func TestMemoryInLayersCountsTowardTheWarning(t *testing.T) {
+	hits := (&Meter{}).Sample(&policy.Limits{MemoryBytes: 100}, Usage{MemoryBytes: 10, LayerBytes: 80}, 1, epoch)
+	if len(hits) != 1 || !strings.Contains(hits[0].Text, "90%") {
+		t.Errorf("it gave %v", hits)
+	}
+}
+
+func TestOnlySlowCapturesInARowSlowThePace(t *testing.T) {
+	var p Pace
+	for i, c := range []struct{ capture, ran, wait time.Duration }{
+		{3 * time.Second, 0, quietTime}, {2 * time.Second, 0, 10 * time.Second}, {2 * time.Second, 9 * time.Second, 10 * time.Second},
+		{2 * time.Second, 10 * time.Second, 0}, {100 * time.Millisecond, 0, quietTime},
+	} {
+		p.Captured(c.capture)
+		if p.CellEnded(c.ran, epoch); p.Due().Sub(epoch) != c.wait {
+			t.Errorf("point %d is due after %v, and not %v", i, p.Due().Sub(epoch), c.wait)
 		}
 	}
 }

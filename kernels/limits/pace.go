@@ -30,14 +30,17 @@ const (
 type Pace struct {
 	need, taking need
 	lastUse      time.Time
-	capture      time.Duration // how long the last one took
+	captures     [2]time.Duration // how long the last ones took
 	nextRetake   time.Time
 	nextTry      time.Time
 }
 
+// capture is what the next will take. One that was slow may have met a busy moment.
+func (p *Pace) capture() time.Duration { return min(p.captures[0], p.captures[1]) }
+
 func (p *Pace) stretched(usual time.Duration) time.Duration {
-	if p.capture > briefCapture {
-		return max(usual, slowFactor*p.capture)
+	if p.capture() > briefCapture {
+		return max(usual, slowFactor*p.capture())
 	}
 	return usual
 }
@@ -80,7 +83,7 @@ func (p *Pace) MustPrecede(now time.Time) bool {
 
 // MayPrecede says that a cell can wait for a brief point, since it comes after a pause.
 func (p *Pace) MayPrecede(now time.Time) bool {
-	return p.capture <= briefCapture && now.Sub(p.lastUse) >= quietTime && !now.Before(p.nextTry)
+	return p.capture() <= briefCapture && now.Sub(p.lastUse) >= quietTime && !now.Before(p.nextTry)
 }
 
 // Begin is for a point that is being taken. Captured, GaveWay or Failed follows.
@@ -92,7 +95,7 @@ func (p *Pace) Begin(now time.Time) {
 }
 
 // Captured takes how long the session stood still at the end of a point.
-func (p *Pace) Captured(took time.Duration) { p.capture = took }
+func (p *Pace) Captured(took time.Duration) { p.captures = [2]time.Duration{p.captures[1], took} }
 
 // GaveWay is for a point that was given up for other work. It is due again once that is done.
 func (p *Pace) GaveWay(now time.Time) { p.need, p.lastUse = max(p.need, p.taking), now }

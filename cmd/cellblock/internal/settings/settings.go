@@ -125,7 +125,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	size(&s.PoolMemory, "pool-memory", 1<<30, "memory for warm kernels; 0 for no pool")
 	period(&s.HibernateAfter, "hibernate-after", 10*time.Minute, "idle time after which a session sleeps; 0 for never")
 	size(&s.LiveMemory, "live-memory", 0, "memory of all sessions past which idle ones sleep early; 0 for three quarters of the gateway's cgroup limit, if it has one")
-	period(&s.AutoCheckpointAfter, "auto-checkpoint-after", 10*time.Second, "idle time after which a changed session is checkpointed; 0 for never")
+	period(&s.AutoCheckpointAfter, "auto-checkpoint-after", 10*time.Second, "idle time after which a changed session is checkpointed; 0 for never, and for no undo steps")
 	period(&s.Retention, "retention", 0, "how long a session may sleep before it is deleted, private files and all; 0 for ever")
 	size(&s.SnapshotQuota, "snapshot-quota", 50<<30, "disk for all snapshots; 0 for no limit")
 	size(&s.WorkspaceQuota, "workspace-quota", 10<<30, "disk for each named workspace; 0 for no limit")
