@@ -29,6 +29,7 @@ history_size = 0
 [profiles.class]
 extends = "strict"
 execution_time = 90
+undo_steps = 5
 allow = ["pypi"]
 `
 
@@ -63,7 +64,7 @@ func TestFlagsBeatVariablesWhichBeatTheFile(t *testing.T) {
 	want := kernels.ShippedProfiles()
 	roomy, class := want["default"], want["strict"]
 	roomy.MemoryBytes, roomy.DiskBytes, roomy.HistoryBytes, roomy.Allow = 1536<<20, 2<<30, 0, []string{"db.example:5432,6000-6010", "pypi"}
-	class.ExecutionSeconds, class.Allow = 90, []string{"pypi"}
+	class.ExecutionSeconds, class.Allow, class.UndoSteps = 90, []string{"pypi"}, 5
 	if want["default"], want["class"] = roomy, class; !reflect.DeepEqual(profiles, want) {
 		t.Errorf("profiles\n%+v\nwant\n%+v", profiles, want)
 	}
@@ -103,6 +104,7 @@ func TestBadSettingsNameTheirCause(t *testing.T) {
 		"listen = '0.0.0.0:1'\nno_token = true":   "loopback",
 		"profile = 'lax'":                         "there is default, strict",
 		"[profiles.a]\nextends = 'b'":             "default or strict",
+		"[profiles.a]\nundo_steps = 101":          "undo_steps must be from 0 to 100",
 		"[profiles.a]\nmemory = 0":                "without a limit",
 		"[profiles.a]\nmemory = 512":              "memory must be at least 256 MiB",
 		"[profiles.a]\ncpus = nan":                "cpus must be at least",
