@@ -115,6 +115,13 @@ slider.observe(lambda move: setattr(label, "value", f"from {move.old} to {move.n
 slider.observe(lambda move: move.new == 30 and os._exit(1), "value")
 spare = ipywidgets.HBox([ipywidgets.Label("spare")])
 ipywidgets.VBox([slider, label])"""
+CRASH_AT_INTERRUPT = """\
+import signal
+try:
+    {}
+    signal.pause()
+finally:
+    os._exit(2)"""
 
 
 def test_widgets_follow_every_restore(lab, gateway):
@@ -145,13 +152,26 @@ def test_widgets_follow_every_restore(lab, gateway):
 
     failing = {"code": "slider.value = 2; 1 / 0", "atomic": True}
     assert gateway.call("POST", path + "/execute", failing)["state"] == "rolled_back"
-    notebook.run("slider.value").shows("7")  # by when the page has all that came before
+    # By its end the page has all that came before, and the next cell has a state to go back to.
+    notebook.run("print(slider.value)\n%checkpoint").shows("7")
     is_back_at_seven()
 
     later = notebook.run(change).shows("later")
-    drag_to_end(shown)  # whose callback ends the kernel
+    shown.shows("from 7 to 1")
+    notebook.run("%undo").shows("Took back 1 cell")
     is_back_at_seven()
     wait_for(lambda: not later.text(), later.text)
+
+    # A cell that has ended would have an undo step, to which the crash would return.
+    later = notebook.start(CRASH_AT_INTERRUPT.format(change)).shows("later")
+    shown.shows("from 7 to 1")
+    gateway.call("POST", path + "/interrupt")
+    is_back_at_seven()
+    wait_for(lambda: "later" not in later.text().split(), later.text)
+
+    shown.find(".noUi-handle").send_keys(Keys.END)  # whose callback ends the kernel
+    wait_for(lambda: "exit code 1" in str(gateway.session(notebook.session_id)), "the crash")
+    is_back_at_seven()
     nudge()
 
 
