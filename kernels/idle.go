@@ -152,10 +152,8 @@ func (k *Kernel) shrink(done func(error)) {
 	k.become(saving)
 	box := k.sandbox.machine
 	k.spawn(func() {
-		if k.m.lackingPointHeadroom() <= 0 { // it may write a layer
-			if err := machine.WhileAlive(k.tasks.ctx, box, machine.AnswerTimeout, box.Shrink); err != nil {
-				k.m.cfg.Log.Info("an idle session keeps its memory", "session", k.id, "error", err)
-			}
+		if err := machine.WhileAlive(k.tasks.ctx, box, machine.AnswerTimeout, box.Shrink); err != nil {
+			k.m.cfg.Log.Info("an idle session keeps its memory", "session", k.id, "error", err)
 		}
 		_ = k.step(func() {
 			k.become(live)

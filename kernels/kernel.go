@@ -91,6 +91,14 @@ type View struct {
 	CPU time.Duration
 }
 
+// LastSaved is what a crash would return to, or nil: the point of recovery, or an undo point that is later.
+func (v View) LastSaved() *session.Checkpoint {
+	if recent := v.Undo.Recent; recent != nil {
+		return new(recent.On(v.Timeline, v.Run))
+	}
+	return v.Recovery
+}
+
 // ID is the session's id, which is also its Jupyter kernel id.
 func (k *Kernel) ID() string { return k.id }
 

@@ -463,6 +463,7 @@ func TestAnIdleSessionKeepsItsStepAsItsCheckpointAndShrinksOnce(t *testing.T) {
 	testUndo(t, func(u *undoer) {
 		saves, shrinks := u.count(fake.Save), u.count(fake.Shrink)
 		u.runSlowly("set x 1")
+		expect(u.Rig, "the last execution that a crash would keep", u.k.View().LastSaved().Timeline.Last, 1)
 		// Only the point of recovery goes to a cluster's bucket.
 		expect(u.Rig, "the point of recovery", u.k.View().Recovery, (*session.Checkpoint)(nil))
 		time.Sleep(time.Hour)
