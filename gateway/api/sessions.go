@@ -45,9 +45,7 @@ func describeSession(view kernels.View) sessionModel {
 	if model.Labels == nil {
 		model.Labels = map[string]string{}
 	}
-	if recent := view.Undo.Recent; recent != nil {
-		model.LastSaved = &savedModel{recent.Created(), recent.Last}
-	} else if point := view.Recovery; point != nil {
+	if point := view.LastSaved(); point != nil {
 		model.LastSaved = &savedModel{point.Created, point.Timeline.Last}
 	}
 	return model
