@@ -26,6 +26,9 @@ from ipywidgets import IntSlider
 window = IntSlider(7, min=1, max=30, description="Days")
 window"""
 
+# The size of the frame whose column is dropped. Each row has four numbers of 8 bytes.
+UNDO_FRAME_BYTES = 8 << 20
+
 
 def drag_to_end(cell):
     handle, track = cell.find(".noUi-handle"), cell.find(".noUi-base")
@@ -98,6 +101,25 @@ def test_a_notebook_runs_and_is_remembered_in_redis(lab, gateway, tmp_path):
     assert (history[-1]["execution_count"], history[-1]["run"]) == (1, history[0]["run"] + 1)
 
 
+def test_undo_brings_back_a_dropped_column(lab, gateway):
+    rows = UNDO_FRAME_BYTES // 32
+    notebook = lab.open_notebook("undo.ipynb")
+    notebook.run(f"""import numpy as np, pandas as pd
+frame = pd.DataFrame({{name: np.arange({rows}) for name in ("a", "b", "price", "c")}})""")
+    path = f"/v1/sessions/{notebook.session_id}"
+
+    def is_saved():
+        session = gateway.call("GET", path)
+        return session.get("last_saved", {}).get("execution") == session["executions"]
+
+    wait_for(is_saved, "the session to take a step")
+    notebook.run("del frame['price']\nlist(frame)").shows("['a', 'b', 'c']")
+    notebook.run("%undo").shows("del frame['price']")
+    notebook.run("list(frame), int(frame.price.sum())").shows(
+        f"(['a', 'b', 'price', 'c'], {rows * (rows - 1) // 2})"
+    )
+
+
 @pytest.mark.soak
 def test_rollback_brings_back_variables_and_files(lab):
     notebook = lab.open_notebook("rollback.ipynb")
@@ -115,6 +137,13 @@ slider.observe(lambda move: setattr(label, "value", f"from {move.old} to {move.n
 slider.observe(lambda move: move.new == 30 and os._exit(1), "value")
 spare = ipywidgets.HBox([ipywidgets.Label("spare")])
 ipywidgets.VBox([slider, label])"""
+CRASH_AT_INTERRUPT = """\
+import signal
+try:
+    {}
+    signal.pause()
+finally:
+    os._exit(2)"""
 
 
 def test_widgets_follow_every_restore(lab, gateway):
@@ -145,13 +174,26 @@ def test_widgets_follow_every_restore(lab, gateway):
 
     failing = {"code": "slider.value = 2; 1 / 0", "atomic": True}
     assert gateway.call("POST", path + "/execute", failing)["state"] == "rolled_back"
-    notebook.run("slider.value").shows("7")  # by when the page has all that came before
+    # By its end the page has all that came before, and the next cell has a state to go back to.
+    notebook.run("print(slider.value)\n%checkpoint").shows("7")
     is_back_at_seven()
 
     later = notebook.run(change).shows("later")
-    drag_to_end(shown)  # whose callback ends the kernel
+    shown.shows("from 7 to 1")
+    notebook.run("%undo").shows("Took back 1 cell")
     is_back_at_seven()
     wait_for(lambda: not later.text(), later.text)
+
+    # A cell that has ended would have an undo step, to which the crash would return.
+    later = notebook.start(CRASH_AT_INTERRUPT.format(change)).shows("later")
+    shown.shows("from 7 to 1")
+    gateway.call("POST", path + "/interrupt")
+    is_back_at_seven()
+    wait_for(lambda: "later" not in later.text().split(), later.text)
+
+    shown.find(".noUi-handle").send_keys(Keys.END)  # whose callback ends the kernel
+    wait_for(lambda: "exit code 1" in str(gateway.session(notebook.session_id)), "the crash")
+    is_back_at_seven()
     nudge()
 
 

@@ -35,6 +35,22 @@ func TestOnlyTheOldestDisplacedCheckpointGoesAndOnlyAtTheLimit(t *testing.T) {
 	}
 }
 
+func TestUndoPointsGoBeforeDisplacedCheckpointsAndNeverTakeOneAlong(t *testing.T) {
+	record := session.Record{
+		Checkpoints: []session.Checkpoint{{Snapshot: "both", FormerName: "safe", Created: time.Unix(1, 0)}},
+		Recovery:    &session.Checkpoint{Snapshot: "recovery"},
+	}
+	for i, id := range []string{"", "both", "old", "recovery", "new"} {
+		record.Undo.Points = append(record.Undo.Points, session.UndoPoint{Snapshot: id, CreatedUnix: int64(1000 * i)})
+	}
+	withLayer := func(_ session.Record, id string) parts { return parts{id: 10, "layer": 1000} }
+	for what, want := range map[sparing]string{onlyPoints: "[old new] 20", allSpare: "[old new both] 30"} {
+		if got := fmt.Sprint(spareSnapshots([]session.Record{record}, 99, what, withLayer)); got != want {
+			t.Errorf("it gave %s, want %s", got, want)
+		}
+	}
+}
+
 func TestSpareSnapshotsAreTheOldestThatNothingElseNeeds(t *testing.T) {
 	was := func(id string, at int64) session.Checkpoint {
 		return session.Checkpoint{Snapshot: id, FormerName: "safe", Created: time.Unix(at, 0)}
@@ -44,7 +60,7 @@ func TestSpareSnapshotsAreTheOldestThatNothingElseNeeds(t *testing.T) {
 		{Checkpoints: []session.Checkpoint{was("a", 3), was("c", 7)}, Recovery: &session.Checkpoint{Snapshot: "forked"}},
 	}
 	for wanted, want := range map[int64]string{0: "[] 0", 10: "[a] 10", 11: "[a b] 20", 99: "[a b c] 30"} {
-		if got := fmt.Sprint(spareSnapshots(records, wanted, func(_ session.Record, id string) parts { return parts{id: 10} })); got != want {
+		if got := fmt.Sprint(spareSnapshots(records, wanted, allSpare, func(_ session.Record, id string) parts { return parts{id: 10} })); got != want {
 			t.Errorf("for %d bytes: %s, want %s", wanted, got, want)
 		}
 	}

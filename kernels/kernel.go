@@ -49,6 +49,7 @@ type Kernel struct {
 	journal   journal
 	variables variableTable
 	widgets   knownWidgets
+	undoing   undoing
 }
 
 func newKernel(m *Manager, record session.Record, image images.Image) *Kernel {
@@ -88,6 +89,14 @@ type View struct {
 	Usage limits.Usage
 	// CPU is the time that the session has used in all its life.
 	CPU time.Duration
+}
+
+// LastSaved is what a crash would return to, or nil: the point of recovery, or an undo point that is later.
+func (v View) LastSaved() *session.Checkpoint {
+	if recent := v.Undo.Recent; recent != nil {
+		return new(recent.On(v.Timeline, v.Run))
+	}
+	return v.Recovery
 }
 
 // ID is the session's id, which is also its Jupyter kernel id.

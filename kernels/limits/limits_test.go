@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,7 +67,7 @@ func TestOnlyAQuietSessionIsSavedOrSleeps(t *testing.T) {
 		"a little CPU":    {func(m *Meter) { m.sample(Usage{CPU: time.Second}, later) }, true, true},
 		"traffic":         {func(m *Meter) { m.SampleNetwork(0, 1, later) }, false, false},
 		"a connection":    {func(m *Meter) { m.SampleNetwork(1, 0, later) }, false, true},
-		"a save":          {func(m *Meter) { m.Saved(epoch, epoch, nil) }, false, true},
+		"a save":          {func(m *Meter) { m.BeginSave(); m.Saved(epoch, epoch, nil) }, false, true},
 		"a slow save":     {func(m *Meter) { m.Saved(epoch, epoch.Add(2*time.Second), nil); m.BeginCell() }, false, true},
 		"a failed one":    {func(m *Meter) { m.Saved(epoch, epoch.Add(time.Second), errors.New("full")) }, false, false},
 		"an old failure":  {func(m *Meter) { m.Saved(epoch, epoch.Add(-time.Second), errors.New("full")) }, true, true},
@@ -76,8 +77,46 @@ func TestOnlyAQuietSessionIsSavedOrSleeps(t *testing.T) {
 		m.sample(Usage{}, epoch)
 		m.BeginCell()
 		c.event(m)
-		if saves, sleeps := m.MaySave(epoch, time.Second, later), m.MaySleep(epoch, time.Second, later); saves != c.saves || sleeps != c.sleeps {
+		if saves, sleeps := m.MaySave(epoch, time.Second, true, later), m.MaySleep(epoch, time.Second, later); saves != c.saves || sleeps != c.sleeps {
 			t.Errorf("after %s it is saved: %v, and sleeps: %v", name, saves, sleeps)
+		}
+	}
+}
+
+func TestStreamsHoldBackOnlyASaveThatWouldCutThem(t *testing.T) {
+	m, later := &Meter{}, epoch.Add(time.Minute)
+	m.BeginCell()
+	m.SampleNetwork(1, 0, epoch)
+	if m.Holds++; m.MaySave(epoch, time.Second, true, later) || !m.MaySave(epoch, time.Second, false, later) {
+		t.Error("it goes by something else")
+	}
+}
+
+func TestWhatHappensDuringASaveCountsAsAfterIt(t *testing.T) {
+	m := &Meter{}
+	m.BeginSave()
+	m.Stir()
+	if m.Saved(epoch, epoch, nil); !m.IsUnsaved {
+		t.Error("it counts as saved")
+	}
+}
+
+func TestMemoryInLayersCountsTowardTheWarning(t *testing.T) {
+	hits := (&Meter{}).Sample(&policy.Limits{MemoryBytes: 100}, Usage{MemoryBytes: 10, LayerBytes: 80}, 1, epoch)
+	if len(hits) != 1 || !strings.Contains(hits[0].Text, "90%") {
+		t.Errorf("it gave %v", hits)
+	}
+}
+
+func TestOnlySlowCapturesInARowSlowThePace(t *testing.T) {
+	var p Pace
+	for i, c := range []struct{ capture, ran, wait time.Duration }{
+		{3 * time.Second, 0, quietTime}, {2 * time.Second, 0, 10 * time.Second}, {2 * time.Second, 9 * time.Second, 10 * time.Second},
+		{2 * time.Second, 10 * time.Second, 0}, {100 * time.Millisecond, 0, quietTime},
+	} {
+		p.Captured(c.capture)
+		if p.CellEnded(c.ran, epoch); p.Due().Sub(epoch) != c.wait {
+			t.Errorf("point %d is due after %v, and not %v", i, p.Due().Sub(epoch), c.wait)
 		}
 	}
 }
