@@ -190,6 +190,7 @@ func explainActivation(err error) error {
 
 // bootCheckpoint restores a snapshot as a new timeline.
 func (m *Manager) bootCheckpoint(ctx context.Context, image images.Image, record session.Record, point session.Checkpoint, how machine.Renewal) (*booted, error) {
+	how.Reseed = how.Reseed || point.Reseeds
 	got, err := m.bootSnapshot(ctx, record, point.Snapshot, machine.NewCursor(), func(box machine.Machine) error { return renew(ctx, image, box, how) })
 	if err == nil {
 		got.isReseeded = how.Reseed

@@ -70,6 +70,7 @@ func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
 		return nil, err
 	}
 	defer from.release()
+	from.point.Reseeds = from.point.Reseeds || o.Reseed
 	checkpoints, err := k.checkpointsOfFork(ctx, from.point)
 	if err != nil {
 		return nil, err

@@ -52,6 +52,6 @@ func (k *Kernel) checkpointsOfFork(ctx context.Context, start session.Checkpoint
 		kept = slices.Delete(kept, 0, 1)
 	}
 	return withCheckpoint(kept, session.Checkpoint{
-		ID: newID(), Name: forkStartName, Snapshot: start.Snapshot, Created: start.Created, Timeline: start.Timeline, Run: start.Run,
+		ID: newID(), Name: forkStartName, Snapshot: start.Snapshot, Created: start.Created, Timeline: start.Timeline, Run: start.Run, Reseeds: start.Reseeds,
 	}), ctx.Err()
 }

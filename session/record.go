@@ -176,6 +176,8 @@ type Checkpoint struct {
 	Run      int       `json:"run,omitempty"`
 	// FormerName is the name that a later checkpoint took from this one.
 	FormerName string `json:"former_name,omitempty"`
+	// Reseeds says that the snapshot is a parent's, whose random state a reseeded fork must not return to.
+	Reseeds bool `json:"reseeds,omitempty"`
 }
 
 // A Publication names a checkpoint that new sessions can start from.

@@ -30,7 +30,7 @@ type UndoPoint struct {
 
 // PointOf makes an undo point of a checkpoint.
 func PointOf(c Checkpoint) UndoPoint {
-	return UndoPoint{Snapshot: c.Snapshot, CreatedUnix: c.Created.UnixMilli(), Last: c.Timeline.Last}
+	return UndoPoint{Snapshot: c.Snapshot, CreatedUnix: c.Created.UnixMilli(), Last: c.Timeline.Last, Reseeds: c.Reseeds}
 }
 
 // Created is when the point was taken.
@@ -38,7 +38,7 @@ func (p UndoPoint) Created() time.Time { return time.UnixMilli(p.CreatedUnix).UT
 
 // On gives the point as a checkpoint of the timeline that it lies on.
 func (p UndoPoint) On(line Timeline, run int) Checkpoint {
-	return Checkpoint{ID: p.Snapshot, Snapshot: p.Snapshot, Created: p.Created(), Timeline: line.Until(p.Last), Run: run}
+	return Checkpoint{ID: p.Snapshot, Snapshot: p.Snapshot, Created: p.Created(), Timeline: line.Until(p.Last), Run: run, Reseeds: p.Reseeds}
 }
 
 // A Trail is a session's undo points, all of its present run. Its methods are told the session's

@@ -93,6 +93,12 @@ func TestASearchOverMCP(t *testing.T) {
 		t.Errorf("its use has put a fork's end off until %v", info.Expires)
 	}
 	tool(object{"action": "take", "session": id, "fork": forks[0]}).Expect(200, "has the fork's variables")
+	for _, fork := range forks {
+		tool(object{"action": "rollback", "session": fork}).Expect(200, "back at the checkpoint")
+	}
+	if draw(forks[0]) == draw(forks[1]) {
+		t.Error("at their start, the forks have their parent's random state again")
+	}
 	tool(object{"action": "list", "parent": id}).Expect(200, "Sessions: 2.")
 	for _, mistake := range []object{
 		{"action": "delete", "labels": object{}}, {"action": "delete", "parent": ""}, {"action": "delete", "labels": labels, "session": id},

@@ -29,6 +29,7 @@ func TestThreeNodes(t *testing.T) {
 		{"any node takes any request", testRelaying},
 		{"tokens are shared, and nodes admit only nodes", testTrust},
 		{"a drain loses nothing", testDrain},
+		{"a search by forking spans nodes", testSearch},
 		{"an outage of Redis destroys nothing", func(t *testing.T, c *clustertest.Cluster) { testOutage(t, c, redis) }},
 		{"an emptied Redis is refilled", func(t *testing.T, c *clustertest.Cluster) { testEmptied(t, c, redis) }},
 		{"a lost node's session returns and says what it lost", testLoss},

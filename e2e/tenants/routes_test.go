@@ -56,7 +56,7 @@ func furnish(t *testing.T, owner caller) (owned, madeUp things) {
 	}
 	owner.call("POST", "/v1/workspaces", object{"name": ownersName}).Expect(201)
 	owner.call("PUT", "/api/contents/a.txt?workspace="+ownersName, object{"type": "file", "format": "text", "content": ownersSecret}).Expect(201)
-	id, path := owner.session(object{"record": true})
+	id, path := owner.session(object{"record": true, "labels": object{"owner": "yes"}})
 	owned = things{
 		"id": id, "name": ownersName, "path...": "a.txt", "file": "logo-64x64.png", "number": "1", "gvisor": "none", "rest...": "x", "$": "", "asset...": "js/main.js",
 		"execution":  idOf(owner.run(path, fmt.Sprintf("%s = %q; display({'text/html': 'x' * 900_000}, raw=True)", ownersName, ownersSecret), "Idempotency-Key", "k"), 200),
@@ -180,6 +180,8 @@ func TestEveryRouteKeepsTenantsApart(t *testing.T) {
 		for _, route := range []string{"/rollback", "/fork"} {
 			stranger.call("POST", own+route, object{"checkpoint": owned["checkpoint"]}).Expect(404)
 		}
+		stranger.call("POST", own+"/take", object{"fork": owned["id"]}).Expect(404, "there is no session")
+		stranger.call("DELETE", "/v1/sessions?label=owner", nil).Expect(200, `"deleted":[]`)
 		stranger.run(own, "6 * 7", "Idempotency-Key", "k").Expect(200, "42")
 		stranger.call("POST", own+"/publish", object{"name": ownersName}).Expect(201)
 		if _, err := g.TryDial(t, owned["id"], "", stranger.headers()...); err == nil || !strings.Contains(err.Error(), "404") {

@@ -91,8 +91,9 @@ func table() (rows []row) {
 		"POST …/commands", "DELETE …/commands/{command}", "POST …/commands/{command}/input", "POST …/commands/{command}/signal")
 	add(row{scope: execute, status: 404}, "POST …/replay")
 	add(row{scope: manage, status: 404},
-		"PATCH …", "DELETE …", "POST …/reset", "POST …/hibernate", "POST …/fork", "POST …/publish", "DELETE …/history/{number}",
+		"PATCH …", "DELETE …", "POST …/reset", "POST …/hibernate", "POST …/fork", "POST …/take", "POST …/publish", "DELETE …/history/{number}",
 		"DELETE …/checkpoints/{checkpoint}", "DELETE /v1/publications/{name}")
+	add(row{scope: manage, status: 200, query: "parent={id}"}, "DELETE /v1/sessions")
 	for field, thing := range map[string]string{"image": "{name}", "replay": "{id}", "workspace": "{name}"} {
 		member, status := `"`+field+`": "`+thing+`"`, 404
 		if field == "workspace" {
