@@ -86,8 +86,10 @@ func suspend(ctx context.Context, k *kernels.Kernel) error {
 	return errKeepsWaking
 }
 
-// needsStoring holds for an empty handoff too, if its version is to make an older node refuse the session.
-func needsStoring(h kernels.Handoff) bool { return !h.IsEmpty() || h.Version() > 1 }
+// needsStoring holds for an empty handoff too, if its version must keep the first release from losing part of the session.
+func needsStoring(h kernels.Handoff) bool {
+	return !h.IsEmpty() || h.Record.HasQueue || len(h.Record.Running) > 0 || h.Record.NeedsPages()
+}
 
 // storeHandoff puts a handoff in the bucket, and names it in its record.
 func (m *Mover) storeHandoff(ctx context.Context, h *kernels.Handoff) error {

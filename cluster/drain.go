@@ -118,7 +118,7 @@ func (n *Node) giveAway(id string) error {
 	if err != nil || c.Node != n.cfg.Name {
 		return err
 	}
-	heir, err := n.roster.heirFor(kernels.Handoff{Record: record})
+	heir, err := n.roster.heir()
 	if err != nil {
 		return err
 	}
@@ -126,11 +126,11 @@ func (n *Node) giveAway(id string) error {
 	return n.writeClaim(term, id, c)
 }
 
-// heirFor chooses the node that a session moves to.
-func (r *roster) heirFor(h kernels.Handoff) (*Peer, error) {
-	heir := r.emptiest(math.Inf(1), func(m Member) bool { return m.canAdopt(h) && m.hasRoom() })
+// heir chooses the node that a session moves to.
+func (r *roster) heir() (*Peer, error) {
+	heir := r.emptiest(math.Inf(1), func(m Member) bool { return m.canAdopt() && m.hasRoom() })
 	if heir == nil { // on a full node it can still sleep
-		heir = r.emptiest(math.Inf(1), func(m Member) bool { return m.canAdopt(h) })
+		heir = r.emptiest(math.Inf(1), Member.canAdopt)
 	}
 	switch {
 	case heir != nil:

@@ -27,6 +27,7 @@ type Lease interface {
 type Snapshots interface {
 	// Upload stores a snapshot under a key, and shares all else that restoring it needs. It gives
 	// the sizes, by name, of the snapshot and of its layers, which are in the key's folder.
+	// After an error, any of those layers may be there.
 	Upload(ctx context.Context, id, key string) (sizes map[string]int64, err error)
 	// LayersOf names the layers of an uploaded snapshot.
 	LayersOf(ctx context.Context, key string) ([]string, error)

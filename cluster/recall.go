@@ -18,9 +18,8 @@ import (
 
 const (
 	recordName = "record"
-	// sharedRecordVersion is written only for a record that has pages in the store. An heir
-	// reads this copy first, and so one that knows no pages refuses the session.
-	sharedRecordVersion = 2
+	// An heir reads this copy first, and so one that knows no pages (1) or no layers (2) refuses the session.
+	sharedRecordVersion = 3
 )
 
 type sharedRecord struct {
@@ -30,11 +29,7 @@ type sharedRecord struct {
 
 // ShareRecord implements kernels.Cluster.
 func (m *Mover) ShareRecord(ctx context.Context, record session.Record) {
-	shared := sharedRecord{Version: 1, Record: record}
-	if record.NeedsPages() {
-		shared.Version = sharedRecordVersion
-	}
-	data, err := json.Marshal(shared)
+	data, err := json.Marshal(sharedRecord{Version: sharedRecordVersion, Record: record})
 	if err == nil {
 		err = m.cfg.Blobs.Put(ctx, sharedKey(record.ID, recordName), bytes.NewReader(data))
 	}

@@ -30,9 +30,7 @@ type Member struct {
 
 func (m Member) hasRoom() bool { return !m.IsDraining && !m.IsFull }
 
-func (m Member) canAdopt(h kernels.Handoff) bool {
-	return !m.IsDraining && max(m.HandoffVersion, 1) >= h.Version()
-}
+func (m Member) canAdopt() bool { return !m.IsDraining && m.HandoffVersion >= kernels.HandoffVersion }
 
 // A roster is this node's view of the others. It judges their leases by its own
 // clock alone: an entry that it has seen unchanged for a whole lease, while in

@@ -55,7 +55,7 @@ func sharingDue(record session.Record) (missing, stale []string) {
 		}
 	}
 	for name := range record.Shared {
-		if !slices.Contains(wanted, name) && name != record.Handoff && !isLayer(name) && (record.Fallback == nil || name != record.Fallback.Snapshot) {
+		if !slices.Contains(wanted, name) && name != record.Handoff && (record.Fallback == nil || name != record.Fallback.Snapshot) {
 			stale = append(stale, name)
 		}
 	}
@@ -63,12 +63,18 @@ func sharingDue(record session.Record) (missing, stale []string) {
 	return missing, stale
 }
 
-func isLayer(name string) bool { return strings.HasPrefix(name, machine.LayerPrefix) }
-
 func addShared(record *session.Record, sizes map[string]int64) {
-	shared := maps.Clone(sizes)
+	shared, layers := map[string]int64{}, map[string]int64{}
+	for name, size := range sizes {
+		if strings.HasPrefix(name, machine.LayerPrefix) {
+			layers[name] = size
+		} else {
+			shared[name] = size
+		}
+	}
 	maps.Copy(shared, record.Shared)
-	record.Shared = shared
+	maps.Copy(layers, record.SharedLayers)
+	record.Shared, record.SharedLayers = shared, layers
 }
 
 // Changed implements kernels.Cluster.
@@ -124,13 +130,18 @@ func (m *Mover) Share(ctx context.Context, k *kernels.Kernel) error {
 	for _, id := range missing {
 		sizes, err := m.upload(ctx, k.View().Record, id)
 		if err != nil {
-			return errors.Join(k.Err(), err)
+			delete(sizes, id) // its layers may be there all the same, and must be deleted in time
 		}
 		_ = k.EditRecord(func(record *session.Record) bool { // a closed session is noticed below
-			addShared(record, sizes)
-			record.Shares++
-			return true
+			if len(sizes) > 0 {
+				addShared(record, sizes)
+				record.Shares++
+			}
+			return len(sizes) > 0
 		})
+		if err != nil {
+			return errors.Join(k.Err(), err)
+		}
 	}
 	_ = k.EditRecord(func(record *session.Record) bool {
 		if _, stale = sharingDue(*record); len(stale) > 0 {
@@ -157,11 +168,11 @@ func (m *Mover) Share(ctx context.Context, k *kernels.Kernel) error {
 
 // deleteUnusedLayers runs under the session's sharing lock, so that no upload counts on a layer that is about to go.
 func (m *Mover) deleteUnusedLayers(ctx context.Context, k *kernels.Kernel) error {
-	shared := k.View().Shared
-	unused := slices.DeleteFunc(slices.Sorted(maps.Keys(shared)), func(name string) bool { return !isLayer(name) })
-	for name := range shared {
-		if len(unused) == 0 || isLayer(name) {
-			continue
+	view := k.View()
+	unused := slices.Sorted(maps.Keys(view.SharedLayers))
+	for name := range view.Shared {
+		if len(unused) == 0 {
+			return nil
 		}
 		used, err := m.cfg.Snapshots.LayersOf(ctx, sharedKey(k.ID(), name))
 		if err != nil {
@@ -175,8 +186,8 @@ func (m *Mover) deleteUnusedLayers(ctx context.Context, k *kernels.Kernel) error
 		}
 	}
 	return k.EditRecord(func(record *session.Record) bool {
-		record.Shared = maps.Clone(record.Shared)
-		maps.DeleteFunc(record.Shared, func(name string, _ int64) bool { return slices.Contains(unused, name) })
+		record.SharedLayers = maps.Clone(record.SharedLayers)
+		maps.DeleteFunc(record.SharedLayers, func(name string, _ int64) bool { return slices.Contains(unused, name) })
 		return len(unused) > 0
 	})
 }
@@ -216,7 +227,7 @@ func (m *Mover) upload(ctx context.Context, record session.Record, id string) (s
 	}
 	sizes, err = m.cfg.Snapshots.Upload(ctx, id, sharedKey(record.ID, id))
 	if err = errors.Join(err, m.ShareRecording(ctx, record)); err != nil {
-		return nil, kernels.Refuse(kernels.ErrBusy, "the snapshot is saved on its node, but not yet in the bucket: %v", err)
+		return sizes, kernels.Refuse(kernels.ErrBusy, "the snapshot is saved on its node, but not yet in the bucket: %v", err)
 	}
 	return sizes, nil
 }

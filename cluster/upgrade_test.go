@@ -45,24 +45,24 @@ func (n *testNode) rollBackOften(k *kernels.Kernel) {
 	}
 }
 
-func TestAnOlderNodeRefusesOnlyWhatItWouldLose(t *testing.T) {
+func TestAnOlderNodeRefusesWhatItWouldLose(t *testing.T) {
 	for name, c := range map[string]struct {
-		prepare         func(*testNode, *kernels.Kernel)
-		record, handoff int
+		prepare func(*testNode, *kernels.Kernel)
+		handoff int
 	}{
-		"a plain session": {func(a *testNode, k *kernels.Kernel) { a.Print(k, "set x 1") }, 1, 0},
-		"many rollbacks":  {(*testNode).rollBackOften, 2, 2},
+		"a plain session": {func(a *testNode, k *kernels.Kernel) { a.Print(k, "set x 1") }, 0},
+		"many rollbacks":  {(*testNode).rollBackOften, 3},
 		"a queue": {func(a *testNode, k *kernels.Kernel) {
 			a.submit(k, kernels.Submission{Code: "sleep 1h"})
 			a.submit(k, kernels.Submission{Code: "set x 1"})
-		}, 1, 2},
+		}, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onTwoNodes(t, func(a, b *testNode) {
 				k := a.Create()
 				c.prepare(a, k)
 				a.Check(a.Stop(true))
-				if record, handoff := b.versionOf(k, recordName), b.versionOf(k, b.stored(k).Handoff); record != c.record || handoff != c.handoff {
+				if record, handoff := b.versionOf(k, recordName), b.versionOf(k, b.stored(k).Handoff); record != 3 || handoff != c.handoff {
 					b.Errorf("the record has version %d, and the handoff %d", record, handoff)
 				}
 				b.Check(b.takeOver(k.ID()))
@@ -87,16 +87,12 @@ func TestAPublicationIsStoredWholeForAnyNodeToStartFrom(t *testing.T) {
 }
 
 func TestADrainPassesOverANodeThatWouldRefuseTheSession(t *testing.T) {
-	r := &roster{others: map[string]*watched{"old": {peer: Peer{Member: Member{Name: "old"}}}}}
-	plain, queued := kernels.Handoff{}, kernels.Handoff{Record: session.Record{HasQueue: true}}
-	if _, err := r.heirFor(plain); err != nil {
-		t.Errorf("a plain session: %v", err)
-	}
-	if _, err := r.heirFor(queued); !errors.Is(err, errOnlyOlder) {
-		t.Errorf("a session with a queue: %v", err)
+	r := &roster{others: map[string]*watched{"old": {peer: Peer{Member: Member{Name: "old", HandoffVersion: 2}}}}}
+	if _, err := r.heir(); !errors.Is(err, errOnlyOlder) {
+		t.Errorf("with only an older node: %v", err)
 	}
 	r.others["new"] = &watched{peer: Peer{Member: Member{Name: "new", HandoffVersion: kernels.HandoffVersion, Load: kernels.Load{IsFull: true}}}}
-	if heir, err := r.heirFor(queued); err != nil || heir.Name != "new" {
+	if heir, err := r.heir(); err != nil || heir.Name != "new" {
 		t.Errorf("it goes to %v: %v", heir, err)
 	}
 }

@@ -14,7 +14,8 @@ import (
 
 // HandoffVersion rises when an older gateway would lose something by adopting a session.
 // Version 1 had queued cells among its Messages, and knew no table but the variables.
-const HandoffVersion = 2
+// Version 2 knew no layers.
+const HandoffVersion = 3
 
 // A Handoff is a session between two stays: its record, and what it had only in memory.
 // After a crash there is the record alone.
@@ -41,16 +42,8 @@ func (h Handoff) IsEmpty() bool {
 	return !h.WasAwake && len(h.Unread)+len(h.Messages)+len(h.Cells) == 0
 }
 
-// Version is the earliest that a gateway must know in order to adopt the session whole.
-func (h Handoff) Version() int {
-	if h.Record.HasQueue || len(h.Record.Running) > 0 || h.Record.NeedsPages() {
-		return HandoffVersion
-	}
-	return 1
-}
-
 // Encode gives what is stored beside the record.
-func (h Handoff) Encode() ([]byte, error) { return json.Marshal(storedHandoff{h.Version(), h}) }
+func (h Handoff) Encode() ([]byte, error) { return json.Marshal(storedHandoff{HandoffVersion, h}) }
 
 // ReadHandoff is the inverse of Encode. After an error the handoff is the record alone.
 func ReadHandoff(record session.Record, content io.Reader) (Handoff, error) {

@@ -2,9 +2,7 @@ package kernels
 
 import (
 	"maps"
-	"strings"
 
-	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -34,10 +32,8 @@ func (m *Manager) partsHere(snapshot string) parts {
 func (m *Manager) partsOf(record session.Record, snapshot string) parts {
 	all := m.partsHere(snapshot)
 	if all == nil && record.Shared[snapshot] > 0 {
-		all = maps.Clone(record.Shared)
-		maps.DeleteFunc(all, func(name string, _ int64) bool {
-			return name != snapshot && !strings.HasPrefix(name, machine.LayerPrefix)
-		})
+		all = parts{snapshot: record.Shared[snapshot]}
+		maps.Copy(all, record.SharedLayers)
 	}
 	return all
 }

@@ -126,11 +126,13 @@ type Record struct {
 	// Expiry makes the record a note to a notebook, and not a session.
 	Expiry *Expiry `json:"expiry,omitempty"`
 
-	// The rest matters only in a cluster. Shared has the size of each snapshot, layer and
+	// The rest matters only in a cluster. Shared has the size of each snapshot and
 	// other object that is beneath SharedPrefix, and Fallback is the latest
 	// Recovery among them.
 	Shared   map[string]int64 `json:"shared,omitempty"`
 	Fallback *Checkpoint      `json:"fallback,omitempty"`
+	// SharedLayers has the size of each layer there. An older node would delete those from Shared, as unused.
+	SharedLayers map[string]int64 `json:"shared_layers,omitempty"`
 	// Shares counts erasures and the changes to the snapshots in Shared, and so orders copies of the record.
 	Shares uint64 `json:"shares,omitempty"`
 	// Handoff names the object with the requests and messages of a moving session.

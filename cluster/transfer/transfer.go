@@ -63,11 +63,10 @@ func (s *Snapshots) Upload(ctx context.Context, id, key string) (sizes map[strin
 	if err == nil && info.Packed && info.Base != "" {
 		err = s.uploadTemplate(ctx, info.Base)
 	}
-	if err != nil {
-		return nil, err
+	if sizes = gvisor.OwnLayers(info); err != nil {
+		return sizes, err
 	}
 	s.noteLayers(info, key)
-	sizes = gvisor.OwnLayers(info)
 	sizes[id] = info.Bytes
 	return sizes, s.listLayers(ctx, info, key)
 }

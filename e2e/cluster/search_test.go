@@ -13,7 +13,7 @@ func testSearch(t *testing.T, c *clustertest.Cluster) {
 	id := c.Nodes[0].Session(t, nil)
 	first, others := c.OwnerOf(t, id)
 	via := others[0]
-	execute(t, via, id, "import numpy as np; data = np.arange(1 << 20); n = 1")
+	execute(t, via, id, "import numpy as np; data = np.arange(1 << 22); n = 1")
 	command(t, via, "checkpoint", id, "early")
 	forks := strings.Fields(command(t, via, "fork", id, "-n", "3", "-l", "search=nodes"))
 
@@ -42,7 +42,23 @@ func testSearch(t *testing.T, c *clustertest.Cluster) {
 	for _, fork := range forks {
 		via.Call(t, "GET", "/v1/sessions/"+fork, nil).Expect(404)
 	}
-	expect(t, via, id, "n, int(data[0]), int(data[-1]), open('found').read()", "(2, 7, 1048575, 'it')")
+	expect(t, via, id, "n, int(data[0]), int(data[-1]), open('found').read()", "(2, 7, 4194303, 'it')")
 	harness.Contains(t, via.Call(t, "GET", "/v1/sessions/"+id+"/history/2", nil).Expect(200).Text(), strings.Repeat(".", 100_000))
+
+	// The data is in a layer, which stays in the bucket while a snapshot needs it.
+	bucket, layers := clustertest.OpenBucket(t, c.S3), owner.Entries("snapshots/.layers")
+	isAnyShared := func() bool {
+		return slices.ContainsFunc(layers, func(layer string) bool {
+			has, err := bucket.Has(t.Context(), "sessions/v1/"+id+"/layer."+layer)
+			return has || err != nil
+		})
+	}
+	if !isAnyShared() {
+		t.Errorf("the bucket has none of %v", layers)
+	}
+	execute(t, via, id, "del data")
+	command(t, via, "checkpoint", id, "late")
+	via.Call(t, "DELETE", "/v1/sessions/"+id+"/checkpoints/early", nil).Expect(204)
+	harness.Eventually(t, "the layer leaves the bucket", func() bool { return !isAnyShared() })
 	via.Call(t, "DELETE", "/v1/sessions/"+id, nil).Expect(204)
 }
