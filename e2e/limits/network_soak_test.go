@@ -28,11 +28,11 @@ ask(); poller = threading.Thread(target=poll); poller.start()`)
 	later := g.Session(t, nil)
 	g.Connect(t, later).Run("x = 1")
 	harness.Eventually(t, "a session that was used later sleeps", func() bool { return g.State(t, later) == "hibernated" })
-	if state := g.State(t, id); state != "idle" || isSaved(id) {
-		t.Fatalf("the session with traffic is %s, or was saved", state)
+	if state := g.State(t, id); state != "idle" {
+		t.Fatalf("the session with traffic is %s", state)
 	}
+	harness.Eventually(t, "it is saved with its connection open", func() bool { return isSaved(id) })
 	socket.Expect("done.set(); poller.join(); ask(); connection.close(); failures", "[]")
-	harness.Eventually(t, "it is saved once its connection is closed", func() bool { return isSaved(id) })
 	socket.Run("ask()")
 	harness.Eventually(t, "it sleeps with a silent connection", func() bool { return g.State(t, id) == "hibernated" })
 	harness.Contains(t, socket.Run("pass").Stderr, "closed its connections")
