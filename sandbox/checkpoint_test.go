@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/sandbox/cgroup"
+	"github.com/cellblock/cellblock/sandbox/link"
 )
 
 func TestCheckpointAndRestore(t *testing.T) {
@@ -44,6 +45,25 @@ func TestCheckpointAndRestore(t *testing.T) {
 	expect(t, s, "open('/.cellblock/guest/python/package/version.txt').read()", "one")
 	check(t, s.Checkpoint(testContext(t), image))
 	expect(t, s, "answer", "42")
+}
+
+func TestAStreamOutlastsCheckpointsButNotTheSandbox(t *testing.T) {
+	s := startKernel(t, openHost(t, newDataDir(t)), "streams")
+	stream, _, err := s.Link().Open(testContext(t), link.Request{Op: link.OpFiles})
+	check(t, err)
+	waiting, _, err := s.Link().Open(testContext(t), link.Request{Op: link.OpFiles})
+	check(t, err)
+	for range 3 {
+		check(t, s.Checkpoint(testContext(t), t.TempDir()))
+	}
+	var reply link.FileReply
+	check(t, errors.Join(link.WriteJSON(stream, link.FileRequest{Action: link.FileStat, Path: "/"}), link.ReadJSON(stream, &reply)))
+
+	s.sentry.signal(syscall.SIGKILL)
+	check(t, waiting.SetReadDeadline(time.Now().Add(time.Minute)))
+	if _, err := waiting.Read(make([]byte, 1)); reply.Entry.Type != link.TypeDirectory || !errors.Is(err, io.EOF) {
+		t.Errorf("the reply is %+v, and the sandbox's death gave %v", reply, err)
+	}
 }
 
 func TestDamagedImageIsReported(t *testing.T) {

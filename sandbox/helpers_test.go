@@ -103,16 +103,13 @@ func startKernelWith(t testing.TB, h *Host, id string, spec Spec) *Sandbox {
 	return s
 }
 
-// evaluate runs code, which must be safe to repeat, and returns the text of an expression after it.
+// evaluate runs code, and returns the text of an expression after it.
 func evaluate(t testing.TB, s *Sandbox, code, expression string) string {
 	t.Helper()
 	request := map[string]any{
 		"code": code, "silent": false, "stop_on_error": false,
 		"user_expressions": map[string]string{"it": "str(" + expression + ")"}}
 	reply, err := s.Link().Ask(testContext(t), "execute_request", request)
-	if err != nil { // after a checkpoint or a restore, the guest may dial twice
-		reply, err = s.Link().Ask(testContext(t), "execute_request", request)
-	}
 	if err != nil {
 		t.Fatalf("%v\n%s", err, s.diagnose("").Detail)
 	}

@@ -113,6 +113,9 @@ func (s *Sandbox) die(death Death) {
 	s.died.Do(func() {
 		s.death = death
 		close(s.done)
+		if s.link != nil {
+			s.link.GuestEnded()
+		}
 	})
 }
 
@@ -132,8 +135,8 @@ func (s *Sandbox) diagnose(summary string) Death {
 }
 
 // Checkpoint writes the sandbox's state, but for its layers, into dir, without syncing it.
-// The sandbox pauses meanwhile, and goes on even after a failure; its guest
-// then dials again. A full disk gives an error that is syscall.ENOSPC.
+// The sandbox pauses meanwhile, and goes on even after a failure, as do the streams
+// of a link that Resumes. A full disk gives an error that is syscall.ENOSPC.
 // See also ErrStaleFile.
 func (s *Sandbox) Checkpoint(ctx context.Context, dir string) error {
 	if err := explainStale(s.whileStopped(ctx, func(sentry *control.Conn) error { return sentry.Checkpoint(ctx, dir) })); err != nil {

@@ -76,7 +76,7 @@ type Machine interface {
 	// Shrink frees the memory that the machine has copied and not changed. Its next work is a little slower.
 	Shrink(ctx context.Context) error
 	// Save writes a durable snapshot, or else leaves none. The machine stays paused or running
-	// as it was. Its link breaks, and the guest dials again.
+	// as it was. Its link's streams go on if that Resumes, and otherwise are reset.
 	Save(ctx context.Context, draft Draft) error
 	// Pause stops everything in the machine, the guest too, until Resume or Adopt.
 	Pause(ctx context.Context) error

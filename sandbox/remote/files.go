@@ -65,7 +65,7 @@ func (c *Client) act(ctx context.Context, request link.FileRequest) (link.FileRe
 	return reply, err
 }
 
-// again repeats what is safe to repeat, if a checkpoint cuts it.
+// again repeats what is safe to repeat, if a checkpoint cuts it, as it does an old guest's.
 func again(attempt func() error) (err error) {
 	for range 3 {
 		if err = attempt(); !errors.Is(err, ErrCut) {

@@ -104,7 +104,7 @@ func (s *Sandbox) Kill(cause error) {
 
 func (s *Sandbox) hasKernel() bool { return s.IsRunning() && s.kernel != nil && s.kernel.exit == nil }
 
-// capture cuts the link, as a checkpoint does.
+// capture cuts the link, as a checkpoint does an old guest's.
 func (s *Sandbox) capture() contents {
 	s.cutLink()
 	s.slices = 0
