@@ -117,6 +117,7 @@ func (u *undoing) stopTimer() {
 func (k *Kernel) takePoint(isFirm bool) {
 	u, point, box := &k.undoing, newCheckpoint(k.record), k.sandbox.machine
 	draft, epoch, pid, isHeld := k.draftOf(point), k.record.LinkEpoch, k.sandbox.kernelPID, k.meter.Holds > 0
+	draft.IsRoutine = true
 	slicesLeft := 2*int(k.record.Limits.MemoryBytes/leastSliceBytes) + 4
 	k.become(saving)
 	u.pace.Begin(time.Now())
@@ -248,6 +249,7 @@ func (k *Kernel) afterWrites(then func()) {
 // keepForRedo saves a machine that an undo is about to replace. That is done on the side, and discard waits for it.
 func (k *Kernel) keepForRedo(point session.Checkpoint) {
 	box, draft, pid := k.sandbox.machine, k.draftOf(point), k.sandbox.kernelPID
+	draft.IsRoutine = true
 	awaitEarlier := k.writesUnderWay(anyWrite)
 	write, release := k.beginWrite(point, box)
 	k.spawn(func() {
