@@ -50,14 +50,15 @@ def atomic(bench: Bench) -> Iterator[Row]:
 
 def steps(bench: Bench) -> Iterator[Row]:
     server, count = bench.poolless, bench.size(20, 3)
-    before = snapshot_files(server)
-    with server.kernel() as kernel:
-        for code in LIGHT_USE:
-            kernel.run(code)
-            server.await_step(kernel.id)
-        server.post(kernel.id, "hibernate")
-        size = disk_since(server, before)
-    yield amount("Disk for a lightly used sleeping session, with its steps", size, 2e6)
+    for cells, name in (LIGHT_USE[:1], "one cell"), (LIGHT_USE, "five cells"):
+        before = snapshot_files(server)
+        with server.kernel() as kernel:
+            for code in cells:
+                kernel.run(code)
+                server.await_step(kernel.id)
+            server.post(kernel.id, "hibernate")
+            size = disk_since(server, before)
+        yield amount(f"Disk for a sleeping session of {name}, with its steps", size, 2e6)
 
     for data in bench.data_sets:
         before = snapshot_files(server)
