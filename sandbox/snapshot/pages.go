@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"io"
 	"os"
 )
@@ -113,7 +114,7 @@ func (p *pageFinder) read(number uint32) ([]byte, error) {
 			window = p.window[:]
 		}
 		n, err := p.base.ReadAt(window, int64(number)*pageSize)
-		if err != nil && err != io.EOF {
+		if err != nil && !errors.Is(err, io.EOF) {
 			return nil, err
 		}
 		if p.first, p.count = number, uint32(n/pageSize); p.count == 0 {
