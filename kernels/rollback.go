@@ -53,18 +53,16 @@ func (k *Kernel) leaveFor(to session.Checkpoint) {
 }
 
 // returnTo makes the record that of a session at a checkpoint.
-func (k *Kernel) returnTo(point session.Checkpoint) {
-	trail := k.followRollback(point)
-	k.takeStateOf(point)
-	k.setTrail(trail.Without(func(p session.UndoPoint) bool { return p.Snapshot != point.Snapshot && k.m.isMissing(p) }))
-}
+func (k *Kernel) returnTo(point session.Checkpoint) { k.takeStateOf(point, k.followRollback(point)) }
 
-// takeStateOf is returnTo but for the trail. A point without a snapshot is a clean kernel.
-func (k *Kernel) takeStateOf(point session.Checkpoint) {
+// takeStateOf is returnTo with the trail that follows. A point without a snapshot is a clean kernel.
+func (k *Kernel) takeStateOf(point session.Checkpoint, trail session.Trail) {
 	k.record.Timeline, k.record.Run, k.record.Recovery = k.record.Timeline.RolledBackTo(point.Timeline), point.Run, &point
 	if point.Snapshot == "" {
 		k.record.Recovery = nil
 	}
+	// A session that has moved, and never woken, leaves a state that only the bucket had.
+	k.setTrail(trail.Without(func(p session.UndoPoint) bool { return p.Snapshot != point.Snapshot && k.m.isMissing(p) }))
 	k.meter.IsUnsaved, k.meter.HasStirred, k.undoing.isChanged = false, false, false
 	k.undoing.pace.Met()
 }

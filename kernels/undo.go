@@ -150,9 +150,7 @@ func (k *Kernel) travel(c *cells.Cell, find func() (session.Move, error), done f
 		}
 		k.keepPresent(c)
 		k.leaveFor(to)
-		trail := k.record.Undo.Moved(move, k.record.Timeline)
-		k.takeStateOf(to)
-		k.setTrail(trail)
+		k.takeStateOf(to, k.record.Undo.Moved(move, k.record.Timeline))
 		k.install(got)
 		done(said, nil)
 	})

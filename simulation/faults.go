@@ -94,7 +94,7 @@ func (h *history) planCall(w *waiter) {
 		weight = 1
 	case kernelstest.Flush, fake.ToGuest:
 	default: // the rest are few, and each is in the middle of an operation
-		if weight = 12; op == fake.Interrupt || op == fake.StartKernel || op == kernelstest.ReadBlob || op == fake.CopyFiles {
+		if weight = 12; op == fake.Interrupt || op == fake.StartKernel || op == kernelstest.ReadBlob || op == fake.CopyFiles || op == fake.Secure {
 			weight, failure = 50, 2*failure
 		}
 		if kind == linkCall {

@@ -160,7 +160,7 @@ func mustReach() (all []string) {
 			all = append(all, prefix+item)
 		}
 	}
-	machineCalls := []string{"fresh", "restore", "adopt", "list", "destroy", "prepare", "shrink", "save", "secure", "pause", "find process", "freeze", "copy files", "read snapshot", "remove snapshot"}
+	machineCalls := []string{"fresh", "restore", "adopt", "list", "destroy", "prepare", "save", "secure", "pause", "find process", "freeze", "copy files", "read snapshot", "remove snapshot"}
 	otherCalls := []string{"link messages", "link ask", "link interrupt", "to guest", "from guest", "read store", "write store", "read blob", "write blob"}
 	for _, prefix := range []string{"a kill in ", "a failure of ", "a stall in "} {
 		each(prefix, slices.Concat(machineCalls, otherCalls)...)

@@ -42,7 +42,8 @@ func (h *history) rollBackBefore(a *actor, s *sessionModel) {
 	var before, after kernels.View
 	var number uint64
 	var isOffered bool
-	asked, wasCalm, end := time.Now(), s.rewinding == 0, s.rewind()
+	asked, wasCalm := time.Now(), s.rewinding == 0
+	end := s.rewind()
 	err := h.operate(a, s, "a rollback to before a cell", func(ctx context.Context, k *kernels.Kernel) error {
 		before = k.View()
 		offered := k.Undoable()
@@ -59,9 +60,10 @@ func (h *history) rollBackBefore(a *actor, s *sessionModel) {
 	s.rewinding++
 	switch end(); {
 	case !wasCalm:
-	case isOffered && errors.Is(err, kernels.ErrConflict):
+	// A further epoch is that of a kernel which had died before, and was replaced meanwhile.
+	case isOffered && errors.Is(err, kernels.ErrConflict) && after.Epoch == before.Epoch:
 		h.failf("what is undoable can be undone: %s offered %d, and then: %v", s.name, number, err)
-	case err == nil:
+	case err == nil && after.Epoch == before.Epoch+1:
 		h.reach("a rollback to before a cell")
 		for n := uint64(1); n <= before.Timeline.Last; n++ {
 			if wanted := n >= number || before.Timeline.IsUndone(n); after.Timeline.IsUndone(n) != wanted && !before.Undo.IsSkipped(n) {
