@@ -42,9 +42,13 @@ func isAllShared(record session.Record) bool {
 	return record.Sandbox == "" && len(missing) == 0
 }
 
-// sharingDue lists the snapshots that the bucket lacks, and what it has in vain.
+// sharingDue lists the snapshots that the bucket lacks, and what it has in vain. The point of
+// recovery comes first, so that a new fork is safe before all that it inherited is sent.
 func sharingDue(record session.Record) (missing, stale []string) {
 	wanted := record.Snapshots()
+	if record.Recovery != nil {
+		wanted = slices.Insert(wanted, 0, record.Recovery.Snapshot)
+	}
 	for _, id := range wanted {
 		if _, found := record.Shared[id]; !found && !slices.Contains(missing, id) {
 			missing = append(missing, id)
@@ -153,7 +157,7 @@ func (m *Mover) Share(ctx context.Context, k *kernels.Kernel) error {
 
 // deleteUnusedLayers runs under the session's sharing lock, so that no upload counts on a layer that is about to go.
 func (m *Mover) deleteUnusedLayers(ctx context.Context, k *kernels.Kernel) error {
-	shared := k.View().Record.Shared
+	shared := k.View().Shared
 	unused := slices.DeleteFunc(slices.Sorted(maps.Keys(shared)), func(name string) bool { return !isLayer(name) })
 	for name := range shared {
 		if len(unused) == 0 || isLayer(name) {
