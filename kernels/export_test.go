@@ -1,7 +1,6 @@
 package kernels
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/cellblock/cellblock/images"
@@ -27,20 +26,6 @@ func (c *Config) OnTransition(take func(name string)) {
 
 // NoteUpload is what the files API tells a session, whose fake guest has no such API.
 func (k *Kernel) NoteUpload(path string) { actionLog{k}.ChangedFile("the upload of", link.Path(path)) }
-
-// ForkBefore starts one copy of the state before an execution.
-func (k *Kernel) ForkBefore(ctx context.Context, number uint64) (*Kernel, error) {
-	from, err := k.sourceBefore(ctx, number)
-	if err != nil {
-		return nil, err
-	}
-	defer from.release()
-	fork, err := k.m.startCopy(ctx, inherit(k.m.newRecord(k.tenant), from), from, ForkOptions{})
-	if err == nil {
-		err = k.m.list(fork)
-	}
-	return fork, err
-}
 
 // RegisterUnborn stops a creation in the instant before its first boot.
 func (m *Manager) RegisterUnborn(tenant string) (*Kernel, error) {

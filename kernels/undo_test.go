@@ -355,8 +355,7 @@ func TestTheFirstCellIsUndoableWithoutASnapshot(t *testing.T) {
 		expect(u.Rig, "the count of snapshots", len(u.Node.Host.Snapshots()), 0)
 		u.runSlowly("set x 1", "set x 2")
 		for number, wanted := range map[uint64]string{1: "|", 2: "x=1|"} {
-			fork, err := u.k.ForkBefore(u.Context(), number)
-			u.Check(err)
+			fork := forkOne(u.Rig, u.k, kernels.ForkOptions{Before: number})
 			u.Print(fork, "set x fork")
 			u.Print(fork, "%undo")
 			expect(u.Rig, "the fork's state", u.Print(fork, "show"), wanted)

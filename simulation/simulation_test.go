@@ -177,7 +177,8 @@ func mustReach() (all []string) {
 	each("a notebook's reply that is ", "ok", "error", "aborted")
 	each("a session's ", "departure", "arrival", "resumption", "disowning")
 	each("a ", "checkpoint", "rollback", "fork", "hibernation", "restart", "delete", "pause", "takeover", "retry of a key", "kill among several forks",
-		"cell's %checkpoint", "cell's %rollback", "cell's %undo", "cell's %redo", "refused undo", "rollback to before a cell", "cell that finds what an undo left",
+		"cell's %checkpoint", "cell's %rollback", "cell's %undo", "cell's %redo", "refused undo", "rollback to before a cell", "fork from before a cell",
+		"cell that finds what an undo left",
 		"stop, hibernating: true", "stop, hibernating: false", "notebook that drops its connection")
 	return all
 }

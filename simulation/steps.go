@@ -38,7 +38,7 @@ var steps = []step{
 	{name: "create", weight: 3, isBasic: true, do: func(h *history, a *actor, _ *sessionModel) { h.create(a) }},
 	{name: "delete", weight: 1, do: (*history).delete},
 
-	{name: "crash", weight: 2, do: (*history).crash},
+	{name: "crash", weight: 4, do: (*history).crash},
 	{name: "outage", weight: 1, do: (*history).failStore},
 	{name: "kill", weight: 2, do: onGateway(func(h *history, _ *actor, g *gateway) { h.kill(g.node) })},
 	{name: "stop", weight: 2, do: onGateway((*history).stopAndStart)},
@@ -184,6 +184,8 @@ func (h *history) fork(a *actor, s *sessionModel) {
 	defer h.reserve(-options.Count)
 	if h.chance(0.3) {
 		options.Checkpoint = pick(h, s.checkpoints...).name
+	} else if _, k := h.find(s); k != nil && h.chance(0.3) {
+		options.Before = pick(h, k.Undoable()...)
 	}
 	f := &forking{parent: s, count: options.Count, began: time.Now()}
 	s.isForking, h.forkings = true, append(h.forkings, f)
@@ -198,7 +200,9 @@ func (h *history) fork(a *actor, s *sessionModel) {
 	for _, k := range forks {
 		h.logf("%s is a fork of %s", h.addSession(k.ID()).name, s.name)
 	}
-	h.reach("a fork")
+	if h.reach("a fork"); options.Before != 0 {
+		h.reach("a fork from before a cell")
+	}
 }
 
 // crash ends a session's kernel, or its whole machine.
