@@ -15,17 +15,20 @@ func withUndo(t *testing.T) (*harness.Gateway, string, *harness.Socket) {
 }
 
 // runAndSave runs a cell, and waits until its undo step is on disk.
-func runAndSave(t *testing.T, g *harness.Gateway, socket *harness.Socket, code string) {
+func runAndSave(t *testing.T, g *harness.Gateway, id string, socket *harness.Socket, code string) {
 	t.Helper()
-	known := g.Entries("snapshots")
 	socket.Run(code)
-	harness.Eventually(t, "the cell has its step", func() bool { return len(newSnapshots(g, known)) > 0 })
+	harness.Eventually(t, "the cell has its step", func() bool {
+		described := g.Call(t, "GET", "/v1/sessions/"+id, nil).Object()
+		saved, _ := described["last_saved"].(object)
+		return saved["execution"] == described["executions"]
+	})
 }
 
 func TestUndoAndRedoMoveMemoryFilesAndProcesses(t *testing.T) {
 	g, id, socket := withUndo(t)
 	const state = "list(df), open('f').read(), child.poll()"
-	runAndSave(t, g, socket, "import pandas, subprocess\ndf = pandas.DataFrame({'a': range(5_000_000), 'b': 1})\nopen('f', 'w').write('old')\nchild = subprocess.Popen(['sleep', '1000'])")
+	runAndSave(t, g, id, socket, "import pandas, subprocess\ndf = pandas.DataFrame({'a': range(5_000_000), 'b': 1})\nopen('f', 'w').write('old')\nchild = subprocess.Popen(['sleep', '1000'])")
 	socket.Run("del df['b']; open('f', 'w').write('new'); child.kill(); child.wait()")
 
 	harness.Contains(t, socket.Run("%undo").Stdout, "Took back 1 cell:", "In [2]: del df['b']", "shared workspace and the network")
@@ -52,7 +55,7 @@ func TestAnAtomicCellUsesTheStepOnlyIfNothingCanHaveChanged(t *testing.T) {
 		t.Helper()
 		g.Call(t, "POST", "/v1/sessions/"+id+"/execute", object{"code": "x = 'lost'; 1 / 0", "atomic": true}).Expect(200, "rolled_back")
 	}
-	runAndSave(t, g, socket, "x = 'kept'")
+	runAndSave(t, g, id, socket, "x = 'kept'")
 	known := g.Entries("snapshots")
 	if failAtomically(); len(newSnapshots(g, known)) > 0 {
 		t.Errorf("it took the snapshots %v", newSnapshots(g, known))
@@ -63,7 +66,7 @@ func TestAnAtomicCellUsesTheStepOnlyIfNothingCanHaveChanged(t *testing.T) {
 		"import threading; threading.Thread(target=lambda: (time.sleep(2), open('late', 'w').close())).start()",
 		"import subprocess; subprocess.Popen('sleep 2; touch late', shell=True)",
 	} {
-		runAndSave(t, g, socket, "import os, time; os.path.exists('late') and os.remove('late')\n"+code)
+		runAndSave(t, g, id, socket, "import os, time; os.path.exists('late') and os.remove('late')\n"+code)
 		known = g.Entries("snapshots")
 		if failAtomically(); len(newSnapshots(g, known)) == 0 {
 			t.Errorf("it took no snapshot after %s", code)
