@@ -112,21 +112,34 @@ def workloads(bench: Bench) -> Iterator[Row]:
         bench.await_quiet()
         return timed(lambda: expect(kernel.run(code).value, wanted))
 
+    def after_step(code: str, wanted: str | None) -> float:
+        bench.cellblock.await_step(stepped.id)
+        return turn(stepped, code, wanted)
+
     medians = []
-    with bench.cellblock.kernel() as boxed, bench.floor() as bare:
-        for kernel in boxed, bare:
+    with (
+        bench.stepless.kernel() as boxed,
+        bench.cellblock.kernel() as stepped,
+        bench.floor() as bare,
+    ):
+        for kernel in boxed, stepped, bare:
             kernel.run(f"rows = {bench.size(2_000_000, 50_000)}{WORKLOAD_SETUP}")
         for measure, code in WORKLOADS.items():
             wanted = bare.run(code).value
             if wanted is None:
                 raise WrongResult(f"{code} has no value to compare")
-            turn(boxed, code, wanted)
-            turns = (partial(turn, kernel, code, wanted) for kernel in (boxed, bare))
-            ours, theirs = map(median, interleave(bench.size(5, 1), *turns))
-            medians.append((ours, theirs))
+            for kernel in boxed, stepped:
+                turn(kernel, code, wanted)
+            turns = [partial(turn, kernel, code, wanted) for kernel in (boxed, bare)]
+            samples = interleave(bench.size(5, 1), *turns)
+            samples += interleave(bench.size(5, 1), partial(after_step, code, wanted))
+            ours, theirs, after = map(median, samples)
+            medians.append((ours, theirs, after))
             yield cost(measure, ours, FLOOR, theirs, None)
-    ours, theirs = map(geometric_mean, zip(*medians, strict=True))
+            yield cost("The same, just after an undo step", after, FLOOR, theirs, None)
+    ours, theirs, after = map(geometric_mean, zip(*medians, strict=True))
     yield cost("Geometric mean of these five", ours, FLOOR, theirs, 1.25)
+    yield cost("The same, just after an undo step", after, FLOOR, theirs, 1.25)
 
 
 def post_cell(server: Server, session: str, **options: bool) -> None:

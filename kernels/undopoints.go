@@ -21,7 +21,7 @@ const (
 	// briefTidyTimeout is as long as a point waits for a kernel that its own threads keep busy.
 	briefTidyTimeout = 250 * time.Millisecond
 	// leastSliceBytes is less than Prepare moves at a time, so it bounds the slices of one point.
-	leastSliceBytes = 64 << 20
+	leastSliceBytes = 32 << 20
 )
 
 var (

@@ -55,6 +55,7 @@ type layer struct {
 	checking  sync.Mutex // guards the rest
 	verified  []stamp
 	isFlushed bool
+	flushErr  error
 }
 
 func (s *Store) layerPath(id string, more ...string) string {
@@ -161,15 +162,20 @@ func (s *Store) secureLayers(ctx context.Context, all []*layer) error {
 	return nil
 }
 
-func (s *Store) flushLayer(l *layer) error {
+func (s *Store) flushLayer(l *layer) (err error) {
 	l.checking.Lock()
 	defer l.checking.Unlock()
-	if l.isFlushed {
-		return nil
-	}
-	err := errors.Join(durable.Sync(s.layerPath(l.ID, layerFileName)), durable.Sync(s.layerPath(l.ID)), durable.Sync(s.path(layersName)))
-	l.isFlushed = err == nil
+	s.flushLocked(l)
+	err, l.flushErr = l.flushErr, nil
 	return err
+}
+
+// flushLocked keeps a failure, which Linux tells only once.
+func (s *Store) flushLocked(l *layer) {
+	if !l.isFlushed && l.flushErr == nil {
+		l.flushErr = errors.Join(durable.Sync(s.layerPath(l.ID, layerFileName)), durable.Sync(s.layerPath(l.ID)), durable.Sync(s.path(layersName)))
+		l.isFlushed = l.flushErr == nil
+	}
 }
 
 // A layerWriter makes a layer in the scratch folder.
@@ -236,7 +242,7 @@ func (s *Store) installLayer(dir string, stored storedLayer) (*layer, error) {
 	if err = os.RemoveAll(s.layerPath(l.ID)); err == nil {
 		err = os.Rename(dir, s.layerPath(l.ID))
 	}
-	l.verified, l.isFlushed = []stamp{stampOf(info)}, false
+	l.verified, l.isFlushed, l.flushErr = []stamp{stampOf(info)}, false, nil
 	l.checking.Unlock()
 	if err = errors.Join(err, s.step("layer installed")); err != nil {
 		s.letGo(l)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 )
 
@@ -107,6 +108,22 @@ func (m *Mapped) Set(ids []string) (stored []Layer) {
 		}
 	}
 	return stored
+}
+
+// Flush begins to make the layers durable. The channel is closed when that ends; the next Save reports any failure.
+func (m *Mapped) Flush() <-chan struct{} {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	held, ended := slices.Clone(m.held), make(chan struct{})
+	go func() {
+		defer close(ended)
+		for _, l := range held {
+			l.checking.Lock()
+			m.s.flushLocked(l)
+			l.checking.Unlock()
+		}
+	}()
+	return ended
 }
 
 // Release lets go of all, for good.

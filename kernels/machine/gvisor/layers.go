@@ -9,14 +9,16 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
 )
 
 const (
-	// briefSliceBytes take about a tenth of a second, and wholeSliceBytes are what a bucket copies in one request.
-	briefSliceBytes = 128 << 20
+	sliceTime = 100 * time.Millisecond
+	// briefSliceBytes take about sliceTime, and wholeSliceBytes are what a bucket copies in one request.
+	briefSliceBytes = 48 << 20
 	wholeSliceBytes = 1 << 30
 
 	// A layer is rewritten when less than one part in sparseShare of it is in use, so that costs a third of what was freed.
@@ -52,13 +54,22 @@ type layers struct {
 
 // Prepare implements machine.Machine.
 func (b *box) Prepare(ctx context.Context) (hasMore bool, err error) {
-	return b.foldAlone(ctx, routineFold)
+	if hasMore, err = b.foldAlone(ctx, routineFold); hasMore || err != nil {
+		return hasMore, err
+	}
+	// gVisor flushes the disk while the sandbox stands still for its checkpoint, so that must have little left.
+	select {
+	case <-b.layers.mapped.Flush():
+		return false, nil
+	case <-time.After(sliceTime):
+		return true, nil
+	}
 }
 
 // Shrink implements machine.Machine.
 func (b *box) Shrink(ctx context.Context) error {
-	// A template takes two slices. A process that keeps copying pages must not keep this going.
-	for range 4 {
+	// A template takes three slices. A process that keeps copying pages must not keep this going.
+	for range 8 {
 		if hasMore, err := b.foldAlone(ctx, idleFold); err != nil || !hasMore {
 			return err
 		}
