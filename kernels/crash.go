@@ -229,6 +229,7 @@ func (m *Manager) bootAfterCrash(ctx context.Context, image images.Image, record
 
 func (m *Manager) returnWithFiles(ctx context.Context, image images.Image, record session.Record, files frozen, how machine.Renewal, d death) (*booted, recovery, error) {
 	point, exception := *record.Recovery, ""
+	how.Reseed = how.Reseed || point.Reseeds
 	keepsSharedMemory := d.name != outOfMemory // else what filled the memory could fill it again
 	if !keepsSharedMemory {
 		exception = ", but for " + machine.SharedMemory + ", which is memory"

@@ -87,6 +87,7 @@ func (k *Kernel) saveBefore(c *cells.Cell) {
 func (k *Kernel) dispatch(c *cells.Cell) {
 	k.meter.BeginCell()
 	if c.Number == 0 { // else an earlier gateway got as far as this
+		k.dropStalePoint(c)
 		k.beginRecord(c)
 	}
 	k.logStart(c)

@@ -203,6 +203,24 @@ func TestAForkKeepsTheCheckpointsInItsPast(t *testing.T) {
 	})
 }
 
+func TestAForkGetsNoCheckpointThatWasLeftBehind(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		parent := r.Create()
+		for _, name := range []string{"base", "secret"} {
+			r.Print(parent, "set x "+name)
+			_, err := parent.Checkpoint(r.Context(), name)
+			r.Check(err)
+		}
+		r.Check(parent.Rollback(r.Context(), "base"))
+		r.Print(parent, "set y 1")
+		fork := forkOne(r, parent, kernels.ForkOptions{Reseed: true})
+		expectText(r, checkpointNames(fork), "base, fork-start")
+		if !fork.View().Checkpoints[0].Reseeds {
+			r.Error("a rollback to it would give the forks the same random numbers")
+		}
+	})
+}
+
 func TestInheritedCheckpointsCountOnceAndKeepToTheLimit(t *testing.T) {
 	kernelstest.Run(t, func(r *kernelstest.Rig) {
 		parent := r.Create()

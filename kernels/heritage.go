@@ -17,12 +17,12 @@ func (v View) isForkOf(id string) bool {
 	return v.Parent != nil && v.Parent.Session == id && (v.FromPublication == "" || !v.LifeBegan.IsZero())
 }
 
-// isInPastOf reports whether a copy of the state at start has all the history that led to point.
+// isInPastOf reports whether the state at start came from that at point. One that a rollback or a restart has left behind did not.
 func isInPastOf(point, start session.Checkpoint) bool {
-	if point.Timeline.Last != start.Timeline.Last {
-		return point.Timeline.Last < start.Timeline.Last
+	if point.Snapshot == start.Snapshot {
+		return true
 	}
-	return point.Snapshot == start.Snapshot || !point.Created.After(start.Created)
+	return point.Run == start.Run && point.Timeline.LeadsTo(start.Timeline) && (point.Timeline.Last < start.Timeline.Last || !point.Created.After(start.Created))
 }
 
 // checkpointsOfFork gives the session's checkpoints up to start, and then one for start itself.
@@ -34,6 +34,7 @@ func (k *Kernel) checkpointsOfFork(ctx context.Context, start session.Checkpoint
 		for _, point := range k.record.Checkpoints {
 			if isInPastOf(point, start) {
 				context.AfterFunc(ctx, k.m.collector.hold(point.Snapshot))
+				point.Reseeds = point.Reseeds || start.Reseeds
 				past = append(past, point)
 			}
 		}

@@ -30,6 +30,16 @@ func (k *Kernel) hasCurrentPoint() bool {
 	return found && (point.IsStill || (!k.meter.HasStirred && k.meter.Holds == 0))
 }
 
+// dropStalePoint is for a cell that begins with no new point, though a command or a thread has worked
+// since the last. Going there would take that work back too.
+func (k *Kernel) dropStalePoint(c *cells.Cell) {
+	point, found := k.record.Undo.Present(k.record.Timeline)
+	isExempt := c.IsSilent || c.IsAtomic || looksLikeUndo(c) || point.Snapshot == ""
+	if found && !isExempt && !k.hasCurrentPoint() && !k.undoing.pace.HasJustCaptured(time.Now()) {
+		k.setTrail(k.record.Undo.Changed(k.record.Timeline))
+	}
+}
+
 // unchangedSnapshot names the point of recovery, if that is certainly the present state.
 func (k *Kernel) unchangedSnapshot() (id string, isUnchanged bool) {
 	point, found := k.record.Undo.Present(k.record.Timeline)

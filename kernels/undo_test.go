@@ -274,6 +274,32 @@ func TestWorkInTheBackgroundIsSavedBeforeTheNextCell(t *testing.T) {
 	})
 }
 
+func TestAStepFromTheMiddleOfACommandIsNotOneBeforeTheNextCell(t *testing.T) {
+	testUndo(t, func(u *undoer) {
+		u.runSlowly("thread")
+		_, release, err := u.k.Sandbox(u.Context())
+		u.Check(err)
+		pause()
+		release()
+		u.runSlowly("set x 1", "set x 2")
+		u.wantUndoable(1, 3)
+	})
+}
+
+func TestALongCellWaitsForTheStepBeforeItsOwn(t *testing.T) {
+	testUndo(t, func(u *undoer) {
+		disk := u.Faults.Hold(fake.Call{Op: fake.Secure}).Once()
+		for _, code := range []string{"sleep 2s", "sleep 2s", "set x 1"} {
+			accept(u.Rig, u.k, kernels.Submission{Code: code})
+		}
+		u.AwaitHit(disk)
+		time.Sleep(3 * time.Second)
+		disk.Lift()
+		historyAtRest(u.Rig, u.k)
+		u.wantUndoable(1, 2, 3)
+	})
+}
+
 func TestSilentAndWithdrawnCellsAreNoneToUndo(t *testing.T) {
 	testUndo(t, func(u *undoer) {
 		u.runSlowly("set x 1")

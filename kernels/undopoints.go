@@ -63,15 +63,17 @@ func (k *Kernel) mostPoints() int {
 	return k.m.cfg.Profiles[k.record.Profile].UndoSteps
 }
 
-// takePointIfDue is asked before anything starts, and reports whether a point has begun.
+// takePointIfDue is asked before anything starts, and reports whether the queue is to wait for a point.
 func (k *Kernel) takePointIfDue() bool {
 	u := &k.undoing
-	if k.phase != live || !k.cells.IsBetweenCells() || len(k.direct.busy)+len(u.writes) > 0 || k.cells.isTurnHeld ||
+	if k.phase != live || !k.cells.IsBetweenCells() || len(k.direct.busy) > 0 || k.cells.isTurnHeld ||
 		k.cells.signalling > 0 || k.crashes.inARow > 0 || !k.residency.is(open) || k.mostPoints() == 0 {
 		return false
 	}
 	now, next, isFirm := time.Now(), k.cells.Upcoming(), false
 	switch due := u.pace.Due(); {
+	case len(u.writes) > 0: // its end asks again
+		return next != nil && next != u.waited && !looksLikeUndo(next) && u.pace.MustPrecede(now)
 	case k.cells.IsEmpty() && due.IsZero():
 		return false
 	case k.cells.IsEmpty() && now.Before(due):
@@ -150,7 +152,7 @@ func (k *Kernel) takePoint(isFirm bool) {
 			began := time.Now()
 			draft.OnTaken = func() {
 				aliveErr = checkAlive(ctx, box, pid)
-				_ = k.step(func() { u.pace.Captured(time.Since(began)); resume() })
+				_ = k.step(func() { u.pace.Captured(began, time.Now()); resume() })
 			}
 			err = box.Save(ctx, draft)
 			err = cmp.Or(err, aliveErr)

@@ -4,15 +4,12 @@ import (
 	"errors"
 	"runtime"
 
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
 )
 
 // Undo points have only the CPU and the room that nothing else needs. Like displaced.go's,
 // the methods that free room take every session's lock in turn.
-
-// pointHeadroom, or a quarter of a smaller disk, is free of points. It is more than
-// sessions can write between two looks at the disk.
-const pointHeadroom = 4 << 30
 
 var (
 	errNoCPUForPoint  = errors.New("the machine was short of CPU")
@@ -52,7 +49,7 @@ func (m *Manager) findRoomForPoint(tenant string) error {
 
 func (m *Manager) lackingPointHeadroom() int64 {
 	free, total := m.cfg.Snapshots.Disk()
-	return min(pointHeadroom, total/4) - free
+	return machine.RoutineHeadroom(total) - free
 }
 
 func (m *Manager) keepPointHeadroom() {

@@ -32,6 +32,9 @@ func (t Timeline) Until(last uint64) Timeline {
 	return Timeline{Last: last, Undone: undone}
 }
 
+// LeadsTo reports whether another timeline begins with all of this one.
+func (t Timeline) LeadsTo(other Timeline) bool { return t.commonPast(other) == t.Last }
+
 // commonPast is the number up to which two timelines agree.
 func (t Timeline) commonPast(other Timeline) uint64 {
 	common, a, b := min(t.Last, other.Last), t.Undone, other.Undone

@@ -112,3 +112,22 @@ func TestADiskThatFillsDuringALayerCostsNoState(t *testing.T) {
 	socket.Run("%rollback data")
 	socket.Expect(isWhole+", 'more' in dir()", "(True, False)")
 }
+
+func TestAStepNeverFillsTheDisk(t *testing.T) {
+	g := harness.New(t, "--auto-checkpoint-after=1h")
+	disk := onSmallDisk(t, g)
+	g.Run(t)
+	for _, code := range []string{"open('large', 'wb').write(os.urandom(1 << 20) * 250)", "large = os.urandom(1 << 20) * 900"} {
+		id, logged := g.Session(t, nil), len(g.Log())
+		socket := g.Connect(t, id)
+		socket.Run("import os; " + code)
+		harness.Eventually(t, "the step is refused", func() bool { return strings.Contains(g.Log()[logged:], "to spare") })
+		var room syscall.Statfs_t
+		if err := syscall.Statfs(disk, &room); err != nil || int64(room.Bavail)*room.Bsize < 200<<20 {
+			t.Errorf("%d blocks are free, or %v", room.Bavail, err)
+		}
+		socket.Run("1")
+		harness.Contains(t, socket.Try("%undo").Error, "disk")
+		g.Call(t, "DELETE", "/v1/sessions/"+id, nil).Expect(204)
+	}
+}

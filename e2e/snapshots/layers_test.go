@@ -25,11 +25,14 @@ func saveData(t *testing.T, g *harness.Gateway, socket *harness.Socket) (id, pat
 	t.Helper()
 	before := layersOf(g)
 	socket.Run(makeData + "\n%checkpoint data")
-	added := slices.DeleteFunc(layersOf(g), func(id string) bool { return slices.Contains(before, id) })
-	if len(added) != 1 {
-		t.Fatalf("the new layers are %v", added)
+	for _, id := range layersOf(g) { // what is left of an older layer may have moved to a small one
+		path := filepath.Join(g.DataDir, "snapshots/.layers", id, "pages")
+		if info, err := os.Stat(path); err == nil && info.Size() > 40<<20 && !slices.Contains(before, id) {
+			return id, path
+		}
 	}
-	return added[0], filepath.Join(g.DataDir, "snapshots/.layers", added[0], "pages")
+	t.Fatalf("the layers were %v, and are %v", before, layersOf(g))
+	return "", ""
 }
 
 func TestForksShareALayerThatNoneCanChange(t *testing.T) {

@@ -114,7 +114,7 @@ func TestOnlySlowCapturesInARowSlowThePace(t *testing.T) {
 		{3 * time.Second, 0, quietTime}, {2 * time.Second, 0, 10 * time.Second}, {2 * time.Second, 9 * time.Second, 10 * time.Second},
 		{2 * time.Second, 10 * time.Second, 0}, {100 * time.Millisecond, 0, quietTime},
 	} {
-		p.Captured(c.capture)
+		p.Captured(time.Time{}, time.Time{}.Add(c.capture))
 		if p.CellEnded(c.ran, epoch); p.Due().Sub(epoch) != c.wait {
 			t.Errorf("point %d is due after %v, and not %v", i, p.Due().Sub(epoch), c.wait)
 		}

@@ -31,6 +31,7 @@ type Pace struct {
 	need, taking need
 	lastUse      time.Time
 	captures     [2]time.Duration // how long the last ones took
+	captured     time.Time
 	nextRetake   time.Time
 	nextTry      time.Time
 }
@@ -94,8 +95,13 @@ func (p *Pace) Begin(now time.Time) {
 	p.need, p.taking = noNeed, min(p.need, afterCell)
 }
 
-// Captured takes how long the session stood still at the end of a point.
-func (p *Pace) Captured(took time.Duration) { p.captures = [2]time.Duration{p.captures[1], took} }
+// Captured takes the time for which the session stood still at the end of a point.
+func (p *Pace) Captured(began, now time.Time) {
+	p.captures, p.captured = [2]time.Duration{p.captures[1], now.Sub(began)}, now
+}
+
+// HasJustCaptured says that the last point is as near to now as one can be.
+func (p *Pace) HasJustCaptured(now time.Time) bool { return now.Sub(p.captured) < quietTime }
 
 // GaveWay is for a point that was given up for other work. It is due again once that is done.
 func (p *Pace) GaveWay(now time.Time) { p.need, p.lastUse = max(p.need, p.taking), now }

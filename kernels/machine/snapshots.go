@@ -9,6 +9,9 @@ import (
 // LayerPrefix begins the name of every layer, and the id of no snapshot.
 const LayerPrefix = "layer."
 
+// RoutineHeadroom is how much of a disk routine saves leave free. It is more than sessions can write between two looks at it.
+func RoutineHeadroom(totalBytes int64) int64 { return min(4<<30, totalBytes/4) }
+
 // Snapshots are those that a Provider's machines have saved. It is safe for concurrent use.
 type Snapshots interface {
 	// List describes them all, damaged ones too.
@@ -33,7 +36,8 @@ type Draft struct {
 	Session string
 	Spec    Spec
 	// IsRoutine marks one of the many that no one waits for. It takes longer, but writes less to
-	// the disk, and slows the machine's next work less.
+	// the disk, and slows the machine's next work less. Like Prepare, it fails with ErrDiskFull
+	// rather than go into RoutineHeadroom.
 	IsRoutine bool
 	// OnTaken, if set, is called once the machine's state is captured, and what it does next is not
 	// in the snapshot. Save then goes on to make that durable, and may still fail.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
 )
@@ -50,6 +51,8 @@ type layers struct {
 	lost   []string
 	// rewrite is for the next fold.
 	rewrite []string
+	// unfoldedBytes is as of the last.
+	unfoldedBytes uint64
 }
 
 // Prepare implements machine.Machine.
@@ -119,6 +122,11 @@ func (b *box) fold(ctx context.Context, f abi.Fold) (hasMore bool, err error) {
 		if total > layersShare*b.Spec().Limits.MemoryBytes+wholeSliceBytes {
 			return "", nil, errors.New("the sandbox has more layers than its memory could fill")
 		}
+		if f.SparesCopied { // as routineFold alone does
+			if err := b.p.checkRoutineRoom(uint64(size)); err != nil {
+				return "", nil, err
+			}
+		}
 		id, file, err := l.mapped.Write(ctx, size, pages, f.IsCopy)
 		if err == nil {
 			l.stored = append(l.stored, snapshot.Layer{ID: id, Size: size, IsCommon: f.IsCopy})
@@ -134,8 +142,16 @@ func (b *box) fold(ctx context.Context, f abi.Fold) (hasMore bool, err error) {
 		return slices.ContainsFunc(l.stored, func(stored snapshot.Layer) bool { return stored.ID == id })
 	})
 	l.rewrite = append(chooseRewrites(l.stored, folded.Live), l.lost...)
+	l.unfoldedBytes = folded.UnfoldedBytes
 	b.noteLive(folded.Live)
 	return folded.HasMore || len(l.rewrite) > 0 && !f.MovesNothing, nil
+}
+
+func (p *Provider) checkRoutineRoom(bytes uint64) error {
+	if free, total := p.cfg.Store.Disk(); total > 0 && bytes > uint64(max(0, free-machine.RoutineHeadroom(total))) {
+		return fmt.Errorf("%w, or nearly: it has no %d MiB to spare", snapshot.ErrDiskFull, bytes>>20)
+	}
+	return nil
 }
 
 // chooseRewrites names the layers that are mostly dead, and the small ones once there are too many. A template's costs nothing to keep.

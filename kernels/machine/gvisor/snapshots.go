@@ -80,7 +80,10 @@ func (b *box) writeSnapshot(ctx context.Context, from machine.Draft, template st
 	} else if from.IsRoutine {
 		how = routineFold
 	}
-	if err := b.foldAll(ctx, how); err != nil {
+	if err = b.foldAll(ctx, how); err == nil && from.IsRoutine {
+		err = b.p.checkRoutineRoom(b.layers.unfoldedBytes)
+	}
+	if err != nil {
 		return Classify(err)
 	}
 	draft := snapshot.Draft{ID: from.ID, Template: template, Family: from.Session, PacksFirst: from.IsRoutine}

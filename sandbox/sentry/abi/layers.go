@@ -44,6 +44,8 @@ type Fold struct {
 type Folded struct {
 	// Live is the bytes in use of each layer that the sandbox still has.
 	Live map[string]uint64
+	// UnfoldedBytes is about what a checkpoint would write: the rest of the memory, and the private files.
+	UnfoldedBytes uint64
 	// HasMore says that the slice ended before the memory did.
 	HasMore bool
 }

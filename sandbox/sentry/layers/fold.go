@@ -57,7 +57,7 @@ func (l *Layers) Fold(arguments *FoldArguments, result *abi.Folded) error {
 	if !p.IsCopy {
 		s.apply(p, spaces)
 	}
-	*result = abi.Folded{Live: s.closeUnused(), HasMore: p.hasEnough() && !p.isFull() && !p.IsCopy}
+	*result = abi.Folded{Live: s.closeUnused(), UnfoldedBytes: s.unfoldedBytes(), HasMore: p.hasEnough() && !p.isFull() && !p.IsCopy}
 	return nil
 }
 

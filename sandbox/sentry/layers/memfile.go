@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 )
@@ -16,6 +17,20 @@ import (
 type memoryFile struct{ *pgalloc.MemoryFile }
 
 func (s *set) memory() memoryFile { return memoryFile{s.kernel.MemoryFile()} }
+
+func (s *set) unfoldedBytes() (total uint64) {
+	files := map[*pgalloc.MemoryFile]bool{s.kernel.MemoryFile(): true}
+	for _, fs := range s.kernel.VFS().GetFilesystems() {
+		files[tmpfs.MemoryFileOf(fs)] = true
+		fs.DecRef(s.kernel.SupervisorContext())
+	}
+	delete(files, nil)
+	for file := range files {
+		bytes, _ := file.TotalUsage() // fstat of a descriptor that stays open
+		total += bytes
+	}
+	return total
+}
 
 // each calls do with the Sentry's view of a range, which it has in several parts if it is large.
 func (m memoryFile) each(whole memmap.FileRange, do func(part memmap.FileRange, pages []byte) error) error {
