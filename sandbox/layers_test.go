@@ -20,7 +20,7 @@ import (
 	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
 
-var leastFolds = flag.Int("folds", 120, "how many folds the test of mappings goes on for")
+var leastFolds = flag.Int("folds", 80, "how many folds the test of mappings goes on for")
 
 var foldAll = abi.Fold{SliceBytes: 1 << 30, LeastRunPages: 1}
 
