@@ -3,6 +3,7 @@ package kernels
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/cellblock/cellblock/internal/wire"
@@ -27,13 +28,19 @@ func asksForWidgets(m *wire.Message) bool {
 		(m.Type == "comm_msg" && bytes.Contains(m.Content, []byte(`"request_states"`))))
 }
 
+// onlyAsksDebugger matches what JupyterLab sends around cells even when no one debugs.
+func onlyAsksDebugger(m *wire.Message) bool {
+	return slices.Contains([]string{"dumpCell", "modules", "source", "inspectVariables"}, wire.Text(m.Content, "command"))
+}
+
 // notePolling counts a client's message as activity, unless it is polling.
 func (k *Kernel) notePolling(m *wire.Message) {
 	switch {
 	case m.Type == "debug_request" && wire.Text(m.Content, "command") != "debugInfo":
 		k.record.DebugInfo = nil
-		k.touch()
-		k.noteChange()
+		if k.touch(); !onlyAsksDebugger(m) {
+			k.noteChange()
+		}
 	case !isPolling(m.Type) && !asksForWidgets(m):
 		k.record.HasComms = k.record.HasComms || m.Type == "comm_open"
 		if k.touch(); strings.HasPrefix(m.Type, "comm_") { // the other requests are cells, or only ask

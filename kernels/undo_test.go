@@ -262,6 +262,17 @@ func TestAChangeFromOutsideIsNeverTakenBackUnsaid(t *testing.T) {
 	})
 }
 
+func TestWhatJupyterLabAsksItsDebuggerAfterEachCellIsNoChange(t *testing.T) {
+	for command, undoable := range map[string][]uint64{"modules": {1, 2}, "evaluate": {1}} {
+		testUndo(t, func(u *undoer) {
+			u.runSlowly("set x 1")
+			u.send("debug_request", map[string]any{"command": command})
+			u.runSlowly("set x 2")
+			u.wantUndoable(undoable...)
+		})
+	}
+}
+
 func TestWorkInTheBackgroundIsSavedBeforeTheNextCell(t *testing.T) {
 	testUndo(t, func(u *undoer) {
 		u.runSlowly("thread")
