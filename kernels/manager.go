@@ -238,6 +238,9 @@ func (m *Manager) Close(ctx context.Context, hibernate bool) (err error) {
 			m.cfg.Log.Warn("an absent client's messages are only in the history", "session", k.id, "error", err)
 		}
 	})
+	for _, k := range unlisted {
+		k.tasks.cancel(errStopping) // so that its creator is told why, even if its end has not begun
+	}
 	m.cancel()
 	m.tasks.Wait()
 	for _, record := range m.parkedRecords() {
