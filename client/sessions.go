@@ -114,6 +114,8 @@ type CreateOptions struct {
 	Lifetime time.Duration `json:"-"`
 	// KeepAwake stops an idle session from hibernating.
 	KeepAwake bool `json:"keep_awake,omitempty"`
+	// Sudo lets the session's code become root.
+	Sudo bool `json:"sudo,omitempty"`
 }
 
 // Create makes a session, and returns once it is ready.

@@ -25,6 +25,15 @@ type Image struct {
 	NoTemplate bool              `json:"no_template,omitempty"` // every session starts afresh
 	Lock       Lock              `json:"lock,omitempty"`
 
+	// User is who commands run as unless their caller says, "root" or "" for the session's user.
+	User string `json:"user,omitempty"`
+	// WorkDir is the working directory of a session that names none.
+	WorkDir string `json:"workdir,omitempty"`
+	// Start is a script that runs in the background of each session from its beginning. Ready is one
+	// that is repeated until it succeeds, before a session counts as started.
+	Start string `json:"start,omitempty"`
+	Ready string `json:"ready,omitempty"`
+
 	// KernelspecName is the kernelspec's folder in the image, if a definition's build chose one.
 	KernelspecName string `json:"kernelspec_name,omitempty"`
 	// TracksVariables says that the kernel reports its variables in each execute_reply.
@@ -44,6 +53,9 @@ type Kernelspec struct {
 	Env           map[string]string `json:"env,omitempty"`
 	Metadata      json.RawMessage   `json:"metadata,omitempty"`
 }
+
+// HasKernel is false for an image that serves only commands, files and ports.
+func (i Image) HasKernel() bool { return len(i.Kernel.Argv) > 0 }
 
 // Command returns the argv that starts the kernel, with {connection_file} left in.
 func (i Image) Command() []string {

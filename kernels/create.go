@@ -39,6 +39,8 @@ type Options struct {
 	Limits    session.Limits
 	Lifetime  time.Duration
 	KeepAwake bool
+	// Sudo lets the session's code become root.
+	Sudo bool
 	Notebooks []session.Notebook
 
 	Profile string

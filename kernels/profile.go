@@ -20,6 +20,8 @@ type Profile struct {
 	policy.Limits
 	policy.Isolation
 	policy.Network
+	// Root lets callers act as root in a session, and make sessions whose code may.
+	Root bool `toml:"root"`
 	// RequireLimits refuses sessions where the machine can't enforce every limit.
 	RequireLimits bool                `toml:"require_limits"`
 	Credentials   []egress.Credential `toml:"credentials"`
@@ -36,7 +38,7 @@ const maxUndoSteps = 100
 // ShippedProfiles are the profiles that exist without a config file.
 func ShippedProfiles() map[string]Profile {
 	return map[string]Profile{
-		"default": {UndoSteps: 20, UndoBytes: 8 << 30, Limits: policy.Limits{
+		"default": {Root: true, UndoSteps: 20, UndoBytes: 8 << 30, Limits: policy.Limits{
 			CPUs: float64(min(runtime.NumCPU(), 4)), MemoryBytes: 4 << 30, DiskBytes: 10 << 30, Processes: 512, OpenFiles: 8192,
 			Connections: 128, ConnectionsPerSecond: 100, CodeBytes: 16 << 20, HistoryBytes: 4 << 30,
 		}},

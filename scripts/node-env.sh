@@ -7,8 +7,8 @@ prefix=$PWD/.tools/node
 stamp=e2e/node/node_modules/.installed
 PATH=$prefix/bin:$PATH
 
-# The E2B client needs 20.18.1.
-has_node() { have node && have npm && printf 'v20.18.1\n%s\n' "$(node --version)" | sort --check=quiet --version-sort; }
+# The E2B client needs 22.19.0.
+has_node() { have node && have npm && printf 'v22.19.0\n%s\n' "$(node --version)" | sort --check=quiet --version-sort; }
 
 hold_lock node
 if ! has_node; then
@@ -20,7 +20,7 @@ if ! has_node; then
 		scripts/system-packages.sh node
 	fi
 	hash -r
-	has_node || die "the tests need Node 20.18.1 or later, with npm: install it, or put micromamba on PATH"
+	has_node || die "the tests need Node 22.19.0 or later, with npm: install it, or put micromamba on PATH"
 fi
 
 wanted=$(sha256sum <e2e/node/package-lock.json)

@@ -1,7 +1,9 @@
 package openapi
 
 import (
-	_ "embed"
+	"embed"
+	"errors"
+	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -15,7 +17,12 @@ import (
 )
 
 //go:embed schemas.yaml
-var schemas []byte
+var frame []byte
+
+// subjects has further files of schemas, each for one subject.
+//
+//go:embed schemas
+var subjects embed.FS
 
 var wildcard = regexp.MustCompile(`\{(\w+)\}`)
 
@@ -27,8 +34,17 @@ type Document object
 // New makes a document without routes, for a gateway at a base URL.
 func New(baseURL string) (Document, error) {
 	var document object
-	if err := yaml.Unmarshal(schemas, &document); err != nil {
+	files, err := subjects.ReadDir("schemas")
+	if err = errors.Join(err, yaml.Unmarshal(frame, &document)); err != nil {
 		return nil, err
+	}
+	for _, file := range files {
+		var schemas object
+		text, err := subjects.ReadFile("schemas/" + file.Name())
+		if err = errors.Join(err, yaml.Unmarshal(text, &schemas)); err != nil {
+			return nil, err
+		}
+		maps.Copy(document["components"].(object)["schemas"].(object), schemas)
 	}
 	document["info"].(object)["version"] = version.Number
 	document["servers"] = []object{{"url": baseURL + "/"}}

@@ -104,6 +104,8 @@ type KernelSpec struct {
 	Limits Rlimits `json:"limits"`
 	// TCP has the kernel listen on loopback, since not all can use Unix sockets.
 	TCP bool `json:"tcp,omitempty"`
+	// AsRoot runs a command or a file worker as the sandbox's root.
+	AsRoot bool `json:"as_root,omitempty"`
 }
 
 // Rlimits apply to all of the user's processes. Zero leaves a limit as it is.

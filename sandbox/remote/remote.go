@@ -66,6 +66,13 @@ func New(listener *link.Listener, session link.KernelSpec) *Client {
 	return &Client{link: listener, session: session, Observer: noObserver{}}
 }
 
+// AsRoot gives a client whose commands and file operations are root's.
+func (c *Client) AsRoot() *Client {
+	root := *c
+	root.session.AsRoot = true
+	return &root
+}
+
 // explainNoSpace corrects the guest, which takes any lack of space for the session's limit.
 // What a failed upload had written is free again by now.
 func (c *Client) explainNoSpace(err error, written int64) error {
