@@ -1,13 +1,10 @@
-// Package e2b_test runs E2B's own SDK against the gateway.
 package e2b_test
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"net/http"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -15,8 +12,6 @@ import (
 	"github.com/cellblock/cellblock/e2e/harness"
 	"github.com/cellblock/cellblock/internal/audit"
 )
-
-func TestMain(m *testing.M) { harness.Main(m) }
 
 func TestSDK(t *testing.T) {
 	dir := t.TempDir()
@@ -27,17 +22,7 @@ func TestSDK(t *testing.T) {
 	}
 	g := harness.Start(t, "--config", config, "--audit-log", auditLog)
 
-	ctx, cancel := context.WithTimeout(t.Context(), 4*harness.Patience)
-	defer cancel()
-	// After a refusal the SDK leaves a timer of a minute, which would keep node alive.
-	node := exec.CommandContext(ctx, "node", "--test", "--test-force-exit", "--test-reporter=spec", "e2b.test.js")
-	node.Dir = "../node"
-	url := strings.TrimSuffix(g.URL, "/")
-	node.Env = []string{"E2B_API_URL=" + url, "E2B_SANDBOX_URL=" + url, "E2B_API_KEY=e2b_" + harness.Token}
-	out, err := node.CombinedOutput()
-	if t.Logf("%s", out); err != nil {
-		t.Errorf("node, after `npm ci` in e2e/node: %v", err)
-	}
+	runSDK(t, g, "basics.test.js")
 	if left := g.Call(t, "GET", "/v2/sandboxes", nil).Expect(http.StatusOK).Text(); strings.TrimSpace(left) != "[]" {
 		t.Errorf("sandboxes are left: %s", left)
 	}

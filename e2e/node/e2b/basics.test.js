@@ -2,32 +2,14 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
 import { after, before, test } from 'node:test'
-import { setTimeout as sleep } from 'node:timers/promises'
 
 import {
   AuthenticationError, CommandExitError, FileNotFoundError, Sandbox, SandboxNotFoundError, TimeoutError,
 } from '@e2b/code-interpreter'
 
-// Without both addresses the SDK would call E2B's own hosts.
-for (const name of ['E2B_API_URL', 'E2B_SANDBOX_URL']) {
-  assert.equal(new URL(process.env[name]).hostname, '127.0.0.1', name)
-}
+import { eventually, HOUR_MS, PATIENCE_MS, run } from './support.js'
 
-const PATIENCE_MS = 90_000
-const HOUR_MS = 3_600_000
 const metadata = { suite: 'e2b', 'odd key&=': '100% +é' }
-
-async function eventually(holds) {
-  for (const deadline = Date.now() + PATIENCE_MS; !(await holds()); await sleep(20)) {
-    assert.ok(Date.now() < deadline, `it never came that ${holds}`)
-  }
-}
-
-async function run(box, code, options) {
-  const execution = await box.runCode(code, options)
-  assert.equal(execution.error, undefined)
-  return execution
-}
 
 const listed = async (query) => (await Sandbox.list({ query }).nextItems()).map((info) => info.sandboxId)
 

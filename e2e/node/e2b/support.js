@@ -1,0 +1,18 @@
+// What the tests of E2B's SDKs share.
+import assert from 'node:assert/strict'
+import { setTimeout as sleep } from 'node:timers/promises'
+
+export const PATIENCE_MS = 90_000
+export const HOUR_MS = 3_600_000
+
+export async function eventually(holds) {
+  for (const deadline = Date.now() + PATIENCE_MS; !(await holds()); await sleep(20)) {
+    assert.ok(Date.now() < deadline, `it never came that ${holds}`)
+  }
+}
+
+export async function run(box, code, options) {
+  const execution = await box.runCode(code, options)
+  assert.equal(execution.error, undefined)
+  return execution
+}
