@@ -98,11 +98,14 @@ type Publication struct {
 // PublishOptions say what to publish.
 type PublishOptions struct {
 	Checkpoint string
+	// DropMemory publishes the files alone, with a clean kernel.
+	DropMemory bool
 }
 
 // Publish makes a publication of the session, which outlives it.
 func (s *Session) Publish(ctx context.Context, name string, o *PublishOptions) (*Publication, error) {
-	return fetch[Publication](ctx, s.client, s.post("/publish", apibody.NewPublication{Name: name, Checkpoint: orZero(o).Checkpoint}))
+	options := orZero(o)
+	return fetch[Publication](ctx, s.client, s.post("/publish", apibody.NewPublication{Name: name, Checkpoint: options.Checkpoint, DropMemory: options.DropMemory}))
 }
 
 // Publications lists the caller's publications.

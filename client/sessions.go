@@ -48,6 +48,7 @@ type SessionInfo struct {
 	Labels    map[string]string `json:"labels"`
 	Limits    Limits            `json:"limits"`
 	Network   Network           `json:"network"`
+	Traffic   Traffic           `json:"traffic,omitzero"`
 	Workspace string            `json:"workspace,omitempty"`
 	DataSets  []string          `json:"data_sets,omitempty"`
 	Usage     Usage             `json:"usage"`
@@ -61,6 +62,9 @@ type SessionInfo struct {
 	LastActivity time.Time `json:"last_activity"`
 	// Expires is zero for a session without a lifetime.
 	Expires time.Time `json:"expires,omitzero"`
+	// Paused goes with StateHibernated.
+	Paused bool          `json:"paused,omitempty"`
+	Pause  *PlannedPause `json:"pause,omitempty"`
 }
 
 // Tuning says whether a Python kernel has the quick message path, and if not why.
@@ -102,6 +106,7 @@ type CreateOptions struct {
 	Limits  Limits            `json:"limits,omitzero"`
 	// Network is the profile's if nil.
 	Network *Network `json:"network,omitempty"`
+	Traffic *Traffic `json:"traffic,omitempty"`
 	// Record keeps the session's HTTP exchanges.
 	Record bool `json:"record,omitempty"`
 	// Replay is the id of a session that recorded, whose answers take the network's place.
@@ -112,6 +117,7 @@ type CreateOptions struct {
 	DataSets []string `json:"data_sets,omitempty"`
 	// Lifetime is the time until the session is deleted.
 	Lifetime time.Duration `json:"-"`
+	Pause    *PausePlan    `json:"pause,omitempty"`
 	// KeepAwake stops an idle session from hibernating.
 	KeepAwake bool `json:"keep_awake,omitempty"`
 	// Sudo lets the session's code become root.
@@ -196,6 +202,7 @@ type Changes struct {
 	KeepAwake *bool             `json:"keep_awake,omitempty"`
 	// Lifetime counts from now. Zero removes it.
 	Lifetime *time.Duration `json:"-"`
+	Pause    *PausePlan     `json:"pause,omitempty"`
 	Network  *Network       `json:"network,omitempty"`
 	Limits   *Limits        `json:"limits,omitempty"`
 }

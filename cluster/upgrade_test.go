@@ -75,7 +75,7 @@ func TestAPublicationIsStoredWholeForAnyNodeToStartFrom(t *testing.T) {
 	onTwoNodes(t, func(a, _ *testNode) {
 		k := a.Create()
 		a.rollBackOften(k)
-		published, err := k.Publish(a.Context(), "", "lesson")
+		published, err := k.Publish(a.Context(), "lesson", kernels.PublishOptions{})
 		a.Check(err)
 		raw, err := a.Node.Store.Record(a.Context(), published.ID)
 		a.Check(err)

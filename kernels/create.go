@@ -38,14 +38,17 @@ type Options struct {
 	Labels    map[string]string
 	Limits    session.Limits
 	Lifetime  time.Duration
+	Pause     session.PausePlan
 	KeepAwake bool
 	// Sudo lets the session's code become root.
-	Sudo bool
+	Sudo      bool
 	Notebooks []session.Notebook
 
 	Profile string
 	// Network, if set, narrows the profile's.
 	Network *policy.Network
+	// Traffic, if set, takes the place of a publication's.
+	Traffic *policy.Traffic
 	// Record keeps the session's HTTP exchanges. Replay names a session whose
 	// exchanges are served in place of the network.
 	Record bool
@@ -57,9 +60,21 @@ type Options struct {
 	Repeat *session.Record
 	// By names the caller's token, for the audit log.
 	By string
+	// Signer is the first of the record's Signers.
+	Signer string
 	// IsTemporary is for a session that its creator deletes. A drain waits for that,
 	// and if the creator's gateway ends first, the next one deletes it.
 	IsTemporary bool
+}
+
+// applyTo sets what is asked within a record's limits and network.
+func (o Options) applyTo(record *session.Record) error {
+	if planPause(record, o.Pause); o.Traffic != nil {
+		if err := setTraffic(record, *o.Traffic); err != nil {
+			return err
+		}
+	}
+	return setLifetime(record, o.Lifetime)
 }
 
 // Create starts a session and returns once its kernel answers.
@@ -95,7 +110,9 @@ func (m *Manager) create(ctx context.Context, o Options) (*Kernel, error) {
 		return nil, err
 	}
 	record := m.newRecord(o.Tenant)
-	record.IsTemporary = o.IsTemporary
+	if record.IsTemporary = o.IsTemporary; o.Signer != "" {
+		record.Signers = []string{o.Signer}
+	}
 	record.Env, record.Labels, record.KeepAwake, record.Notebooks = o.Env, o.Labels, o.KeepAwake, o.Notebooks
 	if o.Dir != "" && !path.IsAbs(o.Dir) {
 		o.Dir = path.Join(WorkDir, o.Dir)
@@ -119,7 +136,7 @@ func (m *Manager) create(ctx context.Context, o Options) (*Kernel, error) {
 	record = m.recordOfProfile(record, profile)
 	record.KernelName, record.Image = image.Name, image.ID
 	record.Workspace, record.DataSets = o.Workspace, slices.Compact(slices.Sorted(slices.Values(o.DataSets)))
-	if err := cmp.Or(narrow(&record, o.Limits, o.Network), setLifetime(&record, o.Lifetime)); err != nil {
+	if err := cmp.Or(narrow(&record, o.Limits, o.Network), o.applyTo(&record)); err != nil {
 		return nil, err
 	}
 	if err := m.chooseRecording(ctx, &record, o); err != nil {

@@ -27,8 +27,8 @@ func (k *Kernel) Remote(ctx context.Context) (client *remote.Client, release fun
 }
 
 // ReadCommand reads a command's output, through checkpoints and sleep. With
-// keepAwake the session stays awake meanwhile, or wakes again at once. Without
-// it the session may fall asleep, and the reading waits until something wakes it.
+// keepAwake the session stays awake meanwhile, or wakes again at once unless it is
+// paused. Otherwise the reading waits until something wakes it.
 func (k *Kernel) ReadCommand(ctx context.Context, reading *remote.Reading, keepAwake bool) (link.Command, error) {
 	// A hibernating sandbox runs on a little past its snapshot. What it writes
 	// then is written again on waking, so it must not be read.
@@ -56,8 +56,11 @@ func (k *Kernel) ReadCommand(ctx context.Context, reading *remote.Reading, keepA
 		}
 		for isWaiting := true; isWaiting && ctx.Err() == nil; {
 			wait.Sleep(ctx, wakePollInterval)
-			view := k.View()
-			isWaiting = !keepAwake && view.Asleep != nil && view.State != StateDead
+			if k.step(func() {
+				isWaiting = k.record.Asleep != nil && (!keepAwake || k.pausing.isSaving || k.record.IsPaused())
+			}) != nil {
+				break
+			}
 		}
 		if ctx.Err() != nil {
 			return link.Command{}, ctx.Err()

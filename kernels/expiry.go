@@ -29,9 +29,9 @@ func (k *Kernel) expiry(now time.Time) (expiry, bool) {
 	record := &k.record
 	unused := now.Sub(record.LastActivity)
 	switch retention := k.m.cfg.Retention; {
-	case !record.Expires.IsZero() && now.After(record.Expires):
+	case !record.Expires.IsZero() && now.After(record.Expires) && !k.pausing.isSaving:
 		return expiry{"lifetime", policy.Seconds(record.Expires.Sub(record.StartOfLife()).Round(time.Second).Seconds())}, true
-	case record.Limits.IdleSeconds > 0 && !k.cells.IsInCell() && k.meter.Holds == 0 && unused > record.Limits.IdleSeconds.Duration():
+	case record.Limits.IdleSeconds > 0 && (!k.cells.IsInCell() || record.IsPaused()) && k.meter.Holds == 0 && unused > record.Limits.IdleSeconds.Duration():
 		return expiry{"idle_time", record.Limits.IdleSeconds}, true
 	case (k.phase == asleep || k.phase == dead) && retention > 0 && min(unused, restedFor(record, now)) > retention:
 		return expiry{"retention", policy.Seconds(retention.Seconds())}, true

@@ -33,8 +33,9 @@ type ForkOptions struct {
 
 // applyTo gives a fork its labels and its end. It is no way around the limit on lifetime.
 func (o ForkOptions) applyTo(record *session.Record, parent session.Record) error {
+	resumeClocks(&parent)
 	record.Labels, record.Limits = mergeMaps(parent.Labels, o.Labels), parent.Limits
-	record.LifeBegan, record.Expires = parent.StartOfLife(), parent.Expires
+	record.LifeBegan, record.Expires, record.Pause = parent.StartOfLife(), parent.Expires, parent.Pause
 	if err := checkLabels(record.Labels); err != nil || o.Lifetime == nil {
 		return err
 	}
@@ -151,6 +152,7 @@ func inherit(record session.Record, from source) session.Record {
 	record.KernelName = cmp.Or(record.KernelName, from.record.KernelName)
 	record.Image, record.FromPublication, record.Limits = from.record.Image, from.record.FromPublication, from.record.Limits
 	record.Profile, record.Isolation, record.Network = from.record.Profile, from.record.Isolation, from.record.Network
+	record.Traffic = from.record.Traffic
 	record.HasComms, record.HasMoved = from.record.HasComms, from.record.HasMoved
 	// Later numbers will be the copy's own executions.
 	record.Erased = slices.DeleteFunc(slices.Clone(from.record.Erased), func(number uint64) bool { return number > from.point.Timeline.Last })

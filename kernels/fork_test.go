@@ -137,7 +137,7 @@ func TestAPublicationThatWasHalfReplacedIsGoneOnceUnpublished(t *testing.T) {
 	for round := range 8 { // their ids may come in either order
 		kernelstest.Run(t, func(r *kernelstest.Rig) {
 			k := r.Create()
-			older, err := k.Publish(r.Context(), "", "Report")
+			older, err := k.Publish(r.Context(), "Report", kernels.PublishOptions{})
 			r.Check(err)
 			newer := older // as if only the first of a replacement's two changes had been written
 			newer.ID, newer.Created = fmt.Sprintf("%x-newer", 2*round), older.Created.Add(time.Second)
@@ -289,7 +289,7 @@ func TestAForksLabelsAndLifetime(t *testing.T) {
 func TestASessionFromAPublicationIsNoFork(t *testing.T) {
 	kernelstest.Run(t, func(r *kernelstest.Rig) {
 		teacher := r.Create()
-		_, err := teacher.Publish(r.Context(), "", "lesson")
+		_, err := teacher.Publish(r.Context(), "lesson", kernels.PublishOptions{})
 		r.Check(err)
 		pupil, err := r.Manager.Create(r.Context(), kernels.Options{Tenant: kernelstest.Tenant, Name: "lesson"})
 		r.Check(err)

@@ -71,7 +71,12 @@ func (m *Manager) sampleAll() (seen []sighting) {
 		var box machine.Machine
 		var why expiry
 		var isExpired bool
-		if !k.residency.isListed() || k.step(func() { box = k.sandbox.machine; why, isExpired = k.expiry(time.Now()) }) != nil {
+		if !k.residency.isListed() || k.step(func() {
+			box = k.sandbox.machine
+			if why, isExpired = k.expiry(time.Now()); !isExpired {
+				k.pauseIfDue(time.Now())
+			}
+		}) != nil {
 			continue
 		}
 		if isExpired {
@@ -90,6 +95,9 @@ func (m *Manager) sampleAll() (seen []sighting) {
 						k.printLimit(hit)
 					}
 					k.meter.SampleNetwork(connections, bytes, time.Now())
+					if now := time.Now().UTC(); k.meter.Readings.IsDue(now) {
+						k.meter.Readings.Add(limits.Reading{Time: now, MemoryBytes: usage.MemoryBytes + usage.LayerBytes}, k.cpuUsed())
+					}
 					cores += k.meter.BusyCores
 					k.meterWorkspace()
 					k.printLockNotices()

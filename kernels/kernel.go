@@ -37,6 +37,7 @@ type Kernel struct {
 	phase   phase
 	sandbox sandbox
 	crashes crashes
+	pausing pausing
 	meter   limits.Meter
 
 	// What it is asked, and by whom.
@@ -117,6 +118,13 @@ func (k *Kernel) View() View {
 	return view
 }
 
+// Readings gives the session's use between two times, either of which may be zero, without waking it.
+func (k *Kernel) Readings(from, to time.Time) []limits.Reading {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.meter.Readings.Between(from, to)
+}
+
 func (k *Kernel) state() State {
 	switch {
 	case k.phase == asleep:
@@ -137,6 +145,7 @@ type Settings struct {
 	KeepAwake *bool
 	// Lifetime counts from now; zero is as long as the session's limits allow.
 	Lifetime *time.Duration
+	Pause    *session.PausePlan
 	// Limits and Network can only be narrowed.
 	Limits  *session.Limits
 	Network *policy.Network
@@ -180,7 +189,11 @@ func (s Settings) applyTo(record session.Record) (session.Record, error) {
 	if err := narrowRunning(&record, *cmp.Or(s.Limits, &session.Limits{}), s.Network); err != nil {
 		return record, err
 	}
+	if s.Pause != nil {
+		planPause(&record, *s.Pause)
+	}
 	if s.Lifetime != nil {
+		record.Pause.Left = 0
 		err := setLifetime(&record, *s.Lifetime)
 		return record, err
 	}

@@ -31,24 +31,45 @@ func slug(title string) string {
 	return name
 }
 
-// Publish offers a checkpoint, or with an empty reference the present state, to
-// the tenant's new sessions. It outlives the session, and replaces an earlier
-// publication of the same name.
-func (k *Kernel) Publish(ctx context.Context, ref, title string) (session.Record, error) {
+// PublishOptions say what to publish.
+type PublishOptions struct {
+	// Checkpoint is empty for the present state.
+	Checkpoint string
+	// DropsMemory publishes the files alone, with a clean kernel.
+	DropsMemory bool
+	// By names the caller's token, for the audit log.
+	By string
+}
+
+// Publish offers a state to the tenant's new sessions. It outlives the session, and
+// replaces an earlier publication of the same name.
+func (k *Kernel) Publish(ctx context.Context, title string, o PublishOptions) (session.Record, error) {
 	m, key := k.m, publicationKey{k.tenant, slug(title)}
 	if err := cmp.Or(m.checkTitle(key, title), m.checkStorage(k.tenant)); err != nil {
 		return session.Record{}, err
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	from, err := k.source(ctx, ref)
+	from, err := k.source(ctx, o.Checkpoint)
 	if err != nil {
 		return session.Record{}, err
 	}
 	defer from.release()
+	origin := &session.Origin{Session: k.id, Checkpoint: from.point.ID, Execution: from.point.Timeline.Last}
+	if o.DropsMemory {
+		helper, err := k.restartedCopy(ctx, from, o.By)
+		if err != nil {
+			return session.Record{}, err
+		}
+		defer func() { _ = helper.Delete() }() // what is left of a temporary session is swept
+		if from, err = helper.source(ctx, ""); err != nil {
+			return session.Record{}, err
+		}
+		defer from.release()
+	}
 	record := inherit(m.newRecord(k.tenant), from)
-	record.Parent = &session.Origin{Session: k.id, Checkpoint: from.point.ID, Execution: from.point.Timeline.Last}
-	if err := cmp.Or(m.cfg.Book.CopyHistory(ctx, k.id, record, from.point.Timeline.Last), k.Err()); err != nil { // a delete may have come first
+	record.Parent, record.Traffic.Headers = origin, nil                                                                    // those may hold the publisher's keys
+	if err := cmp.Or(m.cfg.Book.CopyHistory(ctx, from.record.ID, record, from.point.Timeline.Last), k.Err()); err != nil { // a delete may have come first
 		m.cfg.Book.Append(session.Change{Record: record, Delete: true})
 		return session.Record{}, fmt.Errorf("copy the history: %w", err)
 	}
@@ -65,6 +86,21 @@ func (k *Kernel) Publish(ctx context.Context, ref, title string) (session.Record
 	m.mu.Unlock()
 	m.collector.soon()
 	return record, cmp.Or(m.cfg.Book.Sync(), m.confirm(ctx))
+}
+
+// restartedCopy gives an unlisted session with the files of a source, and a clean kernel.
+func (k *Kernel) restartedCopy(ctx context.Context, from source, by string) (*Kernel, error) {
+	record := inherit(k.m.newRecord(k.tenant), from)
+	record.IsTemporary = true
+	helper, err := k.m.startCopy(ctx, record, from, ForkOptions{By: by})
+	if err != nil {
+		return nil, err
+	}
+	if err := helper.Restart(ctx); err != nil {
+		_ = helper.Delete() // the first failure is the one to report
+		return nil, err
+	}
+	return helper, nil
 }
 
 // addPublicationsLocked keeps the latest of each name. There are two if two nodes published
@@ -161,7 +197,7 @@ func (m *Manager) createFromPublication(ctx context.Context, record, published s
 	record.KernelName, record.Parent = published.Publication.Name, published.Parent
 	record = inherit(record, from)
 	record.FromPublication, record.Workspace = published.ID, cmp.Or(o.Workspace, record.Workspace)
-	if err := cmp.Or(narrowRunning(&record, o.Limits, o.Network), setLifetime(&record, o.Lifetime)); err != nil {
+	if err := cmp.Or(narrowRunning(&record, o.Limits, o.Network), o.applyTo(&record)); err != nil {
 		return nil, err
 	}
 	if err := m.chooseRecording(ctx, &record, o); err != nil {

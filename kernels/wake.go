@@ -33,7 +33,7 @@ func (r *wakeRetry) stop() {
 // isWakeDue lets a new request cut a retry's wait short.
 func (k *Kernel) isWakeDue() bool {
 	isWaiting := k.sandbox.wakeRetry.timer != nil && k.cells.IsRunning() && k.cells.Len() == 0
-	return k.residency.mayWake() && (len(k.direct.held) > 0 || (k.cells.NeedsKernel() && !isWaiting))
+	return k.residency.mayWake() && (len(k.direct.held) > 0 || (k.cells.NeedsKernel() && !isWaiting && !k.isHeldByPause()))
 }
 
 // wake restores a sleeping session. If that fails it sleeps on, so nothing is

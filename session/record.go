@@ -53,6 +53,7 @@ type Record struct {
 	Profile   string           `json:"profile,omitempty"`
 	Isolation policy.Isolation `json:"isolation,omitzero"`
 	Network   policy.Network   `json:"network,omitzero"`
+	Traffic   policy.Traffic   `json:"traffic,omitzero"`
 	// Recording is "record" or "replay", if the session's HTTP exchanges are.
 	Recording string   `json:"recording,omitempty"`
 	Workspace string   `json:"workspace,omitempty"`
@@ -67,6 +68,9 @@ type Record struct {
 	// LifeBegan is when the first of a fork's ancestors was created.
 	LifeBegan time.Time `json:"life_began,omitzero"`
 	Expires   time.Time `json:"expires,omitzero"`
+	Pause     Pause     `json:"pause,omitzero"`
+	// Signers are the ids of the tokens from which a lasting token for the session was made.
+	Signers []string `json:"signers,omitempty"`
 
 	Timeline Timeline `json:"timeline"`
 	// Erased lists the executions whose variables show no preview.

@@ -107,12 +107,17 @@ func table() (rows []row) {
 	// MCP, whose tools TestMCPToolsKeepToTheirToken tries
 	add(row{scope: read, inSession: true, status: 404, headers: []string{"Mcp-Session-Id", "{connection}"}}, "POST /mcp", "DELETE /mcp")
 
+	add(row{scope: manage, status: 404}, "POST …/pause", "PUT …/traffic")
+	add(row{scope: execute, inSession: true, status: 404}, "POST …/resume")
+	add(row{scope: read, inSession: true, status: 404}, "GET …/usage")
+
 	// E2B
-	add(row{kind: listing, scope: read, status: 200}, "GET /sandboxes", "GET /v2/sandboxes")
-	add(row{scope: read, status: 404}, "GET /sandboxes/{id}")
+	add(row{kind: listing, scope: read, status: 200}, "GET /sandboxes", "GET /v2/sandboxes", "GET /snapshots")
+	add(row{scope: read, status: 404}, "GET /sandboxes/{id}", "GET /sandboxes/{id}/metrics")
 	add(row{scope: manage, status: 404, body: `{"templateID": "{name}"}`}, "POST /sandboxes", "POST /v2/sandboxes")
 	add(row{scope: manage, status: 404}, "POST /sandboxes/{id}/connect", "POST /v2/sandboxes/{id}/connect", "DELETE /sandboxes/{id}",
-		"POST /sandboxes/{id}/timeout", "POST /sandboxes/{id}/pause", "POST /sandboxes/{id}/fork")
+		"POST /sandboxes/{id}/timeout", "POST /sandboxes/{id}/pause", "POST /sandboxes/{id}/fork",
+		"POST /sandboxes/{id}/snapshots", "PUT /sandboxes/{id}/network", "DELETE /templates/{name}")
 	inside := row{scope: execute, inSession: true, status: 502, headers: []string{"E2b-Sandbox-Id", "{id}"}}
 	add(inside, "GET /health", "POST /execute", "GET /files", "POST /files")
 	for _, method := range strings.Fields("Stat ListDir MakeDir Move Remove") {
@@ -124,8 +129,8 @@ func table() (rows []row) {
 	inside.status = 200 // a Connect stream has its error in its body
 	add(inside, "POST /process.Process/Start", "POST /process.Process/Connect")
 	notOffered := row{kind: general, scope: read, inSession: true, status: 501}
-	add(notOffered, "POST /sandboxes/{id}/snapshots", "GET /sandboxes/{id}/metrics", "PUT /sandboxes/{id}/network", "POST /filesystem.Filesystem/CreateWatcher")
-	for _, root := range strings.Fields("/templates /v2/templates /v3/templates /snapshots /volumes /secrets /contexts") {
+	add(notOffered, "POST /filesystem.Filesystem/CreateWatcher")
+	for _, root := range strings.Fields("/templates /v2/templates /v3/templates /volumes /secrets /contexts") {
 		if root == "/contexts" {
 			notOffered.status = 404
 		}

@@ -21,6 +21,7 @@ type face struct {
 func Register(router *web.Router, agents *agent.Service) {
 	f := &face{router: router, kernels: router.Kernels, agents: agents, baseURL: router.BaseURL}
 	router.Add(f.routes()...)
+	router.Add(f.steeringRoutes()...)
 }
 
 func (f *face) describeAPI(w http.ResponseWriter, _ *web.Request) error {

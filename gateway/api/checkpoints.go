@@ -89,7 +89,7 @@ func (f *face) publish(w http.ResponseWriter, r *web.Request, k *kernels.Kernel)
 	if err := web.ReadJSON(w, r, &body); err != nil {
 		return err
 	}
-	record, err := k.Publish(r.Context(), body.Checkpoint, body.Name)
+	record, err := k.Publish(r.Context(), body.Name, kernels.PublishOptions{Checkpoint: body.Checkpoint, DropsMemory: body.DropMemory, By: r.TokenName})
 	if err != nil {
 		return err
 	}

@@ -37,6 +37,7 @@ func describeSession(view kernels.View) sessionModel {
 		Labels: view.Labels, Usage: client.Usage{MemoryBytes: view.Usage.MemoryBytes + view.Usage.LayerBytes, CPUSeconds: view.CPU.Seconds()},
 		Network: client.Network(view.Network), Workspace: view.Workspace, DataSets: view.DataSets,
 		KeepAwake: view.KeepAwake, Parent: (*client.Origin)(view.Parent), Executions: view.Timeline.Last, Queued: view.Queued, Connections: view.Connections,
+		Traffic: client.Traffic(view.Traffic.WithoutValues()), Paused: view.IsPaused(), Pause: describePause(view.Pause),
 		Created: view.Created, LastActivity: view.LastActivity, Expires: view.Expires, Tuning: (*client.Tuning)(view.Tuning),
 	}}
 	if model.Notice = view.Notice; view.Fence() > 0 {
@@ -85,12 +86,14 @@ func (f *face) createSession(w http.ResponseWriter, r *web.Request) error {
 		return err
 	}
 	lifetime, err := duration("lifetime", *cmp.Or(body.LifetimeSeconds, new(0.0)))
-	if err != nil {
+	plan, planErr := pausePlan(body.Pause)
+	if err = cmp.Or(err, planErr); err != nil {
 		return err
 	}
 	k, err := f.kernels.Create(r.Context(), kernels.Options{
 		Tenant: r.Tenant, By: r.TokenName, Name: body.Image, Profile: body.Profile, Env: body.Env, Dir: body.Dir, Labels: body.Labels,
 		Limits: body.Limits, Network: (*policy.Network)(body.Network), Record: body.Record, Replay: body.Replay,
+		Pause: *cmp.Or(plan, &session.PausePlan{}), Traffic: (*policy.Traffic)(body.Traffic),
 		Workspace: body.Workspace, DataSets: body.DataSets, Lifetime: lifetime, KeepAwake: body.KeepAwake,
 	})
 	if err != nil {
@@ -114,11 +117,12 @@ func changeSession(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) err
 		return err
 	}
 	lifetime, err := optionalLifetime(body.Lifetime)
-	if err != nil {
+	plan, planErr := pausePlan(body.Pause)
+	if err = cmp.Or(err, planErr); err != nil {
 		return err
 	}
 	return writeSession(w, k, k.Update(kernels.Settings{
-		Labels: body.Labels, KeepAwake: body.KeepAwake, Lifetime: lifetime, Limits: body.Limits, Network: (*policy.Network)(body.Network),
+		Labels: body.Labels, KeepAwake: body.KeepAwake, Lifetime: lifetime, Pause: plan, Limits: body.Limits, Network: (*policy.Network)(body.Network),
 	}))
 }
 

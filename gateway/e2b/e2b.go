@@ -8,6 +8,8 @@ import (
 	"errors"
 	"net/http"
 
+	"golang.org/x/sync/singleflight"
+
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/audit"
@@ -25,13 +27,14 @@ const (
 )
 
 type face struct {
-	router *web.Router
-	agents *agent.Service
+	router   *web.Router
+	agents   *agent.Service
+	creating singleflight.Group
 }
 
 // Register adds the routes.
 func Register(router *web.Router, agents *agent.Service) {
-	f := &face{router, agents}
+	f := &face{router: router, agents: agents}
 	// The SDKs know a missing session only by writeError's form, so control goes outside InSession.
 	inSession := func(handler web.SessionHandler) web.Handler { return f.control(router.InSession(handler)) }
 	for _, version := range []string{"", "/v2"} {
@@ -47,9 +50,14 @@ func Register(router *web.Router, agents *agent.Service) {
 		{Pattern: "POST /sandboxes/{id}/timeout", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(setTimeout)},
 		{Pattern: "POST /sandboxes/{id}/pause", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(pause)},
 		{Pattern: "POST /sandboxes/{id}/fork", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(f.fork)},
+		{Pattern: "PUT /sandboxes/{id}/network", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(updateNetwork)},
+		{Pattern: "GET /sandboxes/{id}/metrics", Scope: tenants.Read, Relay: web.ToOwner, Handler: inSession(getMetrics)},
+		{Pattern: "POST /sandboxes/{id}/snapshots", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(createSnapshot)},
+		{Pattern: "GET /snapshots", Scope: tenants.Read, Relay: web.Never, Handler: f.control(f.listSnapshots)},
+		{Pattern: "DELETE /templates/{name}", Scope: tenants.Manage, Relay: web.Never, Handler: f.control(f.deleteSnapshot)},
 	}...)
 
-	f.inside("GET /health", writeError, func(w http.ResponseWriter, _ *call) error { return web.NoContent(w, nil) })
+	f.inside("GET /health", writeError, checkHealth)
 	f.inside("POST /execute", writeCodeError, f.execute)
 	f.inside("GET /files", writeError, download)
 	f.inside("POST /files", writeError, upload)
@@ -103,8 +111,9 @@ func (f *face) sessionOf(r *web.Request) (*kernels.Kernel, error) {
 		return nil, gone("the sandbox was not found")
 	case err != nil:
 		return nil, err
-	case isPaused(k.View()):
-		return nil, gone("the sandbox is paused; connect to it first")
+	}
+	if view := k.View(); view.IsPaused() && !view.Pause.AutoResume {
+		return nil, errPaused
 	}
 	named, _, _ := r.BasicAuth()
 	for _, name := range []string{named, r.URL.Query().Get("username")} {
@@ -113,6 +122,14 @@ func (f *face) sessionOf(r *web.Request) (*kernels.Kernel, error) {
 		}
 	}
 	return k, nil
+}
+
+// checkHealth resumes nothing, so that asking doesn't change the answer.
+func checkHealth(w http.ResponseWriter, c *call) error {
+	if c.k.View().IsPaused() {
+		return errPaused
+	}
+	return web.NoContent(w, nil)
 }
 
 func (f *face) answer(w http.ResponseWriter, r *web.Request, fail errorWriter, err error) {
@@ -144,6 +161,8 @@ func writeError(w http.ResponseWriter, err error) {
 
 // gone has the status by which the SDKs know that a sandbox isn't running.
 func gone(text string) error { return web.Errorf(http.StatusBadGateway, "%s", text) }
+
+var errPaused = gone("the sandbox is paused; connect to it first")
 
 var statusOfCause = map[link.Cause]int{
 	link.CauseNotFound: http.StatusNotFound, link.CauseDenied: http.StatusForbidden, link.CauseExists: http.StatusConflict,

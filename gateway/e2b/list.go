@@ -32,6 +32,8 @@ type sandboxModel struct {
 	MemoryMB      int64             `json:"memoryMB"`
 	DiskMB        int64             `json:"diskSizeMB"`
 	AllowInternet bool              `json:"allowInternetAccess"`
+	Network       networkField      `json:"network"`
+	Lifecycle     object            `json:"lifecycle"`
 	EnvdVersion   string            `json:"envdVersion"`
 	AccessToken   string            `json:"envdAccessToken,omitempty"`
 	TrafficToken  string            `json:"trafficAccessToken,omitempty"`
@@ -40,20 +42,27 @@ type sandboxModel struct {
 func describe(view kernels.View) sandboxModel {
 	model := sandboxModel{
 		ID: view.ID, Template: view.KernelName, Node: view.Node, Metadata: metadataOf(view), State: "running",
-		Started: view.Created, Ends: view.Expires, AllowInternet: len(view.Network.Allow) > 0, EnvdVersion: envdVersion,
+		Started: view.Created, Ends: endOf(view), AllowInternet: isOnline(view), EnvdVersion: envdVersion,
+		Network: describeNetwork(view), Lifecycle: object{"onTimeout": "kill", "autoResume": view.Pause.AutoResume},
 		CPUs: int(math.Ceil(view.Limits.CPUs)), MemoryMB: int64(view.Limits.MemoryBytes) >> 20, DiskMB: int64(view.Limits.DiskBytes) >> 20,
 	}
-	if view.Expires.IsZero() {
+	if view.Pause.After > 0 {
+		model.Lifecycle["onTimeout"] = "pause"
+	}
+	if model.Ends.IsZero() {
 		model.Ends = never
 	}
-	if isPaused(view) {
+	if view.IsPaused() {
 		model.State = "paused"
 	}
 	return model
 }
 
-// place sorts sandboxes by age. As a page's token, it stays right when others are killed.
-func (m sandboxModel) place() string { return fmt.Sprintf("%019d-%s", m.Started.UnixNano(), m.ID) }
+func (m sandboxModel) place() string { return placeByAge(m.Started, m.ID) }
+
+func placeByAge(made time.Time, id string) string {
+	return fmt.Sprintf("%019d-%s", made.UnixNano(), id)
+}
 
 type filter struct {
 	metadata     map[string]string
@@ -94,27 +103,38 @@ func (f filter) admits(m sandboxModel) bool {
 func (f *face) list(w http.ResponseWriter, r *web.Request) error {
 	query := r.URL.Query()
 	wanted, err := readFilter(query)
-	limit, limitErr := web.QueryNumber(r, "limit")
-	if err = errors.Join(err, limitErr); err != nil {
+	if err != nil {
 		return err
 	}
 	if template := query.Get("template"); template != "" {
 		wanted.template = f.imageOf(r.Tenant, template)
 	}
-	direction, token := -1, query.Get("nextToken")
+	direction := -1
 	if query.Get("order") == "asc" {
 		direction = 1
 	}
 	models := []sandboxModel{}
 	for _, view := range f.router.Kernels.List(r.Tenant) {
-		if model := describe(view); wanted.admits(model) && (token == "" || cmp.Compare(model.place(), token) == direction) {
+		if model := describe(view); wanted.admits(model) {
 			models = append(models, model)
 		}
 	}
-	slices.SortFunc(models, func(a, b sandboxModel) int { return direction * cmp.Compare(a.place(), b.place()) })
-	if limit = cmp.Or(limit, pageSize); uint64(len(models)) > limit {
-		models = models[:limit]
-		w.Header().Set("X-Next-Token", models[limit-1].place())
+	return writePage(w, r, models, sandboxModel.place, direction)
+}
+
+// writePage sorts by place, which is also a page's token, and so stays right when others are deleted.
+func writePage[T any](w http.ResponseWriter, r *web.Request, all []T, place func(T) string, direction int) error {
+	limit, err := web.QueryNumber(r, "limit")
+	if err != nil {
+		return err
 	}
-	return web.WriteJSON(w, http.StatusOK, models)
+	if token := r.URL.Query().Get("nextToken"); token != "" {
+		all = slices.DeleteFunc(all, func(model T) bool { return cmp.Compare(place(model), token) != direction })
+	}
+	slices.SortFunc(all, func(a, b T) int { return direction * cmp.Compare(place(a), place(b)) })
+	if limit = cmp.Or(limit, pageSize); uint64(len(all)) > limit {
+		all = all[:limit]
+		w.Header().Set("X-Next-Token", place(all[limit-1]))
+	}
+	return web.WriteJSON(w, http.StatusOK, all)
 }

@@ -8,14 +8,14 @@ import (
 )
 
 const (
-	noTemplates = "building or managing templates; build an image with `cellblock image build`, and give its name as the template"
-	noSnapshots = "E2B's snapshots; fork the sandbox, or publish a checkpoint through /v1 and give its name as the template"
-	noVolumes   = "volumes; use a workspace through /v1"
-	noSecrets   = "stored secrets; pass them as envs"
-	noMetrics   = "E2B's metrics; see the session through /v1"
-	noNetwork   = "E2B's network rules; the profile sets the network, and allowInternetAccess: false closes it"
-	noWatching  = "watching a folder; list it instead"
-	noContexts  = "code contexts; a sandbox has one kernel, so create or fork another sandbox"
+	noTemplates   = "building or managing templates; build an image with `cellblock image build`, and give its name as the template"
+	noMCPGateway  = "E2B's MCP gateway, which is a template of E2B's own; the gateway's /mcp serves a session to a model"
+	noIdentity    = "E2B's identity tokens, which only E2B can sign"
+	noEgressProxy = "E2B's tunnel to a SOCKS5 proxy; an operator can give the gateway --upstream-proxy"
+	noVolumes     = "volumes; use a workspace through /v1"
+	noSecrets     = "stored secrets; pass them as envs"
+	noWatching    = "watching a folder; list it instead"
+	noContexts    = "code contexts; a sandbox has one kernel, so create or fork another sandbox"
 )
 
 func notOffered(what string) error {
@@ -37,13 +37,10 @@ func (f *face) registerRefusals() {
 	}
 	for root, what := range map[string]string{
 		"/templates": noTemplates, "/v2/templates": noTemplates, "/v3/templates": noTemplates,
-		"/snapshots": noSnapshots, "/volumes": noVolumes, "/secrets": noSecrets,
+		"/volumes": noVolumes, "/secrets": noSecrets,
 	} {
 		refuseTree(root, writeError, what)
 	}
-	refuse("POST /sandboxes/{id}/snapshots", web.ToOwner, writeError, noSnapshots)
-	refuse("GET /sandboxes/{id}/metrics", web.ToOwner, writeError, noMetrics)
-	refuse("PUT /sandboxes/{id}/network", web.ToOwner, writeError, noNetwork)
 	refuseTree("/contexts", writeCodeError, noContexts)
 	refuse("POST /filesystem.Filesystem/WatchDir", web.Never, writeStreamError, noWatching)
 	refuse("POST /filesystem.Filesystem/CreateWatcher", web.Never, writeUnaryError, noWatching)

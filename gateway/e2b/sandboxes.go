@@ -2,56 +2,32 @@ package e2b
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
-	"time"
+	"slices"
 
 	"github.com/cellblock/cellblock/gateway/web"
-	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
 )
 
 const (
-	defaultLifetime = 5 * time.Minute
-	maxSeconds      = 1<<31 - 1
-	// pausedLabel tells a pause from the sleep of an idle session, which the SDKs needn't know of.
-	pausedLabel = "e2b.paused"
-	// tokenLifetime is long because the SDKs never renew a sandbox's token.
-	tokenLifetime = maxSeconds * time.Second
+	// keyLabel has the hash of the Idempotency-Key that made a sandbox.
+	keyLabel = "e2b.key"
+	// maxSigners is how many keys' signed URLs a sandbox honours.
+	maxSigners = 8
 )
 
-func isPaused(view kernels.View) bool {
-	return view.State == kernels.StateHibernated && view.Labels[pausedLabel] != ""
-}
+var reservedLabels = []string{keyLabel, "e2b.paused"}
 
 func metadataOf(view kernels.View) map[string]string {
 	metadata := map[string]string{}
 	maps.Copy(metadata, view.Labels)
-	delete(metadata, pausedLabel)
+	maps.DeleteFunc(metadata, func(name, _ string) bool { return slices.Contains(reservedLabels, name) })
 	return metadata
-}
-
-type timeoutField struct {
-	Timeout *float64 `json:"timeout"`
-}
-
-func (t timeoutField) lifetime() (time.Duration, error) {
-	switch {
-	case t.Timeout == nil:
-		return defaultLifetime, nil
-	case *t.Timeout < 0 || *t.Timeout > maxSeconds:
-		return 0, web.Errorf(http.StatusBadRequest, "timeout must be from 0 to %d seconds, not %v", maxSeconds, *t.Timeout)
-	}
-	// To E2B zero is now; to a session it is never.
-	return max(time.Duration(*t.Timeout*float64(time.Second)), time.Nanosecond), nil
-}
-
-func readLifetime(w http.ResponseWriter, r *web.Request, body interface{ lifetime() (time.Duration, error) }) (time.Duration, error) {
-	if err := web.ReadLenientJSON(w, r, body); err != nil {
-		return 0, err
-	}
-	return body.lifetime()
 }
 
 type createRequest struct {
@@ -60,27 +36,30 @@ type createRequest struct {
 	Env           map[string]string `json:"envVars"`
 	Metadata      map[string]string `json:"metadata"`
 	AllowInternet *bool             `json:"allow_internet_access"`
+	Network       networkField      `json:"network"`
 
-	AutoPause bool           `json:"autoPause"`
-	Network   map[string]any `json:"network"`
-	MCP       map[string]any `json:"mcp"`
-	IAM       map[string]any `json:"iam"`
-	Volumes   []any          `json:"volumeMounts"`
+	AutoPause       bool  `json:"autoPause"`
+	AutoPauseMemory *bool `json:"autoPauseMemory"`
+	AutoResume      struct {
+		Enabled bool `json:"enabled"`
+	} `json:"autoResume"`
+
+	MCP     map[string]any `json:"mcp"`
+	IAM     map[string]any `json:"iam"`
+	Volumes []any          `json:"volumeMounts"`
 }
 
 func (body createRequest) check() error {
-	delete(body.Network, "allowPublicTraffic") // none comes in either way
-	switch _, isReserved := body.Metadata[pausedLabel]; {
-	case isReserved:
-		return web.Errorf(http.StatusBadRequest, "the metadata key %q is reserved", pausedLabel)
-	case body.AutoPause:
-		return notOffered("pausing at the timeout; give a long timeout, as an idle sandbox hibernates by itself")
-	case len(body.Network) > 0:
-		return notOffered(noNetwork)
+	for _, name := range reservedLabels {
+		if _, isTaken := body.Metadata[name]; isTaken {
+			return web.Errorf(http.StatusBadRequest, "the metadata key %q is reserved", name)
+		}
+	}
+	switch {
 	case body.MCP != nil:
-		return notOffered("E2B's MCP gateway")
+		return notOffered(noMCPGateway)
 	case len(body.IAM) > 0:
-		return notOffered("workload identity tokens")
+		return notOffered(noIdentity)
 	case len(body.Volumes) > 0:
 		return notOffered(noVolumes)
 	}
@@ -100,35 +79,71 @@ func (f *face) imageOf(tenant, template string) string {
 
 func (f *face) create(w http.ResponseWriter, r *web.Request) error {
 	var body createRequest
-	lifetime, err := readLifetime(w, r, &body)
+	timeout, err := readTimeout(w, r, &body)
 	if err = errors.Join(err, body.check()); err != nil {
 		return err
 	}
 	options := kernels.Options{
 		Tenant: r.Tenant, By: r.TokenName, Name: f.imageOf(r.Tenant, body.Template),
-		Env: body.Env, Dir: homeDir, Labels: body.Metadata, Lifetime: lifetime,
+		Env: body.Env, Dir: homeDir, Labels: body.Metadata, Lifetime: timeout, Signer: r.Caller.ID(),
 	}
-	if body.AllowInternet != nil && !*body.AllowInternet {
-		options.Network = &policy.Network{}
+	if body.AutoPause {
+		options.Lifetime = 0
+		options.Pause = session.PausePlan{After: timeout, DropsMemory: isFalse(body.AutoPauseMemory), AutoResume: body.AutoResume.Enabled}
 	}
-	k, err := f.router.Kernels.Create(r.Context(), options)
+	if err := f.chooseNetwork(r, body, &options); err != nil {
+		return err
+	}
+	view, err := f.createOnce(r.Context(), r.Header.Get("Idempotency-Key"), options)
 	if err != nil {
 		return err
 	}
-	model, err := f.grant(r, k)
-	if err != nil {
-		_ = k.Delete() // the first failure is the one to report
-		return err
+	return web.WriteJSON(w, http.StatusCreated, f.grant(r, view))
+}
+
+// createOnce gives the sandbox that an earlier request with the same key made, while that lasts.
+func (f *face) createOnce(ctx context.Context, key string, options kernels.Options) (kernels.View, error) {
+	create := func(ctx context.Context) (kernels.View, error) {
+		k, err := f.router.Kernels.Create(ctx, options)
+		if err != nil {
+			return kernels.View{}, err
+		}
+		return k.View(), nil
 	}
-	return web.WriteJSON(w, http.StatusCreated, model)
+	if key == "" {
+		return create(ctx)
+	}
+	hash := fmt.Sprintf("%x", sha256.Sum256([]byte(options.Signer+key)))
+	options.Labels = maps.Collect(maps.All(options.Labels))
+	options.Labels[keyLabel] = hash
+	made, err, _ := f.creating.Do(hash, func() (any, error) {
+		for _, view := range f.router.Kernels.List(options.Tenant) {
+			if view.Labels[keyLabel] == hash && view.LifeBegan.IsZero() { // a fork has the label too
+				return view, nil
+			}
+		}
+		return create(context.WithoutCancel(ctx)) // the retry will want it
+	})
+	return made.(kernels.View), err
 }
 
 // grant describes a sandbox, with the token for its own routes.
-func (f *face) grant(r *web.Request, k *kernels.Kernel) (sandboxModel, error) {
-	model := describe(k.View())
-	token, err := f.router.SessionToken(r.Caller, k.ID(), tokenLifetime)
-	model.AccessToken, model.TrafficToken = token, token
-	return model, err
+func (f *face) grant(r *web.Request, view kernels.View) sandboxModel {
+	model := describe(view)
+	model.AccessToken, _ = f.router.Tokens.LastingToken(r.Caller.ID(), view.ID) // a key that has just gone gets none
+	model.TrafficToken = model.AccessToken
+	return model
+}
+
+// addSigner lets the URLs be checked that are signed with the caller's grant.
+func addSigner(r *web.Request, k *kernels.Kernel) error {
+	return k.EditRecord(func(record *session.Record) bool {
+		if slices.Contains(record.Signers, r.Caller.ID()) {
+			return false
+		}
+		record.Signers = append([]string{r.Caller.ID()}, record.Signers[:min(len(record.Signers), maxSigners-1)]...)
+		return true
+	})
 }
 
 func getInfo(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
@@ -139,86 +154,6 @@ func kill(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
 	return web.NoContent(w, k.Delete())
 }
 
-func setTimeout(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-	lifetime, err := readLifetime(w, r, &timeoutField{})
-	if err != nil {
-		return err
-	}
-	view := k.View()
-	if isPaused(view) {
-		return web.Errorf(http.StatusConflict, "a paused sandbox has no timeout; connect to it with one")
-	}
-	return web.NoContent(w, k.Update(kernels.Settings{Lifetime: &lifetime, Labels: metadataOf(view)}))
-}
-
-type memoryField struct {
-	Memory *bool `json:"memory"`
-}
-
-func (m memoryField) dropsMemory() bool { return m.Memory != nil && !*m.Memory }
-
-func pause(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-	var body memoryField
-	if err := web.ReadLenientJSON(w, r, &body); err != nil {
-		return err
-	}
-	before := k.View()
-	if body.dropsMemory() {
-		return notOffered("pausing without the memory")
-	} else if isPaused(before) {
-		return web.Errorf(http.StatusConflict, "the sandbox is already paused")
-	}
-	// The lifetime goes first, or it could end while the sandbox is being saved.
-	labels := metadataOf(before)
-	labels[pausedLabel] = "true"
-	if err := k.Update(kernels.Settings{Labels: labels, Lifetime: new(time.Duration)}); err != nil {
-		return err
-	}
-	// A caller who stops waiting doesn't stop the hibernation, so its end is awaited.
-	err := k.Hibernate(context.WithoutCancel(r.Context()))
-	if err != nil {
-		undo := kernels.Settings{Labels: metadataOf(k.View())}
-		if !before.Expires.IsZero() {
-			undo.Lifetime = new(max(time.Until(before.Expires), time.Nanosecond))
-		}
-		_ = k.Update(undo) // the first failure is the one to report
-	}
-	if errors.Is(err, kernels.ErrConflict) { // the SDKs would read 409 as "already paused"
-		return web.Errorf(http.StatusBadRequest, "%v", err)
-	}
-	return web.NoContent(w, err)
-}
-
-// connect wakes a sandbox. It never brings a running one's end nearer.
-func (f *face) connect(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
-	var body struct {
-		timeoutField
-		memoryField
-	}
-	lifetime, err := readLifetime(w, r, &body)
-	if err != nil {
-		return err
-	} else if body.dropsMemory() {
-		return notOffered("resuming without the memory")
-	}
-	_, release, err := k.Sandbox(r.Context())
-	if err != nil {
-		return err
-	}
-	defer release()
-	view := k.View()
-	if view.Labels[pausedLabel] != "" || (!view.Expires.IsZero() && time.Until(view.Expires) < lifetime) {
-		if err := k.Update(kernels.Settings{Lifetime: &lifetime, Labels: metadataOf(view)}); err != nil {
-			return err
-		}
-	}
-	model, err := f.grant(r, k)
-	if err != nil {
-		return err
-	}
-	return web.WriteJSON(w, http.StatusOK, model)
-}
-
 func (f *face) fork(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
 	body := struct {
 		timeoutField
@@ -227,7 +162,7 @@ func (f *face) fork(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) er
 		Reseed   bool              `json:"reseed"`
 		Metadata map[string]string `json:"metadata"`
 	}{Count: 1}
-	lifetime, err := readLifetime(w, r, &body)
+	timeout, err := readTimeout(w, r, &body)
 	if err != nil {
 		return err
 	}
@@ -237,14 +172,12 @@ func (f *face) fork(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) er
 	}
 	results := make([]map[string]any, len(forks))
 	for i, fork := range forks {
-		err := fork.Update(kernels.Settings{Lifetime: &lifetime, Labels: metadataOf(fork.View())})
-		model, grantErr := f.grant(r, fork)
-		if err = errors.Join(err, grantErr); err != nil {
+		if err := errors.Join(applyTimeout(fork, timeout), addSigner(r, fork)); err != nil {
 			_ = fork.Delete() // the first failure is the one to report
 			results[i] = map[string]any{"error": map[string]any{"code": statusOf(err), "message": err.Error()}}
 			continue
 		}
-		results[i] = map[string]any{"sandbox": model}
+		results[i] = map[string]any{"sandbox": f.grant(r, fork.View())}
 	}
 	return web.WriteJSON(w, http.StatusCreated, results)
 }

@@ -105,6 +105,8 @@ components:
         labels: {type: object, additionalProperties: {type: string}}
         limits: {$ref: '#/components/schemas/Limits'}
         lifetime: {type: number, description: Seconds until the session is deleted.}
+        pause: {$ref: '#/components/schemas/PausePlan'}
+        traffic: {$ref: '#/components/schemas/Traffic'}
         keep_awake: {type: boolean}
         profile: {type: string, description: One of GET /v1/profiles; by default the tenant's default.}
         network: {$ref: '#/components/schemas/Network'}
@@ -124,6 +126,7 @@ components:
         labels: {type: object, additionalProperties: {type: string}}
         keep_awake: {type: boolean}
         lifetime: {type: number, description: Seconds from now; 0 is as long as the session's limits allow.}
+        pause: {$ref: '#/components/schemas/PausePlan'}
         limits: {$ref: '#/components/schemas/Limits'}
         network: {$ref: '#/components/schemas/Network'}
     Session:
@@ -159,6 +162,9 @@ components:
           required: ['on']
           properties: {'on': {type: boolean}, reason: {type: string}}
         state: {type: string, enum: [starting, idle, busy, hibernated, dead]}
+        paused: {type: boolean}
+        pause: {$ref: '#/components/schemas/PausePlan'}
+        traffic: {$ref: '#/components/schemas/Traffic'}
         reason: {type: string}
         labels: {type: object, additionalProperties: {type: string}}
         limits: {$ref: '#/components/schemas/Limits'}
@@ -857,6 +863,7 @@ components:
       properties:
         name: {type: string}
         checkpoint: {type: string}
+        drop_memory: {type: boolean, description: 'Publish the files alone, with a clean kernel.'}
     Listing:
       type: object
       additionalProperties: false

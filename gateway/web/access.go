@@ -29,20 +29,6 @@ func (r *Request) scope(given string) (tenant, id string) {
 	return r.Tenant, id
 }
 
-// SessionToken makes a token for one of the caller's sessions, with as much of
-// the caller's scope as such a token can have.
-func (router *Router) SessionToken(caller Caller, sessionID string, lifetime time.Duration) (string, error) {
-	k, err := router.Session(&Request{Caller: caller}, sessionID)
-	if err != nil {
-		return "", err
-	}
-	token, _, err := router.Tokens.SessionToken(caller, k.ID(), caller.Scope.InASession(), lifetime)
-	if err != nil {
-		return "", Errorf(http.StatusForbidden, "%v", err)
-	}
-	return token, nil
-}
-
 // admit decides whether a request may reach a route, which is empty if none matched.
 func (router *Router) admit(r *http.Request, route *Route) (Caller, error) {
 	caller, err := router.Authenticate(r)

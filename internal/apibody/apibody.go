@@ -80,4 +80,10 @@ type FailedDeletion struct {
 type NewPublication struct {
 	Name       string `json:"name"`
 	Checkpoint string `json:"checkpoint"`
+	DropMemory bool   `json:"drop_memory,omitempty"`
+}
+
+// Pause pauses or resumes a session.
+type Pause struct {
+	DropMemory bool `json:"drop_memory,omitempty"`
 }

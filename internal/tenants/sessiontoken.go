@@ -24,6 +24,8 @@ const (
 	signatureBytes      = 20
 )
 
+var lastingExpiry = time.Date(2200, time.January, 1, 0, 0, 0, 0, time.UTC)
+
 // KeyFile holds, in a data folder, the key that signs session tokens.
 const KeyFile = "token-key"
 
@@ -44,12 +46,39 @@ func (r *Registry) SessionToken(maker Grant, session string, scope Scope, lifeti
 		expires = maker.Expires
 	}
 	expires = time.UnixMilli(expires.UnixMilli()).UTC()
-	claims := binary.BigEndian.AppendUint64([]byte{sessionTokenVersion, byte(slices.Index(ranks, scope))}, uint64(expires.UnixMilli()))
-	if claims, err = hex.AppendDecode(claims, []byte(maker.root.SHA256[:idLength])); err != nil {
-		return "", expires, err
+	return r.encode(maker.root, session, scope, expires), expires, nil
+}
+
+// LastingToken is a SessionToken that lasts as long as its maker, and is the same each time. So
+// a signature made with it can be checked by whoever knows the maker's Grant.ID.
+func (r *Registry) LastingToken(makerID, session string) (secret string, isKnown bool) {
+	maker := r.entry(makerID)
+	if maker == nil {
+		return "", false
 	}
+	return r.encode(maker, session, maker.Scope.InASession(), lastingExpiry), true
+}
+
+// ID names the stored token that a grant comes from. It is no secret.
+func (g Grant) ID() string { return g.root.SHA256[:idLength] }
+
+// Tenants lists those that have a token.
+func (r *Registry) Tenants() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	names := []string{Default}
+	for _, e := range r.entries {
+		names = append(names, e.Tenant)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (r *Registry) encode(maker *entry, session string, scope Scope, expires time.Time) string {
+	claims := binary.BigEndian.AppendUint64([]byte{sessionTokenVersion, byte(slices.Index(ranks, scope))}, uint64(expires.UnixMilli()))
+	claims, _ = hex.AppendDecode(claims, []byte(maker.SHA256[:idLength])) // a hash that isn't hex matches no secret
 	claims = append(claims, session...)
-	return hex.EncodeToString(append(claims, r.sign(maker.root, claims)...)), expires, nil
+	return hex.EncodeToString(append(claims, r.sign(maker, claims)...))
 }
 
 func (r *Registry) readSessionToken(secret string) (Grant, bool) {

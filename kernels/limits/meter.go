@@ -42,7 +42,8 @@ type Usage struct {
 // A Meter has all that is measured of one session. Its owner guards all but the Seat.
 type Meter struct {
 	Idleness
-	Seat Seat
+	Seat     Seat
+	Readings Readings
 
 	printed     map[string]bool // since the last cell began
 	outputBytes int64           // since the last cell began

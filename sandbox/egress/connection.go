@@ -94,7 +94,7 @@ func (c *connection) serve(stream net.Conn) {
 		return
 	}
 	var remote net.Conn
-	if len(c.credentials()) == 0 && p.config.Record == nil && p.config.Replay == nil {
+	if !c.getsHeaders() && p.config.Record == nil && p.config.Replay == nil {
 		var err error
 		if remote, err = c.dial(c.ctx); err != nil {
 			c.refuse(stream, err)

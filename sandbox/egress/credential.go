@@ -95,11 +95,11 @@ func (c credential) apply(header http.Header) ([]string, error) {
 		scheme, value = "Basic", base64.StdEncoding.EncodeToString([]byte(c.User+":"+secret))
 	}
 	header.Set(c.Header, strings.TrimSpace(strings.TrimSpace(scheme)+" "+value))
-	var forms []string
-	for _, text := range []string{secret, value} {
-		forms = append(forms, text, url.QueryEscape(text), strings.ReplaceAll(text, "/", `\/`))
-	}
-	return forms, nil
+	return append(echoesOf(secret), echoesOf(value)...), nil
+}
+
+func echoesOf(secret string) []string {
+	return []string{secret, url.QueryEscape(secret), strings.ReplaceAll(secret, "/", `\/`)}
 }
 
 func (c credential) read() (string, error) {

@@ -75,7 +75,7 @@ func (c *connection) dial(ctx context.Context) (net.Conn, error) {
 	literal, err := netip.ParseAddr(c.host)
 	addresses := []netip.Addr{literal}
 	if err != nil {
-		if upstream != nil && p.config.Upstream.Resolves {
+		if upstream != nil && p.config.Upstream.Resolves && !p.traffic.Load().NeedsAddresses() {
 			return p.connect(ctx, upstream, c.String())
 		}
 		if addresses, err = p.config.Resolve(ctx, c.host); err != nil {
@@ -87,9 +87,9 @@ func (c *connection) dial(ctx context.Context) (net.Conn, error) {
 	}
 	var failure, refused error
 	for i, address := range addresses {
-		if address = address.Unmap(); !c.claim(address) {
-			refused = c.refusal(BadAddress, "%s has a %s address, which is refused. An operator can add the address to the profile's private list",
-				c.host, policy.ClassifyAddress(address))
+		address = address.Unmap()
+		if refusal := c.claim(address); refusal != nil {
+			refused = refusal
 			continue
 		}
 		patience := attemptPatience
@@ -112,14 +112,18 @@ func (c *connection) dial(ctx context.Context) (net.Conn, error) {
 }
 
 // claim checks an address and notes it in one step, so that Narrow can't miss it.
-func (c *connection) claim(address netip.Addr) bool {
+func (c *connection) claim(address netip.Addr) *Refusal {
 	c.proxy.mu.Lock()
 	defer c.proxy.mu.Unlock()
-	if !c.proxy.rules.Reaches(address) {
-		return false
+	switch {
+	case !c.proxy.rules.Reaches(address):
+		return c.refusal(BadAddress, "%s has a %s address, which is refused. An operator can add the address to the profile's private list",
+			c.host, policy.ClassifyAddress(address))
+	case c.proxy.traffic.Load().Denies(c.host, address):
+		return c.denied()
 	}
 	c.address = address
-	return true
+	return nil
 }
 
 func (p *Proxy) connect(ctx context.Context, upstream *url.URL, target string) (net.Conn, error) {

@@ -35,7 +35,7 @@ var (
 // inspect serves a connection as HTTP or HTTPS, or relays it if it is neither.
 func (c *connection) inspect(client *sandboxConn) {
 	replaying, patience := c.proxy.config.Replay != nil, greetingPatience
-	if replaying || len(c.credentials()) > 0 || c.port == 80 || c.port == 443 {
+	if replaying || c.getsHeaders() || c.port == 80 || c.port == 443 {
 		patience = requestPatience
 	}
 	_ = client.SetReadDeadline(time.Now().Add(patience))
@@ -140,9 +140,12 @@ func (e *exchanger) RoundTrip(request *http.Request) (*http.Response, error) {
 	request.Header.Del("Accept-Encoding")
 	request.Header.Del("Sec-WebSocket-Extensions")
 	var secrets mask
+	isEchoed := strings.EqualFold(request.Method, "TRACE") || strings.EqualFold(request.Method, "TRACK")
+	if !isEchoed {
+		secrets = e.setCallersHeaders(request) // first, so that the operator's stand
+	}
 	for _, credential := range e.credentials() {
-		if strings.EqualFold(request.Method, "TRACE") || strings.EqualFold(request.Method, "TRACK") ||
-			request.URL.Scheme == "http" && !credential.PlainHTTP {
+		if isEchoed || request.URL.Scheme == "http" && !credential.PlainHTTP {
 			continue
 		}
 		forms, err := credential.apply(request.Header)

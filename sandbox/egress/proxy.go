@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -61,6 +62,7 @@ func (l Limits) Check() error {
 // Config describes one session's proxy. The zero value refuses everything.
 type Config struct {
 	Network     policy.Network
+	Traffic     policy.Traffic
 	Limits      Limits
 	Credentials []Credential
 	Upstream    Upstream
@@ -68,7 +70,7 @@ type Config struct {
 	Record *Recorder
 	// Replay, if set, answers in place of the network, whatever Network allows.
 	Replay *Recording
-	// Authority is needed with Credentials, Record or Replay.
+	// Authority is needed with Credentials, headers in Traffic, Record or Replay.
 	Authority *Authority
 
 	// OnEvent hears of each connection when it ends, and of each refused look-up.
@@ -92,6 +94,7 @@ type Proxy struct {
 	alive       context.Context
 	stop        context.CancelFunc
 	serving     sync.WaitGroup
+	traffic     atomic.Pointer[policy.TrafficRules]
 
 	mu    sync.Mutex
 	rules policy.NetworkRules
@@ -120,6 +123,9 @@ func New(config Config) (*Proxy, error) {
 		refusing: rate.NewLimiter(refusalsPerSecond, refusalsPerSecond),
 	}
 	p.SetLimits(config.Limits)
+	if err := p.SetTraffic(config.Traffic); err != nil {
+		return nil, err
+	}
 	for _, given := range config.Credentials {
 		compiled, err := given.compile()
 		if err != nil {
@@ -135,7 +141,7 @@ func New(config Config) (*Proxy, error) {
 }
 
 func (p *Proxy) readsHTTP() bool {
-	return len(p.credentials) > 0 || p.config.Record != nil || p.config.Replay != nil
+	return len(p.credentials) > 0 || p.traffic.Load().HasHeaders() || p.config.Record != nil || p.config.Replay != nil
 }
 
 // Attach serves a sandbox's link. Call it for each sandbox that the session
@@ -150,7 +156,7 @@ func (p *Proxy) Attach(ctx context.Context, l *link.Listener) error {
 }
 
 // Env is what to add to the environment of the kernel and of commands. It is
-// empty unless the session has credentials, a recording or a replay.
+// empty unless the session has credentials, headers, a recording or a replay.
 func (p *Proxy) Env() map[string]string {
 	env := map[string]string{}
 	if !p.readsHTTP() {
@@ -222,6 +228,8 @@ func (p *Proxy) Serve(stream net.Conn, target link.Target) {
 	var err error
 	if c.host, err = targetHost(target.Host); err != nil {
 		c.refuse(stream, &Refusal{Verdict: NotAllowed, Message: err.Error()})
+	} else if p.traffic.Load().Denies(c.host, netip.Addr{}) {
+		c.refuse(stream, c.denied())
 	} else if c.port != 0 {
 		c.serve(stream)
 	} else if ports := p.ports(c.host); len(ports) == 0 {
@@ -259,6 +267,8 @@ func (p *Proxy) admit(c *connection) *Refusal {
 	switch limits := p.config.Limits; {
 	case !allowed:
 		return p.notAllowed(c)
+	case p.traffic.Load().Denies(c.host, netip.Addr{}): // they may have changed since Serve looked
+		return c.denied()
 	case len(p.open) >= limits.Connections:
 		return c.refusal(OverLimit, "this session has reached its limit of %d open connections", limits.Connections)
 	case !p.opening.Allow():

@@ -2,6 +2,7 @@
 import assert from 'node:assert/strict'
 import { randomBytes } from 'node:crypto'
 import { after, before, test } from 'node:test'
+import { setTimeout as sleep } from 'node:timers/promises'
 
 import {
   AuthenticationError, CommandExitError, FileNotFoundError, Sandbox, SandboxNotFoundError, TimeoutError,
@@ -233,16 +234,8 @@ test('what is not offered is refused with the reason', async () => {
     [() => Sandbox.create({ apiKey: 'e2b_00' }), AuthenticationError],
     [() => Sandbox.create('absent'), /absent/],
     [() => Sandbox.create({ timeoutMs: -5000 }), /timeout must be/],
-    [() => Sandbox.create({ lifecycle: { onTimeout: 'pause' } }), /doesn't offer pausing at the timeout/],
-    [() => Sandbox.create({ network: { denyOut: ['0.0.0.0/0'] } }), /doesn't offer E2B's network rules/],
     [() => Sandbox.create({ volumeMounts: { '/mnt': 'v' } }), /doesn't offer volumes/],
     [() => Sandbox.create({ mcp: {} }), /doesn't offer E2B's MCP gateway/],
-    [() => Sandbox.deleteSnapshot('s'), /doesn't offer building or managing templates/],
-    [() => box.pause({ keepMemory: false }), /doesn't offer pausing without/],
-    [() => box.connect({ onResume: 'reboot' }), /doesn't offer resuming without/],
-    [() => box.createSnapshot(), /doesn't offer E2B's snapshots/],
-    [() => box.getMetrics(), /doesn't offer E2B's metrics/],
-    [() => box.updateNetwork({}), /doesn't offer E2B's network rules/],
     [() => box.runCode('1', { language: 'r' }), /doesn't offer "r"/],
     [() => box.runCode('1', { context: { id: 'c' } }), /doesn't offer code contexts/],
     [() => box.files.watchDir('.', () => {}), /doesn't offer watching/],

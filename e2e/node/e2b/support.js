@@ -2,6 +2,8 @@
 import assert from 'node:assert/strict'
 import { setTimeout as sleep } from 'node:timers/promises'
 
+import { Sandbox } from '@e2b/code-interpreter'
+
 export const PATIENCE_MS = 90_000
 export const HOUR_MS = 3_600_000
 
@@ -15,4 +17,11 @@ export async function run(box, code, options) {
   const execution = await box.runCode(code, options)
   assert.equal(execution.error, undefined)
   return execution
+}
+
+// sandboxFor makes a sandbox that is killed when a test ends.
+export async function sandboxFor(t, options) {
+  const box = await Sandbox.create(options)
+  t.after(() => box.kill())
+  return box
 }

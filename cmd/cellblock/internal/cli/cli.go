@@ -35,6 +35,7 @@ func AddCommands(root *cobra.Command) {
 	for _, command := range []*cobra.Command{
 		execCommand(), runCommand(), newCommand(), lsCommand(), varsCommand(), historyCommand(), exportCommand(), cpCommand(), shellCommand(),
 		checkpointCommand(), forkCommand(), takeCommand(), rollbackCommand(), hibernateCommand(), interruptCommand(), queueCommand(), cancelCommand(),
+		pauseCommand(), resumeCommand(), publishCommand(), publicationsCommand(), unpublishCommand(),
 		rmCommand(), mcpCommand(), nodesCommand(), drainCommand(),
 	} {
 		command.GroupID = group.ID
