@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,9 +15,11 @@ import (
 
 // CommandInfo describes a shell command in a session.
 type CommandInfo struct {
-	ID       string `json:"id"`
-	PID      int    `json:"pid"`
-	Command  string `json:"command"`
+	ID      string `json:"id"`
+	PID     int    `json:"pid"`
+	Command string `json:"command"`
+	// User is "user" or "root".
+	User     string `json:"user"`
 	Terminal bool   `json:"terminal"`
 	Running  bool   `json:"running"`
 	// ExitCode counts once the command has ended. After a signal it is 128 plus the number.
@@ -41,6 +44,8 @@ type CommandResult struct {
 type CommandOptions struct {
 	Env map[string]string `json:"env,omitempty"`
 	Dir string            `json:"cwd,omitempty"`
+	// User is as in [Session.As].
+	User string `json:"user,omitempty"`
 	// Stdin is text to read. With KeepStdin, [Command.Feed] may add more.
 	Stdin     string `json:"stdin,omitempty"`
 	KeepStdin bool   `json:"keep_stdin,omitempty"`
@@ -56,6 +61,7 @@ func (s *Session) launch(script string, o CommandOptions, background bool) reque
 	if o.Timeout != 0 {
 		timeout = new(max(0, o.Timeout.Seconds()))
 	}
+	o.User = cmp.Or(o.User, s.user)
 	return s.post("/commands", struct {
 		CommandOptions
 		apibody.NewCommand

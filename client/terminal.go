@@ -19,6 +19,8 @@ type TerminalOptions struct {
 	// Rows and Cols are 24 and 80 by default.
 	Rows, Cols int
 	Dir        string
+	// User is as in [Session.As].
+	User string
 	// Command is a script to run in place of the shell.
 	Command string
 	// KeepAwake holds the session awake until the terminal ends. Without it a quiet
@@ -50,7 +52,7 @@ func (s *Session) OpenTerminal(ctx context.Context, o *TerminalOptions) (*Termin
 			dialer.TLSClientConfig.NextProtos = nil // a WebSocket needs HTTP/1.1
 		}
 	}
-	query := queryOf("rows", options.Rows, "cols", options.Cols, "cwd", options.Dir, "command", options.Command, "wait", options.KeepAwake)
+	query := queryOf("rows", options.Rows, "cols", options.Cols, "cwd", options.Dir, "command", options.Command, "wait", options.KeepAwake, "user", options.User)
 	address := s.client.address(s.get("/terminal", query))
 	socket, response, err := dialer.DialContext(ctx, "ws"+strings.TrimPrefix(address, "http"), s.client.authorize(http.Header{}))
 	if response != nil {

@@ -1,15 +1,19 @@
 package kernels
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 
+	"golang.org/x/time/rate"
+
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/sandbox/egress"
+	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -23,6 +27,15 @@ const (
 type network struct {
 	*egress.Proxy
 	recorder *egress.Recorder
+	// answer takes the guest's questions, at the pace of asking.
+	answer func(link.Question) link.Answer
+	asking *rate.Limiter
+}
+
+// Attach serves all the streams that a sandbox opens.
+func (n network) Attach(ctx context.Context, l *link.Listener) error {
+	l.HandleQuestions(n.answer)
+	return n.Proxy.Attach(ctx, l)
 }
 
 func (n network) close() {
@@ -40,6 +53,8 @@ func (m *Manager) recordingPath(id string) string { return filepath.Join(m.cfg.R
 func (k *Kernel) openNetwork() (err error) {
 	m, record := k.m, &k.record
 	profile := m.cfg.Profiles[record.Profile]
+	k.network.answer, k.network.asking = k.answerGuest, rate.NewLimiter(sudosPerSecond, sudosPerSecond)
+	record.Sudo = record.Sudo && m.checkRoot(*record) == nil
 	// The operator may have tightened or removed the profile since the session began.
 	if record.Network.Within(profile.Network) != nil {
 		was := record.Network
@@ -52,7 +67,7 @@ func (k *Kernel) openNetwork() (err error) {
 		Limits:  egress.Limits{Connections: int(record.Limits.Connections), PerSecond: record.Limits.ConnectionsPerSecond},
 		OnEvent: k.logConnection,
 		OnRefusal: func(refusal egress.Refusal) {
-			_ = k.step(func() { k.printOnce(refusal.Message) })
+			_ = k.step(func() { k.printRefusal(refusal) })
 		},
 	}
 	switch record.Recording {
@@ -74,6 +89,14 @@ func (k *Kernel) openNetwork() (err error) {
 		return fmt.Errorf("prepare the session's network: %w", err)
 	}
 	return nil
+}
+
+// printRefusal looks in the running cell for the port that a refused look-up was for.
+func (k *Kernel) printRefusal(refusal egress.Refusal) {
+	if refusal.LacksPort && k.cells.IsRunning() {
+		refusal = *egress.NotAllowedAt(refusal.Host, 0, link.PortNamedWith(refusal.Host, k.cells.Running()[0].Code))
+	}
+	k.printOnce(refusal.Message)
 }
 
 func (k *Kernel) logConnection(event egress.Event) {

@@ -20,7 +20,7 @@ type Profile struct {
 	policy.Limits
 	policy.Isolation
 	policy.Network
-	// Root lets callers act as root in a session, and make sessions whose code may.
+	// Root lets callers act as root in a session, and make sessions whose code may. See AllowsRoot.
 	Root bool `toml:"root"`
 	// RequireLimits refuses sessions where the machine can't enforce every limit.
 	RequireLimits bool                `toml:"require_limits"`

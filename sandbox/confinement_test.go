@@ -18,9 +18,9 @@ func expectGuestOutOfReach(t *testing.T, s *Sandbox) {
 	t.Helper()
 	const guestCapabilities = "229" // CHOWN, DAC_READ_SEARCH, KILL, SETGID and SETUID
 	expectAll(t, s, [][2]string{
-		{`{int(field("/proc/1/status", "Cap" + k), 16) for k in ("Prm", "Bnd")}, field("/proc/1/status", "Uid")`, "({" + guestCapabilities + "}, '0')"},
+		{`{int(field("/proc/1/status", "Cap" + k), 16) for k in ("Prm", "Bnd")}`, "{" + guestCapabilities + "}"},
 		{`{field(p, "CapEff") for p in glob.glob("/proc/1/task/*/status")} == {field("/proc/1/status", "CapPrm")}`, "True"},
-		{`[int(field("/proc/self/status", "Cap" + k), 16) for k in ("Inh", "Prm", "Eff")]`, "[0, 0, 0]"},
+		{`os.getuid() == 0 or not any(int(field("/proc/self/status", "Cap" + k), 16) for k in ("Inh", "Prm", "Eff"))`, "True"},
 		{`{outcome(os.kill, int(task), n) for n in (2, 9, 15, 19) for task in os.listdir("/proc/1/task")}`, "{'EPERM'}"},
 		{`{attempt(libc.ptrace, request, 1, 0, 0) for request in (16, 0x4206)}`, "{'EPERM'}"},
 		{`outcome(resource.prlimit, 1, resource.RLIMIT_NOFILE, (0, 0))`, "EPERM"},
@@ -29,7 +29,7 @@ func expectGuestOutOfReach(t *testing.T, s *Sandbox) {
 		{`outcome(dial, "/proc/1/root/.cellblock/link/link.sock") in ("EACCES", "EPERM")`, "True"},
 		{`shell("ln -sf /.cellblock/link/link.sock /tmp/way").returncode, outcome(dial, "/tmp/way")`, "(0, 'EACCES')"},
 		{`outcome(os.link, "/.cellblock/link/link.sock", "/tmp/hard")`, "EACCES"},
-		{`"ok" in {outcome(os.chmod, p, 0o777) for p in ("/", "/.cellblock", "/.cellblock/host", "/.cellblock/link", "/.cellblock/guest")}`, "False"},
+		{`"ok" in {outcome(os.chmod, p, 0o777) for p in ("/" if os.getuid() else "/.cellblock", "/.cellblock", "/.cellblock/host", "/.cellblock/link", "/.cellblock/guest")}`, "False"},
 		{`"ok" in {outcome(os.rename, p, p + "2") for p in ("/.cellblock", "/.cellblock/host", "/.cellblock/link")}`, "False"},
 		{`"ok" in {outcome(open, "/.cellblock/guest/" + p, "a") for p in ("cellblock-guest", "new", "python/package/version.txt")}`, "False"},
 		{`[line for line in open("/proc/net/unix") if " @" in line]`, "[]"},

@@ -10,15 +10,19 @@ import (
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
+
+	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
 
 const (
 	workspace = "/workspace"
-	userID    = 1000 // of user code
+	userID    = abi.UserID
 	nobodyID  = 65534
+	// goferID is the host's id for a root gateway's gofer. It is -1 in 16 bits, so no account has it.
+	goferID = 65535
 
 	// privateDir is closed to user code, to whom the gateway's files may seem to belong.
-	privateDir = "/.cellblock/host"
+	privateDir = ownDir + "/host"
 )
 
 // stagingDir is where gVisor mounts host folders; the guest binds them to their
@@ -82,12 +86,7 @@ func (s *Sandbox) fillSlots(given []Folder) ([]Folder, owner, error) {
 }
 
 // addFolders mounts host folders, and has the gofer see their owner as user code's uid.
-func addFolders(oci *specs.Spec, folders []Folder, who owner) {
-	link := slices.IndexFunc(oci.Mounts, func(m specs.Mount) bool { return m.Destination == linkInSandbox })
-	oci.Mounts[link].Destination = privateDir + "/link"
-	oci.Mounts = slices.Insert(oci.Mounts, link, specs.Mount{
-		Destination: privateDir, Type: "tmpfs", Source: "tmpfs", Options: []string{"mode=700", "uid=0", "gid=0"}})
-	oci.Process.Args = append(oci.Process.Args, "link", privateDir+"/link", linkInSandbox)
+func addFolders(oci *specs.Spec, folders []Folder, who owner, version int) {
 	for _, folder := range folders {
 		access := "ro"
 		if folder.Destination == workspace {
@@ -104,15 +103,34 @@ func addFolders(oci *specs.Spec, folders []Folder, who owner) {
 	oci.Process.Capabilities.Inheritable = oci.Process.Capabilities.Permitted
 	oci.Process.Capabilities.Ambient = oci.Process.Capabilities.Permitted
 	oci.Linux.Namespaces = []specs.LinuxNamespace{{Type: specs.UserNamespace}}
-	oci.Linux.UIDMappings, oci.Linux.GIDMappings = idMap(who.uid), idMap(who.gid)
+	oci.Linux.UIDMappings, oci.Linux.GIDMappings = idMap(who.uid, version), idMap(who.gid, version)
 }
 
 // idMap shows a host id as userID. Root maps the other ordinary ids too, since
 // the gofer's capabilities count only for files whose user and group are mapped.
-func idMap(host uint32) []specs.LinuxIDMapping {
+func idMap(host uint32, version int) []specs.LinuxIDMapping {
 	if os.Geteuid() != 0 {
 		return []specs.LinuxIDMapping{{ContainerID: userID, HostID: host, Size: 1}}
 	}
+	if version < firstWithRoot {
+		return swappingIDMap(host)
+	}
+	// They show as ids that no account in the sandbox can take, and over which its root has no power.
+	gofer := uint32(goferID)
+	if host == gofer {
+		gofer--
+	}
+	runs := []specs.LinuxIDMapping{{ContainerID: 0, HostID: gofer, Size: 1}, {ContainerID: userID, HostID: host, Size: 1}}
+	for _, others := range [][2]uint32{{0, min(host, gofer)}, {min(host, gofer) + 1, gofer}} {
+		if first, end := others[0], others[1]; first < end {
+			runs = append(runs, specs.LinuxIDMapping{ContainerID: abi.HostIDs + first, HostID: first, Size: end - first})
+		}
+	}
+	return runs
+}
+
+// swappingIDMap shows the other ids as they are, which is safe only in a sandbox without root.
+func swappingIDMap(host uint32) []specs.LinuxIDMapping {
 	moved := map[uint32]uint32{host: userID, userID: host}
 	if host == 0 { // the gofer is id 0, and should not be a person's
 		moved[0], moved[nobodyID] = nobodyID, userID

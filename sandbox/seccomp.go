@@ -2,23 +2,25 @@ package sandbox
 
 import (
 	"runtime"
+	"slices"
+	"strings"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 )
 
 // seccompFilter binds every process in the sandbox. The Sentry applies it.
-func seccompFilter(o Options) *specs.LinuxSeccomp {
+func seccompFilter(s Spec) *specs.LinuxSeccomp {
 	// User namespaces are the one way to capabilities that no_new_privs leaves.
 	// A filter can't read clone3's flags. On ENOSYS, libc falls back to clone.
 	rules := []specs.LinuxSyscall{
 		refuse([]string{"unshare", "clone"}, hasBits(0, unix.CLONE_NEWUSER)),
 		hide("clone3"),
 	}
-	if o.Mounts != "" {
-		rules = append(rules, noSpecialFiles()...)
+	if s.Options.Mounts != "" {
+		rules = append(rules, noSpecialFiles(s.Version)...)
 	}
-	if o.Hardened {
+	if s.Options.Hardened {
 		rules = append(rules, strictRules()...)
 	}
 	return &specs.LinuxSeccomp{DefaultAction: specs.ActAllow, Syscalls: rules}
@@ -26,7 +28,7 @@ func seccompFilter(o Options) *specs.LinuxSeccomp {
 
 // noSpecialFiles keeps setuid and setgid bits and devices out of host folders,
 // where the gofer would set whatever mode it is given.
-func noSpecialFiles() []specs.LinuxSyscall {
+func noSpecialFiles(version int) []specs.LinuxSyscall {
 	modeArgument := [][]string{1: {"fchmod"}, 2: {"fchmodat", "mknodat"}}
 	opens := []string{1: "", 2: "openat"} // by the position of their flags
 	if runtime.GOARCH == "amd64" {
@@ -35,6 +37,12 @@ func noSpecialFiles() []specs.LinuxSyscall {
 	rules := []specs.LinuxSyscall{hide("openat2"), hide("fchmodat2"), hide("io_uring_setup")}
 	for position := uint(1); position <= 2; position++ {
 		names := modeArgument[position]
+		if version >= firstWithRoot { // the Sentry sees to these, and has another answer for root
+			names = slices.DeleteFunc(names, func(name string) bool { return strings.Contains(name, "chmod") })
+		}
+		if len(names) == 0 {
+			continue
+		}
 		// Character and block devices share this bit, and no other type that mknod makes has it.
 		rules = append(rules, refuse(names[len(names)-1:], hasBits(position, unix.S_IFCHR)))
 		for _, bit := range []uint64{unix.S_ISUID, unix.S_ISGID} {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	specs "github.com/opencontainers/runtime-spec/specs-go"
@@ -13,7 +14,10 @@ import (
 // specVersion names the way in which a Spec becomes an OCI spec and runsc
 // flags. A restore must match its checkpoint in both, so a change to ociSpec
 // or runscFlags needs a new version, and must leave the older ones as they are.
-const specVersion = 1
+const specVersion = 2
+
+// firstWithRoot is the version whose Sentry and guest keep the sandbox's root apart from them.
+const firstWithRoot = 2
 
 const (
 	minCPUs        = 0.01
@@ -24,8 +28,9 @@ const (
 )
 
 const (
-	guestInSandbox = "/.cellblock/guest/" + guestBinary
-	linkInSandbox  = "/.cellblock/link"
+	ownDir         = "/.cellblock"
+	guestInSandbox = ownDir + "/guest/" + guestBinary
+	linkInSandbox  = ownDir + "/link"
 )
 
 // Limits is what one sandbox may use.
@@ -140,7 +145,7 @@ func ociSpec(s Spec, guestDir, linkDir string, folders []Folder, who owner) (_ *
 			"dev.gvisor.spec.rootfs.overlay": "dir=" + folderInRunsc,
 			"dev.gvisor.spec.rootfs.options": "size=" + strconv.FormatInt(s.Limits.DiskBytes, 10),
 		},
-		Linux: &specs.Linux{Seccomp: seccompFilter(s.Options)},
+		Linux: &specs.Linux{Seccomp: seccompFilter(s)},
 	}
 	if uid := os.Geteuid(); uid != 0 {
 		// This maps the gofer alone. Inside, the Sentry has every uid whatever the map says.
@@ -156,13 +161,30 @@ func ociSpec(s Spec, guestDir, linkDir string, folders []Folder, who owner) (_ *
 	if s.Options.Hardened {
 		harden(oci)
 	}
+	if s.Version >= firstWithRoot {
+		closeOffLink(oci)
+		// Root can't rename a mount point, and so can't put another program in the guest's place.
+		oci.Mounts = slices.Insert(oci.Mounts, 1, specs.Mount{
+			Destination: ownDir, Type: "tmpfs", Source: "tmpfs", Options: []string{"nosuid", "mode=755", "uid=0", "gid=0"}})
+	} else if len(folders) > 0 {
+		closeOffLink(oci)
+		oci.Process.Args = append(oci.Process.Args, "link", privateDir+"/link", linkInSandbox)
+	}
 	if len(folders) > 0 {
-		addFolders(oci, folders, who)
+		addFolders(oci, folders, who, s.Version)
 	}
 	if s.Options.GPU {
 		oci.Linux.Devices, err = gpuDevices(deviceDir)
 	}
 	return oci, err
+}
+
+// closeOffLink moves the link's folder into one that only the guest can enter.
+func closeOffLink(oci *specs.Spec) {
+	link := slices.IndexFunc(oci.Mounts, func(m specs.Mount) bool { return m.Destination == linkInSandbox })
+	oci.Mounts[link].Destination = privateDir + "/link"
+	oci.Mounts = slices.Insert(oci.Mounts, link, specs.Mount{
+		Destination: privateDir, Type: "tmpfs", Source: "tmpfs", Options: []string{"mode=700", "uid=0", "gid=0"}})
 }
 
 func ociProcess(more ...string) *specs.Process {

@@ -156,7 +156,7 @@ func (s *Sandbox) listen() (err error) {
 		return err
 	}
 	// Under the id map of host folders the guest is not its owner. The folders around it keep others out.
-	return os.Chmod(filepath.Join(s.path(linkDir), link.SocketName), 0o666)
+	return errors.Join(os.Chmod(filepath.Join(s.path(linkDir), link.SocketName), 0o666), os.Chmod(s.path(linkDir), 0o755))
 }
 
 // setRates applies the limits on CPU and disk I/O. The zero Limits lifts them.

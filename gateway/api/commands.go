@@ -36,7 +36,7 @@ type commandModel struct {
 func describeCommand(command link.Command) commandModel {
 	model := commandModel{Written: command.Written, CommandInfo: client.CommandInfo{
 		ID: command.ID, PID: command.PID, Command: command.Text, Terminal: command.Terminal, Running: command.Exit == nil,
-		TimedOut: command.TimedOut, Started: command.Started, Ended: command.Ended,
+		User: commands.UserOf(command), TimedOut: command.TimedOut, Started: command.Started, Ended: command.Ended,
 	}}
 	if command.Exit != nil {
 		model.ExitCode, model.Signal, model.OutOfMemory = &command.Exit.Code, command.Exit.Signal, command.Exit.OutOfMemory
@@ -71,6 +71,7 @@ func runCommand(w http.ResponseWriter, c *sandboxCall) error {
 	if err := web.ReadJSON(w, c.Request, &body); err != nil {
 		return err
 	}
+	c.user = body.User
 	launch, err := body.launch()
 	if err != nil {
 		return err
@@ -175,6 +176,9 @@ func commandInput(w http.ResponseWriter, c *sandboxCall) error {
 	}
 	sandbox, err := c.connect()
 	if err != nil {
+		return err
+	}
+	if err := c.caller().CheckInput(sandbox, c.PathValue("command")); err != nil {
 		return err
 	}
 	err = sandbox.Input(c.Context(), c.PathValue("command"), data, isLast)

@@ -23,6 +23,31 @@ type Caller struct {
 	Kernel  *kernels.Kernel
 }
 
+// Remote gives the session's files and commands as an account, or with "" as the image's.
+func (c Caller) Remote(account string) (sandbox *remote.Client, release func(), err error) {
+	return c.Kernel.RemoteAs(c.Request.Context(), account, c.Request.OnlySession != "")
+}
+
+// CheckInput refuses one who may not act as root the input of root's commands.
+func (c Caller) CheckInput(sandbox *remote.Client, id string) error {
+	refusal := c.Kernel.CheckRoot(c.Request.OnlySession != "")
+	if refusal == nil {
+		return nil
+	}
+	if command, err := sandbox.Command(c.Request.Context(), id); err != nil || !command.AsRoot {
+		return err
+	}
+	return refusal
+}
+
+// UserOf names the account that a command was started as.
+func UserOf(command link.Command) string {
+	if command.AsRoot {
+		return kernels.RootAccount
+	}
+	return kernels.UserAccount
+}
+
 // A Started is a command that a caller has started.
 type Started struct {
 	link.Command
@@ -40,6 +65,9 @@ func (c Caller) Start(sandbox *remote.Client, launch remote.Launch) (started Sta
 	}
 	started.Command, err = sandbox.Start(c.Request.Context(), launch)
 	event := audit.Event{Action: "start", Name: started.ID, CodeHash: started.hash}
+	if sandbox.IsRoot() {
+		event.Detail = "as root"
+	}
 	if launch.Terminal != nil {
 		event.Action = "terminal"
 	}
@@ -53,6 +81,9 @@ func (c Caller) Start(sandbox *remote.Client, launch remote.Launch) (started Sta
 // Attach finds a command for a caller who may then type into it.
 func (c Caller) Attach(sandbox *remote.Client, id string) (link.Command, error) {
 	command, err := sandbox.Command(c.Request.Context(), id)
+	if err == nil && command.AsRoot {
+		err = c.CheckInput(sandbox, id)
+	}
 	if err == nil {
 		c.record(audit.Event{Action: "attach", Name: command.ID}, nil)
 	}

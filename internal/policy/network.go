@@ -4,6 +4,7 @@ package policy
 import (
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 )
@@ -20,13 +21,27 @@ var networkPresets = map[string][]string{
 	"pypi":   {"pypi.org:443", "files.pythonhosted.org:443"},
 	"npm":    {"registry.npmjs.org:443", "registry.yarnpkg.com:443"},
 	"conda":  {"conda.anaconda.org:443", "repo.anaconda.com:443"},
+	"debian": {"deb.debian.org", "security.debian.org"},
 	"github": {"github.com:443", "api.github.com:443", "codeload.github.com:443", "*.githubusercontent.com:443"},
 }
 
-// PresetFor names the preset that allows a host, or is empty.
-func PresetFor(host string) string {
+// presetRules gives a preset's rules. Debian's include the mirror that sessions' apt is given, if there is one.
+func presetRules(name string) (texts []string, isPreset bool) {
+	texts, isPreset = networkPresets[name]
+	if name == "debian" {
+		for word := range strings.FieldsSeq(os.Getenv("CELLBLOCK_DEBIAN_MIRROR")) {
+			if _, err := ParseHostRule(word); err == nil && strings.Contains(word, "://") {
+				return append(slices.Clone(texts), word), true
+			}
+		}
+	}
+	return texts, isPreset
+}
+
+// PresetFor names the preset that allows a host on a port, or with 0 on any. It is empty if none does.
+func PresetFor(host string, port uint16) string {
 	for name := range networkPresets {
-		if rules, _ := (Network{Allow: []string{name}}).Compile(); len(rules.Ports(host)) > 0 {
+		if rules, _ := (Network{Allow: []string{name}}).Compile(); rules.Allows(host, port) || (port == 0 && len(rules.Ports(host)) > 0) {
 			return name
 		}
 	}
@@ -43,7 +58,7 @@ type NetworkRules struct {
 func (n Network) Compile() (NetworkRules, error) {
 	var rules NetworkRules
 	for _, entry := range n.Allow {
-		texts, isPreset := networkPresets[strings.ToLower(trimTyped(entry))]
+		texts, isPreset := presetRules(strings.ToLower(trimTyped(entry)))
 		if !isPreset {
 			texts = []string{entry}
 		}

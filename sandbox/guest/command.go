@@ -40,6 +40,7 @@ type command struct {
 	state       link.Command
 	isReaped    bool
 	keys        []string
+	refusals    []string // of the network, that it has been told of
 	input       []byte
 	inputEnded  bool
 	isInputBusy bool // a goroutine is writing the input
@@ -78,7 +79,9 @@ func startCommand(id string, spec link.CommandSpec, session link.KernelSpec, rea
 	err := errors.Join(errs[:]...)
 	if err == nil {
 		for _, file := range theirs {
-			_ = file.Chown(userID, userID) // or /dev/stdout could not be opened
+			if !session.AsRoot { // the user must not get at root's terminal
+				_ = file.Chown(userID, userID) // or /dev/stdout could not be opened
+			}
 		}
 		c.pid, ended, err = reaper.startRole(launchRole, session, argv, theirs, spec.Terminal != nil)
 	}
@@ -88,7 +91,7 @@ func startCommand(id string, spec link.CommandSpec, session link.KernelSpec, rea
 	}
 	c.stdin = ours[0]
 	c.state = link.Command{
-		ID: id, PID: c.pid, Terminal: spec.Terminal != nil, Started: time.Now().UTC(),
+		ID: id, PID: c.pid, Terminal: spec.Terminal != nil, AsRoot: session.AsRoot, Started: time.Now().UTC(),
 		Text: fmt.Sprintf("%.500s", cmp.Or(spec.Script, strings.Join(argv, " "))), Tag: fmt.Sprintf("%.100s", spec.Tag),
 	}
 	go c.watch(ended, spec.Timeout, map[link.Stream]*os.File{link.Stdout: ours[1], link.Stderr: ours[2]})
@@ -119,17 +122,22 @@ func (c *command) watch(ended <-chan syscall.WaitStatus, timeout time.Duration, 
 	collecting.Wait()
 	// A shell gives the same code when it is a child of it that was killed.
 	if exit.OutOfMemory = exit.Code == 128+int(syscall.SIGKILL) && memoryVictim(c.pid) != 0; exit.OutOfMemory {
-		stream := link.Stderr
-		if c.terminal != nil {
-			stream = link.Stdout
-		}
-		c.output.add(stream, memoryKillText())
+		c.say(memoryKillText())
 	}
 	closeFiles(c.stdin)
 	c.mu.Lock()
 	c.state.Exit, c.state.Ended = &exit, time.Now().UTC()
 	c.mu.Unlock()
 	c.output.end()
+}
+
+// say adds a line of the guest's own to the output.
+func (c *command) say(line string) {
+	if c.terminal != nil {
+		c.output.add(link.Stdout, []byte(line+"\r\n"))
+	} else {
+		c.output.add(link.Stderr, []byte(line+"\n"))
+	}
 }
 
 // collect returns once all that the command itself wrote is in the log. What its

@@ -106,6 +106,18 @@ func (t *commandTable) list() (described []link.Command) {
 	return described
 }
 
+// ledBy finds the command that leads a Unix session, or gives nil.
+func (t *commandTable) ledBy(leader int) *command {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, c := range slices.Backward(t.all) {
+		if c.pid == leader {
+			return c
+		}
+	}
+	return nil
+}
+
 func (t *commandTable) forget(gone *command) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -38,10 +38,6 @@ func confine(args []string) error {
 }
 
 func arrange(action, source, destination string) error {
-	if action == "link" {
-		_ = os.Remove(destination) // an image may have a mount point there
-		return os.Symlink(source, destination)
-	}
 	if err := os.MkdirAll(destination, 0o755); err != nil {
 		return err
 	}

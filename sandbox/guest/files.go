@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cellblock/cellblock/sandbox/guest/sudo"
 	"github.com/cellblock/cellblock/sandbox/guest/userfiles"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
@@ -26,7 +27,7 @@ const (
 	pipeBytes      = 1 << 20
 )
 
-// serveFiles joins the stream to a worker that runs as the user. The guest never
+// serveFiles joins the stream to a worker that runs as the user or root. The guest never
 // opens a path of the user's choosing itself, since it can reach the link.
 func (g *guest) serveFiles(stream net.Conn, request link.Request) {
 	if err := g.handover.refusal(); err != nil && request.Op != link.OpMirror {
@@ -35,7 +36,7 @@ func (g *guest) serveFiles(stream net.Conn, request link.Request) {
 	}
 	var spec link.KernelSpec
 	if session := request.Kernel; session != nil {
-		spec = link.KernelSpec{Dir: session.Dir, Limits: session.Limits, Env: map[string]string{"GOMAXPROCS": "1"}}
+		spec = link.KernelSpec{Dir: session.Dir, Limits: session.Limits, AsRoot: session.AsRoot, Env: map[string]string{"GOMAXPROCS": "1"}}
 	}
 	workerIn, toWorker, inErr := os.Pipe()
 	fromWorker, workerOut, outErr := os.Pipe()
@@ -100,7 +101,7 @@ func closeFiles(files ...*os.File) {
 	}
 }
 
-// actOnFiles runs as the user.
+// actOnFiles runs as the user or root.
 func actOnFiles(role string, args []string) error {
 	var spec link.KernelSpec
 	if len(args) == 0 || json.Unmarshal([]byte(args[0]), &spec) != nil {
@@ -114,6 +115,9 @@ func actOnFiles(role string, args []string) error {
 	}
 	signal.Ignore(syscall.SIGPIPE) // so that a cut stream still lets the worker clean up
 	worker := userfiles.Worker{Dir: cmp.Or(spec.Dir, workDir), Home: homeDir, In: os.Stdin, Out: os.Stdout, Notes: os.Stderr}
+	if os.Getuid() == 0 {
+		worker.Home = sudo.RootHome
+	}
 	worker.Serve()
 	return nil
 }

@@ -58,6 +58,9 @@ func (h *handover) markTemplate(roots []link.Path) {
 
 // hasChanged reports whether replacing the sandbox by its template would lose something.
 func (h *handover) hasChanged(roots []link.Path) bool {
+	if rootAccount.hasActed.Load() { // it can write outside the roots
+		return true
+	}
 	h.mu.Lock()
 	template, count := h.template, 0
 	h.mu.Unlock()

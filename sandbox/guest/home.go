@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+
+	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
 
 const (
-	userID  = 1000
+	userID  = abi.UserID
 	homeDir = "/home/user"
 	workDir = "/workspace"
 	runDir  = "/run/cellblock"

@@ -30,8 +30,8 @@ func memoryVictim(leader int) int {
 	return max(pid, 0)
 }
 
-func memoryKillText() []byte {
-	return fmt.Appendf(nil, "Killed: the session ran out of memory (the limit is %d MiB).\n", memoryLimit()>>20)
+func memoryKillText() string {
+	return fmt.Sprintf("Killed: the session ran out of memory (the limit is %d MiB).", memoryLimit()>>20)
 }
 
 // reportMemoryKills tells the host of each kill but the kernel's, which its exit explains.

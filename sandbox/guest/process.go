@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cellblock/cellblock/sandbox/guest/sudo"
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
@@ -30,10 +31,14 @@ const (
 type reaper struct {
 	mu      sync.Mutex // held across a fork, so that no child is reaped unknown
 	waiting map[int]chan syscall.WaitStatus
+	// null is opened once, at the start, since root could put any file in its place.
+	null    *os.File
+	nullErr error
 }
 
 func newReaper() *reaper {
 	r := &reaper{waiting: map[int]chan syscall.WaitStatus{}}
+	r.null, r.nullErr = os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	ended := make(chan os.Signal, 1)
 	signal.Notify(ended, syscall.SIGCHLD)
 	go func() {
@@ -69,19 +74,22 @@ func (r *reaper) killAll() {
 	}
 }
 
-// startRole runs the guest's own program as the user, in a session of its own, with the
+// startRole runs the guest's own program as the user or root, in a session of its own, with the
 // spec's environment, folder and limits. A nil file stands for /dev/null. With onTerminal,
 // standard input becomes the controlling terminal.
 func (r *reaper) startRole(role string, spec link.KernelSpec, argv []string, stdio [3]*os.File, onTerminal bool) (int, <-chan syscall.WaitStatus, error) {
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return 0, nil, err
+	if r.nullErr != nil {
+		return 0, nil, r.nullErr
 	}
-	defer null.Close()
+	account := &syscall.Credential{Uid: userID, Gid: userID}
+	if spec.AsRoot {
+		prepareRoot()
+		account = &syscall.Credential{}
+	}
 	files := make([]uintptr, len(stdio))
 	for i, file := range stdio {
 		if file == nil {
-			file = null
+			file = r.null
 		}
 		files[i] = file.Fd()
 	}
@@ -92,8 +100,8 @@ func (r *reaper) startRole(role string, spec link.KernelSpec, argv []string, std
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	pid, err := syscall.ForkExec(selfPath, append([]string{selfPath, role, string(settings)}, argv...), &syscall.ProcAttr{
-		Dir: "/", Env: userEnvironment(spec.Env), Files: files,
-		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: onTerminal, Credential: &syscall.Credential{Uid: userID, Gid: userID}},
+		Dir: "/", Env: environment(spec), Files: files,
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: onTerminal, Credential: account},
 	})
 	if err != nil {
 		return 0, nil, err
@@ -103,12 +111,14 @@ func (r *reaper) startRole(role string, spec link.KernelSpec, argv []string, std
 	return pid, ended, nil
 }
 
-func userEnvironment(given map[string]string) []string {
+func environment(spec link.KernelSpec) []string {
 	values := map[string]string{
 		"HOME": homeDir, "USER": "user", "LOGNAME": "user", "SHELL": "/bin/bash", "LANG": "C.UTF-8",
 		"PATH": homeDir + "/.local/bin:/usr/local/bin:/usr/bin:/bin",
 	}
-	maps.Copy(values, given)
+	if maps.Copy(values, spec.Env); spec.AsRoot {
+		sudo.ForRoot(values)
+	}
 	var env []string
 	for name, value := range values {
 		env = append(env, name+"="+value)
@@ -116,7 +126,7 @@ func userEnvironment(given map[string]string) []string {
 	return env
 }
 
-// launch runs as the user. It takes on the limits, which must not bind the guest
+// launch runs as the user or root. It takes on the limits, which must not bind the guest
 // itself, and becomes the wanted program.
 func launch(role string, args []string) error {
 	var spec link.KernelSpec

@@ -80,6 +80,7 @@ type Command struct {
 	Text     string    `json:"text"` // the beginning of the command line
 	Tag      string    `json:"tag,omitempty"`
 	Terminal bool      `json:"terminal,omitempty"`
+	AsRoot   bool      `json:"as_root,omitempty"`
 	Started  time.Time `json:"started"`
 	Ended    time.Time `json:"ended,omitzero"`
 	// Exit is nil while the command runs.

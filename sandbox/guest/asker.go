@@ -1,0 +1,86 @@
+package guest
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/sentry/abi"
+)
+
+const (
+	maxAncestors = 64
+	// maxRefusalsTold bounds the different refusals that one command is told of.
+	maxRefusalsTold = 10
+)
+
+// An asker is the process behind a look-up or a connection.
+type asker struct {
+	pid     int // 0 if it has closed its socket
+	command *command
+	// isApart is false for the kernel and all that it started, whose refusals the host puts in a cell.
+	isApart bool
+}
+
+// askerAt finds who has a socket of the given type on a local port.
+func (g *guest) askerAt(kind int, port uint16) asker {
+	pid, _ := unix.PrctlRetInt(abi.SocketOwner, uintptr(kind), uintptr(port), 0, 0)
+	if pid <= 0 { // it is a cell's only if it can't have been a command's
+		return asker{isApart: slices.ContainsFunc(g.commands.list(), func(c link.Command) bool { return time.Since(cmp.Or(c.Ended, time.Now())) < time.Second })}
+	}
+	k, _ := g.runningKernel() // a command needs none
+	// The kernel and each command lead a Unix session. An orphan is still in it, and a child on a new terminal has an ancestor there.
+	for at, left := pid, maxAncestors; at > 1 && left > 0; at, left = parentOf(at), left-1 {
+		leader, _ := unix.Getsid(at)
+		if k != nil && leader == k.pid {
+			return asker{pid: pid}
+		}
+		if c := g.commands.ledBy(leader); c != nil {
+			return asker{pid, c, true}
+		}
+	}
+	return asker{pid: pid, isApart: true}
+}
+
+func parentOf(pid int) int {
+	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // it may have ended
+	if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 1 {
+		parent, _ := strconv.Atoi(string(fields[1]))
+		return parent
+	}
+	return 0
+}
+
+// lookUp is the target for a name.
+func (a asker) lookUp(name string) link.Target {
+	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", a.pid)) // it may have ended
+	port := link.PortNamedWith(name, string(line))
+	if port == 0 && a.command != nil {
+		port = link.PortNamedWith(name, a.command.describe().Text)
+	}
+	return link.Target{Host: name, IsApart: a.isApart, LikelyPort: port}
+}
+
+// tell puts a refusal in the output of the asker's command, once, before the asker learns of it.
+func (a asker) tell(refusal string) {
+	c := a.command
+	if c == nil || refusal == "" {
+		return
+	}
+	c.mu.Lock()
+	isNew := !c.isReaped && len(c.refusals) < maxRefusalsTold && !slices.Contains(c.refusals, refusal)
+	if isNew {
+		c.refusals = append(c.refusals, refusal)
+	}
+	c.mu.Unlock()
+	if isNew {
+		c.say("cellblock: " + refusal)
+	}
+}
