@@ -5,6 +5,7 @@ import (
 
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/remote"
 	"github.com/cellblock/cellblock/session"
@@ -43,6 +44,22 @@ func (m *Manager) chooseSudo(record *session.Record, o Options) error {
 		return err
 	}
 	return nil
+}
+
+// printIfRootless tells a session that asked for sudo, and began from an earlier release's publication, that it has none yet.
+func (k *Kernel) printIfRootless(ctx context.Context) {
+	box, release, err := k.Sandbox(ctx)
+	if err != nil {
+		return // its first request says so
+	}
+	defer release()
+	ctx, cancel := context.WithTimeout(ctx, machine.AnswerTimeout)
+	defer cancel()
+	if box.Link().LacksRoot(ctx) {
+		_ = k.step(func() {
+			k.printOnce("This session began from what an older Cellblock published, so it has no sudo until it is restarted, which keeps its files.")
+		})
+	}
 }
 
 // CheckRoot says why a caller may not act as root in the session. A caller who is trusted no

@@ -32,20 +32,15 @@ def signal_by_file(pid):
     os.write(write, b"x")
 def deepest():
     """Counts the processes that can be had, when each is started under another uid."""
-    read, write = os.pipe()
-    def descend(id):
-        os.setresuid(id, 0, 0)
-        try:
-            if id == 2100:
-                raise OSError
-            os.wait() if os.fork() else descend(id + 1)
-        except OSError:
-            os.write(write, b"%d" % (id - 2000))
-        os._exit(0)
-    if os.fork() == 0:
-        descend(2000)
-    os.wait()
-    return int(os.read(read, 9))
+    return subprocess.getoutput("""python3 -c 'import os
+for count in range(100):
+    os.setresuid(2000 + count, 0, 0)
+    try:
+        if os.fork():
+            os._exit(os.wait()[1])
+    except BlockingIOError:
+        break
+print(count)'""")
 `
 
 // startRootKernel runs the probes as root.
@@ -87,9 +82,10 @@ func TestRootIsContained(t *testing.T) {
 		{`{attempt(libc.setrlimit, r, (ctypes.c_ulong * 2)(1 << 40, 1 << 40)) for r in (resource.RLIMIT_NPROC, resource.RLIMIT_NOFILE, resource.RLIMIT_FSIZE)}`, "{'EPERM'}"},
 		{`{outcome(fill, d + "/file", 25) for d in ("/", "/usr", "/root", "/tmp", "/run")}`, "{'ENOSPC'}"},
 		{`outcome(fill, "/dev/file", 31)`, "EFBIG"},
+		{`shell("tail /dev/zero").returncode in (-9, 137)`, "True"},
 	})
 	expectGuestOutOfReach(t, s)
-	if got := must(strconv.Atoi(evaluate(t, s, "", "deepest()")))(t); got < 10 || got >= processes {
+	if got := must(strconv.Atoi(evaluate(t, s, "", "deepest()")))(t); got < 10 || got > processes-5 { // the kernel has more threads than that
 		t.Errorf("root had %d processes under a limit of %d", got, processes)
 	}
 

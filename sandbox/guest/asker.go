@@ -3,10 +3,12 @@ package guest
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -17,7 +19,7 @@ import (
 
 const (
 	maxAncestors = 64
-	// maxRefusalsTold bounds the different refusals that one command is told of.
+	// maxRefusalsTold bounds the different refusals that one command or cell is told of.
 	maxRefusalsTold = 10
 )
 
@@ -25,8 +27,18 @@ const (
 type asker struct {
 	pid     int // 0 if it has closed its socket
 	command *command
+	kernel  *kernel // one beside the session's own
 	// isApart is false for the kernel and all that it started, whose refusals the host puts in a cell.
 	isApart bool
+}
+
+// kernelsByPID has each kernel that is running.
+var kernelsByPID sync.Map
+
+// hearRefusals lets askerAt find the kernel while it runs.
+func (k *kernel) hearRefusals() {
+	kernelsByPID.Store(k.pid, k)
+	context.AfterFunc(k.alive, func() { kernelsByPID.CompareAndDelete(k.pid, k) })
 }
 
 // askerAt finds who has a socket of the given type on a local port.
@@ -43,7 +55,10 @@ func (g *guest) askerAt(kind int, port uint16) asker {
 			return asker{pid: pid}
 		}
 		if c := g.commands.ledBy(leader); c != nil {
-			return asker{pid, c, true}
+			return asker{pid: pid, command: c, isApart: true}
+		}
+		if other, isKernel := kernelsByPID.Load(leader); isKernel {
+			return asker{pid: pid, kernel: other.(*kernel), isApart: true}
 		}
 	}
 	return asker{pid: pid, isApart: true}
@@ -68,19 +83,38 @@ func (a asker) lookUp(name string) link.Target {
 	return link.Target{Host: name, IsApart: a.isApart, LikelyPort: port}
 }
 
-// tell puts a refusal in the output of the asker's command, once, before the asker learns of it.
+// tell puts a refusal in the asker's output, before the asker learns of it.
 func (a asker) tell(refusal string) {
-	c := a.command
-	if c == nil || refusal == "" {
-		return
+	switch line := "[Cellblock] " + refusal; {
+	case a.command != nil && a.command.describe().Exit == nil && a.command.refusals.admit("", refusal):
+		a.command.say(line)
+	case a.kernel != nil:
+		a.kernel.mu.Lock()
+		cell := string(a.kernel.lastCell)
+		a.kernel.mu.Unlock()
+		if a.kernel.refusals.admit(cell, refusal) {
+			a.kernel.publishText("stderr", []byte(line+"\n"), nil)
+		}
 	}
-	c.mu.Lock()
-	isNew := !c.isReaped && len(c.refusals) < maxRefusalsTold && !slices.Contains(c.refusals, refusal)
-	if isNew {
-		c.refusals = append(c.refusals, refusal)
+}
+
+// toldRefusals are those that a command, or a kernel's cell, has had.
+type toldRefusals struct {
+	mu    sync.Mutex
+	cell  string
+	texts []string
+}
+
+// admit is false for a refusal that was told already, or is one too many.
+func (t *toldRefusals) admit(cell, refusal string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if cell != t.cell {
+		t.cell, t.texts = cell, nil
 	}
-	c.mu.Unlock()
-	if isNew {
-		c.say("cellblock: " + refusal)
+	if len(t.texts) >= maxRefusalsTold || slices.Contains(t.texts, refusal) {
+		return false
 	}
+	t.texts = append(t.texts, refusal)
+	return true
 }

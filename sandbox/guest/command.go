@@ -35,12 +35,12 @@ type command struct {
 	output   *outputLog
 	stdin    *os.File // nil for /dev/null
 	terminal *os.File // the pty's master, if it has one
+	refusals toldRefusals
 
 	mu          sync.Mutex
 	state       link.Command
 	isReaped    bool
 	keys        []string
-	refusals    []string // of the network, that it has been told of
 	input       []byte
 	inputEnded  bool
 	isInputBusy bool // a goroutine is writing the input

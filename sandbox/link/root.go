@@ -37,6 +37,12 @@ func (l *Listener) HadRoot(ctx context.Context) (bool, error) {
 	return response.HasFiles, err
 }
 
+// LacksRoot is true of a guest that is from before root.
+func (l *Listener) LacksRoot(ctx context.Context) bool {
+	_, err := l.call(ctx, Request{Op: OpHadRoot})
+	return errors.Is(err, ErrUnknownOp)
+}
+
 // A Question is what a Target asks in place of naming a host.
 type Question string
 

@@ -84,6 +84,7 @@ func standApart(t *kernel.Task, hasHostFolders bool) (err error) {
 		if namespaces.guest, err = newNamespace(t, ids); err != nil {
 			return err
 		}
+		nameCounters(t.Kernel())
 	}
 	creds := t.Credentials().Fork()
 	creds.UserNamespace = namespaces.guest

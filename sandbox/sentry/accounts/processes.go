@@ -25,6 +25,14 @@ func installProcesses() {
 	sentry.Wrap(unix.SYS_PIDFD_SEND_SIGNAL, reachingSudo(func(_, _ *kernel.Task, _ arch.SyscallArguments) bool { return true }))
 }
 
+// nameCounters says whose two counts of processes are. gVisor leaves each as uid 0's, and so would let
+// root's children stay in the guest's count.
+func nameCounters(k *kernel.Kernel) {
+	for _, id := range []auth.KUID{abi.GuestID, abi.UserID} {
+		*sentry.Field[auth.KUID](k.GetUserCounters(id), "uid") = id
+	}
+}
+
 // countingAsTheUser gives every uid the user's count of processes, or root could have the limit once for each.
 func countingAsTheUser(next kernel.SyscallFn) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
