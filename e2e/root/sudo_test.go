@@ -13,7 +13,8 @@ import (
 
 func TestSudo(t *testing.T) {
 	g := harness.Shared(t)
-	id := g.Session(t, object{"sudo": true})
+	g.Call(t, "POST", "/api/kernels", object{"env": object{"KERNEL_SUDO": "maybe"}}).Expect(400, "KERNEL_SUDO")
+	id := g.Own(t, g.Call(t, "POST", "/api/kernels", object{"env": object{"KERNEL_SUDO": "true"}}).Expect(201).Object()["id"].(string))
 	s := handle(t, g, id)
 	for _, c := range [][2]string{
 		{`sudo id; id -un`, "uid=0(root) gid=0(root) groups=0(root)\nuser"},
@@ -81,7 +82,10 @@ func TestCallersRoot(t *testing.T) {
 	g.Call(t, "POST", path+"/commands", object{"command": "id", "user": "root"}, "Authorization", token).Expect(403, "made with sudo")
 	g.Call(t, "POST", path+"/commands/"+running.ID+"/input", "id\n", "Authorization", token).Expect(403)
 
-	for want, args := range map[string][]string{"root\n": {"shell", "-u", "root", id, "whoami"}, "of root": {"cp", "-u", "root", id + ":~/secret", "-"}} {
+	for want, args := range map[string][]string{
+		"root\n": {"shell", "-u", "root", id, "whoami"}, "of root": {"cp", "-u", "root", id + ":~/secret", "-"},
+		"0\n": {"exec", "--sudo", "print(__import__('subprocess').getoutput('sudo id -u'))"},
+	} {
 		cli := exec.CommandContext(t.Context(), harness.Binary(t), args...)
 		cli.Env = append(os.Environ(), "CELLBLOCK_URL="+g.URL, "CELLBLOCK_TOKEN="+harness.Token)
 		if got, err := cli.CombinedOutput(); string(got) != want {
