@@ -165,6 +165,7 @@ type OnceOptions struct {
 	Replay    string            `json:"replay,omitempty"`
 	Workspace string            `json:"workspace,omitempty"`
 	DataSets  []string          `json:"data_sets,omitempty"`
+	Sudo      bool              `json:"sudo,omitempty"`
 
 	// These are as in [ExecuteOptions].
 	Timeout        time.Duration `json:"-"`

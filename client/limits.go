@@ -39,6 +39,8 @@ type Profile struct {
 	Network Network `json:"network"`
 	// UndoSteps is how many earlier states a session keeps by itself, for undo.
 	UndoSteps int `json:"undo_steps"`
+	// Root says that callers may act as root, and make sessions with Sudo.
+	Root bool `json:"root"`
 }
 
 // Profiles lists those that the caller may use.

@@ -27,6 +27,7 @@ const (
 type Session struct {
 	client *Client
 	id     string
+	user   string
 }
 
 // SessionInfo describes a session at one moment.
@@ -53,6 +54,7 @@ type SessionInfo struct {
 	DataSets  []string          `json:"data_sets,omitempty"`
 	Usage     Usage             `json:"usage"`
 	KeepAwake bool              `json:"keep_awake"`
+	Sudo      bool              `json:"sudo"`
 	// Parent is set for a fork.
 	Parent       *Origin   `json:"parent,omitempty"`
 	Executions   uint64    `json:"executions"`
@@ -139,7 +141,7 @@ func (c *Client) Create(ctx context.Context, o *CreateOptions) (*Session, error)
 }
 
 // Session gives the handle of an existing session. It makes no request.
-func (c *Client) Session(id string) *Session { return &Session{c, id} }
+func (c *Client) Session(id string) *Session { return &Session{client: c, id: id} }
 
 // ListOptions select sessions.
 type ListOptions struct {
@@ -177,7 +179,7 @@ func (c *Client) DeleteSessions(ctx context.Context, o ListOptions) (deleted []s
 func (s *Session) ID() string { return s.id }
 
 func (s *Session) get(route string, query url.Values) request {
-	return request{method: http.MethodGet, path: "/v1/sessions" + segment(s.id) + route, query: query}
+	return request{method: http.MethodGet, path: "/v1/sessions" + segment(s.id) + route, query: s.withUser(route, query)}
 }
 
 func (s *Session) call(method, route string, query url.Values, body any) request {

@@ -41,8 +41,9 @@ type Options struct {
 	Pause     session.PausePlan
 	KeepAwake bool
 	// Sudo lets the session's code become root.
-	Sudo      bool
-	Notebooks []session.Notebook
+	// SudoIfAllowed goes without where the profile has no root.
+	Sudo, SudoIfAllowed bool
+	Notebooks           []session.Notebook
 
 	Profile string
 	// Network, if set, narrows the profile's.
@@ -136,7 +137,7 @@ func (m *Manager) create(ctx context.Context, o Options) (*Kernel, error) {
 	record = m.recordOfProfile(record, profile)
 	record.KernelName, record.Image = image.Name, image.ID
 	record.Workspace, record.DataSets = o.Workspace, slices.Compact(slices.Sorted(slices.Values(o.DataSets)))
-	if err := cmp.Or(narrow(&record, o.Limits, o.Network), o.applyTo(&record)); err != nil {
+	if err := cmp.Or(narrow(&record, o.Limits, o.Network), o.applyTo(&record), m.chooseSudo(&record, o)); err != nil {
 		return nil, err
 	}
 	if err := m.chooseRecording(ctx, &record, o); err != nil {

@@ -14,6 +14,8 @@ var (
 	ErrNotFound = errors.New("not found")
 	ErrInvalid  = errors.New("invalid request")
 	ErrConflict = errors.New("not possible in this state")
+	// ErrForbidden is what the profile or the token doesn't allow.
+	ErrForbidden = errors.New("not allowed")
 	// ErrBusy passes with time: a full queue or node, or a stopping gateway.
 	ErrBusy = errors.New("try again later")
 	// ErrQuota is a tenant's quota.

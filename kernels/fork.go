@@ -152,7 +152,7 @@ func inherit(record session.Record, from source) session.Record {
 	record.KernelName = cmp.Or(record.KernelName, from.record.KernelName)
 	record.Image, record.FromPublication, record.Limits = from.record.Image, from.record.FromPublication, from.record.Limits
 	record.Profile, record.Isolation, record.Network = from.record.Profile, from.record.Isolation, from.record.Network
-	record.Traffic = from.record.Traffic
+	record.Sudo, record.Traffic = from.record.Sudo, from.record.Traffic
 	record.HasComms, record.HasMoved = from.record.HasComms, from.record.HasMoved
 	// Later numbers will be the copy's own executions.
 	record.Erased = slices.DeleteFunc(slices.Clone(from.record.Erased), func(number uint64) bool { return number > from.point.Timeline.Last })

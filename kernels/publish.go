@@ -197,7 +197,7 @@ func (m *Manager) createFromPublication(ctx context.Context, record, published s
 	record.KernelName, record.Parent = published.Publication.Name, published.Parent
 	record = inherit(record, from)
 	record.FromPublication, record.Workspace = published.ID, cmp.Or(o.Workspace, record.Workspace)
-	if err := cmp.Or(narrowRunning(&record, o.Limits, o.Network), o.applyTo(&record)); err != nil {
+	if err := cmp.Or(narrowRunning(&record, o.Limits, o.Network), o.applyTo(&record), m.chooseSudo(&record, o)); err != nil {
 		return nil, err
 	}
 	if err := m.chooseRecording(ctx, &record, o); err != nil {
@@ -209,6 +209,9 @@ func (m *Manager) createFromPublication(ctx context.Context, record, published s
 	k, err := m.startCopy(ctx, record, from, ForkOptions{Reseed: true, By: o.By})
 	if err == nil && (len(o.Env) > 0 || o.Dir != "") { // the publication's snapshot lacks those, so no undo can go to it
 		_ = k.step(k.noteChange)
+	}
+	if err == nil && o.Sudo {
+		k.printIfRootless(ctx)
 	}
 	return k, err
 }

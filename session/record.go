@@ -31,6 +31,8 @@ type Record struct {
 	Notebooks []Notebook        `json:"notebooks,omitempty"`
 	Parent    *Origin           `json:"parent,omitempty"`
 	KeepAwake bool              `json:"keep_awake,omitempty"`
+	// Sudo lets the session's code become root.
+	Sudo bool `json:"sudo,omitempty"`
 
 	// Batch is the id of the first of several forks, until they are committed. That is one
 	// write, which clears it in the first. A gateway that finds it set there deletes them all.

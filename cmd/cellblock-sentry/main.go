@@ -6,18 +6,22 @@ import (
 	"gvisor.dev/gvisor/runsc/cli/sentrycli"
 	"gvisor.dev/gvisor/runsc/gvisorbinaries"
 
+	"github.com/cellblock/cellblock/sandbox/sentry/accounts"
 	"github.com/cellblock/cellblock/sandbox/sentry/held"
 	"github.com/cellblock/cellblock/sandbox/sentry/layers"
 	"github.com/cellblock/cellblock/sandbox/sentry/locks"
 	"github.com/cellblock/cellblock/sandbox/sentry/memory"
 	"github.com/cellblock/cellblock/sandbox/sentry/procfiles"
+	"github.com/cellblock/cellblock/sandbox/sentry/sockets"
 )
 
 func main() {
+	accounts.Install()
 	held.Install()
 	layers.Install()
 	locks.Install()
 	memory.Install()
 	procfiles.Install()
+	sockets.Install()
 	sentrycli.Main(&gvisorbinaries.GvisorSentry)
 }

@@ -40,7 +40,7 @@ func (s *Service) Replay(ctx context.Context, k *kernels.Kernel, o ReplayOptions
 	// It gets no shared workspace, whose files a replay would change.
 	options := kernels.Options{
 		Tenant: record.Tenant, By: o.By, Repeat: &record, Env: record.Env, Dir: record.Dir, Limits: record.Limits,
-		Profile: record.Profile, Network: &record.Network, DataSets: record.DataSets,
+		Profile: record.Profile, Network: &record.Network, DataSets: record.DataSets, Sudo: record.Sudo,
 	}
 	if record.Recording != "" {
 		options.Replay = record.ID

@@ -20,7 +20,7 @@ type face struct {
 // Register adds the face's routes.
 func Register(router *web.Router, agents *agent.Service) {
 	f := &face{router: router, kernels: router.Kernels, agents: agents, baseURL: router.BaseURL}
-	router.Add(f.routes()...)
+	router.Add(withUsers(f.routes())...)
 	router.Add(f.steeringRoutes()...)
 }
 

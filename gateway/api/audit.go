@@ -5,6 +5,7 @@ import (
 	"net/http"
 
 	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/kernels"
 )
 
 // audited puts a route on files in the audit log, also when its handler aborts
@@ -15,6 +16,9 @@ func audited(action string, handler sandboxHandler) sandboxHandler {
 		defer func() {
 			if c.fault == nil {
 				event := audit.Event{Type: audit.File, Action: action, Path: cmp.Or(c.query.Get("path"), "."), Bytes: c.moved.Load(), Detail: c.query.Get("to")}
+				if c.query.Get("user") == kernels.RootAccount {
+					event.Name = kernels.RootAccount
+				}
 				c.router.Record(c.Request, c.k, event, err)
 			}
 		}()

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,6 +42,8 @@ type sandboxCall struct {
 	query   url.Values
 	fault   error
 	release func()
+	// user is the account that a body names. Other routes name it in the query.
+	user string
 	// moved counts the bytes of a transfer.
 	moved atomic.Int64
 }
@@ -76,7 +79,7 @@ func (c *sandboxCall) connect() (*remote.Client, error) {
 	if c.fault != nil {
 		return nil, c.fault
 	}
-	sandbox, release, err := c.k.Remote(c.Context())
+	sandbox, release, err := c.caller().Remote(cmp.Or(c.user, c.query.Get("user")))
 	if err == nil {
 		c.release = release
 	}

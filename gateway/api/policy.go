@@ -26,7 +26,7 @@ type freshBody struct {
 
 func (body freshBody) options(r *web.Request) kernels.Options {
 	return kernels.Options{
-		Tenant: r.Tenant, By: r.TokenName, Name: body.Image, Env: body.Env, Limits: body.Limits,
+		Tenant: r.Tenant, By: r.TokenName, Name: body.Image, Env: body.Env, Limits: body.Limits, Sudo: body.Sudo,
 		Profile: body.Profile, Network: (*policy.Network)(body.Network), Replay: body.Replay, Workspace: body.Workspace, DataSets: body.DataSets,
 	}
 }
@@ -49,7 +49,7 @@ func (f *face) listProfiles(w http.ResponseWriter, r *web.Request) error {
 			return err
 		}
 		model := profileModel{
-			Profile: client.Profile{Name: name, Default: i == 0, Network: client.Network(profile.Network), UndoSteps: profile.UndoSteps},
+			Profile: client.Profile{Name: name, Default: i == 0, Network: client.Network(profile.Network), UndoSteps: profile.UndoSteps, Root: profile.AllowsRoot()},
 			Limits:  profile.Limits, Isolation: profile.Isolation, DataSets: append([]string{}, profile.DataSets...), CredentialHosts: []string{},
 		}
 		for _, credential := range profile.Credentials {

@@ -35,7 +35,7 @@ func describeSession(view kernels.View) sessionModel {
 	model := sessionModel{Profile: view.Profile, Limits: view.Limits, Recording: view.Recording, SessionInfo: client.SessionInfo{
 		ID: view.ID, Image: view.KernelName, ImageID: view.Image, Language: view.Language, State: client.State(view.State), Reason: view.Dead,
 		Labels: view.Labels, Usage: client.Usage{MemoryBytes: view.Usage.MemoryBytes + view.Usage.LayerBytes, CPUSeconds: view.CPU.Seconds()},
-		Network: client.Network(view.Network), Workspace: view.Workspace, DataSets: view.DataSets,
+		Network: client.Network(view.Network), Workspace: view.Workspace, DataSets: view.DataSets, Sudo: view.Sudo,
 		KeepAwake: view.KeepAwake, Parent: (*client.Origin)(view.Parent), Executions: view.Timeline.Last, Queued: view.Queued, Connections: view.Connections,
 		Traffic: client.Traffic(view.Traffic.WithoutValues()), Paused: view.IsPaused(), Pause: describePause(view.Pause),
 		Created: view.Created, LastActivity: view.LastActivity, Expires: view.Expires, Tuning: (*client.Tuning)(view.Tuning),
@@ -94,7 +94,7 @@ func (f *face) createSession(w http.ResponseWriter, r *web.Request) error {
 		Tenant: r.Tenant, By: r.TokenName, Name: body.Image, Profile: body.Profile, Env: body.Env, Dir: body.Dir, Labels: body.Labels,
 		Limits: body.Limits, Network: (*policy.Network)(body.Network), Record: body.Record, Replay: body.Replay,
 		Pause: *cmp.Or(plan, &session.PausePlan{}), Traffic: (*policy.Traffic)(body.Traffic),
-		Workspace: body.Workspace, DataSets: body.DataSets, Lifetime: lifetime, KeepAwake: body.KeepAwake,
+		Workspace: body.Workspace, DataSets: body.DataSets, Lifetime: lifetime, KeepAwake: body.KeepAwake, Sudo: body.Sudo,
 	})
 	if err != nil {
 		return err

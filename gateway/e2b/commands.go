@@ -67,7 +67,7 @@ func startProcess(c *call, client *remote.Client, r startRequest, out *stream) e
 		}
 		launch.Timeout = time.Duration(milliseconds) * time.Millisecond
 	}
-	started, err := commands.Caller{Router: c.router, Request: c.Request, Kernel: c.k}.Start(client, launch)
+	started, err := c.caller().Start(client, launch)
 	if err != nil {
 		return err
 	}
@@ -201,6 +201,9 @@ func (r processRequest) act(c *call, client *remote.Client, action func(id strin
 
 func sendInput(c *call, client *remote.Client, r processRequest) (object, error) {
 	return r.act(c, client, func(id string) error {
+		if err := c.caller().CheckInput(client, id); err != nil {
+			return err
+		}
 		return client.Input(c.Context(), id, append(r.Input.Stdin, r.Input.Terminal...), false)
 	})
 }

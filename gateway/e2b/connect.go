@@ -34,7 +34,7 @@ func unary[Request any](f *face, name string, handler func(*call, *remote.Client
 		if err != nil {
 			return err
 		}
-		client, release, err := c.k.Remote(c.Context())
+		client, release, err := c.remote()
 		if err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ func streaming[Request any](f *face, name string, handler func(*call, *remote.Cl
 		if err := web.DecodeJSON(body[prefixBytes:], &request, false); err != nil {
 			return err
 		}
-		client, release, err := c.k.Remote(c.Context())
+		client, release, err := c.remote()
 		if err != nil {
 			return err
 		}

@@ -115,12 +115,6 @@ func (f *face) sessionOf(r *web.Request) (*kernels.Kernel, error) {
 	if view := k.View(); view.IsPaused() && !view.Pause.AutoResume {
 		return nil, errPaused
 	}
-	named, _, _ := r.BasicAuth()
-	for _, name := range []string{named, r.URL.Query().Get("username")} {
-		if name != "" && name != userName {
-			return nil, web.Errorf(http.StatusBadRequest, "Cellblock acts only as %q, not as %.40q", userName, name)
-		}
-	}
 	return k, nil
 }
 

@@ -30,7 +30,7 @@ func download(w http.ResponseWriter, c *call) error {
 	if name == "" {
 		return errNoPath
 	}
-	client, release, err := c.k.Remote(c.Context())
+	client, release, err := c.remote()
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func upload(w http.ResponseWriter, c *call) error {
 	default:
 		return web.Errorf(http.StatusBadRequest, "an upload is plain or gzip, not %.40q", encoding)
 	}
-	client, release, err := c.k.Remote(c.Context())
+	client, release, err := c.remote()
 	if err != nil {
 		return err
 	}

@@ -85,7 +85,7 @@ func (f *face) create(w http.ResponseWriter, r *web.Request) error {
 	}
 	options := kernels.Options{
 		Tenant: r.Tenant, By: r.TokenName, Name: f.imageOf(r.Tenant, body.Template),
-		Env: body.Env, Dir: homeDir, Labels: body.Metadata, Lifetime: timeout, Signer: r.Caller.ID(),
+		Env: body.Env, Dir: homeDir, Labels: body.Metadata, Lifetime: timeout, Signer: r.Caller.ID(), SudoIfAllowed: true,
 	}
 	if body.AutoPause {
 		options.Lifetime = 0

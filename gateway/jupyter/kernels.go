@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"path"
+	"strconv"
 	"strings"
 
 	"github.com/cellblock/cellblock/gateway/web"
@@ -71,11 +72,16 @@ func optionsOf(r *web.Request, given map[string]json.RawMessage, dir string) (ke
 		}
 		env[name] = value
 	}
+	sudo, err := strconv.ParseBool(cmp.Or(strings.TrimSpace(env["KERNEL_SUDO"]), "false"))
+	if err != nil {
+		return kernels.Options{}, web.Errorf(http.StatusBadRequest, "KERNEL_SUDO must be true or false, not %.40q", env["KERNEL_SUDO"])
+	}
 	return kernels.Options{
 		Tenant: r.Tenant, By: r.TokenName, Env: env, Dir: cmp.Or(kernels.ChosenDir(env), dir),
 		Workspace: cmp.Or(strings.TrimSpace(env["KERNEL_WORKSPACE"]), workspaceOf(r)),
 		DataSets:  strings.Fields(strings.ReplaceAll(env["KERNEL_DATA_SETS"], ",", " ")),
 		Profile:   strings.TrimSpace(env["KERNEL_PROFILE"]),
+		Sudo:      sudo,
 	}, nil
 }
 

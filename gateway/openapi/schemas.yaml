@@ -85,6 +85,7 @@ components:
         credential_hosts: {type: array, items: {type: string}}
         default: {type: boolean}
         undo_steps: {type: integer, description: How many undo steps a session keeps; 0 turns undo off.}
+        root: {type: boolean, description: "Whether callers may act as root, and make sessions with sudo."}
     Origin:
       type: object
       additionalProperties: false
@@ -108,6 +109,7 @@ components:
         pause: {$ref: '#/components/schemas/PausePlan'}
         traffic: {$ref: '#/components/schemas/Traffic'}
         keep_awake: {type: boolean}
+        sudo: {type: boolean, description: Let code become root with sudo. The profile must allow root.}
         profile: {type: string, description: One of GET /v1/profiles; by default the tenant's default.}
         network: {$ref: '#/components/schemas/Network'}
         replay:
@@ -181,6 +183,7 @@ components:
           - cpu_seconds
           properties: {memory_bytes: {type: integer, format: int64}, cpu_seconds: {type: number}}
         keep_awake: {type: boolean}
+        sudo: {type: boolean}
         parent: {$ref: '#/components/schemas/Origin'}
         executions: {type: integer, format: int64}
         queued: {type: integer, description: 'Cells and other requests that wait their turn.'}
@@ -222,6 +225,7 @@ components:
         max_output_bytes: {type: integer, format: int64, description: From 1024 to 16777216; 1048576 by default.}
         stream: {type: boolean, description: Answer with server-sent events.}
         image: {type: string}
+        sudo: {type: boolean, description: Let code become root with sudo.}
         env: {type: object, additionalProperties: {type: string}}
         limits: {$ref: '#/components/schemas/Limits'}
         profile: {type: string, description: One of GET /v1/profiles; by default the tenant's default.}
@@ -641,6 +645,7 @@ components:
         argv: {type: array, items: {type: string}}
         env: {type: object, additionalProperties: {type: string}}
         cwd: {type: string}
+        user: {type: string, enum: [user, root], description: "By default, the image's user."}
         stdin: {type: string}
         keep_stdin: {type: boolean}
         timeout: {type: number}
@@ -685,6 +690,7 @@ components:
         id: {type: string}
         pid: {type: integer, format: int64}
         command: {type: string}
+        user: {type: string, enum: [user, root]}
         terminal: {type: boolean}
         running: {type: boolean}
         exit_code: {type: integer, format: int64, nullable: true}
@@ -716,6 +722,7 @@ components:
         id: {type: string}
         pid: {type: integer, format: int64}
         command: {type: string}
+        user: {type: string, enum: [user, root]}
         terminal: {type: boolean}
         running: {type: boolean}
         exit_code: {type: integer, format: int64, nullable: true}

@@ -53,6 +53,8 @@ func StatusOf(err error) int {
 		return http.StatusNotFound
 	case errors.Is(err, kernels.ErrInvalid):
 		return http.StatusBadRequest
+	case errors.Is(err, kernels.ErrForbidden):
+		return http.StatusForbidden
 	case errors.Is(err, kernels.ErrConflict), errors.Is(err, session.ErrRunning):
 		return http.StatusConflict
 	case errors.Is(err, kernels.ErrBusy), errors.Is(err, session.ErrUnavailable):

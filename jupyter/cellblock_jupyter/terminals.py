@@ -58,11 +58,13 @@ class Terminals:
 
     async def _find_session(self) -> str:
         env = kernel_env()
-        wanted = {
+        wanted: Model = {
             "workspace": env["KERNEL_WORKSPACE"],
             "profile": env.get("KERNEL_PROFILE", "").strip(),
             "data_sets": sorted(env.get("KERNEL_DATA_SETS", "").replace(",", " ").split()),
         }
+        if env.get("KERNEL_SUDO", "").strip().lower() in ("1", "t", "true"):
+            wanted["sudo"] = True
         labels = {LABEL: json.dumps(wanted)}
         session = next((s for s in await self.all_sessions() if s["labels"] == labels), None)
         if session is None:

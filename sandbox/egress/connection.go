@@ -22,6 +22,9 @@ type connection struct {
 	started time.Time
 	ctx     context.Context
 	cut     context.CancelCauseFunc
+	// These are the link.Target's.
+	likelyPort uint16
+	isApart    bool
 
 	sent, received atomic.Int64
 	trouble        atomic.Pointer[Refusal] // the latest
@@ -46,7 +49,7 @@ func (c *connection) report(err error) *Refusal {
 		refusal = c.refusal(Failed, "%s could not be reached: %.300s", c, err)
 	}
 	_ = c.proxy.refusing.Wait(c.proxy.alive)
-	if c.trouble.Swap(refusal) != refusal && c.proxy.config.OnRefusal != nil {
+	if c.trouble.Swap(refusal) != refusal && !c.isApart && c.proxy.config.OnRefusal != nil {
 		c.proxy.config.OnRefusal(*refusal)
 	}
 	return refusal

@@ -47,6 +47,8 @@ type Refusal struct {
 	// Rule is what to give --allow, if that would help.
 	Rule    string
 	Message string
+	// LacksPort marks a refused look-up whose port is unknown, and so missing from Rule.
+	LacksPort bool
 }
 
 func (r *Refusal) Error() string { return r.Message }

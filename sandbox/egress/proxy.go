@@ -74,7 +74,7 @@ type Config struct {
 	Authority *Authority
 
 	// OnEvent hears of each connection when it ends, and of each refused look-up.
-	// OnRefusal hears at once, before the sandbox does, of what the user should be
+	// OnRefusal hears at once, before the sandbox does, of what a cell should be
 	// told. Both are called concurrently, and must be quick.
 	OnEvent   func(Event)
 	OnRefusal func(Refusal)
@@ -224,7 +224,7 @@ func (p *Proxy) Serve(stream net.Conn, target link.Target) {
 	defer p.serving.Done()
 	defer context.AfterFunc(p.alive, func() { link.Abort(stream) })()
 
-	c := &connection{proxy: p, port: target.Port, started: time.Now()}
+	c := &connection{proxy: p, port: target.Port, likelyPort: target.LikelyPort, isApart: target.IsApart, started: time.Now()}
 	var err error
 	if c.host, err = targetHost(target.Host); err != nil {
 		c.refuse(stream, &Refusal{Verdict: NotAllowed, Message: err.Error()})
@@ -282,13 +282,23 @@ func (p *Proxy) notAllowed(c *connection) *Refusal {
 	if p.config.Replay != nil {
 		return c.refusal(NotRecorded, "this session replays a recording, which has nothing from %s", c)
 	}
-	rule := c.String()
-	if c.port == 0 || c.port == 443 {
-		rule = cmp.Or(policy.PresetFor(c.host), c.host)
+	return NotAllowedAt(c.host, c.port, c.likelyPort)
+}
+
+// NotAllowedAt says how to allow a host on a port. A look-up has none, and may have a likely one.
+func NotAllowedAt(host string, port, likelyPort uint16) *Refusal {
+	wanted := &connection{host: host, port: cmp.Or(port, likelyPort)}
+	rule, note := wanted.String(), ""
+	switch preset := policy.PresetFor(host, wanted.port); {
+	case preset != "":
+		rule = preset
+	case wanted.port == 0:
+		note = fmt.Sprintf(". That opens ports 80 and 443; for another, write %s:PORT", host)
+	case wanted.port == 443 || (wanted.port == 80 && port == 0):
+		rule = host
 	}
-	refusal := c.refusal(NotAllowed, "no network rule allows %s. To allow it, start Cellblock with --allow %s, or add %q to the profile's allow list", c, rule, rule)
-	refusal.Rule = rule
-	return refusal
+	return &Refusal{Host: host, Port: port, Verdict: NotAllowed, Rule: rule, LacksPort: wanted.port == 0, Message: fmt.Sprintf(
+		"no network rule allows %s. To allow it, start Cellblock with --allow %s, or add %q to the profile's allow list%s", wanted, rule, rule, note)}
 }
 
 func addressName(address string) string {

@@ -6,19 +6,15 @@ import (
 	"os"
 	"sync"
 	"syscall"
-
-	"github.com/cellblock/cellblock/sandbox/link"
 )
 
-const (
-	linkPath = "/.cellblock/link/" + link.SocketName
-	// checkpointFile becomes readable at the first checkpoint after it was opened.
-	checkpointFile = "/proc/gvisor/checkpoint"
-)
+// checkpointFile becomes readable at the first checkpoint after it was opened.
+const checkpointFile = "/proc/gvisor/checkpoint"
 
 // A dialer connects to the host, and closes a connection that a checkpoint has
 // cut, since gVisor doesn't wake its reader.
 type dialer struct {
+	path string
 	mu   sync.Mutex // held while dialling
 	conn *net.UnixConn
 }
@@ -27,7 +23,7 @@ func (d *dialer) dial() (net.Conn, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	var err error
-	d.conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: linkPath})
+	d.conn, err = net.DialUnix("unix", nil, &net.UnixAddr{Name: d.path})
 	return d.conn, err
 }
 

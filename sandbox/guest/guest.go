@@ -55,10 +55,13 @@ func Main(args []string) error {
 	if err := makeUserFolders(); err != nil {
 		return err
 	}
-	if err := outside.start(); err != nil {
+	g := &guest{reaper: newReaper(), outbox: newOutbox()}
+	if err := g.standApart(); err != nil {
 		return err
 	}
-	g := &guest{reaper: newReaper(), outbox: newOutbox()}
+	if err := outside.start(g.askerAt); err != nil {
+		return err
+	}
 	g.reportMemoryKills()
 	if err := g.dialer.watchCheckpoints(); err != nil {
 		return err
@@ -114,6 +117,8 @@ func (g *guest) serve(stream net.Conn) {
 		respond(stream, link.Response{}, nil)
 	case link.OpFiles, link.OpMirror:
 		g.serveFiles(stream, request)
+	case link.OpRootCommand, link.OpRootFiles, link.OpRootMirror, link.OpHadRoot:
+		g.serveRoot(stream, request)
 	case link.OpCommand:
 		g.serveCommand(stream, request)
 	default:

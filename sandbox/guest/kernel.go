@@ -40,6 +40,7 @@ type kernel struct {
 	exit     link.Exit
 
 	shellReplies atomic.Int64
+	refusals     toldRefusals
 
 	mu         sync.Mutex
 	asks       map[string]chan *wire.Message
@@ -74,6 +75,7 @@ func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, er
 		pid: pid, outbox: out, alive: alive, asks: map[string]chan *wire.Message{},
 		heard: make(chan struct{}), finished: make(chan struct{}),
 	}
+	k.hearRefusals()
 	k.sockets = newSockets(connection)
 	k.output = &descriptors{publish: k.publishText, lastWords: stderrTail}
 	k.sockets.readers.Go(func() { k.output.offer(alive, connection.descriptors) })

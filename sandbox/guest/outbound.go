@@ -13,8 +13,10 @@ import (
 	"time"
 
 	"github.com/hashicorp/yamux"
+	"golang.org/x/sys/unix"
 
 	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
 
 const (
@@ -26,7 +28,7 @@ const (
 )
 
 // standInRange is a part of loopback that programs don't choose for themselves.
-var standInRange = netip.MustParsePrefix("127.128.0.0/10")
+var standInRange = netip.MustParsePrefix(abi.StandIns)
 
 var httpRequestStart = regexp.MustCompile(`^[A-Z]{3,10} /`)
 
@@ -35,7 +37,8 @@ var httpRequestStart = regexp.MustCompile(`^[A-Z]{3,10} /`)
 var outside = outbound{slots: make(chan struct{}, link.MaxTunnels), last: standInRange.Addr()}
 
 type outbound struct {
-	slots chan struct{} // one for each open connection
+	slots   chan struct{} // one for each open connection
+	askerAt func(kind int, port uint16) asker
 
 	mu       sync.Mutex
 	session  *yamux.Session
@@ -138,6 +141,13 @@ func (o *outbound) accept(listener *net.TCPListener, target link.Target) {
 
 func (o *outbound) carry(conn *net.TCPConn, target link.Target) {
 	defer conn.Close()
+	from := conn.RemoteAddr().(*net.TCPAddr).AddrPort().Port()
+	if target.Port == abi.OtherPorts {
+		wanted, _ := unix.PrctlRetInt(abi.WantedPort, unix.SOCK_STREAM, uintptr(from), 0, 0)
+		target.Port = uint16(max(wanted, abi.OtherPorts))
+	}
+	who := o.askerAt(unix.SOCK_STREAM, from)
+	target.IsApart = who.isApart
 	stream, answer, err := o.ask(target)
 	if err != nil {
 		explain(conn, target, err.Error())
@@ -146,6 +156,7 @@ func (o *outbound) carry(conn *net.TCPConn, target link.Target) {
 	defer link.Abort(stream)
 	if answer.Error != "" {
 		link.Abort(stream)
+		who.tell(answer.Error)
 		explain(conn, target, answer.Error)
 		return
 	}

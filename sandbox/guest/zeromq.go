@@ -19,11 +19,11 @@ import (
 	"runtime"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/go-zeromq/zmq4"
 	"github.com/go-zeromq/zmq4/security/null"
+	"golang.org/x/sys/unix"
 
 	"github.com/cellblock/cellblock/internal/wire"
 )
@@ -164,10 +164,10 @@ func (c connectionFile) dialWhenReady(alive context.Context, port int) (net.Conn
 func dialAsUser(path string) (net.Conn, error) {
 	runtime.LockOSThread() // credentials are a thread's
 	defer runtime.UnlockOSThread()
-	if _, _, errno := syscall.RawSyscall(syscall.SYS_SETRESUID, 0, userID, 0); errno != 0 {
-		return nil, errno
+	if err := unix.Setfsuid(userID); err != nil { // any other id would let the user signal the guest
+		return nil, err
 	}
-	defer func() { _, _, _ = syscall.RawSyscall(syscall.SYS_SETRESUID, 0, 0, 0) }() // a return to the real uid can't fail
+	defer func() { _ = unix.Setfsuid(0) }() // a return to the effective uid can't fail
 	return net.Dial("unix", path)
 }
 

@@ -37,6 +37,7 @@ type Listener struct {
 
 	outboundSlots chan struct{} // one for each stream of the guest's being served
 	resumes       atomic.Bool
+	questions     atomic.Pointer[func(Question) Answer]
 
 	mu       sync.Mutex
 	outbound OutboundHandler

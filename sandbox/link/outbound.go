@@ -45,6 +45,11 @@ const (
 type Target struct {
 	Host string `json:"host"`
 	Port uint16 `json:"port,omitempty"`
+	// LikelyPort is what the asker's command line names with the host of a look-up.
+	LikelyPort uint16 `json:"likely_port,omitempty"`
+	// IsApart says that the asker is no cell, and that the guest passes a refusal on to it.
+	IsApart  bool     `json:"apart,omitempty"`
+	Question Question `json:"question,omitempty"`
 }
 
 // An Answer is the host's reply to a Target. A Tunnel follows one that grants a connection.
@@ -52,6 +57,9 @@ type Answer struct {
 	Error string `json:"error,omitempty"`
 	// Ports are those on which the guest should listen for a name.
 	Ports []uint16 `json:"ports,omitempty"`
+	// IsEarly marks the Error of a Question that is worth asking again.
+	IsEarly bool `json:"early,omitempty"`
+	Apt     *Apt `json:"apt,omitempty"`
 }
 
 // An OutboundHandler answers a Target with WriteJSON. The stream ends when it returns.
@@ -96,6 +104,10 @@ func (l *Listener) serveOutbound(stream net.Conn) {
 		return
 	}
 	_ = stream.SetReadDeadline(time.Time{})
+	if target.Question != "" {
+		l.answer(stream, target.Question)
+		return
+	}
 	l.mu.Lock()
 	handler := l.outbound
 	l.mu.Unlock()

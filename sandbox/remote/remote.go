@@ -95,13 +95,16 @@ type stream struct {
 }
 
 func (c *Client) open(ctx context.Context, request link.Request) (*stream, link.Response, error) {
+	request = c.forAccount(request)
 	if encoded, err := json.Marshal(request); err != nil || len(encoded) > maxRequestBytes {
 		return nil, link.Response{}, refuse(link.CauseInvalid, "the command and its environment are over the limit of %d KiB", maxRequestBytes>>10)
 	}
 	opening, cancel := context.WithTimeoutCause(ctx, patience, ErrSilent)
 	defer cancel()
 	conn, response, err := c.link.Open(opening, request)
-	if response.Error != "" {
+	if lacksRoot(request, err) {
+		return nil, response, errNoRoot
+	} else if response.Error != "" {
 		return nil, response, refusalOf(c.Observer, response.Cause, response.Error)
 	} else if err != nil {
 		return nil, response, err

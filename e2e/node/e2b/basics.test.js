@@ -239,8 +239,6 @@ test('what is not offered is refused with the reason', async () => {
     [() => box.runCode('1', { language: 'r' }), /doesn't offer "r"/],
     [() => box.runCode('1', { context: { id: 'c' } }), /doesn't offer code contexts/],
     [() => box.files.watchDir('.', () => {}), /doesn't offer watching/],
-    [() => box.files.read('x', { user: 'root' }), /only as "user"/],
-    [() => box.commands.run('id', { user: 'root' }), /only as "user"/],
     [() => box.createCodeContext(), /doesn't offer code contexts/],
   ]) {
     await assert.rejects(attempt, reason, `${attempt}`)

@@ -86,7 +86,7 @@ func (r *receiver) clear(roots []link.Path) error {
 		same, isStillThere := r.byID[id]
 		switch {
 		case isWanted && wanted.FromImage:
-			return nil
+			return wanted.passOverImage()
 		case info.IsDir():
 			grantOwner(path, info.Mode())
 		case info.Mode().IsRegular() && isStillThere && !isFromImage(info):
@@ -199,6 +199,11 @@ func finish(i item) error {
 		return nil
 	}
 	path, modified := string(i.Path), unix.NsecToTimespec(i.Modified)
+	if i.Owner != nil { // first, since it clears the setuid bit
+		if err := os.Lchown(path, i.Owner[0], i.Owner[1]); err != nil {
+			return err
+		}
+	}
 	err := unix.UtimesNanoAt(unix.AT_FDCWD, path, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW)
 	if err == nil && i.Mode&fs.ModeSymlink == 0 {
 		err = os.Chmod(path, i.Mode)

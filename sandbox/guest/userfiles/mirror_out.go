@@ -3,6 +3,7 @@ package userfiles
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"io"
 	"io/fs"
 	"os"
@@ -34,9 +35,22 @@ type item struct {
 	Target link.Path `json:"target,omitempty"`
 	// FromImage marks what the other sandbox has too.
 	FromImage bool `json:"from_image,omitempty"`
+	// Owner is the uid and the gid, in root's mirror.
+	Owner *[2]int `json:"owner,omitempty"`
 }
 
 func (i item) hasContent() bool { return i.Mode.IsRegular() && !i.FromImage && i.Target == "" }
+
+// passOverImage spares root's mirror a walk through the whole image. A change anywhere beneath a
+// folder copies the folder up, and it is then no longer the image's.
+func (i item) passOverImage() error {
+	if i.Owner != nil && i.FromImage && i.Mode.IsDir() && i.Path != i.Root {
+		return fs.SkipDir
+	}
+	return nil
+}
+
+func isRoot() bool { return os.Getuid() == 0 }
 
 // grantOwner gives the owner the rights that a mirror needs, and reports whether it had to.
 func grantOwner(path string, mode fs.FileMode) bool {
@@ -44,7 +58,7 @@ func grantOwner(path string, mode fs.FileMode) bool {
 	if mode.IsDir() {
 		needed = 0o700
 	}
-	return (mode.IsDir() || mode.IsRegular()) && mode&needed != needed && os.Chmod(path, mode|needed) == nil
+	return !isRoot() && (mode.IsDir() || mode.IsRegular()) && mode&needed != needed && os.Chmod(path, mode|needed) == nil
 }
 
 // mirrorOut expects that nothing else runs.
@@ -65,6 +79,9 @@ func mirrorOut(roots []link.Path, body io.Writer) error {
 			Root: link.Path(root), Path: link.Path(path), Mode: info.Mode(), Size: info.Size(),
 			Modified: info.ModTime().UnixNano(), Inode: raw.Ino, FromImage: isFromImage(info),
 		}
+		if isRoot() {
+			i.Owner = &[2]int{int(raw.Uid), int(raw.Gid)}
+		}
 		switch inode := [2]uint64{raw.Dev, raw.Ino}; {
 		case i.Mode&fs.ModeSymlink != 0:
 			target, err := os.Readlink(path)
@@ -82,7 +99,7 @@ func mirrorOut(roots []link.Path, body io.Writer) error {
 		if isClosed := i.Mode&0o400 == 0 || (i.Mode.IsDir() && i.Mode&0o100 == 0); isClosed && grantOwner(path, i.Mode) {
 			opened = append(opened, i)
 		}
-		return link.WriteJSON(out, i)
+		return cmp.Or(link.WriteJSON(out, i), i.passOverImage())
 	}); err != nil {
 		return err
 	}

@@ -22,6 +22,9 @@ func survey(roots []link.Path, visit func(root, path string, info fs.FileInfo) e
 		return err
 	}
 	apart := []string{"/.cellblock", "/run/cellblock"}
+	if !isRoot() { // the guest made these, and only root can make them again
+		apart = append(apart, "/usr/bin/sudo", "/usr/local/bin/sudo")
+	}
 	for _, mount := range mounts {
 		apart = append(apart, mount.Mountpoint)
 	}

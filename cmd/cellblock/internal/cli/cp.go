@@ -30,6 +30,7 @@ func cpCommand() *cobra.Command {
 		Long:    "Copy a file or folder into or out of a session. One side is SESSION:PATH, and the other is a local path, or - for a stream.\nIf TO is a folder, or ends with a slash, the copy goes inside it.",
 		Example: "  cellblock cp sales.csv 3f2a:\n  cellblock cp 3f2a:plots .",
 	}
+	user := command.Flags().StringP("user", "u", "", "`account` to act as in the session: user or root")
 	return onGateway(2, 2, command, func(c *call) error {
 		from, to := remotePlace.FindStringSubmatch(c.args[0]), remotePlace.FindStringSubmatch(c.args[1])
 		if (from == nil) == (to == nil) {
@@ -43,7 +44,7 @@ func cpCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		written, err := transfer(c, session, cmp.Or(place[2], "."), local)
+		written, err := transfer(c, session.As(*user), cmp.Or(place[2], "."), local)
 		if err != nil || written == "-" {
 			return err
 		}

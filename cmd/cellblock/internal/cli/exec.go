@@ -34,6 +34,7 @@ func execCommand() *cobra.Command {
 	file := flags.StringP("file", "f", "", "`file` of code; without it or CODE, standard input is read")
 	image := flags.String("image", "", "`image` of the fresh sandbox")
 	profile := flags.String("profile", "", "`profile` of the fresh sandbox")
+	sudo := flags.Bool("sudo", false, "let code in the fresh sandbox become root with sudo")
 	imageDir := flags.String("images", "", "`folder` to save images in")
 	flags.DurationVarP(&o.Timeout, "timeout", "t", 0, "time until the code is interrupted (default 30s)")
 	flags.BoolVar(&o.Atomic, "atomic", false, "roll the session back if the code fails")
@@ -47,8 +48,8 @@ func execCommand() *cobra.Command {
 			return misuse("give CODE or --file, or pipe code in")
 		case *prefix == "" && o.Atomic:
 			return misuse("--atomic needs --session")
-		case *prefix != "" && *image+*profile != "":
-			return misuse("--image and --profile are for a fresh sandbox, and exclude --session")
+		case *prefix != "" && (*image+*profile != "" || *sudo):
+			return misuse("--sudo, --image and --profile are for a fresh sandbox, and exclude --session")
 		}
 		code, err := c.readCode(*file)
 		if err != nil {
@@ -69,7 +70,7 @@ func execCommand() *cobra.Command {
 		defer x.close()
 		var result *client.Result
 		if session == nil {
-			result, err = c.gateway.ExecuteOnce(c, code, &client.OnceOptions{Image: *image, Profile: *profile, Timeout: o.Timeout, Inputs: o.Inputs, OnOutput: o.OnOutput, Cargo: x.cargo})
+			result, err = c.gateway.ExecuteOnce(c, code, &client.OnceOptions{Image: *image, Profile: *profile, Sudo: *sudo, Timeout: o.Timeout, Inputs: o.Inputs, OnOutput: o.OnOutput, Cargo: x.cargo})
 		} else {
 			result, err = session.Execute(c, code, &o)
 		}

@@ -49,6 +49,7 @@ func newCommand() *cobra.Command {
 	flags.StringVar(&o.Workspace, "workspace", "", "`name` of a shared workspace")
 	flags.StringSliceVar(&o.DataSets, "data-set", nil, "`name` of a data set to mount; repeatable")
 	flags.DurationVar(&o.Lifetime, "lifetime", 0, "time until the session is deleted")
+	flags.BoolVar(&o.Sudo, "sudo", false, "let code become root with sudo")
 	flags.BoolVar(&o.KeepAwake, "keep-awake", false, "don't hibernate when idle")
 	return onGateway(0, 0, command, func(c *call) error {
 		var envErr, labelErr error

@@ -29,6 +29,7 @@ func shellCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&o.Dir, "cwd", "", "`folder` to start in")
 	command.Flags().DurationVarP(&o.Timeout, "timeout", "t", 0, "time until a command is killed (default: never)")
+	command.Flags().StringVarP(&o.User, "user", "u", "", "`account` to act as: user or root")
 	wantsTTY := command.Flags().Bool("tty", false, "give a command a terminal")
 	return onSession(math.MaxInt, command, func(c *call, session *client.Session) error {
 		words := c.args
@@ -44,7 +45,7 @@ func shellCommand() *cobra.Command {
 		if c.isJSON || o.Timeout != 0 {
 			return misuse("--json and --timeout need a command without a terminal")
 		}
-		return openShell(c, session, client.TerminalOptions{Dir: o.Dir, Command: script, KeepAwake: script != ""})
+		return openShell(c, session, client.TerminalOptions{Dir: o.Dir, User: o.User, Command: script, KeepAwake: script != ""})
 	})
 }
 

@@ -28,12 +28,13 @@ Ctrl-C, or File > Shut Down, puts the kernels to sleep with their variables.
 
 func Command() *cobra.Command {
 	var s settings.Settings
+	var hasSudo bool
 	command := &cobra.Command{
 		Use:   "lab [DIR] [-- JUPYTERLAB ARGUMENTS]",
 		Short: "Run the gateway and your JupyterLab on a folder",
 		Long:  "Run the gateway and your JupyterLab, with DIR (by default the present folder) as every kernel's workspace. It takes the flags of serve.",
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
-			l := lab{settings: &s, stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}
+			l := lab{settings: &s, hasSudo: hasSudo, stdout: cmd.OutOrStdout(), stderr: cmd.ErrOrStderr()}
 			if dash := cmd.ArgsLenAtDash(); dash >= 0 {
 				args, l.arguments = args[:dash:dash], args[dash:]
 			}
@@ -52,6 +53,9 @@ func Command() *cobra.Command {
 			if s.TLSCert != "" {
 				return errors.New("lab runs its gateway without TLS; for that, use `cellblock serve` and the extension")
 			}
+			if profiles, err := s.AllProfiles(); err == nil && hasSudo && !profiles[s.Profile].AllowsRoot() {
+				return fmt.Errorf("--sudo needs a profile that allows root, and %q does not", s.Profile)
+			}
 			if l.folder, err = chooseFolder(append(args, ".")[0], s.DataDir); err != nil {
 				return err
 			}
@@ -65,6 +69,7 @@ func Command() *cobra.Command {
 		},
 	}
 	s.Bind(command.Flags())
+	command.Flags().BoolVar(&hasSudo, "sudo", false, "let code in kernels and terminals become root with sudo")
 	command.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
 		return fmt.Errorf("%w (JupyterLab's own arguments go after --)", err)
 	})
@@ -76,6 +81,7 @@ type lab struct {
 	settings        *settings.Settings
 	folder, program string
 	arguments       []string
+	hasSudo         bool
 	stdout, stderr  io.Writer
 }
 

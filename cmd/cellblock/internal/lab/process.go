@@ -74,6 +74,9 @@ func (l *lab) runJupyterLab(ctx context.Context, gatewayURL, workspace string) e
 	command.Env = append(os.Environ(), "JUPYTER_GATEWAY_AUTH_TOKEN="+l.settings.Token, // other users can read arguments
 		"CELLBLOCK_LAB_FOLDER="+l.folder, "PATH="+strings.Join(pathOutside(l.folder, "PATH"), ":"),
 		"PYTHONPATH="+strings.Join(append([]string{extension}, pathOutside(l.folder, "PYTHONPATH")...), ":"))
+	if l.hasSudo {
+		command.Env = append(command.Env, "KERNEL_SUDO=true")
+	}
 	command.Stdout, command.Stderr = l.stdout, l.stderr
 	// In a group of its own it gets no Ctrl-C, and so stops in order and without a question.
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
