@@ -11,10 +11,11 @@ import (
 	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/remote"
 	"github.com/cellblock/cellblock/session"
 )
 
-// booted is a machine whose kernel answers, and what its session must know of it.
+// booted is a machine whose kernel, if it has one, answers, and what its session must know of it.
 type booted struct {
 	machine.Ready
 	variables []session.Variable
@@ -25,6 +26,9 @@ type booted struct {
 	// isFresh marks a new machine with a clean kernel, and isCopy the first of a session that
 	// begins at another's snapshot. isReseeded says that it was given its own random state.
 	isFresh, isCopy, isReseeded bool
+	// needsStart says that the image's start command, if it has one, is yet to run. startErr is how that failed.
+	needsStart bool
+	startErr   error
 	// filesLost is why a restart that should have kept the files did not.
 	filesLost error
 	// notices are for the session's next cell.
@@ -54,9 +58,7 @@ func (k *Kernel) boot(get bootFunc, then func(*booted, error)) {
 		}
 		if err == nil {
 			got.Machine.OnTrace(k.logTrace)
-			if err := machine.WhileAlive(ctx, got.Machine, machine.AnswerTimeout, func(ctx context.Context) error { return k.network.Attach(ctx, got.Machine.Link()) }); err != nil {
-				k.m.cfg.Log.Warn("a session's network is not fully set up", "session", k.id, "error", err)
-			}
+			got.startErr = k.finishBoot(ctx, got, record)
 		}
 		if k.step(func() { then(got, err) }) != nil && got != nil && !got.isOwned {
 			k.m.destroy(got.Machine)
@@ -64,8 +66,13 @@ func (k *Kernel) boot(get bootFunc, then func(*booted, error)) {
 	})
 }
 
+// firstBoot fails with the start command. No later boot does, since the session may then have files to lose.
 func (k *Kernel) firstBoot(get bootFunc, done func(error)) {
 	k.boot(get, func(got *booted, err error) {
+		if err == nil && got.startErr != nil {
+			err = got.startErr
+			k.discard(got.Machine)
+		}
 		if err == nil {
 			got.isCopy = !got.isFresh
 			k.install(got)
@@ -105,6 +112,9 @@ func (k *Kernel) install(got *booted) {
 	k.become(live)
 	if got.filesLost != nil {
 		k.printOnce(fmt.Sprintf("The kernel could not restart with its %s, so they are gone: %v", k.record.FilesPhrase(), got.filesLost))
+	}
+	if got.startErr != nil {
+		k.printOnce(fmt.Sprintf("The session goes on, but %v", got.startErr))
 	}
 	for _, notice := range got.notices {
 		k.printOnce(notice)
@@ -162,11 +172,14 @@ func (m *Manager) bootFresh(ctx context.Context, image images.Image, record sess
 	if err != nil {
 		return nil, err
 	}
-	ready, err := m.cfg.Machines.Fresh(ctx, machineSpec(image, record), folders)
+	spec := m.startupSpec(image, record)
+	ready, err := m.cfg.Machines.Fresh(ctx, spec, folders)
 	if err != nil {
 		return nil, explainActivation(err)
 	}
-	return &booted{Ready: ready, isFresh: true}, nil
+	return m.finishing(ready.Machine, func() (*booted, error) {
+		return &booted{Ready: ready, isFresh: true, needsStart: !ready.HasStarted}, makeDir(ctx, ready.Machine, spec)
+	})
 }
 
 // bootCleanAs is bootFresh for a kernel that keeps its headers' session, so that a notebook sees no restart.
@@ -198,11 +211,15 @@ func (m *Manager) bootCheckpoint(ctx context.Context, image images.Image, record
 	return got, err
 }
 
+// renew returns once the guest has answered, before which a restored machine can't be saved.
 func renew(ctx context.Context, image images.Image, box machine.Machine, how machine.Renewal) error {
-	if !image.Extension {
-		return nil
+	if image.Extension {
+		return machine.Renew(ctx, box, how)
 	}
-	return machine.Renew(ctx, box, how)
+	return machine.WhileAlive(ctx, box, machine.AnswerTimeout, func(ctx context.Context) error {
+		_, err := remote.New(box.Link(), link.KernelSpec{}).Commands(ctx)
+		return err
+	})
 }
 
 func (m *Manager) bootSnapshot(ctx context.Context, record session.Record, id string, at link.Cursor, prepare func(machine.Machine) error) (*booted, error) {

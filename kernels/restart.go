@@ -184,7 +184,7 @@ func startIn(ctx context.Context, box machine.Machine, spec machine.Spec) (*boot
 	}
 	got, err := attach(ctx, box, machine.NewCursor())
 	if err == nil {
-		got.hasOldFiles = true
+		got.hasOldFiles, got.needsStart = true, true
 	}
 	return got, err
 }

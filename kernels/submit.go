@@ -78,6 +78,9 @@ func (k *Kernel) Submit(s Submission) (w *Watch, err error) {
 
 // cellOf needs no lock.
 func (k *Kernel) cellOf(s Submission) (*cells.Cell, error) {
+	if err := k.checkHasKernel(); err != nil {
+		return nil, err
+	}
 	m := wire.New(wire.Shell, "execute_request", "cellblock", nil, map[string]any{
 		"code": s.Code, "silent": false, "store_history": true, "user_expressions": struct{}{},
 		"allow_stdin": len(s.Inputs) > 0, "stop_on_error": false,

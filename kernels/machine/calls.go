@@ -54,8 +54,11 @@ func WhileAlive(ctx context.Context, m Machine, timeout time.Duration, call func
 	return err
 }
 
-// StartKernel ends a machine's processes, and starts a kernel among its files.
+// StartKernel ends a machine's processes, and starts the image's kernel, if it has one, among its files.
 func StartKernel(ctx context.Context, m Machine, spec Spec) error {
+	if !spec.Image.HasKernel() && spec.Image.RootFS == "" { // it must not pass for one that has no kernel
+		return fmt.Errorf("the image %s is missing", spec.Image.ID)
+	}
 	return WhileAlive(ctx, m, 2*AnswerTimeout, func(ctx context.Context) error { return m.Link().StartKernel(ctx, spec.Kernel()) })
 }
 

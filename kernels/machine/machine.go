@@ -119,13 +119,15 @@ type Copied struct {
 	IsInexact bool
 }
 
-// Ready is a machine whose kernel answers, with a stream for its messages.
+// Ready is a machine whose kernel answers, if its image has one, with a stream for its messages.
 type Ready struct {
 	Machine    Machine
 	Attachment *link.Attachment
 	Cursor     link.Cursor
 	// Notice is as Restore's.
 	Notice string
+	// HasStarted says that the image's start command is up, as its spec's Startup allowed.
+	HasStarted bool
 }
 
 // Listed is a machine that need not be adopted.

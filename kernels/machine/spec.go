@@ -18,6 +18,16 @@ type Spec struct {
 	Mounts []string
 	Env    map[string]string
 	Dir    string
+	// Startup lets Fresh give a machine whose image's start command is up already.
+	Startup Startup
+}
+
+// A Startup is all that a start command depends on, beyond the rest of a Spec.
+type Startup struct {
+	IsDue      bool   `json:"is_due,omitempty"`
+	Tenant     string `json:"tenant,omitempty"`
+	AsRoot     bool   `json:"as_root,omitempty"`
+	HasNetwork bool   `json:"has_network,omitempty"`
 }
 
 // A Folder is a host folder, and the one of a spec's Mounts that shows it.
@@ -57,7 +67,7 @@ var threadVariables = []string{
 	"OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_MAX_THREADS", "POLARS_MAX_THREADS", "LOKY_MAX_CPU_COUNT", "PYTHON_CPU_COUNT",
 }
 
-// Kernel says how the guest starts the spec's kernel, and its commands.
+// Kernel says how the guest starts the spec's kernel, and its commands. Without a kernel, Argv is empty.
 func (s Spec) Kernel() link.KernelSpec {
 	env := map[string]string{}
 	if s.Limits.CPUs <= 1 {
@@ -69,6 +79,13 @@ func (s Spec) Kernel() link.KernelSpec {
 	maps.Copy(env, s.Image.Kernel.Env)
 	maps.Copy(env, s.Env)
 	return link.KernelSpec{Argv: s.Image.Command(), Env: env, Dir: s.Dir, Limits: s.Rlimits(), TCP: !s.Image.Extension}
+}
+
+// StartCommand says how the guest runs the image's start command and readiness check.
+func (s Spec) StartCommand() link.KernelSpec {
+	spec := s.Kernel()
+	spec.Dir, spec.AsRoot = s.Image.WorkDir, s.Startup.AsRoot
+	return spec
 }
 
 // Rlimits are the limits that the guest sets.

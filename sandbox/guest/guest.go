@@ -139,9 +139,10 @@ func (g *guest) runningKernel() (*kernel, error) {
 	return g.kernel, nil
 }
 
+// startKernel only ends the user's processes if the spec has no command, as that of an image without a kernel.
 func (g *guest) startKernel(spec *link.KernelSpec) error {
-	if spec == nil || len(spec.Argv) == 0 {
-		return errors.New("the kernel has no command")
+	if spec == nil {
+		return errors.New("the kernel has no spec")
 	}
 	g.handover.thaw() // first, since an earlier start may have been frozen
 	g.starting.Lock()
@@ -153,6 +154,9 @@ func (g *guest) startKernel(spec *link.KernelSpec) error {
 	g.reaper.killAll()
 	if old != nil {
 		<-old.finished
+	}
+	if len(spec.Argv) == 0 {
+		return nil
 	}
 	k, err := startKernel(*spec, g.reaper, g.outbox)
 	g.mu.Lock()

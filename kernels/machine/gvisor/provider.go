@@ -75,10 +75,26 @@ func (p *Provider) Close() error {
 
 // Fresh gives a warm kernel, one from a template, or else a cold one.
 func (p *Provider) Fresh(ctx context.Context, spec machine.Spec, folders []machine.Folder) (machine.Ready, error) {
-	if canUseTemplate(spec) {
+	activate := func(got machine.Ready) (machine.Ready, error) {
+		if !spec.Image.Extension {
+			return got, nil
+		}
+		return p.unlessFailed(got, machine.Activate(ctx, got.Machine, spec.Env, spec.Dir))
+	}
+	if canUseStarted(spec) {
+		got, err := p.freshStarted(ctx, spec)
+		if err == nil {
+			return activate(got)
+		}
+		if ctx.Err() != nil {
+			return machine.Ready{}, err
+		}
+		p.cfg.Log.Info("no template has the start command, so the session runs it", "image", spec.Image.Name, "error", err)
+	}
+	if spec.Startup = (machine.Startup{}); canUseTemplate(spec) {
 		got, err := p.templates.take(ctx, spec, folders)
 		if err == nil {
-			return p.unlessFailed(got, machine.Activate(ctx, got.Machine, spec.Env, spec.Dir))
+			return activate(got)
 		}
 		if ctx.Err() != nil {
 			return machine.Ready{}, err

@@ -14,6 +14,8 @@ type shape struct {
 	Limits  sandbox.Limits  `json:"limits"`
 	Options sandbox.Options `json:"options"`
 	Rlimits link.Rlimits    `json:"rlimits"`
+	// Startup is set only for a started template.
+	Startup machine.Startup `json:"startup,omitzero"`
 }
 
 func shapeOf(spec machine.Spec) shape {
@@ -24,7 +26,7 @@ func shapeOf(spec machine.Spec) shape {
 		Options: sandbox.Options{
 			Hardened: isolation.Hardened, Platform: isolation.Platform, GPU: isolation.GPU, Trace: isolation.Trace, Mounts: strings.Join(spec.Mounts, ":"),
 		},
-		Rlimits: spec.Rlimits(),
+		Rlimits: spec.Rlimits(), Startup: spec.Startup,
 	}
 }
 

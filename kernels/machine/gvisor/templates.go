@@ -178,25 +178,34 @@ func processorFeatures() []byte {
 
 func (p *Provider) takeTemplate(ctx context.Context, id string, spec machine.Spec) error {
 	meta := snapshotMeta{Image: spec.Image.ID, Sandbox: p.sandboxSpec(spec), Shape: shapeOf(spec), IsTemplate: true}
-	// No user's code runs yet, so it needn't be throttled. gVisor shows two CPUs at least anyway.
-	unthrottled := meta.Sandbox
-	unthrottled.Limits.CPUs, unthrottled.Limits.DiskBytesPerSecond = max(spec.Limits.CPUs, 2), 0
-	b, err := p.start(ctx, unthrottled, nil, func(b *box) error { return machine.StartKernel(ctx, b, spec) })
+	sandboxSpec := meta.Sandbox
+	if !spec.Startup.IsDue { // no user's code runs, so it needn't be throttled. gVisor shows two CPUs at least anyway
+		sandboxSpec.Limits.CPUs, sandboxSpec.Limits.DiskBytesPerSecond = max(spec.Limits.CPUs, 2), 0
+	}
+	b, err := p.start(ctx, sandboxSpec, nil, func(b *box) error { return machine.StartKernel(ctx, b, spec) })
 	if err != nil {
 		return err
 	}
 	defer p.destroy(b)
-	if _, err = machine.AskExtension(ctx, b, "preload", map[string]any{"modules": append([]string{}, spec.Image.Preload...)}); err != nil {
-		return err
+	if spec.Image.Extension {
+		if _, err = machine.AskExtension(ctx, b, "preload", map[string]any{"modules": append([]string{}, spec.Image.Preload...)}); err != nil {
+			return err
+		}
 	}
-	paths, err := b.PrivatePaths()
-	if err == nil {
-		err = machine.WhileAlive(ctx, b, machine.AnswerTimeout, func(ctx context.Context) error { return b.Link().MarkTemplate(ctx, paths) })
+	save := func() error {
+		paths, err := b.PrivatePaths()
+		if err == nil {
+			err = machine.WhileAlive(ctx, b, machine.AnswerTimeout, func(ctx context.Context) error { return b.Link().MarkTemplate(ctx, paths) })
+		}
+		if err != nil {
+			return err
+		}
+		return b.writeSnapshot(ctx, machine.Draft{ID: id}, "", meta)
 	}
-	if err != nil {
-		return err
+	if spec.Startup.IsDue {
+		return p.saveStarted(ctx, b, id, spec, save)
 	}
-	return b.writeSnapshot(ctx, machine.Draft{ID: id}, "", meta)
+	return save()
 }
 
 // clone restores a template and makes the kernel unlike its siblings.
@@ -222,7 +231,9 @@ func (ts *templates) clone(ctx context.Context, t *template, folders []machine.F
 		return machine.Ready{}, err
 	}
 	got := machine.Ready{Machine: m}
-	err = machine.Renew(ctx, m, machine.Renewal{Reseed: true, IsTemplate: true})
+	if t.image.Extension {
+		err = machine.Renew(ctx, m, machine.Renewal{Reseed: true, IsTemplate: true})
+	}
 	if err == nil && rehearse {
 		_, err = machine.AskExtension(ctx, m, "rehearse", struct{}{})
 	}
