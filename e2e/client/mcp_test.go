@@ -20,6 +20,17 @@ func TestOfficialMCPClient(t *testing.T) {
 	}
 }
 
+func TestMCPGivesAWholeComputer(t *testing.T) {
+	t.Parallel()
+	for _, run := range []string{"work/http", "ports/http", "sudo/http", "sudo/stdio"} {
+		t.Run(run, func(t *testing.T) {
+			t.Parallel()
+			part, transport, _ := strings.Cut(run, "/")
+			program(t, "node", "../node/mcp_computer.mjs", transport, part).exits(0)
+		})
+	}
+}
+
 func TestMCPOverHTTPActsAsItsCaller(t *testing.T) {
 	t.Parallel()
 	g := harness.Shared(t)

@@ -2,48 +2,13 @@
 // Usage: mcp.mjs {stdio|http} NOTEBOOK_FILE, with CELLBLOCK_URL, CELLBLOCK_TOKEN and CELLBLOCK_BIN.
 import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
-import { setTimeout as pause } from "node:timers/promises";
-import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
-import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { api, connect, eventually, idIn } from "./mcp_support.mjs";
 
 const [kind, notebookFile] = process.argv.slice(2);
-const { CELLBLOCK_URL: url, CELLBLOCK_TOKEN: token, CELLBLOCK_BIN: command } = process.env;
-const headers = { Authorization: `Bearer ${token}` };
-const patience = 90_000;
-
-const transport =
-  kind === "stdio"
-    ? new StdioClientTransport({ command, args: ["mcp"], env: process.env })
-    : new StreamableHTTPClientTransport(new URL(`${url}/mcp`), { requestInit: { headers } });
-const client = new Client({ name: "test", version: "1" });
-await client.connect(transport);
-
-async function attempt(name, args, options) {
-  const result = await client.callTool({ name, arguments: args }, undefined, { timeout: patience, ...options });
-  return { ...result, text: result.content[0].text };
-}
-
-async function expectCall(isError, name, args, pattern = /./) {
-  const result = await attempt(name, args);
-  assert.equal(result.isError ?? false, isError, result.text);
-  assert.match(result.text, pattern);
-  return result;
-}
-const call = (...args) => expectCall(false, ...args);
-const refused = (...args) => expectCall(true, ...args);
-const run = (code, pattern, more) => call("run_code", { code, ...more }, pattern);
-const idIn = ({ text }) => text.match(/[0-9a-f-]{36}/)[0];
-const api = (path, method) => fetch(`${url}/v1/sessions/${path}`, { method, headers });
-
-async function eventually(what, holds) {
-  for (const deadline = Date.now() + patience; !(await holds()); await pause(20)) {
-    assert.ok(Date.now() < deadline, `timed out waiting until ${what}`);
-  }
-}
+const { client, attempt, call, refused, run, close } = await connect(kind);
 
 const { tools } = await client.listTools();
-assert.deepEqual(tools.map((tool) => tool.name).sort(), ["inspect", "read_file", "run_code", "run_command", "session", "write_file"]);
+assert.deepEqual(tools.map((tool) => tool.name).sort(), ["command", "edit_file", "inspect", "ports", "read_file", "run_code", "run_command", "session", "write_file"]);
 
 // Parallel first calls share one session, and the descriptions told its limits.
 const [info, again] = await Promise.all([call("session", { action: "info" }), call("session", { action: "info" })]);
@@ -109,11 +74,11 @@ cancel.abort();
 await assert.rejects(endless);
 await run("len(sales)", /^3$/);
 
-// The loss of the session is told once, and the next call has a new one.
+// The loss of the session is told once, with the id of the new one.
 await api(id, "DELETE");
-await refused("run_code", { code: "1" }, /expired or was deleted/);
-const successor = idIn(await call("session", { action: "info" }));
+const loss = await refused("run_code", { code: "1" }, /expired or was deleted.* has a new session[^]*not repeated/);
+const successor = idIn(await call("session", { action: "info" }, /^Session .* 0 executions/));
+assert.ok(loss.text.includes(successor), loss.text);
 
-await transport.terminateSession?.();
-await client.close();
+await close();
 await eventually("the connection's session is deleted", async () => (await api(successor)).status === 404);

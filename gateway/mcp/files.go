@@ -30,7 +30,9 @@ type writeArguments struct {
 
 type readArguments struct {
 	Path   string `json:"path" jsonschema:"Absolute, or beneath the working directory, which is '.'."`
-	Offset int64  `json:"offset,omitempty" jsonschema:"Where to go on reading text, as the last piece gave it."`
+	Line   int    `json:"line,omitempty" jsonschema:"Read numbered lines from this one; the first is 1."`
+	Lines  int    `json:"lines,omitempty" jsonschema:"How many lines; as many as fit by default."`
+	Offset int64  `json:"offset,omitempty" jsonschema:"Without lines: the byte to go on from, as the last piece gave it."`
 	Target
 }
 
@@ -59,8 +61,10 @@ func readFile(ctx context.Context, session *client.Session, a readArguments) (*r
 		return nil, err
 	case file.IsDir():
 		return listFolder(ctx, session, a.Path)
-	case a.Offset < 0:
-		return nil, fmt.Errorf("offset can't be negative, as %d is", a.Offset)
+	case min(a.Offset, int64(a.Line), int64(a.Lines)) < 0:
+		return nil, errors.New("line, lines and offset can't be negative")
+	case a.Offset > 0 && max(a.Line, a.Lines) > 0:
+		return nil, errors.New("give offset, which counts bytes, or else line and lines")
 	}
 	download, err := session.Download(ctx, a.Path)
 	if err != nil {
@@ -79,6 +83,8 @@ func readFile(ctx context.Context, session *client.Session, a readArguments) (*r
 		return new(reply).addImage(image), err
 	case !strings.HasPrefix(kind, "text/") && bytes.IndexByte(start.Bytes(), 0) >= 0, kind == "application/pdf":
 		return nil, fmt.Errorf("%s is not text or an image (%s, %s); read it with run_code", file.Path, kind, render.Bytes(file.Size))
+	case max(a.Line, a.Lines) > 0:
+		return readLines(textfile.NewReader(content), max(a.Line, 1), a.Lines)
 	}
 	return readPiece(textfile.NewReader(content), a.Offset)
 }

@@ -83,7 +83,7 @@ func Register(router *web.Router, gateway http.Handler) {
 		// The gateway checks hosts and origins itself, and allows for a proxy in front.
 		DisableLocalhostProtection: true,
 	})
-	parameters := []openapi.Parameter{openapi.String("session"), openapi.String("image"), openapi.String("profile"), openapi.String("workspace"), openapi.Boolean("keep")}
+	parameters := []openapi.Parameter{openapi.String("session"), openapi.String("image"), openapi.String("profile"), openapi.String("workspace"), openapi.Boolean("keep"), openapi.Boolean("sudo")}
 	for _, pattern := range []string{"POST /mcp", "DELETE /mcp"} {
 		router.Add(web.Route{Pattern: pattern, Scope: tenants.Read, SessionTokens: true, Relay: web.ToMCPNode, Parameters: parameters, Handler: f.serve})
 	}
@@ -133,14 +133,15 @@ func (f *face) pass(w http.ResponseWriter, r *web.Request, to *remote) {
 func (f *face) connect(w http.ResponseWriter, r *web.Request, presented credentials, owner [sha256.Size]byte) error {
 	query := r.URL.Query()
 	options := Options{Session: cmp.Or(query.Get("session"), r.OnlySession), Image: query.Get("image"), Profile: query.Get("profile"), Workspace: query.Get("workspace")}
-	keep, err := web.QuerySwitch(r, "keep")
-	if err != nil {
+	keep, keepErr := web.QuerySwitch(r, "keep")
+	sudo, sudoErr := web.QuerySwitch(r, "sudo")
+	if err := cmp.Or(keepErr, sudoErr); err != nil {
 		return err
 	}
 	if err := admitBody(w, r, maxGreetingBytes); err != nil {
 		return err
 	}
-	options.Keep = keep
+	options.Keep, options.Sudo = keep, sudo
 	gateway, err := client.New("http://gateway"+f.baseURL, &client.Options{HTTPClient: &http.Client{Transport: inProcess{f.gateway, presented}}})
 	if err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cellblock/cellblock/client"
@@ -24,13 +23,15 @@ const (
 )
 
 const sessionDescription = `Manage sessions. The actions:
-- info: the session's id, state, limits, network access, checkpoints, and the cells that can be undone.
+- info: the session's id, state, packages, limits, network access, checkpoints, and the cells that can be undone.
 - list: all sessions, or those with the given labels or parent.
 - new: make another, empty session. Pass its id as "session" to any tool.
 - fork: copy the session, variables and private files, to try something apart. Pass the copy's id as "session" to any tool. A copy can roll back to the checkpoint fork-start.
+- switch: make "session", such as a fork, the one that calls go to when they name none.
 - take: give the session the variables, private files and cells of one of its forks, in place of its own.
 - checkpoint: save the session's variables and private files.
 - rollback: undo cells with "before", or return to a checkpoint; the newest by default.
+- restart: end all processes and drop all variables. Files stay.
 - reset: drop all variables and private files.
 - export: the session's cells and outputs as a Jupyter notebook.
 - delete: remove a session that is no longer needed, or all with the given labels or parent.`
@@ -51,11 +52,7 @@ type sessionArguments struct {
 }
 
 func (c *connection) addSessionTool() {
-	schema, err := jsonschema.For[sessionArguments](nil)
-	if err != nil {
-		panic(err) // only a change to the struct can cause it
-	}
-	schema.Properties["action"].Enum = []any{"info", "list", "new", "fork", "take", "checkpoint", "rollback", "reset", "export", "delete"}
+	schema := withActions[sessionArguments]("info", "list", "new", "fork", "switch", "take", "checkpoint", "rollback", "restart", "reset", "export", "delete")
 	tool := &sdk.Tool{Name: "session", Title: "Manage sessions", Description: sessionDescription, InputSchema: schema}
 	sdk.AddTool(c.server, tool, func(ctx context.Context, request *sdk.CallToolRequest, a sessionArguments) (*sdk.CallToolResult, any, error) {
 		defer reportProgress(ctx, request)()
@@ -66,6 +63,8 @@ func (c *connection) addSessionTool() {
 		case a.Action == "delete" && (a.Labels != nil || a.Parent != nil):
 			answer, err := c.deleteSelected(ctx, a)
 			return answer, nil, err
+		case a.Action == "switch" && strings.TrimSpace(a.Session) == "":
+			return nil, nil, errors.New(`switch needs "session", the id of the one to use`)
 		case a.Action == "new":
 			session, err := c.sessions.create(ctx, a.Image)
 			if err != nil {
@@ -86,6 +85,8 @@ func (c *connection) manage(ctx context.Context, session *client.Session, a sess
 	switch a.Action {
 	case "fork":
 		return fork(ctx, session, a)
+	case "switch":
+		return c.switchTo(ctx, session)
 	case "take":
 		if a.Fork = strings.TrimSpace(a.Fork); a.Fork == "" {
 			return nil, errors.New(`take needs "fork", the id of one of the session's forks`)
@@ -103,8 +104,10 @@ func (c *connection) manage(ctx context.Context, session *client.Session, a sess
 			return rollBackBefore(ctx, session, a)
 		}
 		return answer.addLine("The session's variables and private files are back at the checkpoint. A named workspace is not rolled back."), session.Rollback(ctx, a.Checkpoint)
+	case "restart":
+		return startAnew(ctx, session, session.Restart, "The session was restarted. Its variables and processes are gone, and its files are kept.")
 	case "reset":
-		return answer.addLine("The session's variables and private files are gone."), session.Reset(ctx)
+		return startAnew(ctx, session, session.Reset, "The session's variables and private files are gone.")
 	case "export":
 		return export(ctx, session, a.Path)
 	case "delete":
@@ -115,12 +118,40 @@ func (c *connection) manage(ctx context.Context, session *client.Session, a sess
 	return describeSession(ctx, session)
 }
 
+// startAnew passes on what the session then has to say, as of a start command that failed.
+func startAnew(ctx context.Context, session *client.Session, start func(context.Context) error, text string) (*reply, error) {
+	if err := start(ctx); err != nil {
+		return nil, err
+	}
+	answer := new(reply).addLine(text)
+	if info, err := session.Info(ctx); err == nil && info.Notice != "" { // else its next cell does
+		answer.addLine("[" + info.Notice + "]")
+	}
+	return answer, nil
+}
+
+func (c *connection) switchTo(ctx context.Context, session *client.Session) (*reply, error) {
+	info, err := session.Info(ctx)
+	if err != nil {
+		return nil, err
+	}
+	answer := new(reply).addLine("Calls that name no session now go to this one. " + summarise(*info))
+	if before := c.sessions.choose(session); before != "" {
+		answer.addLine("The one before, " + before + ", is still there.")
+	}
+	return answer, nil
+}
+
 func describeSession(ctx context.Context, session *client.Session) (*reply, error) {
 	info, err := session.Info(ctx)
 	if err != nil {
 		return nil, err
 	}
-	answer := new(reply).addLine(summarise(*info)).addLine(describeRules(info.Limits, info.Network))
+	found, err := surroundingsOf(ctx, session, info)
+	if err != nil {
+		return nil, err
+	}
+	answer := new(reply).addLine(summarise(*info)).addLine(found.String())
 	points, err := session.Checkpoints(ctx)
 	for _, point := range points {
 		name := cmp.Or(point.Name, point.ID)

@@ -23,6 +23,8 @@ const (
 
 // A reply is a tool's answer, which is cut to size when it is complete.
 type reply struct {
+	// heading is short, and never cut.
+	heading string
 	text    strings.Builder
 	content []sdk.Content
 	isError bool
@@ -57,7 +59,7 @@ func isImage(kind string) bool {
 }
 
 func (r *reply) result() *sdk.CallToolResult {
-	text := &sdk.TextContent{Text: cmp.Or(render.HeadAndTail(r.text.String(), maxTextBytes), "[no output]")}
+	text := &sdk.TextContent{Text: r.heading + cmp.Or(render.HeadAndTail(r.text.String(), maxTextBytes-len(r.heading)), "[no output]")}
 	return &sdk.CallToolResult{IsError: r.isError, Content: append([]sdk.Content{text}, r.content...)}
 }
 
@@ -98,7 +100,7 @@ func (r *reply) addOutput(output client.Output) {
 }
 
 func describeFailure(name, value string, traceback []string) string {
-	text, last := strings.TrimSpace(strings.Join(traceback, "\n")), name+": "+value
+	text, last := strings.TrimSpace(strings.Join(foldLibraries(traceback), "\n")), name+": "+value
 	if !strings.Contains(text, last) {
 		text += "\n" + last
 	}

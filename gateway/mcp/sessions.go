@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/client"
-	"github.com/cellblock/cellblock/internal/render"
 )
 
 // A session that MCP made has a label, which its forks inherit, and a lifetime
@@ -30,8 +30,12 @@ type sessions struct {
 	options Options
 
 	mu sync.Mutex // held while own is made, so that parallel first calls share it
-	// own is the session that was made on first use.
+	// own is the session that was made on first use, and the only one that ends with the connection.
 	own *client.Session
+	// chosen is the one that the model has switched to.
+	chosen *client.Session
+	// lost is the id of the connection's session, from its deletion until a reply has told of the next.
+	lost string
 
 	renewing sync.Mutex
 	renewed  map[string]time.Time
@@ -41,32 +45,84 @@ func newSessions(gateway *client.Client, o Options) *sessions {
 	return &sessions{gateway: gateway, options: o, renewed: map[string]time.Time{}}
 }
 
-// find gives the session with an id, or without one the connection's.
-func (s *sessions) find(ctx context.Context, id string) (session *client.Session, err error) {
-	if id = strings.TrimSpace(id); id == "" {
-		id = s.options.Session
+// first is the session that the user chose or had made, or nil if it is yet to be. It expects the lock.
+func (s *sessions) first() *client.Session {
+	if s.options.Session != "" {
+		return s.gateway.Session(s.options.Session)
 	}
-	if id != "" {
+	return s.own
+}
+
+// present is the one that calls go to, or nil. It expects the lock.
+func (s *sessions) present() *client.Session { return cmp.Or(s.chosen, s.first()) }
+
+// find gives the session with an id, or without one the connection's. news says that this is no longer the one it was.
+func (s *sessions) find(ctx context.Context, id string) (session *client.Session, news string, err error) {
+	if id = strings.TrimSpace(id); id != "" {
 		session = s.gateway.Session(id)
+		if err := s.checkSudo(ctx, session); err != nil {
+			return nil, "", err
+		}
 		s.renew(ctx, session)
-		return session, nil
+		return session, "", nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.own == nil {
-		s.own, err = s.create(ctx, "")
-		return s.own, err
+	if session = s.present(); session != nil {
+		s.renew(ctx, session)
+		news = "is back in its first session, "
+	} else if session, err = s.create(ctx, ""); err != nil {
+		return nil, "", err
+	} else {
+		s.own, news = session, "has a new session, "
 	}
-	s.renew(ctx, s.own)
-	return s.own, nil
+	if s.lost == "" {
+		return session, "", nil
+	}
+	news = fmt.Sprintf("The session %s has expired or was deleted, with its variables and private files. This connection %s%s.", s.lost, news, session.ID())
+	s.lost = ""
+	return session, news, nil
+}
+
+// checkSudo keeps a connection that was given no root from finding it in another of the tenant's
+// sessions. It takes the lock itself.
+func (s *sessions) checkSudo(ctx context.Context, session *client.Session) error {
+	s.mu.Lock()
+	first := s.first()
+	s.mu.Unlock()
+	if s.options.Sudo || (first != nil && first.ID() == session.ID()) {
+		return nil
+	}
+	info, err := session.Info(ctx)
+	if errors.Is(err, client.ErrNotFound) {
+		return nil // the call itself says so, and notices if it was the connection's
+	} else if err != nil || !info.Sudo {
+		return err
+	}
+	if first != nil {
+		if given, err := first.Info(ctx); err == nil && given.Sudo {
+			return nil
+		}
+	}
+	return fmt.Errorf("the session %s has sudo, and this connection does not; its user can allow that with --sudo, or sudo=true in the URL", session.ID())
+}
+
+// choose makes a session the connection's, and gives the id of the one before, if that is another.
+func (s *sessions) choose(session *client.Session) (before string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if present := s.present(); present != nil && present.ID() != session.ID() {
+		before = present.ID()
+	}
+	if s.chosen, s.lost = session, ""; session.ID() == s.options.Session {
+		s.chosen = nil
+	}
+	return before
 }
 
 func (s *sessions) create(ctx context.Context, image string) (*client.Session, error) {
-	if image == "" {
-		image = s.options.Image
-	}
 	options := client.CreateOptions{
-		Image: image, Profile: s.options.Profile, Workspace: s.options.Workspace,
+		Image: cmp.Or(image, s.options.Image), Profile: s.options.Profile, Workspace: s.options.Workspace, Sudo: s.options.Sudo,
 		Labels: map[string]string{leaseLabel: leaseValue}, Lifetime: lease,
 	}
 	session, err := s.gateway.Create(ctx, &options)
@@ -76,6 +132,11 @@ func (s *sessions) create(ctx context.Context, image string) (*client.Session, e
 	}
 	if err != nil {
 		return nil, fmt.Errorf("make a session: %w", err)
+	}
+	if image != "" { // the model's choice may be a publication that has sudo
+		if err := s.checkSudo(ctx, session); err != nil {
+			return nil, errors.Join(err, session.Delete(context.WithoutCancel(ctx)))
+		}
 	}
 	return session, nil
 }
@@ -101,19 +162,26 @@ func (s *sessions) renew(ctx context.Context, session *client.Session) {
 	}
 }
 
-// forgetIfGone reports whether session was the connection's own and no longer
-// exists, in which case the next call makes another.
-func (s *sessions) forgetIfGone(ctx context.Context, session *client.Session) bool {
+// forgetIfGone reports whether session was the connection's and no longer exists. Calls then go
+// to the first one again, if the model had switched away from that, and else to a new one.
+func (s *sessions) forgetIfGone(ctx context.Context, session *client.Session) (wasPresent bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.own == nil || s.own.ID() != session.ID() {
+	is := func(other *client.Session) bool { return other != nil && other.ID() == session.ID() }
+	isGone := func(session *client.Session) bool {
+		_, err := session.Info(ctx)
+		return errors.Is(err, client.ErrNotFound)
+	}
+	if (!is(s.own) && !is(s.chosen)) || !isGone(session) {
 		return false
 	}
-	if _, err := session.Info(ctx); !errors.Is(err, client.ErrNotFound) {
-		return false
+	if wasPresent = is(s.present()); wasPresent {
+		s.chosen, s.lost = nil, session.ID()
 	}
-	s.own = nil
-	return true
+	if is(s.own) || (s.own != nil && isGone(s.own)) {
+		s.own = nil
+	}
+	return wasPresent
 }
 
 // release deletes the connection's own session.
@@ -129,54 +197,4 @@ func (s *sessions) release() error {
 		return err
 	}
 	return nil
-}
-
-// rules tells the limits and network of the connection's session, without making it.
-func (s *sessions) rules(ctx context.Context) string {
-	ctx, cancel := context.WithTimeout(ctx, errandTimeout)
-	defer cancel()
-	id := s.options.Session
-	s.mu.Lock()
-	if s.own != nil {
-		id = s.own.ID()
-	}
-	s.mu.Unlock()
-	if id != "" {
-		if info, err := s.gateway.Session(id).Info(ctx); err == nil {
-			return "Language: " + render.Line(info.Language, 40) + ". " + describeRules(info.Limits, info.Network)
-		}
-	} else if profiles, err := s.gateway.Profiles(ctx); err == nil {
-		for _, profile := range profiles {
-			if profile.Name == s.options.Profile || (s.options.Profile == "" && profile.Default) {
-				return describeRules(profile.Limits, profile.Network) + fmt.Sprintf(" Undo steps kept: %d.", profile.UndoSteps)
-			}
-		}
-	}
-	return "For the session's limits and network access, call the session tool with the action info."
-}
-
-func describeRules(l client.Limits, network client.Network) string {
-	var limits []string
-	add := func(isSet bool, format string, value any) {
-		if isSet {
-			limits = append(limits, fmt.Sprintf(format, value))
-		}
-	}
-	add(l.CPUs > 0, "%v CPUs", l.CPUs)
-	add(l.MemoryBytes > 0, "%s of memory", render.Bytes(l.MemoryBytes))
-	add(l.DiskBytes > 0, "%s of disk", render.Bytes(l.DiskBytes))
-	add(l.FileBytes > 0, "%s in one file", render.Bytes(l.FileBytes))
-	add(l.Processes > 0, "%d processes and threads", l.Processes)
-	add(l.OpenFiles > 0, "%d open files", l.OpenFiles)
-	add(l.ExecutionSeconds > 0, "%.0f s for one cell", l.ExecutionSeconds)
-	add(l.CPUSeconds > 0, "%.0f s of CPU time in all", l.CPUSeconds)
-	add(l.CodeBytes > 0, "%s of code in one cell", render.Bytes(l.CodeBytes))
-	add(l.OutputBytes > 0, "%s of output from one cell", render.Bytes(l.OutputBytes))
-	add(l.IdleSeconds > 0, "deleted after %.0f s unused", l.IdleSeconds)
-	add(l.LifetimeSeconds > 0, "deleted %.0f s after its start", l.LifetimeSeconds)
-	reach := "There is no network access, so nothing can be downloaded or installed."
-	if len(network.Allow) > 0 {
-		reach = "The network reaches only: " + render.Line(strings.Join(network.Allow, ", "), 1000) + "."
-	}
-	return "Limits: " + strings.Join(limits, ", ") + ". " + reach
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/jsonschema-go/jsonschema"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/cellblock/cellblock/client"
@@ -34,12 +35,6 @@ type codeArguments struct {
 	Target
 }
 
-type commandArguments struct {
-	Command string  `json:"command" jsonschema:"A bash script."`
-	Timeout float64 `json:"timeout,omitempty" jsonschema:"Seconds until it is killed; 30 by default."`
-	Target
-}
-
 type inspectArguments struct {
 	Variable string `json:"variable,omitempty" jsonschema:"A variable's name. Leave it out for a summary of the whole session."`
 	Offset   int    `json:"offset,omitempty" jsonschema:"The first row of a table to show, from 0."`
@@ -52,16 +47,33 @@ func (c *connection) addTools() {
 	addTool(c, runCode, &sdk.Tool{Name: "run_code", Title: "Run code", Description: "Run a cell in a sandboxed Jupyter kernel: " +
 		"IPython, unless the session has another image. Variables, imports and files last between calls. " +
 		"Returns what it printed, its last expression, tables, plots as images, any traceback, and the variables and files it changed. " +
-		"Long output keeps only its head and tail, so print summaries."})
+		"A cd in a ! line doesn't last, and %cd moves only the kernel. Long output keeps only its head and tail, so print summaries."})
 	addTool(c, runCommand, &sdk.Tool{Name: "run_command", Title: "Run a shell command", Description: "Run a shell command in the session's sandbox, " +
-		"beside the kernel and on the same files. Returns its output and exit code."})
+		"beside the kernel and on the same files. Returns its output and exit code. " +
+		"Each call is a new shell in the working directory, so cd and export don't last."})
+	addTool(c, manageCommand, &sdk.Tool{Name: "command", Title: "Manage background commands", Description: commandDescription,
+		InputSchema: withActions[commandArguments]("list", "read", "input", "kill")})
+	addTool(c, managePorts, &sdk.Tool{Name: "ports", Title: "Manage ports", Description: portsDescription,
+		InputSchema: withActions[portArguments]("open", "list", "close")})
 	addTool(c, inspect, &sdk.Tool{Name: "inspect", Title: "Inspect the session", Annotations: readOnly, Description: "Without running code, " +
 		"summarise the session (variables, imports, functions, recent cells, last error), or show one variable. A dataframe or array comes as a page of rows."})
 	addTool(c, writeFile, &sdk.Tool{Name: "write_file", Title: "Write a file", Description: "Create or replace a file in the session's sandbox, with any missing folders.",
 		Annotations: &sdk.ToolAnnotations{IdempotentHint: true, OpenWorldHint: new(false)}})
 	addTool(c, readFile, &sdk.Tool{Name: "read_file", Title: "Read a file or folder", Annotations: readOnly, Description: "Read a file in the session's sandbox: " +
-		"text in pieces, or an image as an image. A folder is listed."})
+		"text in pieces or by numbered lines, or an image as an image. A folder is listed."})
+	addTool(c, c.editFile, &sdk.Tool{Name: "edit_file", Title: "Edit a file", Description: "Replace an exact piece of text in a file. " +
+		"The rest stays as it is, and so do its line endings, encoding and mode.", Annotations: &sdk.ToolAnnotations{OpenWorldHint: new(false)}})
 	c.addSessionTool()
+}
+
+// withActions is the schema of arguments whose "action" is one of these.
+func withActions[A any](actions ...any) *jsonschema.Schema {
+	schema, err := jsonschema.For[A](nil)
+	if err != nil {
+		panic(err) // only a change to the struct can cause it
+	}
+	schema.Properties["action"].Enum = actions
+	return schema
 }
 
 // addTool adds a tool that acts on one session.
@@ -73,17 +85,22 @@ func addTool[A interface{ sessionID() string }](c *connection, run func(context.
 }
 
 func (c *connection) inSession(ctx context.Context, id string, run func(*client.Session) (*reply, error)) (*sdk.CallToolResult, any, error) {
-	session, err := c.sessions.find(ctx, id)
+	session, news, err := c.sessions.find(ctx, id)
 	if err != nil {
 		return nil, nil, err
 	}
 	answer, err := run(session)
-	// The call is not repeated in a new session: it may rest on what the old one held.
+	// The call is not repeated in another session: it may rest on what the old one held.
 	if errors.Is(err, client.ErrNotFound) && c.sessions.forgetIfGone(ctx, session) {
-		err = errors.New("this connection's session has expired or was deleted, with its variables and private files; the next call starts a new one")
+		if _, latest, _ := c.sessions.find(ctx, ""); latest != "" { // else the next call tells
+			news, err = latest, errors.New("the call did not finish, and was not repeated there")
+		}
 	}
 	if err != nil {
-		return nil, nil, err
+		answer = (&reply{isError: true}).addLine(err.Error())
+	}
+	if news != "" {
+		answer.heading = "[" + news + "]\n"
 	}
 	return answer.result(), nil, nil
 }
@@ -105,15 +122,15 @@ func reportProgress(ctx context.Context, request *sdk.CallToolRequest) (stop fun
 	return stop
 }
 
-func timeoutOf(seconds float64) (time.Duration, error) {
+func durationOf(name string, seconds float64) (time.Duration, error) {
 	if seconds < 0 || seconds > maxSeconds {
-		return 0, fmt.Errorf("timeout must be from 0 to %d seconds, not %v", maxSeconds, seconds)
+		return 0, fmt.Errorf("%s must be from 0 to %d seconds, not %v", name, maxSeconds, seconds)
 	}
 	return time.Duration(seconds * float64(time.Second)), nil
 }
 
 func runCode(ctx context.Context, session *client.Session, a codeArguments) (*reply, error) {
-	timeout, err := timeoutOf(a.Timeout)
+	timeout, err := durationOf("timeout", a.Timeout)
 	if err != nil {
 		return nil, err
 	}
@@ -123,25 +140,6 @@ func runCode(ctx context.Context, session *client.Session, a codeArguments) (*re
 		return nil, err
 	}
 	return describeResult(result), nil
-}
-
-func runCommand(ctx context.Context, session *client.Session, a commandArguments) (*reply, error) {
-	timeout, err := timeoutOf(a.Timeout)
-	if err != nil {
-		return nil, err
-	}
-	result, err := session.RunCommand(ctx, a.Command, &client.CommandOptions{Timeout: timeout, MaxOutputBytes: maxTextBytes / 2})
-	if err != nil {
-		return nil, err
-	}
-	answer := &reply{isError: result.ExitCode != 0}
-	if answer.addLine(result.Stdout); result.Stderr != "" {
-		answer.addLine("[stderr]\n" + result.Stderr)
-	}
-	if result.TimedOut {
-		answer.addLine("[killed at its timeout]")
-	}
-	return answer.addLine(fmt.Sprintf("[exit code %d]", result.ExitCode)), nil
 }
 
 func inspect(ctx context.Context, session *client.Session, a inspectArguments) (*reply, error) {

@@ -16,6 +16,7 @@ func mcpCommand() *cobra.Command {
 	flags.StringVar(&o.Image, "image", "", "`image` or publication of the sessions that are made")
 	flags.StringVar(&o.Profile, "profile", "", "their `profile`")
 	flags.StringVar(&o.Workspace, "workspace", "", "`name` of their shared workspace")
+	flags.BoolVar(&o.Sudo, "sudo", false, "let their code become root with sudo")
 	flags.BoolVar(&o.Keep, "keep", false, "don't delete the session that was made on first use when the client leaves")
 	return onGateway(0, 0, command, func(c *call) error {
 		if *prefix != "" {
