@@ -68,23 +68,13 @@ func TestASessionBeginsWithItsServerUp(t *testing.T) {
 		t.Fatal("a reset did not begin from the template")
 	}
 	check(t, session.Delete(ctx))
-
-	// The state before the first cell has no snapshot, so going there runs the command again.
-	session = create(t, c, client.CreateOptions{Image: "served", Env: map[string]string{"WHO": "me"}})
-	cell(session, "1")
-	fork := must(session.Fork(ctx, &client.ForkOptions{Before: 1}))[0]
-	check(t, session.RollbackBefore(ctx, 1))
-	for _, session := range []*client.Session{session, fork} {
-		harness.Contains(t, prints(t, session, ask), "/tmp/app me")
-		check(t, session.Delete(ctx))
-	}
 }
 
 func TestATemplateIsUsedOnlyWhereItMakesNoDifference(t *testing.T) {
 	t.Parallel()
 	outside := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprint(w, "online") }))
 	defer outside.Close()
-	g := harness.Start(t, "--allow", outside.Listener.Addr().String(), "--allow-private=127.0.0.1")
+	g := harness.Start(t, "--allow", outside.Listener.Addr().String(), "--allow-private=127.0.0.1", "--auto-checkpoint-after=60")
 	add := func(name, script string) {
 		addImage(t, g, name, object{"kernel": nil, "extension": false, "start": "(" + script + ") >draft; mv draft made; exec sleep 100000", "ready": "test -e made"}, nil)
 	}
@@ -105,6 +95,18 @@ func TestATemplateIsUsedOnlyWhereItMakesNoDifference(t *testing.T) {
 	harness.Contains(t, made(harness.Token, client.CreateOptions{Image: "keyed", Env: map[string]string{"WHO": "me"}}), "\nme")
 	harness.Contains(t, made(harness.Token, client.CreateOptions{Image: "fetching", Network: &client.Network{}}), "offline")
 	harness.Contains(t, made(harness.Token, client.CreateOptions{Image: "fetching"}), "online")
+	add("sudoing", "sudo id -u || echo refused")
+	if got := made(harness.Token, client.CreateOptions{Image: "sudoing", Sudo: true}); got != "0" {
+		t.Errorf("sudo in a start command gave %q", got)
+	}
+
+	// The state before the first cell has no snapshot, so going there runs the command again.
+	addImage(t, g, "sleepy", object{"start": "exec sleep 100000"}, nil)
+	session := create(t, connect(g, harness.Token), client.CreateOptions{Image: "sleepy"})
+	must(session.Execute(t.Context(), "1", nil))
+	server(t, must(session.Fork(t.Context(), &client.ForkOptions{Before: 1}))[0])
+	check(t, session.RollbackBefore(t.Context(), 1))
+	server(t, session)
 }
 
 func TestAFailedStartSaysWhy(t *testing.T) {
@@ -130,14 +132,38 @@ func TestAFailedStartSaysWhy(t *testing.T) {
 	}
 
 	// Later, the files matter more than the server.
-	addImage(t, g, "fragile", object{"user": "root", "start": "if [ -e broken ]; then echo bad config; exit 1; fi; : >up; sleep 100000", "ready": "[ -e up ]"}, files)
-	session := create(t, c, client.CreateOptions{Image: "fragile", Profile: "default"})
+	addImage(t, g, "fragile", object{"start": "if [ -e broken ]; then echo bad config; exit 1; fi; : >up; sleep 100000", "ready": "[ -e up ]"}, files)
+	session := create(t, c, client.CreateOptions{Image: "fragile"})
 	must(session.Upload(ctx, "broken", strings.NewReader("mine"), nil))
 	check(t, session.Remove(ctx, "up"))
 	check(t, session.Restart(ctx))
 	harness.Contains(t, must(session.Info(ctx)).Notice, "exit code 1", "bad config")
 	must(session.Stat(ctx, "broken"))
 	check(t, session.Delete(ctx))
+}
+
+// An image whose user is root is no way to root for a model.
+func TestMCPActsAsTheUserWithoutSudo(t *testing.T) {
+	t.Parallel()
+	g := harness.Shared(t)
+	addImage(t, g, "roots", object{"user": "root", "workdir": "/tmp"}, bareFS(t, "sh", "id", "cat"))
+	session := create(t, connect(g, harness.Token), client.CreateOptions{Image: "roots"})
+	g.Own(t, session.ID())
+	if user := prints(t, session, "id -u"); user != "0" {
+		t.Fatalf("the API's commands run as %s", user)
+	}
+	shell := must(session.StartCommand(t.Context(), "cat", &client.CommandOptions{KeepStdin: true}))
+	connection := ""
+	send := func(method string, params object) harness.Response {
+		return g.Call(t, "POST", "/mcp?session="+session.ID(), object{"jsonrpc": "2.0", "id": 1, "method": method, "params": params},
+			"Content-Type", "application/json", "Accept", "application/json, text/event-stream", "Mcp-Session-Id", connection)
+	}
+	hello := object{"protocolVersion": "2025-11-25", "capabilities": object{}, "clientInfo": object{"name": "test", "version": "1"}}
+	connection = send("initialize", hello).Expect(200).Header.Get("Mcp-Session-Id")
+	send("tools/list", nil).Expect(200, "has no kernel", "The working directory is /tmp.")
+	send("tools/call", object{"name": "run_command", "arguments": object{"command": "id -u"}}).Expect(200, `"text":"1000`)
+	send("tools/call", object{"name": "write_file", "arguments": object{"path": "/bin/new", "content": ""}}).Expect(200, `"isError":true`)
+	send("tools/call", object{"name": "command", "arguments": object{"action": "input", "id": shell.ID(), "text": "x"}}).Expect(200, "has no sudo")
 }
 
 func TestAStartCommandIsRootsOnlyIfTheProfileAllows(t *testing.T) {

@@ -81,7 +81,7 @@ func describeCommand(result client.CommandResult) *reply {
 	return answer
 }
 
-func manageCommand(ctx context.Context, session *client.Session, a commandArguments) (*reply, error) {
+func (c *connection) manageCommand(ctx context.Context, session *client.Session, a commandArguments) (*reply, error) {
 	if a.Action == "list" {
 		return listCommands(ctx, session)
 	}
@@ -91,7 +91,7 @@ func manageCommand(ctx context.Context, session *client.Session, a commandArgume
 	command := session.Command(a.ID)
 	switch a.Action {
 	case "input":
-		return sendInput(ctx, command, a)
+		return c.sendInput(ctx, command, a)
 	case "kill":
 		if err := command.Signal(ctx, "SIGKILL"); errors.Is(err, client.ErrConflict) {
 			return new(reply).addLine("The command had ended already."), nil
@@ -107,9 +107,16 @@ func manageCommand(ctx context.Context, session *client.Session, a commandArgume
 	return readCommand(ctx, command, a.Offset, patience)
 }
 
-func sendInput(ctx context.Context, command *client.Command, a commandArguments) (*reply, error) {
+func (c *connection) sendInput(ctx context.Context, command *client.Command, a commandArguments) (*reply, error) {
 	if a.Text == "" && !a.EOF {
 		return nil, errors.New(`input needs "text" or "eof"`)
+	}
+	if !c.sessions.options.Sudo {
+		if info, err := command.Info(ctx); err != nil {
+			return nil, err
+		} else if info.User == "root" {
+			return nil, errors.New("the command is root's, and this connection has no sudo")
+		}
 	}
 	err := command.Feed(ctx, strings.NewReader(a.Text))
 	if err == nil && a.EOF {

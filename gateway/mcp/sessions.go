@@ -133,11 +133,6 @@ func (s *sessions) create(ctx context.Context, image string) (*client.Session, e
 	if err != nil {
 		return nil, fmt.Errorf("make a session: %w", err)
 	}
-	if image != "" { // the model's choice may be a publication that has sudo
-		if err := s.checkSudo(ctx, session); err != nil {
-			return nil, errors.Join(err, session.Delete(context.WithoutCancel(ctx)))
-		}
-	}
 	return session, nil
 }
 

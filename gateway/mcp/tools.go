@@ -51,7 +51,7 @@ func (c *connection) addTools() {
 	addTool(c, runCommand, &sdk.Tool{Name: "run_command", Title: "Run a shell command", Description: "Run a shell command in the session's sandbox, " +
 		"beside the kernel and on the same files. Returns its output and exit code. " +
 		"Each call is a new shell in the working directory, so cd and export don't last."})
-	addTool(c, manageCommand, &sdk.Tool{Name: "command", Title: "Manage background commands", Description: commandDescription,
+	addTool(c, c.manageCommand, &sdk.Tool{Name: "command", Title: "Manage background commands", Description: commandDescription,
 		InputSchema: withActions[commandArguments]("list", "read", "input", "kill")})
 	addTool(c, managePorts, &sdk.Tool{Name: "ports", Title: "Manage ports", Description: portsDescription,
 		InputSchema: withActions[portArguments]("open", "list", "close")})
@@ -88,6 +88,9 @@ func (c *connection) inSession(ctx context.Context, id string, run func(*client.
 	session, news, err := c.sessions.find(ctx, id)
 	if err != nil {
 		return nil, nil, err
+	}
+	if !c.sessions.options.Sudo { // else an image whose user is root would make the model root
+		session = session.As("user")
 	}
 	answer, err := run(session)
 	// The call is not repeated in another session: it may rest on what the old one held.

@@ -19,7 +19,10 @@ import (
 // maxStartedBytes bounds one, since it counts toward no tenant's storage.
 const maxStartedBytes = 2 << 30
 
-var errNeedsNetwork = errors.New("the start command uses the network, which a template lacks")
+var (
+	errNeedsNetwork = errors.New("the start command uses the network, which a template lacks")
+	errNeedsSudo    = errors.New("the start command uses sudo, which only a session can have")
+)
 
 // canUseStarted is true if the start command can't tell a template from the session's own
 // sandbox, and a readiness check says when to take it.
@@ -36,14 +39,20 @@ func (p *Provider) freshStarted(ctx context.Context, spec machine.Spec) (machine
 	return got, err
 }
 
-// saveStarted runs the start command until it is ready, and then calls save. It fails if the
-// command has asked for a network that its sessions would have, since they would then get another result.
+// saveStarted runs the start command until it is ready, and then calls save. It fails if the command
+// has asked for sudo, or for a network that its sessions would have, since they could get another result.
 func (p *Provider) saveStarted(ctx context.Context, b *box, id string, spec machine.Spec, save func() error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	if spec.Startup.HasNetwork {
 		b.Link().HandleOutbound(func(net.Conn, link.Target) { cancel(errNeedsNetwork) })
 	}
+	b.Link().HandleQuestions(func(question link.Question) link.Answer {
+		if question == link.MaySudo {
+			cancel(errNeedsSudo)
+		}
+		return link.Answer{Error: "this sandbox belongs to no session", IsEarly: true}
+	})
 	err := machine.WhileAlive(ctx, b, machine.BootTimeout, func(ctx context.Context) error {
 		return remote.New(b.Link(), spec.StartCommand()).RunStartup(ctx, spec.Image.Start, spec.Image.Ready)
 	})
