@@ -12,6 +12,9 @@ import (
 
 // Ask calls an operation of the kernel-side extension, between cells.
 func (k *Kernel) Ask(ctx context.Context, op string, arguments any) (*wire.Message, error) {
+	if err := k.checkHasKernel(); err != nil {
+		return nil, err
+	}
 	if !k.image.Extension {
 		return nil, Refuse(ErrConflict, "this session's kernel (%s) can't be inspected", k.image.Kernel.Language)
 	}

@@ -244,6 +244,7 @@ func (m *Manager) returnWithFiles(ctx context.Context, image images.Image, recor
 	if err != nil {
 		return nil, recovery{}, err
 	}
+	got.needsStart = hasStartFailed(files.Commands())
 	gone := slices.DeleteFunc(slices.Clone(files.Commands()), func(c link.Command) bool { return slices.ContainsFunc(copied.Revived, isCommand(c.ID)) })
 	text := fmt.Sprintf("The session's variables are back at its last checkpoint, taken at %s, and its files are as they were at the crash%s. ", point.Created.Format(timeLayout), exception)
 	if copied.IsInexact {

@@ -135,7 +135,7 @@ func (m *Manager) create(ctx context.Context, o Options) (*Kernel, error) {
 		return nil, err
 	}
 	record = m.recordOfProfile(record, profile)
-	record.KernelName, record.Image = image.Name, image.ID
+	record.KernelName, record.Image, record.Dir = image.Name, image.ID, firstDir(record, image, o)
 	record.Workspace, record.DataSets = o.Workspace, slices.Compact(slices.Sorted(slices.Values(o.DataSets)))
 	if err := cmp.Or(narrow(&record, o.Limits, o.Network), o.applyTo(&record), m.chooseSudo(&record, o)); err != nil {
 		return nil, err

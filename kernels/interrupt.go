@@ -57,7 +57,7 @@ func (k *Kernel) Interrupt() error {
 			k.cells.Withdraw(upcoming, time.Now())
 		case upcoming != nil:
 			k.failCell(upcoming, ending{name: "KeyboardInterrupt", text: "The cell was interrupted before it began.", fate: FateKept})
-		case k.phase == live && k.sandbox.feed != nil:
+		case k.phase == live && k.sandbox.feed != nil && k.image.HasKernel():
 			k.signal(nil) // a widget's callback may be running
 		}
 	})

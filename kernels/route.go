@@ -14,6 +14,10 @@ const maxRefusedInputs = 100
 
 // fromClient routes a client's message. c is its parsed form, if it is a cell.
 func (k *Kernel) fromClient(r request, c *cells.Cell) {
+	if err := k.checkHasKernel(); err != nil {
+		k.reject(r, "KernelUnavailable", err.Error())
+		return
+	}
 	if k.answerPolling(r) {
 		return
 	}

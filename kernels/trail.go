@@ -109,7 +109,7 @@ func (k *Kernel) beginTrail(got *booted) {
 	switch {
 	case len(k.record.Undo.Points) > 0 || got.hasOldFiles:
 	case got.isFresh:
-		k.addPoint(session.UndoPoint{CreatedUnix: time.Now().UnixMilli(), Last: k.record.Timeline.Last, IsStill: k.image.Extension})
+		k.addPoint(session.UndoPoint{CreatedUnix: time.Now().UnixMilli(), Last: k.record.Timeline.Last, IsStill: k.image.Extension && k.image.Start == ""})
 	case got.isCopy:
 		point := session.PointOf(*k.record.Recovery)
 		point.Reseeds = got.isReseeded

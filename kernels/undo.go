@@ -78,6 +78,11 @@ func (k *Kernel) saveClean(ctx context.Context, record session.Record, id string
 		return err
 	}
 	defer k.m.destroy(got.Machine)
+	if got.needsStart && k.image.Start != "" {
+		if err := k.finishBoot(ctx, got, record); err != nil {
+			return err
+		}
+	}
 	greeting := got.Attachment.Greeting
 	return k.m.writeSnapshot(ctx, got.Machine, machine.Draft{
 		ID: id, Session: k.id, Spec: machineSpec(k.image, record), KernelInfo: kernelInfoOf(greeting), KernelSession: truncate(greeting.KernelSession, 256),

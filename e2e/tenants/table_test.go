@@ -104,6 +104,8 @@ func table() (rows []row) {
 		add(row{scope: execute, status: status, query: field + "=" + thing, body: `{"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": []}`}, "POST /v1/notebooks/run")
 	}
 
+	rows = append(rows, environmentRows()...)
+
 	// MCP, whose tools TestMCPToolsKeepToTheirToken tries
 	add(row{scope: read, inSession: true, status: 404, headers: []string{"Mcp-Session-Id", "{connection}"}}, "POST /mcp", "DELETE /mcp")
 

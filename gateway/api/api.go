@@ -22,6 +22,7 @@ func Register(router *web.Router, agents *agent.Service) {
 	f := &face{router: router, kernels: router.Kernels, agents: agents, baseURL: router.BaseURL}
 	router.Add(withUsers(f.routes())...)
 	router.Add(f.steeringRoutes()...)
+	router.Add(f.environmentRoutes()...)
 }
 
 func (f *face) describeAPI(w http.ResponseWriter, _ *web.Request) error {

@@ -43,7 +43,9 @@ func (f *face) listSpecs(w http.ResponseWriter, r *web.Request) error {
 	}
 	models := map[string]any{}
 	for _, spec := range specs {
-		models[spec.Name] = f.specModel(spec)
+		if spec.Image.HasKernel() {
+			models[spec.Name] = f.specModel(spec)
+		}
 	}
 	return web.WriteJSON(w, http.StatusOK, map[string]any{"default": kernels.DefaultSpec, "kernelspecs": models})
 }
@@ -52,6 +54,9 @@ func (f *face) getSpec(w http.ResponseWriter, r *web.Request) error {
 	spec, err := f.kernels.Spec(r.Tenant, r.PathValue("name"))
 	if err != nil {
 		return err
+	}
+	if !spec.Image.HasKernel() {
+		return web.Errorf(http.StatusNotFound, "the image %q has no kernel", spec.Name)
 	}
 	return web.WriteJSON(w, http.StatusOK, f.specModel(spec))
 }
