@@ -1,18 +1,15 @@
 package cli
 
 import (
-	"archive/tar"
 	"cmp"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -102,14 +99,6 @@ func copyIn(c *call, session *client.Session, remote, local string) (string, err
 	return remote, session.UploadArchive(c, remote, archive)
 }
 
-func packFolder(to io.Writer, folder string) error {
-	archive := tar.NewWriter(to)
-	if err := archive.AddFS(os.DirFS(folder)); err != nil {
-		return fmt.Errorf("read %s: %w", folder, err)
-	}
-	return archive.Close()
-}
-
 func copyOut(c *call, session *client.Session, remote, local string) (string, error) {
 	info, err := session.Stat(c, remote)
 	if err != nil {
@@ -137,7 +126,11 @@ func copyOut(c *call, session *client.Session, remote, local string) (string, er
 		local = filepath.Join(local, nameInside(remote))
 	}
 	if info.IsDir() {
-		return local, unpackFolder(content, local, func(name string) { c.note("Left out %q, a link that could lead out of the folder", name) })
+		source := info.Path
+		if info.Type == "symlink" {
+			source = "" // its real path is not known
+		}
+		return local, unpackFolder(content, source, local, func(name string) { c.note("Left out %q, a link that could lead out of the folder", name) })
 	}
 	mode, err := strconv.ParseUint(info.Mode, 8, 32)
 	if err != nil || info.Type != "file" {
@@ -184,56 +177,4 @@ func replaceFile(root *os.Root, name string, content io.Reader, mode fs.FileMode
 		_ = root.Remove(draft) // the first error is the one to tell
 	}
 	return err
-}
-
-// unpackFolder writes nothing outside folder, whatever the archive says, and plants
-// no link that a later command could follow out of it.
-func unpackFolder(from io.Reader, folder string, leftOut func(name string)) error {
-	if err := os.MkdirAll(folder, 0o777); err != nil {
-		return err
-	}
-	root, err := os.OpenRoot(folder)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	for archive := tar.NewReader(from); ; {
-		entry, err := archive.Next()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		name := path.Clean(entry.Name)
-		if err := root.MkdirAll(path.Dir(name), 0o777); err != nil {
-			return err
-		}
-		switch entry.Typeflag {
-		case tar.TypeDir:
-			err = root.MkdirAll(name, fs.FileMode(entry.Mode).Perm()|0o700)
-		case tar.TypeReg:
-			if err = replaceFile(root, name, archive, fs.FileMode(entry.Mode)); err == nil {
-				err = root.Chtimes(name, entry.ModTime, entry.ModTime)
-			}
-		case tar.TypeLink:
-			err = relink(root, root.Link, entry.Linkname, name)
-		case tar.TypeSymlink:
-			// With "..", a chain of links can leave the folder though each seems not to.
-			if path.IsAbs(entry.Linkname) || slices.Contains(strings.Split(entry.Linkname, "/"), "..") {
-				leftOut(name)
-			} else {
-				err = relink(root, root.Symlink, entry.Linkname, name)
-			}
-		}
-		if err != nil {
-			return err
-		}
-	}
-}
-
-func relink(root *os.Root, link func(target, name string) error, target, name string) error {
-	if err := root.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return link(target, name)
 }
