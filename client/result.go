@@ -6,6 +6,13 @@ import (
 	"strings"
 )
 
+// The MIME types of [Output.Chart] and [Output.JSON]. They are the first to go from a result
+// that is over its cap.
+const (
+	ChartType = "application/vnd.cellblock.chart+json"
+	ValueType = "application/vnd.cellblock.value+json"
+)
+
 // A Status is how an execution ended, or that it hasn't.
 type Status string
 
@@ -157,6 +164,20 @@ func (o Output) Table() *Table {
 func (o Output) Figure() *Figure {
 	figure, _ := decode[Figure](o.Data["application/vnd.cellblock.figure+json"]) // nil says enough
 	return figure
+}
+
+// Chart gives the data that a matplotlib figure shows, or nil.
+func (o Output) Chart() *Chart {
+	chart, _ := decode[Chart](o.Data[ChartType]) // nil says enough
+	return chart
+}
+
+// JSON gives a displayed dict, list or tuple, or whatever displays itself as JSON, or nil.
+func (o Output) JSON() json.RawMessage {
+	if own := o.Data["application/json"]; own != nil {
+		return own
+	}
+	return o.Data[ValueType]
 }
 
 // A Figure is the text in a plot.

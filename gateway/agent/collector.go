@@ -3,12 +3,14 @@ package agent
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/google/uuid"
 
+	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/widgets"
@@ -113,9 +115,38 @@ func sizeOf(outputs []session.Output) (total int) {
 	return total
 }
 
+// shed drops charts' and values' data, the largest first, until outputs are within limit. So
+// these never cost a caller anything that the cell showed.
+func shed(outputs []session.Output, limit int) []session.Output {
+	excess := sizeOf(outputs) - limit
+	if excess <= 0 {
+		return outputs
+	}
+	spare := func(at int) int {
+		return len(outputs[at].Data[client.ChartType]) + len(outputs[at].Data[client.ValueType])
+	}
+	var order []int
+	for at := range outputs {
+		if spare(at) > 0 {
+			order = append(order, at)
+		}
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return spare(b) - spare(a) })
+	kept := slices.Clone(outputs)
+	for _, at := range order {
+		if excess > 0 {
+			kept[at].Data = maps.Clone(kept[at].Data)
+			delete(kept[at].Data, client.ChartType)
+			delete(kept[at].Data, client.ValueType)
+			excess -= size(outputs[at]) - size(kept[at])
+		}
+	}
+	return kept
+}
+
 // cut brings outputs within limit, by keeping their head and tail around one gap.
 func cut(outputs []session.Output, limit int) []session.Output {
-	if sizeOf(outputs) <= limit {
+	if outputs = shed(outputs, limit); sizeOf(outputs) <= limit {
 		return outputs
 	}
 	var lost gap

@@ -15,6 +15,7 @@ import (
 	"github.com/cellblock/cellblock/internal/rawjson"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/session"
 )
 
 // maxTableEntries bounds the rows and columns of a table that a kernel gives.
@@ -59,7 +60,7 @@ func resultLine(ctx context.Context, k *kernels.Kernel, output client.Output) []
 	for mimeType, value := range output.Data {
 		if field, isKnown := fieldOfType[mimeType]; isKnown {
 			result[field] = value
-		} else {
+		} else if !strings.HasPrefix(mimeType, session.OwnTypes) {
 			extra[mimeType] = value
 		}
 	}
@@ -69,6 +70,12 @@ func resultLine(ctx context.Context, k *kernels.Kernel, output client.Output) []
 	var text string
 	if json.Unmarshal(output.Data["text/plain"], &text) == nil {
 		result["text"] = withoutQuotes(text)
+	}
+	if value := output.JSON(); value != nil {
+		result["json"] = value
+	}
+	if chart := chartOf(output); chart != nil {
+		result["chart"] = chart
 	}
 	if columns := wholeFrame(ctx, k, output); columns != nil {
 		result["data"] = columns

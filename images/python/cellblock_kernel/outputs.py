@@ -1,13 +1,15 @@
-"""Adds descriptions of tables and figures to the outputs of cells that ask for them."""
+"""Adds descriptions of tables, figures and values to the outputs of cells that ask for them."""
 
 import contextlib
 import functools
 from typing import Any
 
-from . import cells, inert, masking, tables
+from . import cells, charts, inert, jsonvalues, masking, tables
 
 TABLE = "application/vnd.cellblock.table+json"
 FIGURE = "application/vnd.cellblock.figure+json"
+CHART = "application/vnd.cellblock.chart+json"
+VALUE = "application/vnd.cellblock.value+json"
 
 _MAX_AXES = 64
 _MAX_LEGEND = 32
@@ -29,6 +31,10 @@ def install(shell: Any) -> None:
                     data[TABLE] = table
                 elif figure := _figure(obj):
                     data[FIGURE] = figure
+                    if chart := charts.describe(obj):
+                        data[CHART] = chart
+                elif (value := jsonvalues.convert(obj)) is not None:
+                    data[VALUE] = value
         return data, metadata
 
     formatter.format = format_described
