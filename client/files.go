@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"io/fs"
@@ -25,6 +26,8 @@ type FileInfo struct {
 	// Target is a link's, and so is TargetType unless the link dangles.
 	Target     string `json:"target,omitempty"`
 	TargetType string `json:"target_type,omitempty"`
+	// Metadata is what the file was uploaded with, or was given by code since.
+	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
 // IsDir reports whether the file is a folder, or a link to one.
@@ -34,6 +37,8 @@ func (f FileInfo) IsDir() bool { return f.Type == "directory" || f.TargetType ==
 type UploadOptions struct {
 	// Mode gives the permissions. By default a file that is replaced keeps its own.
 	Mode fs.FileMode
+	// Metadata stays with the file until the next upload replaces it. It has at most 4 KiB.
+	Metadata map[string]string
 }
 
 // Upload streams content to a file, making its parents. The file is whole or absent.
@@ -41,6 +46,10 @@ func (s *Session) Upload(ctx context.Context, path string, content io.Reader, o 
 	query := queryOf("path", path)
 	if mode := orZero(o).Mode.Perm(); mode != 0 {
 		query.Set("mode", fmt.Sprintf("%04o", uint32(mode)))
+	}
+	if metadata := orZero(o).Metadata; len(metadata) > 0 {
+		encoded, _ := json.Marshal(metadata) // strings always encode
+		query.Set("metadata", string(encoded))
 	}
 	return fetch[FileInfo](ctx, s.client, s.call(http.MethodPut, "/files", query, source{content}))
 }

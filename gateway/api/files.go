@@ -110,6 +110,7 @@ func describeFile(entry link.Entry) client.FileInfo {
 	model := client.FileInfo{
 		Name: path.Base(string(entry.Path)), Path: string(entry.Path), Type: entry.Type, Size: entry.Size,
 		Mode: fmt.Sprintf("%04o", entry.Mode), Modified: entry.Modified, Target: string(entry.Target), TargetType: entry.TargetType,
+		Metadata: entry.Metadata,
 	}
 	if !utf8.ValidString(model.Path) {
 		model.EncodedPath = url.QueryEscape(model.Path)

@@ -3,6 +3,7 @@ package api
 import (
 	"bufio"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -12,9 +13,11 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"unicode/utf8"
 
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/remote"
 )
 
 var archiveTypes = map[link.Format]string{link.Tar: "application/x-tar", link.TarGz: "application/gzip", link.Zip: "application/zip"}
@@ -92,11 +95,17 @@ func uploadFile(w http.ResponseWriter, c *sandboxCall) error {
 		c.require(err == nil, "mode must be octal, from 000 to 777, not %.40q", c.query.Get("mode"))
 		mode = new(uint32(bits))
 	}
+	var metadata map[string]string
+	if given := c.query.Get("metadata"); c.query.Has("metadata") {
+		c.require(utf8.ValidString(given) && json.Unmarshal([]byte(given), &metadata) == nil, "metadata must be a JSON object of strings, not %.80q", given)
+		err := remote.CheckMetadata(metadata)
+		c.require(err == nil, "%v", err)
+	}
 	sandbox, err := c.connect()
 	if err != nil {
 		return err
 	}
-	entry, err := sandbox.Upload(c.Context(), name, body, mode)
+	entry, err := sandbox.UploadWithMetadata(c.Context(), name, body, mode, metadata)
 	return writeFileEntry(w, http.StatusOK, entry, err)
 }
 

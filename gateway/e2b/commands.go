@@ -57,15 +57,22 @@ func (r startRequest) launch() remote.Launch {
 	return launch
 }
 
+// timeout is how long the caller lets a Connect call last, or 0 for no limit.
+func (c *call) timeout() (time.Duration, error) {
+	given := cmp.Or(c.Header.Get("Connect-Timeout-Ms"), "0")
+	milliseconds, err := strconv.ParseUint(given, 10, 40)
+	if err != nil {
+		return 0, web.Errorf(http.StatusBadRequest, "the timeout must be a whole number of milliseconds, not %.40q", given)
+	}
+	return time.Duration(milliseconds) * time.Millisecond, nil
+}
+
 // startProcess leaves a command running if its caller goes, but not past the call's deadline.
 func startProcess(c *call, client *remote.Client, r startRequest, out *stream) error {
 	launch := r.launch()
-	if given := c.Header.Get("Connect-Timeout-Ms"); given != "" {
-		milliseconds, err := strconv.ParseUint(given, 10, 40)
-		if err != nil {
-			return web.Errorf(http.StatusBadRequest, "the timeout must be a whole number of milliseconds, not %.40q", given)
-		}
-		launch.Timeout = time.Duration(milliseconds) * time.Millisecond
+	var err error
+	if launch.Timeout, err = c.timeout(); err != nil {
+		return err
 	}
 	started, err := commands.Caller{Router: c.router, Request: c.Request, Kernel: c.k}.Start(client, launch)
 	if err != nil {
@@ -165,6 +172,8 @@ type processRequest struct {
 	Terminal terminalField `json:"pty"`
 }
 
+func (r processRequest) input() []byte { return slices.Concat(r.Input.Stdin, r.Input.Terminal) }
+
 // find answers not_found also for a command that went with its sandbox, since the SDKs' kill
 // takes that code alone to mean that there is nothing to kill.
 func (r processRequest) find(c *call, client *remote.Client) (link.Command, error) {
@@ -201,7 +210,7 @@ func (r processRequest) act(c *call, client *remote.Client, action func(id strin
 
 func sendInput(c *call, client *remote.Client, r processRequest) (object, error) {
 	return r.act(c, client, func(id string) error {
-		return client.Input(c.Context(), id, append(r.Input.Stdin, r.Input.Terminal...), false)
+		return client.Input(c.Context(), id, r.input(), false)
 	})
 }
 

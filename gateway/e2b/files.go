@@ -63,6 +63,10 @@ func upload(w http.ResponseWriter, c *call) error {
 	default:
 		return web.Errorf(http.StatusBadRequest, "an upload is plain or gzip, not %.40q", encoding)
 	}
+	metadata := fileMetadata(c.Header)
+	if err := remote.CheckMetadata(metadata); err != nil {
+		return err
+	}
 	client, release, err := c.k.Remote(c.Context())
 	if err != nil {
 		return err
@@ -75,15 +79,30 @@ func upload(w http.ResponseWriter, c *call) error {
 		} else if len(written) == maxUploadFiles {
 			return web.Errorf(http.StatusBadRequest, "one request can bring at most %d files; those were written", maxUploadFiles)
 		}
-		entry, err := client.Upload(c.Context(), name, uploadReader{content}, nil)
+		entry, err := client.UploadWithMetadata(c.Context(), name, uploadReader{content}, nil, metadata)
 		c.record(audit.Event{Type: audit.File, Action: "upload", Path: name, Bytes: entry.Size}, err)
-		written = append(written, object{"name": path.Base(string(entry.Path)), "type": "file", "path": string(entry.Path)})
+		file := object{"name": path.Base(string(entry.Path)), "type": "file", "path": string(entry.Path)}
+		if len(metadata) > 0 {
+			file["metadata"] = metadata
+		}
+		written = append(written, file)
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	return web.WriteJSON(w, http.StatusOK, written)
+}
+
+// fileMetadata gives its keys in lower case, as a header's name has no case of its own.
+func fileMetadata(header http.Header) map[string]string {
+	metadata := map[string]string{}
+	for name, values := range header {
+		if key, isMetadata := strings.CutPrefix(strings.ToLower(name), "x-metadata-"); isMetadata {
+			metadata[key] = strings.Join(values, ", ")
+		}
+	}
+	return metadata
 }
 
 // eachUpload finds the files in a body, which is a form or else one file's bytes.
@@ -108,8 +127,17 @@ func eachUpload(c *call, body io.Reader, write func(name string, content io.Read
 	}
 }
 
-func ownerName(id uint32) string {
-	return cmp.Or(map[uint32]string{0: "root", 1000: userName}[id], strconv.Itoa(int(id)))
+func ownerName(id uint32, inImage string) string {
+	return cmp.Or(map[uint32]string{0: "root", 1000: userName}[id], inImage, strconv.Itoa(int(id)))
+}
+
+// absoluteTarget goes by a link's text if it dangles, or its guest is too old to resolve it.
+func absoluteTarget(entry link.Entry) string {
+	target := string(cmp.Or(entry.Resolved, entry.Target))
+	if path.IsAbs(target) {
+		return target
+	}
+	return path.Join(path.Dir(string(entry.Path)), target)
 }
 
 func describeEntry(entry link.Entry) object {
@@ -123,13 +151,16 @@ func describeEntry(entry link.Entry) object {
 	}
 	described := object{
 		"name": path.Base(string(entry.Path)), "path": string(entry.Path), "type": kind, "size": strconv.FormatInt(entry.Size, 10),
-		"mode": mode.Perm(), "permissions": mode.String(), "owner": ownerName(entry.UID), "group": ownerName(entry.GID),
+		"mode": mode.Perm(), "permissions": mode.String(), "owner": ownerName(entry.UID, entry.Owner), "group": ownerName(entry.GID, entry.Group),
 	}
 	if modified := entry.Modified.UTC(); modified.Year() >= 1 && modified.Year() <= 9999 {
 		described["modifiedTime"] = modified
 	}
 	if entry.Target != "" {
-		described["symlinkTarget"] = string(entry.Target)
+		described["symlinkTarget"], described["isSymlink"] = absoluteTarget(entry), true
+	}
+	if len(entry.Metadata) > 0 {
+		described["metadata"] = entry.Metadata
 	}
 	return described
 }

@@ -31,6 +31,10 @@ const (
 	// FileWrite and FileUnpack take a body from the host.
 	FileWrite  FileAction = "write"
 	FileUnpack FileAction = "unpack"
+	// FileWriteWithMetadata is FileWrite by a name that is refused by a guest which would drop Metadata.
+	FileWriteWithMetadata FileAction = "write_with_metadata"
+	// FileWatch sends a body of Change values, each as WriteJSON does, until the host leaves.
+	FileWatch FileAction = "watch"
 	// FileMirrorOut sends a body with all that is beneath Roots, and FileMirrorIn takes one.
 	FileMirrorOut FileAction = "mirror_out"
 	FileMirrorIn  FileAction = "mirror_in"
@@ -77,6 +81,36 @@ type FileRequest struct {
 	Roots  []Path `json:"roots,omitempty"`
 	// Only names the regular files to pack, from Path down. Those that can't be opened are passed over.
 	Only []Path `json:"only,omitempty"`
+	// Metadata is for the file that is written.
+	Metadata map[string]string `json:"metadata,omitempty"`
+	// Recursive watches the folders beneath Path too, and WithEntries describes what has changed.
+	Recursive   bool `json:"recursive,omitempty"`
+	WithEntries bool `json:"with_entries,omitempty"`
+}
+
+// MaxMetadataBytes bounds the keys and values of one file's metadata together.
+const MaxMetadataBytes = 4096
+
+// A ChangeType is what happened to a file.
+type ChangeType string
+
+// The types of a Change.
+const (
+	Created ChangeType = "create"
+	Written ChangeType = "write"
+	Removed ChangeType = "remove"
+	// Renamed has the old name. The new one is Created.
+	Renamed     ChangeType = "rename"
+	ModeChanged ChangeType = "chmod"
+	// Overflowed stands for changes that were lost, and has no name.
+	Overflowed ChangeType = "overflow"
+)
+
+// A Change is one event in a watched folder.
+type Change struct {
+	Type  ChangeType `json:"type"`
+	Name  Path       `json:"name,omitempty"` // from the folder down
+	Entry *Entry     `json:"entry,omitempty"`
 }
 
 // A FileReply is the outcome of an action, or of its beginning.
@@ -122,6 +156,12 @@ type Entry struct {
 	// Target is a symbolic link's text, and TargetType the type that it leads to.
 	Target     Path   `json:"target,omitempty"`
 	TargetType string `json:"target_type,omitempty"`
+	// Resolved is where a link leads, through any further links, if that exists.
+	Resolved Path `json:"resolved,omitempty"`
+	// Owner and Group are the image's names for ids other than root's and the user's.
+	Owner    string            `json:"owner,omitempty"`
+	Group    string            `json:"group,omitempty"`
+	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
 // A BodyWriter sends a body as chunks, each behind its uint32 length. An empty

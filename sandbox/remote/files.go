@@ -25,6 +25,9 @@ func (c *Client) begin(ctx context.Context, request link.FileRequest) (*stream, 
 			return nil, link.FileReply{}, refuse(link.CauseInvalid, "a path can't hold a NUL or be over %d bytes", maxPathBytes)
 		}
 	}
+	if len(request.Metadata) > 0 {
+		request.Action = link.FileWriteWithMetadata
+	}
 	op := link.OpFiles
 	if request.Action == link.FileMirrorOut || request.Action == link.FileMirrorIn {
 		op = link.OpMirror
@@ -38,7 +41,9 @@ func (c *Client) begin(ctx context.Context, request link.FileRequest) (*stream, 
 		reply, err = s.reply()
 	}
 	if err != nil {
-		s.close()
+		if s.close(); strings.HasSuffix(reply.Error, fmt.Sprintf("which lacks %q", request.Action)) {
+			err = refuse(link.CauseConflict, "%v; restart the session, which keeps its files", err)
+		}
 		return nil, reply, c.explainNoSpace(err, 0)
 	}
 	return s, reply, nil

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/cellblock/cellblock/sandbox/link"
 )
@@ -13,8 +15,33 @@ import (
 // Upload replaces a file with all of content, or else leaves it as it was. It
 // makes the parents. A nil mode keeps the old file's, or gives 0644.
 func (c *Client) Upload(ctx context.Context, path string, content io.Reader, mode *uint32) (link.Entry, error) {
-	reply, err := c.send(ctx, link.FileRequest{Action: link.FileWrite, Path: link.Path(path), Mode: mode}, content)
+	return c.UploadWithMetadata(ctx, path, content, mode, nil)
+}
+
+// UploadWithMetadata is Upload, and gives the file its metadata in the same step.
+func (c *Client) UploadWithMetadata(ctx context.Context, path string, content io.Reader, mode *uint32, metadata map[string]string) (link.Entry, error) {
+	if err := CheckMetadata(metadata); err != nil {
+		return link.Entry{}, err
+	}
+	reply, err := c.send(ctx, link.FileRequest{Action: link.FileWrite, Path: link.Path(path), Mode: mode, Metadata: metadata}, content)
 	return reply.Entry, err
+}
+
+// CheckMetadata refuses what a file can't carry.
+func CheckMetadata(metadata map[string]string) error {
+	const maxKeyBytes = 246 // with its prefix, the longest name of an extended attribute
+	size := 0
+	for key, value := range metadata {
+		switch size += len(key) + len(value); {
+		case key == "" || len(key) > maxKeyBytes || strings.Contains(key, "\x00"):
+			return refuse(link.CauseInvalid, "a key of metadata has 1 to %d bytes and no NUL, unlike %.80q", maxKeyBytes, key)
+		case !utf8.ValidString(key) || !utf8.ValidString(value):
+			return refuse(link.CauseInvalid, "the metadata %.80q is not UTF-8", key)
+		case size > link.MaxMetadataBytes:
+			return refuse(link.CauseInvalid, "a file's metadata has at most %d bytes in its keys and values together", link.MaxMetadataBytes)
+		}
+	}
+	return nil
 }
 
 // Unpack merges a tar, tar.gz or zip archive into a folder, which it makes, with

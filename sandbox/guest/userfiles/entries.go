@@ -1,7 +1,6 @@
 package userfiles
 
 import (
-	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -35,13 +34,17 @@ func describe(path string, info fs.FileInfo) link.Entry {
 	}
 	if raw, ok := info.Sys().(*syscall.Stat_t); ok {
 		entry.UID, entry.GID = raw.Uid, raw.Gid
+		entry.Owner, entry.Group = users.nameOf(raw.Uid), groups.nameOf(raw.Gid)
 	}
 	if entry.Type == link.TypeSymlink {
 		target, _ := os.Readlink(path)
 		entry.Target = link.Path(target)
 		if info, err := os.Stat(path); err == nil {
-			entry.TargetType = typeOf(info.Mode())
+			resolved, _ := filepath.EvalSymlinks(path) // some in /proc lead to no path
+			entry.TargetType, entry.Resolved = typeOf(info.Mode()), link.Path(resolved)
 		}
+	} else {
+		entry.Metadata = metadataOf(path)
 	}
 	return entry
 }
@@ -54,19 +57,28 @@ func stat(path string) (link.Entry, error) {
 	return describe(path, info), nil
 }
 
-func (w *Worker) beginFolder(path string) error {
+// statFolder describes a folder that can be read, through any links.
+func statFolder(path string) (link.Entry, error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return err
+		return link.Entry{}, err
 	}
 	if !info.IsDir() {
-		return Refuse(link.CauseConflict, "it is not a folder")
+		return link.Entry{}, Refuse(link.CauseConflict, "it is not a folder")
 	}
 	folder, err := os.Open(path + "/")
 	if err != nil {
+		return link.Entry{}, err
+	}
+	return describe(path, info), folder.Close()
+}
+
+func (w *Worker) beginFolder(path string) error {
+	folder, err := statFolder(path)
+	if err != nil {
 		return err
 	}
-	return errors.Join(folder.Close(), w.begin(describe(path, info)))
+	return w.begin(folder)
 }
 
 // walk visits all that is beneath root, by name, and follows no link but root.

@@ -53,6 +53,9 @@ func mirrorIn(roots []link.Path, body io.Reader) error {
 		if err := r.place(i); err != nil {
 			return err
 		}
+		if i.hasAttributes() {
+			matchAttributes(string(i.Path), i.Attributes)
+		}
 	}
 	for _, i := range slices.Backward(r.items) {
 		if err := finish(i); err != nil {

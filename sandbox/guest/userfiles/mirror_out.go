@@ -33,10 +33,13 @@ type item struct {
 	// Target is a symbolic link's, or an earlier name of a regular file.
 	Target link.Path `json:"target,omitempty"`
 	// FromImage marks what the other sandbox has too.
-	FromImage bool `json:"from_image,omitempty"`
+	FromImage  bool        `json:"from_image,omitempty"`
+	Attributes []attribute `json:"attributes,omitempty"`
 }
 
 func (i item) hasContent() bool { return i.Mode.IsRegular() && !i.FromImage && i.Target == "" }
+
+func (i item) hasAttributes() bool { return i.hasContent() || (i.Mode.IsDir() && !i.FromImage) }
 
 // grantOwner gives the owner the rights that a mirror needs, and reports whether it had to.
 func grantOwner(path string, mode fs.FileMode) bool {
@@ -81,6 +84,9 @@ func mirrorOut(roots []link.Path, body io.Writer) error {
 		}
 		if isClosed := i.Mode&0o400 == 0 || (i.Mode.IsDir() && i.Mode&0o100 == 0); isClosed && grantOwner(path, i.Mode) {
 			opened = append(opened, i)
+		}
+		if i.hasAttributes() {
+			i.Attributes = attributesOf(path, userSpace, maxMirroredBytes)
 		}
 		return link.WriteJSON(out, i)
 	}); err != nil {

@@ -11,6 +11,8 @@ import (
 	"reflect"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
@@ -23,7 +25,7 @@ func meddle(random *rand.Rand, root string) {
 		}
 		return filepath.Join(parts...)
 	}
-	switch random.IntN(9) {
+	switch random.IntN(11) {
 	case 0, 1:
 		_ = os.Mkdir(name(), 0o750)
 	case 2, 3:
@@ -41,6 +43,10 @@ func meddle(random *rand.Rand, root string) {
 		_ = os.Link(name(), name())
 	case 8:
 		_ = os.Symlink(fmt.Sprint("missing/", random.IntN(3)), name())
+	case 9:
+		_ = unix.Lsetxattr(name(), fmt.Sprint(metadataSpace, random.IntN(2)), fmt.Append(nil, random.IntN(3)), 0)
+	case 10:
+		_ = unix.Lsetxattr(name(), "user.\xff", nil, 0)
 	}
 }
 
@@ -51,7 +57,7 @@ func describeTree(t *testing.T, root string) map[string]string {
 			return err
 		}
 		target, _ := os.Readlink(path)
-		tree[path] = fmt.Sprint(info.Mode(), info.ModTime().UnixNano(), target)
+		tree[path] = fmt.Sprint(info.Mode(), info.ModTime().UnixNano(), target, attributesOf(path, userSpace, maxMirroredBytes))
 		if info.Mode().IsRegular() {
 			content, _ := os.ReadFile(path)
 			tree[path] += fmt.Sprint(rawStat(info).Nlink) + string(content)

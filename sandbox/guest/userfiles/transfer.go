@@ -119,16 +119,16 @@ func copyLarge(to io.Writer, from io.Reader) (int64, error) {
 }
 
 // write replaces a file in one step, once all of the new one has come.
-func (w *Worker) write(path string, wanted *uint32) error {
+func (w *Worker) write(path string, wanted *uint32, metadata map[string]string) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
-	mode := fs.FileMode(0o644)
+	mode, prefix := fs.FileMode(0o644), stagePrefix
 	if old, err := os.Stat(path); err == nil {
 		if err := requireRegular(old); err != nil {
 			return err
 		}
-		mode = old.Mode().Perm()
+		mode, prefix = old.Mode().Perm(), replacingPrefix
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -138,12 +138,15 @@ func (w *Worker) write(path string, wanted *uint32) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
 	}
-	staged := w.stageIn(filepath.Dir(path))
+	staged := w.stageIn(filepath.Dir(path), prefix)
 	file, err := os.OpenFile(staged, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
-	if err = w.begin(link.Entry{}); err == nil {
+	if err = setMetadata(file, metadata); err == nil {
+		err = w.begin(link.Entry{})
+	}
+	if err == nil {
 		_, err = copyLarge(file, link.NewBodyReader(w.In))
 	}
 	if err = errors.Join(err, file.Chmod(mode), file.Close()); err == nil {

@@ -28,7 +28,7 @@ func (w *Worker) unpack(target string) (int, error) {
 	if err := os.MkdirAll(target, 0o755); err != nil {
 		return 0, err
 	}
-	dir := w.stageIn(target)
+	dir := w.stageIn(target, stagePrefix)
 	defer func() { _ = os.RemoveAll(dir) }()
 	s, err := newStage(filepath.Join(dir, "tree"))
 	if err != nil {

@@ -19,7 +19,11 @@ import (
 	"github.com/cellblock/cellblock/sandbox/link"
 )
 
-const stagePrefix = ".cellblock-upload-"
+const (
+	stagePrefix = ".cellblock-upload-"
+	// replacingPrefix tells a watch that the upload's file is not new.
+	replacingPrefix = stagePrefix + "over-"
+)
 
 // errDisturbed is for an upload whose stage has changed. A fork has a copy of the worker,
 // which finds its upload cut, and in a shared workspace clears up the original's.
@@ -72,8 +76,10 @@ func (w *Worker) act(request link.FileRequest, path string) (reply link.FileRepl
 			return reply, w.packOnly(path, request.Only)
 		}
 		return reply, w.pack(path, request.Format)
-	case link.FileWrite:
-		err = w.write(path, request.Mode)
+	case link.FileWrite, link.FileWriteWithMetadata:
+		err = w.write(path, request.Mode, request.Metadata)
+	case link.FileWatch:
+		return reply, w.watch(path, request.Recursive, request.WithEntries)
 	case link.FileUnpack:
 		reply.Count, err = w.unpack(path)
 	case link.FileMirrorOut:
@@ -119,8 +125,8 @@ func (w *Worker) send(fill func(io.Writer) error) error {
 }
 
 // stageIn names a place where an upload grows until it is whole.
-func (w *Worker) stageIn(dir string) string {
-	path := filepath.Join(dir, stagePrefix+rand.Text()[:12])
+func (w *Worker) stageIn(dir, prefix string) string {
+	path := filepath.Join(dir, prefix+rand.Text()[:12])
 	_, _ = fmt.Fprintln(w.Notes, strconv.QuoteToASCII(path))
 	return path
 }
