@@ -2,6 +2,7 @@ package e2b
 
 import (
 	"encoding/binary"
+	"errors"
 	"io"
 	"mime"
 	"net/http"
@@ -32,7 +33,7 @@ func streamInput(w http.ResponseWriter, c *call) error {
 	for id := ""; ; {
 		var message inputMessage
 		switch err := readInput(w, c.Body, &message); {
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			_, _ = openStream(w, streamType).Write(append(envelope(0, object{}), envelope(endOfStream, object{})...)) // the client may have left
 			return nil
 		case err != nil:

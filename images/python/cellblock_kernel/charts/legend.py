@@ -18,7 +18,7 @@ def tint(colour: Any) -> tuple[float, ...]:
 
 
 def has_stroke(line: Any) -> bool:
-    return line.get_linestyle() != "None" and line.get_linewidth() > 0
+    return bool(line.get_linestyle() != "None" and line.get_linewidth() > 0)
 
 
 def has_marker(line: Any) -> bool:

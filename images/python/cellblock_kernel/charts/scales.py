@@ -35,7 +35,7 @@ class Scale:
         mappings = (getattr(other.units, "_mapping", None) for other in axis._get_shared_axis())
         self._categories = list(getattr(axis.units, "_mapping", next(filter(None, mappings), ())))
         # pandas plots a regular time series as counts of its periods.
-        self._period = self._find_period() if "PeriodConverter" in kinds else None
+        self._period: Any = self._find_period() if "PeriodConverter" in kinds else None
         self.name: str = axis.get_scale()
         if self._categories or (self._period and "Q" in self._period.freqstr):
             self.name = "categorical"
