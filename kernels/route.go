@@ -158,6 +158,8 @@ func (k *Kernel) numberFor(e *cells.Cell, m *wire.Message) uint64 {
 	return k.cells.NumberOfEnded(m.ParentID)
 }
 
+var extras = map[string]any{TableType: nil, FigureType: nil, session.OwnTypes + "chart+json": nil, session.OwnTypes + "value+json": nil}
+
 // withoutExtras removes the descriptions meant for agents, which notebooks would
 // save, and which could take a message past a client's size limit.
 func withoutExtras(m *wire.Message) *wire.Message {
@@ -169,6 +171,6 @@ func withoutExtras(m *wire.Message) *wire.Message {
 		return m
 	}
 	plain := *m
-	plain.Content = wire.Edit(m.Content, map[string]any{"data": wire.Edit(data, map[string]any{TableType: nil, FigureType: nil})})
+	plain.Content = wire.Edit(m.Content, map[string]any{"data": wire.Edit(data, extras)})
 	return &plain
 }

@@ -84,6 +84,7 @@ func table() (rows []row) {
 		"GET …", "GET …/executions", "GET …/executions/{execution}", "GET …/executions/{execution}/events", "GET …/history", "GET …/history/{number}", "GET …/blobs/{blob}",
 		"GET …/variables", "GET …/variables/{name}", "GET …/context", "GET …/notebook", "GET …/checkpoints",
 		"GET …/files", "GET …/files/stat", "GET …/files/list", "GET …/files/archive", "GET …/commands", "GET …/commands/{command}", "GET …/commands/{command}/output")
+	add(row{scope: read, inSession: true, status: 404, query: "timeout=0"}, "GET …/files/watch")
 	add(row{scope: read, status: 404}, "POST …/tokens")
 	add(row{scope: execute, inSession: true, status: 404},
 		"POST …/execute", "POST …/executions/{execution}/cancel", "POST …/notebook", "POST …/interrupt", "POST …/restart", "POST …/checkpoints", "POST …/rollback",
@@ -122,16 +123,15 @@ func table() (rows []row) {
 		"POST /sandboxes/{id}/snapshots", "PUT /sandboxes/{id}/network", "DELETE /templates/{name}")
 	inside := row{scope: execute, inSession: true, status: 502, headers: []string{"E2b-Sandbox-Id", "{id}"}}
 	add(inside, "GET /health", "POST /execute", "GET /files", "POST /files")
-	for _, method := range strings.Fields("Stat ListDir MakeDir Move Remove") {
+	for _, method := range strings.Fields("Stat ListDir MakeDir Move Remove CreateWatcher GetWatcherEvents RemoveWatcher") {
 		add(inside, "POST /filesystem.Filesystem/"+method)
 	}
 	for _, method := range strings.Fields("List SendInput CloseStdin SendSignal Update") {
 		add(inside, "POST /process.Process/"+method)
 	}
 	inside.status = 200 // a Connect stream has its error in its body
-	add(inside, "POST /process.Process/Start", "POST /process.Process/Connect")
+	add(inside, "POST /process.Process/Start", "POST /process.Process/Connect", "POST /process.Process/StreamInput", "POST /filesystem.Filesystem/WatchDir")
 	notOffered := row{kind: general, scope: read, inSession: true, status: 501}
-	add(notOffered, "POST /filesystem.Filesystem/CreateWatcher")
 	for _, root := range strings.Fields("/templates /v2/templates /v3/templates /volumes /secrets /contexts") {
 		if root == "/contexts" {
 			notOffered.status = 404
@@ -140,7 +140,5 @@ func table() (rows []row) {
 			add(notOffered, method+" "+root, method+" "+root+"/{rest...}")
 		}
 	}
-	notOffered.status = 200
-	add(notOffered, "POST /filesystem.Filesystem/WatchDir")
 	return rows
 }

@@ -4,6 +4,7 @@ package api
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/web"
@@ -20,7 +21,7 @@ type face struct {
 // Register adds the face's routes.
 func Register(router *web.Router, agents *agent.Service) {
 	f := &face{router: router, kernels: router.Kernels, agents: agents, baseURL: router.BaseURL}
-	router.Add(withUsers(f.routes())...)
+	router.Add(withUsers(slices.Concat(f.routes(), f.watchRoutes()))...)
 	router.Add(f.steeringRoutes()...)
 	router.Add(f.environmentRoutes()...)
 }

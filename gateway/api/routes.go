@@ -323,7 +323,7 @@ func (f *face) routes() []web.Route {
 		{
 			Pattern: "PUT /v1/sessions/{id}/files", Scope: tenants.Execute, SessionTokens: true, Relay: web.ToOwner,
 			Handler:    f.inSandbox(audited("upload", uploadFile)),
-			Parameters: parameters{openapi.String("path").Required(), openapi.String("mode")},
+			Parameters: parameters{openapi.String("path").Required(), openapi.String("mode"), openapi.String("metadata").Described("A JSON object of strings")},
 			Doc: doc{
 				ID: "uploadFile", Summary: "Upload a file; mode is octal",
 				Body:    openapi.Bytes("application/octet-stream"),

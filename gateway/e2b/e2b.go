@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// envdVersion tells the SDKs what to send: raw uploads and closeStdin, but no file metadata.
-	envdVersion = "0.5.7"
+	// envdVersion tells the SDKs what they may send. This one has file metadata and every option of a watch.
+	envdVersion = "0.6.4"
 	userName    = "user"
 	homeDir     = "/home/user"
 )
@@ -67,11 +67,13 @@ func Register(router *web.Router, agents *agent.Service) {
 	unary(f, "filesystem.Filesystem/MakeDir", makeFolder)
 	unary(f, "filesystem.Filesystem/Move", moveFile)
 	unary(f, "filesystem.Filesystem/Remove", removeFile)
+	f.registerWatching()
 
 	streaming(f, "process.Process/Start", startProcess)
 	streaming(f, "process.Process/Connect", connectProcess)
 	unary(f, "process.Process/List", listProcesses)
 	unary(f, "process.Process/SendInput", sendInput)
+	f.inside("POST /process.Process/StreamInput", writeInputError, streamInput)
 	unary(f, "process.Process/CloseStdin", closeStdin)
 	unary(f, "process.Process/SendSignal", sendSignal)
 	unary(f, "process.Process/Update", resizeTerminal)

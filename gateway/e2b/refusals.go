@@ -14,7 +14,6 @@ const (
 	noEgressProxy = "E2B's tunnel to a SOCKS5 proxy; an operator can give the gateway --upstream-proxy"
 	noVolumes     = "volumes; use a workspace through /v1"
 	noSecrets     = "stored secrets; pass them as envs"
-	noWatching    = "watching a folder; list it instead"
 	noContexts    = "code contexts; a sandbox has one kernel, so create or fork another sandbox"
 )
 
@@ -42,6 +41,4 @@ func (f *face) registerRefusals() {
 		refuseTree(root, writeError, what)
 	}
 	refuseTree("/contexts", writeCodeError, noContexts)
-	refuse("POST /filesystem.Filesystem/WatchDir", web.Never, writeStreamError, noWatching)
-	refuse("POST /filesystem.Filesystem/CreateWatcher", web.Never, writeUnaryError, noWatching)
 }

@@ -308,7 +308,12 @@ components:
         text: {type: string}
         data:
           type: object
-          description: By MIME type. Tables are also application/vnd.cellblock.table+json, and figures application/vnd.cellblock.figure+json.
+          description: >-
+            By MIME type. Tables are also application/vnd.cellblock.table+json, figures application/vnd.cellblock.figure+json,
+            and dicts, lists and tuples application/vnd.cellblock.value+json.
+          additionalProperties: true
+          properties:
+            application/vnd.cellblock.chart+json: {$ref: '#/components/schemas/Chart'}
         metadata: {type: object}
         execution_count: {type: integer, format: int64}
         ename: {type: string}
@@ -636,6 +641,7 @@ components:
         modified: {type: string, format: date-time}
         target: {type: string}
         target_type: {type: string}
+        metadata: {type: object, additionalProperties: {type: string}}
     NewCommand:
       type: object
       description: Give either command, for the shell, or argv.

@@ -73,6 +73,8 @@ func (p *proxy) serveThere(peer *cluster.Peer) (err error) {
 			}
 			if response.StatusCode >= http.StatusBadRequest && p.kept == nil && r.ContentLength != 0 && !p.isBegun.Load() {
 				web.LeaveBody(p.w)
+			} else if response.Close && r.ContentLength < 0 { // the node has answered a stream that is still being sent
+				web.LeaveBody(p.w)
 			}
 			return nil
 		},

@@ -35,6 +35,7 @@ type item struct {
 	Target link.Path `json:"target,omitempty"`
 	// FromImage marks what the other sandbox has too.
 	FromImage bool `json:"from_image,omitempty"`
+	Attributes []attribute `json:"attributes,omitempty"`
 	// Owner is the uid and the gid, in root's mirror.
 	Owner *[2]int `json:"owner,omitempty"`
 }
@@ -51,6 +52,8 @@ func (i item) passOverImage() error {
 }
 
 func isRoot() bool { return os.Getuid() == 0 }
+
+func (i item) hasAttributes() bool { return i.hasContent() || (i.Mode.IsDir() && !i.FromImage) }
 
 // grantOwner gives the owner the rights that a mirror needs, and reports whether it had to.
 func grantOwner(path string, mode fs.FileMode) bool {
@@ -98,6 +101,9 @@ func mirrorOut(roots []link.Path, body io.Writer) error {
 		}
 		if isClosed := i.Mode&0o400 == 0 || (i.Mode.IsDir() && i.Mode&0o100 == 0); isClosed && grantOwner(path, i.Mode) {
 			opened = append(opened, i)
+		}
+		if i.hasAttributes() {
+			i.Attributes = attributesOf(path, userSpace, maxMirroredBytes)
 		}
 		return cmp.Or(link.WriteJSON(out, i), i.passOverImage())
 	}); err != nil {

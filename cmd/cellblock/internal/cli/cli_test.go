@@ -41,7 +41,7 @@ func TestAnArchiveWritesNothingOutsideItsFolder(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		err := unpackFolder(&archive, inner, func(string) {})
+		err := unpackFolder(&archive, "", inner, func(string) {})
 		if beside, _ := os.ReadDir(outer); len(beside) != 1 {
 			t.Errorf("%+v left %v, with the error %v", entries, beside, err)
 		}
