@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/gateway/agent"
+	"github.com/cellblock/cellblock/gateway/contexts"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
@@ -21,9 +21,6 @@ const (
 	cellTimeout = maxSeconds * time.Second
 )
 
-// languageAliases are other names under which a kernel's language is asked for.
-var languageAliases = map[string]string{"js": "typescript", "javascript": "typescript", "ts": "typescript", "py": "python"}
-
 type executeRequest struct {
 	Code     string            `json:"code"`
 	Context  string            `json:"context_id"`
@@ -31,26 +28,12 @@ type executeRequest struct {
 	Env      map[string]string `json:"env_vars"`
 }
 
-func (r executeRequest) check(language string) error {
-	asked, language := strings.ToLower(r.Language), strings.ToLower(language)
-	switch {
-	case r.Context != "":
-		return notOffered(noContexts)
-	case asked != "" && asked != language && languageAliases[asked] != language:
-		return notOffered(fmt.Sprintf("%.40q in a sandbox whose kernel runs %s; create one from an image for that language", r.Language, language))
-	}
-	return nil
-}
-
-// writeCodeError says why no code ran. The JavaScript SDK shows the body of only a
+// writeCodeError says why no code ran. Older JavaScript SDKs show the body of only a
 // 404 or a 502, so the rest become the execution's error.
 func writeCodeError(w http.ResponseWriter, err error) {
-	switch statusOf(err) {
-	case http.StatusBadGateway:
-		http.Error(w, err.Error(), http.StatusBadGateway)
-	case http.StatusNotImplemented:
-		http.Error(w, err.Error(), http.StatusNotFound)
-	default:
+	if status := statusOf(err); status == http.StatusBadGateway || status == http.StatusNotFound {
+		writeTextError(w, err)
+	} else {
 		_, _ = openStream(w, linesType).Write(errorLine("SandboxError", err.Error(), nil)) // the client may have left
 	}
 }
@@ -59,15 +42,21 @@ func (f *face) execute(w http.ResponseWriter, c *call) error {
 	var request executeRequest
 	body, err := web.ReadBody(w, c.Request, wire.MaxMessageBytes)
 	if err == nil {
-		err = errors.Join(web.DecodeJSON(body, &request, false), request.check(c.k.View().Language))
+		err = web.DecodeJSON(body, &request, false)
 	}
 	if err != nil {
 		return err
 	}
 	execution, err := f.agents.Start(c.Context(), c.k, agent.Request{
+		Context: request.Context, Language: request.Language,
 		Code: request.Code, Env: request.Env, By: c.TokenName, Timeout: cellTimeout, OutputBytes: agent.MaxOutputBytes,
 	})
-	if err != nil {
+	switch {
+	case err != nil && errors.Is(c.k.Err(), kernels.ErrNotFound):
+		return gone("the sandbox was not found")
+	case errors.Is(err, contexts.ErrNoKernel):
+		return web.Errorf(http.StatusNotFound, "%v", err)
+	case err != nil:
 		return err
 	}
 	// The SDKs have no other way to interrupt than to hang up.
@@ -78,6 +67,11 @@ func (f *face) execute(w http.ResponseWriter, c *call) error {
 		relay(c.Context(), c.k, execution, out)
 	}
 	return nil
+}
+
+// An asker reaches the kernel that made an output.
+type asker interface {
+	Ask(ctx context.Context, op string, arguments any) (*wire.Message, error)
 }
 
 // relay sends an execution's outputs as they come, until it ends or the client leaves.
@@ -92,7 +86,7 @@ func relay(ctx context.Context, k *kernels.Kernel, execution *agent.Execution, o
 		case "error":
 			lines, hasFailed = append(lines, errorLine(output.ErrorName, output.ErrorValue, output.Traceback)...), true
 		case "execute_result", "display_data", "update_display_data":
-			lines = append(lines, resultLine(ctx, k, output)...)
+			lines = append(lines, resultLine(ctx, execution, output)...)
 		}
 	}
 	for ; ; lines = nil {
@@ -115,6 +109,10 @@ func relay(ctx context.Context, k *kernels.Kernel, execution *agent.Execution, o
 		}
 	}
 	result, err := execution.Wait(ctx)
+	if errors.Is(k.Err(), kernels.ErrNotFound) && (err != nil || result.Status != client.StatusOK) {
+		// Only a broken connection makes the SDKs ask whether the sandbox was killed, and throw.
+		panic(http.ErrAbortHandler)
+	}
 	if err == nil {
 		// No line can be taken back, so widgets come last, in their final state.
 		for _, output := range result.Outputs {

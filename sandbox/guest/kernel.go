@@ -27,10 +27,17 @@ const (
 	lastProd      = 2 * time.Second
 )
 
+// A sink takes what a kernel says. The session's own kernel has the guest's outbox.
+type sink interface {
+	pace()
+	put(parts [][]byte)
+	report(f link.Frame)
+}
+
 // A kernel is one kernel process and the connection to it.
 type kernel struct {
 	pid      int
-	outbox   *outbox
+	outbox   sink
 	sockets  *sockets
 	output   *descriptors
 	alive    context.Context // ends with the process
@@ -50,7 +57,12 @@ type kernel struct {
 
 func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, error) {
 	_ = leaveStartingRoom() // most starts don't need it
-	connection, err := writeConnectionFile(spec.TCP)
+	return startKernelAt(context.Background(), 0, spec, reaper, out)
+}
+
+// startKernelAt gives up when ctx ends. No two kernels may have one slot at a time.
+func startKernelAt(ctx context.Context, slot int, spec link.KernelSpec, reaper *reaper, out sink) (*kernel, error) {
+	connection, err := writeConnectionFile(spec.TCP, slot)
 	if err != nil {
 		return nil, err
 	}
@@ -87,9 +99,12 @@ func startKernel(spec link.KernelSpec, reaper *reaper, out *outbox) (*kernel, er
 		out.report(link.JSONFrame(link.KindExit, k.exit))
 		close(k.finished)
 	}()
+	kill := func() { _ = syscall.Kill(-pid, syscall.SIGKILL) }
+	defer context.AfterFunc(ctx, kill)()
 	if k.sockets.connect(alive, k.receive) != nil || !k.awaitIOPub() {
-		_ = syscall.Kill(-pid, syscall.SIGKILL)
+		kill()
 		<-k.finished
+		connection.remove()
 		return nil, fmt.Errorf("the kernel ended while starting (exit code %d): %s", k.exit.Code, k.exit.Stderr)
 	}
 	return k, nil

@@ -41,7 +41,7 @@ var ports = map[wire.Channel]int{wire.Shell: 1, wire.IOPub: 2, wire.Stdin: 3, wi
 // quicker than gVisor's loopback.
 type connectionFile struct {
 	path, prefix, key string
-	tcp               bool // for kernels that know nothing else
+	portBase          int // 0 but for kernels that know nothing else than TCP
 	direct            *direct
 	descriptors       *net.UnixListener // where a kernel can ask to have them read
 }
@@ -55,21 +55,30 @@ func (c connectionFile) withdraw() {
 	}
 }
 
-// tcpPortBase is below gVisor's ephemeral ports, which begin at 16000, and away
-// from those that servers favour.
-const tcpPortBase = 12170
+// remove is for a kernel that has ended. What the user has added to the folder may keep it there.
+func (c connectionFile) remove() {
+	dir := filepath.Dir(c.path)
+	_ = os.Lchown(dir, os.Geteuid(), os.Getegid())
+	_ = os.RemoveAll(dir)
+}
 
-func writeConnectionFile(tcp bool) (connectionFile, error) {
+const (
+	// tcpPortBase is below gVisor's ephemeral ports, which begin at 16000, and away
+	// from those that servers favour.
+	tcpPortBase  = 12170
+	portsPerSlot = 5
+)
+
+func writeConnectionFile(tcp bool, slot int) (connectionFile, error) {
 	dir := filepath.Join(runDir, rand.Text()[:8])
 	c := connectionFile{path: filepath.Join(dir, "kernel.json"), prefix: filepath.Join(dir, "socket"), key: rand.Text()}
 	fields := map[string]any{"transport": "ipc", "ip": c.prefix, "key": c.key, "signature_scheme": "hmac-sha256", "hb_port": 5}
-	base := 0
-	if c.tcp = tcp; tcp {
-		base = tcpPortBase
-		fields["transport"], fields["ip"], fields["hb_port"] = "tcp", "127.0.0.1", base+5
+	if tcp {
+		c.portBase = tcpPortBase + slot*portsPerSlot
+		fields["transport"], fields["ip"], fields["hb_port"] = "tcp", "127.0.0.1", c.portBase+5
 	}
 	for channel, port := range ports {
-		fields[string(channel)+"_port"] = base + port
+		fields[string(channel)+"_port"] = c.portBase + port
 	}
 	err := os.MkdirAll(dir, 0o755)
 	c.direct = &direct{}
@@ -144,8 +153,8 @@ func (s *sockets) connect(alive context.Context, receive func(parts [][]byte, si
 func (c connectionFile) dialWhenReady(alive context.Context, port int) (net.Conn, error) {
 	path := fmt.Sprintf("%s-%d", c.prefix, port)
 	for alive.Err() == nil {
-		if c.tcp {
-			if conn, err := net.Dial("tcp", fmt.Sprintf("127.0.0.1:%d", tcpPortBase+port)); err == nil {
+		if c.portBase != 0 {
+			if conn, err := net.Dial("tcp", fmt.Sprintf("127.0.0.1:%d", c.portBase+port)); err == nil {
 				return conn, nil
 			}
 		}
