@@ -100,7 +100,7 @@ func TestAnyKernelspecCanBeAContext(t *testing.T) {
 	// Without our mark it is driven as a stranger's kernel is, over TCP.
 	s.upload(kernels+"Other/kernel.json", "\ufeff"+`{"language": "Ksh", "interrupt_mode": "message", "env": {"OWN": "set"},`+"\r\n"+
 		`"argv": ["python3", "/usr/local/share/cellblock/interpreters/small_kernel.py", "bash", "{connection_file}"]}`)
-	s.upload(kernels+"broken/kernel.json", `{"argv": ["sh", "-c", "echo no luck in $0 >&2; exit 9", "{resource_dir}"]}`)
+	s.upload(kernels+"broken/kernel.json", `{"argv": ["sh", "-c", "echo Cannot fork in $0 >&2; exit 9", "{resource_dir}"]}`)
 	s.upload(kernels+"garbled/kernel.json", `{"argv": `)
 	s.expect("ksh", "echo $OWN", "set")
 	s.interrupts("other", "echo; sleep 1000")
@@ -113,7 +113,7 @@ func TestAnyKernelspecCanBeAContext(t *testing.T) {
 		status int
 		want   string
 	}{
-		{"/contexts", object{"kernelspec": "broken"}, 409, "no luck in " + kernels + "broken"},
+		{"/contexts", object{"kernelspec": "broken"}, 409, kernels + `broken\nThe session's limit on processes`},
 		{"/contexts", object{"kernelspec": "garbled"}, 400, "ksh (kernelspec other)"},
 		{"/contexts", object{"kernelspec": "bash", "language": "bash"}, 400, "not both"},
 		{"/contexts", object{"language": "bash", "cwd": "/usr/new"}, 409, "permission denied"},

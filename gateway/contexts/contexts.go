@@ -18,7 +18,9 @@ import (
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/tenants"
+	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/kernels"
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/remote"
 )
@@ -79,6 +81,24 @@ func (v visit) defaultNamed(id string, missing error) (kernelspec, error) {
 		return spec, err
 	}
 	return kernelspec{}, missing
+}
+
+// start gives a context a new kernel.
+func (v visit) start(id string) (link.Context, error) {
+	started, err := v.change(link.ContextRestart, id, nil)
+	if remote.CauseOf(err) == link.CauseConflict {
+		err = failedStart(v.k, err.Error())
+	}
+	return started, err
+}
+
+// failedStart adds any limit that a kernel's last words point to.
+func failedStart(k *kernels.Kernel, text string) error {
+	text = fmt.Sprintf("%.1000s", text)
+	for _, hit := range limits.Diagnose(new(k.View().Limits), wire.New(wire.IOPub, "error", "", nil, map[string]string{"evalue": text})).Hits {
+		text += "\n" + hit.Text
+	}
+	return kernels.Refuse(kernels.ErrConflict, "%s", text)
 }
 
 func isMissing(err error) bool { return remote.CauseOf(err) == link.CauseNotFound }
@@ -152,7 +172,7 @@ func (s *Service) Create(ctx context.Context, k *kernels.Kernel, o client.Contex
 	}
 	created, err := v.change(link.ContextAdd, id, spec.contextIn(dir))
 	if err == nil {
-		created, err = v.change(link.ContextRestart, id, nil)
+		created, err = v.start(id)
 	}
 	if s.noteChange(v, "create", "the new context", id, err); err != nil {
 		var cancel context.CancelFunc
@@ -173,7 +193,7 @@ func (s *Service) Restart(ctx context.Context, k *kernels.Kernel, id string) (cl
 		return client.Context{}, err
 	}
 	defer v.release()
-	restarted, err := v.change(link.ContextRestart, id, nil)
+	restarted, err := v.start(id)
 	if isMissing(err) {
 		var spec kernelspec
 		if spec, err = v.defaultNamed(id, err); err == nil {
@@ -182,7 +202,7 @@ func (s *Service) Restart(ctx context.Context, k *kernels.Kernel, id string) (cl
 		if err != nil {
 			return client.Context{}, err
 		}
-		restarted, err = v.change(link.ContextRestart, id, nil)
+		restarted, err = v.start(id)
 	}
 	s.noteChange(v, "restart", "the restart of the context", id, err)
 	return describe(restarted), err

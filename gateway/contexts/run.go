@@ -83,7 +83,11 @@ func (r *Run) stop(as session.Status) {
 	if r.stoppedAs == "" {
 		r.stoppedAs = as
 		r.pipe.Send(link.Frame{Kind: link.KindStop})
-		r.giveUp = time.AfterFunc(stopPatience, func() { r.abandon(errUnstopped) })
+		r.giveUp = time.AfterFunc(stopPatience, func() {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.abandon(errUnstopped)
+		})
 	}
 }
 
@@ -101,7 +105,9 @@ func (r *Run) Wait(ctx context.Context) (kernels.Result, error) {
 // Follow lets the run go on. observe gets each of its outputs, and must be quick.
 func (r *Run) Follow(observe func(*wire.Message)) {
 	ctx, abandon := context.WithCancelCause(context.Background())
+	r.mu.Lock()
 	r.abandon = abandon
+	r.mu.Unlock()
 	r.account = account{session: r.k, limits: r.k.View().Limits, request: r.request, observe: observe}
 	go func() {
 		defer close(r.done)
@@ -235,7 +241,7 @@ func (r *Run) conclude(err error) {
 	case !errors.Is(err, errEnded):
 		r.err = err
 	case r.end.Failure != "" && !r.end.IsStopped:
-		r.err = kernels.Refuse(kernels.ErrConflict, "%.1000s", r.end.Failure)
+		r.err = failedStart(r.k, r.end.Failure)
 	default:
 		r.result = r.account.result(r.end, stoppedAs)
 	}

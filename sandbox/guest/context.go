@@ -259,6 +259,8 @@ func (k *contextKernel) interruptAsItLikes() {
 // after starting a server.
 func (k *contextKernel) clearUp() {
 	<-k.finished
+	// A kernel may follow its interpreter into death.
+	k.exit.OutOfMemory = k.exit.Code == 128+int(syscall.SIGKILL) && memoryVictim(k.pid) != 0
 	k.owner.mu.Lock()
 	sparesJobs := k.reason == link.EndAsked || (k.run != nil && k.run.look().isExit)
 	k.owner.mu.Unlock()
