@@ -15,6 +15,9 @@ const cancelGrace = 10 * time.Second
 
 // ExecuteOptions say how to run code.
 type ExecuteOptions struct {
+	// Context is the id of a [Context] to run in, and Language chooses that language's default
+	// one. Neither goes with Atomic or IdempotencyKey.
+	Context, Language string
 	// Timeout interrupts the code; 30 seconds by default.
 	Timeout time.Duration
 	// Atomic rolls the session back if the code fails. Shared workspaces and
@@ -71,6 +74,7 @@ func (s *Session) Start(ctx context.Context, code string, o *ExecuteOptions) (*E
 	options := orZero(o)
 	r := s.post("/execute", apibody.Execute{
 		Cell: cellBody(code, options.Timeout, options.Inputs, options.MaxOutputBytes), Atomic: options.Atomic, Background: true,
+		Context: options.Context, Language: options.Language,
 	})
 	if options.IdempotencyKey != "" {
 		r.header = http.Header{"Idempotency-Key": {options.IdempotencyKey}}
@@ -168,6 +172,7 @@ type OnceOptions struct {
 	Sudo      bool              `json:"sudo,omitempty"`
 
 	// These are as in [ExecuteOptions].
+	Language       string        `json:"language,omitempty"`
 	Timeout        time.Duration `json:"-"`
 	Inputs         []string      `json:"-"`
 	MaxOutputBytes int           `json:"-"`

@@ -33,6 +33,8 @@ func (s Status) Ended() bool { return s != StatusQueued && s != StatusRunning }
 // A Result is all that an execution did, or has done so far.
 type Result struct {
 	ID string `json:"id"`
+	// Context is set if the code ran in one. It is then not in the history, and Variables is empty.
+	Context string `json:"context,omitempty"`
 	// Number is its place in the history.
 	Number         uint64 `json:"number"`
 	ExecutionCount *int   `json:"execution_count"`

@@ -58,7 +58,7 @@ func furnish(t *testing.T, owner caller) (owned, madeUp things) {
 	owner.call("PUT", "/api/contents/a.txt?workspace="+ownersName, object{"type": "file", "format": "text", "content": ownersSecret}).Expect(201)
 	id, path := owner.session(object{"record": true, "labels": object{"owner": "yes"}})
 	owned = things{
-		"id": id, "name": ownersName, "path...": "a.txt", "file": "logo-64x64.png", "number": "1", "gvisor": "none", "rest...": "x", "$": "", "asset...": "js/main.js",
+		"id": id, "name": ownersName, "path...": "a.txt", "file": "logo-64x64.png", "number": "1", "gvisor": "none", "context": "bash", "rest...": "x", "$": "", "asset...": "js/main.js",
 		"execution":  idOf(owner.run(path, fmt.Sprintf("%s = %q; display({'text/html': 'x' * 900_000}, raw=True)", ownersName, ownersSecret), "Idempotency-Key", "k"), 200),
 		"command":    idOf(owner.call("POST", path+"/commands", object{"command": "echo " + ownersSecret}), 200),
 		"checkpoint": idOf(owner.call("POST", path+"/checkpoints", nil), 201),

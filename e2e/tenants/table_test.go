@@ -68,6 +68,8 @@ func table() (rows []row) {
 	add(row{scope: manage, status: 404, body: `{"name": "{name}"}`}, "POST /api/kernels")
 	add(row{scope: manage, status: 404, body: `{"path": "a.ipynb", "type": "notebook", "kernel": {"id": "{id}"}}`}, "POST /api/sessions")
 
+	rows = append(rows, contextRows()...)
+
 	// Workspaces
 	add(row{kind: listing, scope: read, status: 200}, "GET /v1/workspaces")
 	add(row{kind: general, scope: manage, status: 400, body: `{"name": ""}`}, "POST /v1/workspaces")
@@ -132,10 +134,7 @@ func table() (rows []row) {
 	inside.status = 200 // a Connect stream has its error in its body
 	add(inside, "POST /process.Process/Start", "POST /process.Process/Connect", "POST /process.Process/StreamInput", "POST /filesystem.Filesystem/WatchDir")
 	notOffered := row{kind: general, scope: read, inSession: true, status: 501}
-	for _, root := range strings.Fields("/templates /v2/templates /v3/templates /volumes /secrets /contexts") {
-		if root == "/contexts" {
-			notOffered.status = 404
-		}
+	for _, root := range strings.Fields("/templates /v2/templates /v3/templates /volumes /secrets") {
 		for _, method := range strings.Fields("GET POST PUT PATCH DELETE") {
 			add(notOffered, method+" "+root, method+" "+root+"/{rest...}")
 		}

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cellblock/cellblock/gateway/contexts"
 	"github.com/cellblock/cellblock/kernels"
 )
 
@@ -17,6 +18,8 @@ type Service struct {
 	kernels *kernels.Manager
 	log     *slog.Logger
 	baseURL string
+
+	contexts *contexts.Service
 
 	// mu guards the rest. It is never held while a session's lock is taken.
 	mu         sync.Mutex
@@ -28,5 +31,5 @@ type Service struct {
 
 // New makes a service. baseURL starts the paths that results refer to.
 func New(manager *kernels.Manager, log *slog.Logger, baseURL string) *Service {
-	return &Service{kernels: manager, log: log, baseURL: baseURL, executions: map[*kernels.Kernel]map[string]*Execution{}}
+	return &Service{kernels: manager, log: log, baseURL: baseURL, contexts: contexts.New(manager), executions: map[*kernels.Kernel]map[string]*Execution{}}
 }

@@ -45,6 +45,8 @@ type Request struct {
 	Key string
 	// By names the caller's token, for the audit log. By default it is the context's.
 	By string
+	// Context or Language chooses another kernel than the session's own.
+	Context, Language string
 }
 
 // An Execution gathers the result of a cell. It outlives its caller's connection.
@@ -52,6 +54,7 @@ type Execution struct {
 	service  *Service
 	kernel   *kernels.Kernel
 	id       string
+	context  string // empty for the session's own kernel
 	limit    int
 	timeout  time.Duration
 	warnings []client.Warning
@@ -61,7 +64,7 @@ type Execution struct {
 	begin    func()
 
 	mu      sync.Mutex // taken under the session's lock
-	watch   *kernels.Watch
+	watch   watch
 	outputs collector
 	events  eventLog
 	// isPartial says that some output came before the execution was followed, so the result's is read from the history.
@@ -83,8 +86,12 @@ func (s *Service) Start(ctx context.Context, k *kernels.Kernel, r Request) (*Exe
 	if r.OutputBytes < MinOutputBytes || r.OutputBytes > MaxOutputBytes {
 		return nil, kernels.Refuse(kernels.ErrInvalid, "the cap on output must be from %d to %d bytes, not %d", MinOutputBytes, MaxOutputBytes, r.OutputBytes)
 	}
+	r.By = cmp.Or(r.By, tenants.TokenName(ctx))
+	if e, err := s.startBeside(ctx, k, r); e != nil || err != nil {
+		return e, err
+	}
 	w, err := k.Submit(kernels.Submission{
-		Key: r.Key, By: cmp.Or(r.By, tenants.TokenName(ctx)), Code: r.Code, Env: r.Env, Timeout: r.Timeout, Atomic: r.Atomic, Inputs: r.Inputs,
+		Key: r.Key, By: r.By, Code: r.Code, Env: r.Env, Timeout: r.Timeout, Atomic: r.Atomic, Inputs: r.Inputs,
 		Describe: true, OutputBytes: r.OutputBytes,
 	})
 	if err != nil {
@@ -208,7 +215,7 @@ func (e *Execution) finish(ran kernels.Result, err error) {
 	e.events.wake()
 }
 
-func (e *Execution) unanswered() *kernels.Watch {
+func (e *Execution) unanswered() watch {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.watch
@@ -244,7 +251,7 @@ func (e *Execution) Peek(ctx context.Context) (*Result, error) {
 		return e.readStored(ctx)
 	}
 	head := session.Execution{Status: StatusQueued}
-	if head.Number = e.number(); head.Number != 0 {
+	if head.Number = e.number(); head.Number != 0 || e.isRunningBeside() {
 		head.Status = session.StatusRunning
 	}
 	e.mu.Lock()

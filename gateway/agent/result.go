@@ -36,7 +36,7 @@ type Truncation struct {
 
 func (e *Execution) describe(head session.Execution, outputs []session.Output) *Result {
 	r := &Result{outputBytes: sizeOf(outputs), Result: client.Result{
-		ID: e.id, Number: head.Number, ExecutionCount: head.ExecutionCount, Status: client.Status(head.Status), DurationMS: head.DurationMS,
+		ID: e.id, Context: e.context, Number: head.Number, ExecutionCount: head.ExecutionCount, Status: client.Status(head.Status), DurationMS: head.DurationMS,
 		Error: plainFailure(head.Error), Outputs: DescribeEach(outputs, DescribeOutput), Warnings: e.warnings, Files: []client.FileChange{},
 		Variables: client.VariableChanges{Added: []client.Variable{}, Changed: []client.Variable{}, Removed: []string{}},
 	}}
@@ -48,6 +48,9 @@ func (e *Execution) describe(head session.Execution, outputs []session.Output) *
 			lost := gapOf(outputs[i])
 			output.DisplayID, omitted = "", omitted+lost.Total
 			r.Truncated = &Truncation{client.Truncation{OmittedBytes: omitted}, fmt.Sprintf("%s/v1/sessions/%s/history/%d", e.service.baseURL, e.kernel.ID(), head.Number)}
+			if e.context != "" { // it is not in the history
+				r.Truncated.URL = ""
+			}
 			if lost.Stdout > 0 {
 				stdout.WriteString("\n" + omission(lost.Stdout) + "\n")
 			}

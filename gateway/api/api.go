@@ -21,9 +21,7 @@ type face struct {
 // Register adds the face's routes.
 func Register(router *web.Router, agents *agent.Service) {
 	f := &face{router: router, kernels: router.Kernels, agents: agents, baseURL: router.BaseURL}
-	router.Add(withUsers(slices.Concat(f.routes(), f.watchRoutes()))...)
-	router.Add(f.steeringRoutes()...)
-	router.Add(f.environmentRoutes()...)
+	router.Add(withUsers(slices.Concat(f.routes(), f.watchRoutes(), f.steeringRoutes(), f.environmentRoutes(), f.contextRoutes()))...)
 }
 
 func (f *face) describeAPI(w http.ResponseWriter, _ *web.Request) error {

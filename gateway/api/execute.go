@@ -60,9 +60,10 @@ func (f *face) execute(w http.ResponseWriter, r *web.Request, k *kernels.Kernel)
 		return err
 	}
 	request.Atomic, request.Key = body.Atomic, r.Header.Get("Idempotency-Key")
+	request.Context, request.Language = body.Context, body.Language
 	e, err := f.agents.Start(r.Context(), k, request)
 	if err != nil {
-		return err
+		return sandboxError(err)
 	}
 	path, isStream := executionPath(k.ID(), e), !body.Background && (body.Stream || wantsEvents(r))
 	var result *agent.Result
@@ -113,6 +114,7 @@ func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
 		apibody.Cell
 		freshBody
 		freshFiles
+		Language string `json:"language"`
 	}
 	form, first, err := openForm(w, r)
 	if err != nil {
@@ -125,6 +127,7 @@ func (f *face) executeOnce(w http.ResponseWriter, r *web.Request) error {
 	if r.Header.Get("Idempotency-Key") != "" {
 		return web.Errorf(http.StatusBadRequest, "an Idempotency-Key needs a session, and this route keeps none")
 	}
+	request.Language = body.Language
 	options := body.options(r)
 	options.Lifetime = max(request.Timeout, agent.DefaultTimeout) + time.Minute
 	isStream, files := body.Stream || wantsEvents(r), &body.freshFiles

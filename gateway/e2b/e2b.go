@@ -59,6 +59,7 @@ func Register(router *web.Router, agents *agent.Service) {
 
 	f.inside("GET /health", writeError, checkHealth)
 	f.inside("POST /execute", writeCodeError, f.execute)
+	f.registerContexts()
 	f.inside("GET /files", writeError, download)
 	f.inside("POST /files", writeError, upload)
 

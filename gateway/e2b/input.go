@@ -40,7 +40,10 @@ func streamInput(w http.ResponseWriter, c *call) error {
 			return err
 		case message.Start != nil:
 			command, err := message.Start.find(c, client)
-			if id = command.ID; err != nil {
+			if id = command.ID; err == nil {
+				err = c.caller().CheckInput(client, id)
+			}
+			if err != nil {
 				return err
 			}
 		case message.Data != nil && id == "":

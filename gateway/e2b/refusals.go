@@ -14,7 +14,6 @@ const (
 	noEgressProxy = "E2B's tunnel to a SOCKS5 proxy; an operator can give the gateway --upstream-proxy"
 	noVolumes     = "volumes; use a workspace through /v1"
 	noSecrets     = "stored secrets; pass them as envs"
-	noContexts    = "code contexts; a sandbox has one kernel, so create or fork another sandbox"
 )
 
 func notOffered(what string) error {
@@ -40,5 +39,4 @@ func (f *face) registerRefusals() {
 	} {
 		refuseTree(root, writeError, what)
 	}
-	refuseTree("/contexts", writeCodeError, noContexts)
 }

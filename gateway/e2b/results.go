@@ -55,7 +55,7 @@ func errorLine(name, value string, traceback []string) []byte {
 	return line(object{"type": "error", "name": name, "value": value, "traceback": strings.Join(traceback, "\n")})
 }
 
-func resultLine(ctx context.Context, k *kernels.Kernel, output client.Output) []byte {
+func resultLine(ctx context.Context, k asker, output client.Output) []byte {
 	result, extra := object{"type": "result", "is_main_result": output.Type == "execute_result"}, object{}
 	for mimeType, value := range output.Data {
 		if field, isKnown := fieldOfType[mimeType]; isKnown {
@@ -109,7 +109,7 @@ func (t *table) isWhole() bool {
 
 // wholeFrame gives a dataframe by columns, or nil if not all of it can be had:
 // a caller would take a part for the whole.
-func wholeFrame(ctx context.Context, k *kernels.Kernel, output client.Output) map[string]json.RawMessage {
+func wholeFrame(ctx context.Context, k asker, output client.Output) map[string]json.RawMessage {
 	var shown table
 	if !shown.read(output.Data[kernels.TableType]) || shown.Kind != "dataframe" || len(shown.Shape) == 0 {
 		return nil

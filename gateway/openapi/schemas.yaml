@@ -213,6 +213,8 @@ components:
         stream: {type: boolean, description: Answer with server-sent events.}
         atomic: {type: boolean, description: Roll memory and private files back unless the code succeeds.}
         background: {type: boolean, description: Answer 202 at once.}
+        context: {type: string, description: The id of a context to run in.}
+        language: {type: string, description: Run in this language's default context.}
     ExecuteOnce:
       type: object
       additionalProperties: false
@@ -224,6 +226,7 @@ components:
         inputs: {type: array, items: {type: string}, description: 'Answers to input(), in order.'}
         max_output_bytes: {type: integer, format: int64, description: From 1024 to 16777216; 1048576 by default.}
         stream: {type: boolean, description: Answer with server-sent events.}
+        language: {type: string, description: By default that of the image's own kernel.}
         image: {type: string}
         sudo: {type: boolean, description: Let code become root with sudo.}
         env: {type: object, additionalProperties: {type: string}}
@@ -348,6 +351,7 @@ components:
       - duration_ms
       properties:
         id: {type: string}
+        context: {type: string, description: The context that ran the code. It is then not in the history.}
         number: {type: integer, format: int64, description: The place in the history; 0 while queued.}
         execution_count: {type: integer, format: int64, nullable: true}
         status: {$ref: '#/components/schemas/Status'}

@@ -18,6 +18,9 @@ type Execute struct {
 	Cell
 	Atomic     bool `json:"atomic,omitempty"`
 	Background bool `json:"background,omitempty"`
+
+	Context  string `json:"context,omitempty"`
+	Language string `json:"language,omitempty"`
 }
 
 // FileOptions say where a fresh sandbox's code runs, and how much of what it writes comes back.

@@ -21,6 +21,7 @@ const (
 	Connection Type = "connection" // Host, Port, Address, Sent, Received, Duration, Outcome, Detail
 	File       Type = "file"       // Action, Path, Bytes, Outcome
 	Command    Type = "command"    // CodeHash, Name (the program), Outcome, Duration
+	Context    Type = "context"    // Action, Name (its id), CodeHash, Outcome, Duration
 	Limit      Type = "limit"      // Name, Detail (its value)
 	Erasure    Type = "erasure"    // Execution
 	Program    Type = "program"    // Path

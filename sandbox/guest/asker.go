@@ -27,7 +27,11 @@ const (
 type asker struct {
 	pid     int // 0 if it has closed its socket
 	command *command
+<<<<<<< ours
 	kernel  *kernel // one beside the session's own
+=======
+	context *contextKernel
+>>>>>>> theirs
 	// isApart is false for the kernel and all that it started, whose refusals the host puts in a cell.
 	isApart bool
 }
@@ -57,8 +61,13 @@ func (g *guest) askerAt(kind int, port uint16) asker {
 		if c := g.commands.ledBy(leader); c != nil {
 			return asker{pid: pid, command: c, isApart: true}
 		}
+<<<<<<< ours
 		if other, isKernel := kernelsByPID.Load(leader); isKernel {
 			return asker{pid: pid, kernel: other.(*kernel), isApart: true}
+=======
+		if k := g.contexts.ledBy(leader); k != nil {
+			return asker{pid: pid, context: k, isApart: true}
+>>>>>>> theirs
 		}
 	}
 	return asker{pid: pid, isApart: true}
@@ -83,6 +92,7 @@ func (a asker) lookUp(name string) link.Target {
 	return link.Target{Host: name, IsApart: a.isApart, LikelyPort: port}
 }
 
+<<<<<<< ours
 // tell puts a refusal in the asker's output, before the asker learns of it.
 func (a asker) tell(refusal string) {
 	switch line := "[Cellblock] " + refusal; {
@@ -95,6 +105,16 @@ func (a asker) tell(refusal string) {
 		if a.kernel.refusals.admit(cell, refusal) {
 			a.kernel.publishText("stderr", []byte(line+"\n"), nil)
 		}
+=======
+// tell puts a refusal in the output of the asker's command or context, once, before the asker learns of it.
+func (a asker) tell(refusal string) {
+	if a.context != nil && refusal != "" {
+		a.context.tell(refusal)
+	}
+	c := a.command
+	if c == nil || refusal == "" {
+		return
+>>>>>>> theirs
 	}
 }
 

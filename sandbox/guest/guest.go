@@ -25,6 +25,7 @@ type guest struct {
 	reaper   *reaper
 	outbox   *outbox
 	commands commandTable
+	contexts contextTable
 	handover handover
 
 	starting sync.Mutex // one kernel start at a time
@@ -42,6 +43,9 @@ func Main(args []string) error {
 	}
 	if len(args) > 0 && (args[0] == filesRole || args[0] == discardRole) {
 		return actOnFiles(args[0], args[1:])
+	}
+	if len(args) > 0 && args[0] == kernelspecsRole {
+		return tellKernelspecs()
 	}
 	if len(args) > 0 && args[0] == confineRole {
 		return confine(args[1:])
@@ -121,6 +125,8 @@ func (g *guest) serve(stream net.Conn) {
 		g.serveRoot(stream, request)
 	case link.OpCommand:
 		g.serveCommand(stream, request)
+	case link.OpContext:
+		g.serveContext(stream, request)
 	default:
 		respond(stream, link.Response{}, fmt.Errorf("%w %q", link.ErrUnknownOp, request.Op))
 	}
@@ -156,6 +162,7 @@ func (g *guest) startKernel(spec *link.KernelSpec) error {
 	old := g.kernel
 	g.kernel = nil
 	g.mu.Unlock()
+	g.contexts.removeAll()
 	g.reaper.killAll()
 	if old != nil {
 		<-old.finished

@@ -72,6 +72,7 @@ func (g *guest) serveAsk(stream net.Conn) {
 	if err != nil {
 		return
 	}
+	g.contexts.shareRenewal(request)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	go func() {

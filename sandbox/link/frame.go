@@ -48,9 +48,9 @@ type Frame struct {
 	ack uint64
 }
 
-// JSONFrame wraps an Exit or a Gap.
-func JSONFrame[T Exit | Gap](kind Kind, payload T) Frame {
-	body, _ := json.Marshal(payload) // both types always encode
+// JSONFrame wraps the payload of a kind.
+func JSONFrame[T Exit | Gap | Turn | RunEnd](kind Kind, payload T) Frame {
+	body, _ := json.Marshal(payload) // these always encode
 	return Frame{Kind: kind, Parts: [][]byte{body}}
 }
 

@@ -59,6 +59,7 @@ type Request struct {
 	Kernel  *KernelSpec     `json:"kernel,omitempty"`
 	Cursor  Cursor          `json:"cursor,omitzero"`
 	Command *CommandRequest `json:"command,omitempty"`
+	Context *ContextRequest `json:"context,omitempty"`
 	Roots   []Path          `json:"roots,omitempty"`
 }
 
@@ -70,6 +71,9 @@ type Response struct {
 	Cause    Cause     `json:"cause,omitempty"`
 	Commands []Command `json:"commands,omitempty"`
 	Greeting
+
+	Contexts    []Context    `json:"contexts,omitempty"`
+	Kernelspecs []Kernelspec `json:"kernelspecs,omitempty"`
 }
 
 // A Greeting is what the guest knows that a restarted gateway has forgotten.

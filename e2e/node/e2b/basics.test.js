@@ -236,9 +236,6 @@ test('what is not offered is refused with the reason', async () => {
     [() => Sandbox.create({ timeoutMs: -5000 }), /timeout must be/],
     [() => Sandbox.create({ volumeMounts: { '/mnt': 'v' } }), /doesn't offer volumes/],
     [() => Sandbox.create({ mcp: {} }), /doesn't offer E2B's MCP gateway/],
-    [() => box.runCode('1', { language: 'r' }), /doesn't offer "r"/],
-    [() => box.runCode('1', { context: { id: 'c' } }), /doesn't offer code contexts/],
-    [() => box.createCodeContext(), /doesn't offer code contexts/],
   ]) {
     await assert.rejects(attempt, reason, `${attempt}`)
   }

@@ -37,6 +37,8 @@ func execCommand() *cobra.Command {
 	sudo := flags.Bool("sudo", false, "let code in the fresh sandbox become root with sudo")
 	imageDir := flags.String("images", "", "`folder` to save images in")
 	flags.DurationVarP(&o.Timeout, "timeout", "t", 0, "time until the code is interrupted (default 30s)")
+	flags.StringVar(&o.Language, "language", "", "`language` of the code, such as bash, javascript or typescript (default the kernel's)")
+	flags.StringVar(&o.Context, "context", "", "`id` of a context of the session to run in")
 	flags.BoolVar(&o.Atomic, "atomic", false, "roll the session back if the code fails")
 	flags.StringArrayVar(&o.Inputs, "input", nil, "`answer` for input(); repeatable")
 	files := addFileFlags(command)
@@ -48,6 +50,8 @@ func execCommand() *cobra.Command {
 			return misuse("give CODE or --file, or pipe code in")
 		case *prefix == "" && o.Atomic:
 			return misuse("--atomic needs --session")
+		case *prefix == "" && o.Context != "":
+			return misuse("--context needs --session")
 		case *prefix != "" && (*image+*profile != "" || *sudo):
 			return misuse("--sudo, --image and --profile are for a fresh sandbox, and exclude --session")
 		}
@@ -70,7 +74,7 @@ func execCommand() *cobra.Command {
 		defer x.close()
 		var result *client.Result
 		if session == nil {
-			result, err = c.gateway.ExecuteOnce(c, code, &client.OnceOptions{Image: *image, Profile: *profile, Sudo: *sudo, Timeout: o.Timeout, Inputs: o.Inputs, OnOutput: o.OnOutput, Cargo: x.cargo})
+			result, err = c.gateway.ExecuteOnce(c, code, &client.OnceOptions{Image: *image, Profile: *profile, Sudo: *sudo, Language: o.Language, Timeout: o.Timeout, Inputs: o.Inputs, OnOutput: o.OnOutput, Cargo: x.cargo})
 		} else {
 			result, err = session.Execute(c, code, &o)
 		}
