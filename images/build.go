@@ -16,6 +16,7 @@ import (
 	"github.com/cellblock/cellblock/images/definition"
 	"github.com/cellblock/cellblock/images/internal/install"
 	"github.com/cellblock/cellblock/images/internal/progress"
+	"github.com/cellblock/cellblock/images/internal/stages"
 	"github.com/cellblock/cellblock/images/rootfs"
 )
 
@@ -160,8 +161,14 @@ func (l layered) build(ctx context.Context, d *draft, display *progress.Display)
 	if err := w.Seal(); err != nil {
 		return Image{}, err
 	}
+	if l.def.WorkDir != "" {
+		if err := w.Tree.MkdirAll(l.def.WorkDir, rootfs.Attributes{Mode: 0o755, UID: stages.SessionUID, GID: stages.SessionUID}); err != nil {
+			return Image{}, err
+		}
+	}
 	image := Image{Name: l.def.Name, Env: w.Env, Lock: w.Lock()}
-	if err := l.describeKernel(ctx, d, w, &image, base, inBase); err != nil {
+	describeSessions(l.def, &image, base)
+	if err := describeKernel(ctx, l.def, d, w, &image, base, inBase); err != nil {
 		return Image{}, err
 	}
 	return image, addRootFS(ctx, d, w)

@@ -72,17 +72,38 @@ func (d *draft) add(ctx context.Context, file string, content io.Reader) error {
 	return err
 }
 
+// adopt takes a scratch file as the image's.
+func (d *draft) adopt(ctx context.Context, file, from string) error {
+	opened, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer opened.Close()
+	synced := make(chan error, 1)
+	go func() { synced <- opened.Sync() }()
+	hash := sha256.New()
+	size, err := io.CopyBuffer(hash, contextReader{ctx, opened}, make([]byte, 256<<10))
+	d.files[file] = digest{Bytes: size, SHA256: hex.EncodeToString(hash.Sum(nil))}
+	return errors.Join(err, <-synced, opened.Chmod(0o444), os.Rename(from, d.path(file)))
+}
+
 // publish makes an image of the added files and points the name at it.
 func (d *draft) publish(m manifest) (manifest, error) {
-	m.Version, m.Files = formatVersion, d.files
-	content, err := json.MarshalIndent(m, "", "  ")
+	id, err := d.describe(m)
 	if err != nil {
 		return manifest{}, err
 	}
-	if _, err := writeReadOnly(d.path(manifestFile), bytes.NewReader(content)); err != nil {
-		return manifest{}, err
+	return d.commit(id, d.name)
+}
+
+// describe adds the manifest, and gives the image's id.
+func (d *draft) describe(m manifest) (id string, err error) {
+	m.Version, m.Files = m.version(), d.files
+	content, err := json.MarshalIndent(m, "", "  ")
+	if err == nil {
+		_, err = writeReadOnly(d.path(manifestFile), bytes.NewReader(content))
 	}
-	return d.commit(contentID(content), d.name)
+	return contentID(content), err
 }
 
 // publishCopy brings in an image of another store.

@@ -11,7 +11,7 @@ import (
 // launcherPath is where a sandbox sees launch.py of KernelFiles.
 const launcherPath = "/.cellblock/guest/python/launch.py"
 
-// Image is an immutable environment with one kernel.
+// Image is an immutable environment, whose sessions start one kernel or none.
 type Image struct {
 	ID     string `json:"-"` // a hash of all the rest, and of the file system's bytes
 	Name   string `json:"name"`

@@ -3,13 +3,13 @@ package images
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
 	"strings"
 
+	"github.com/cellblock/cellblock/images/definition"
 	"github.com/cellblock/cellblock/images/internal/install"
 )
 
@@ -63,9 +63,20 @@ func chooseKernel(wanted, ofBase string, before, now kernelspecs) (string, error
 	}
 }
 
+// describeSessions gives an image its definition's settings for sessions, or else its base's.
+func describeSessions(def definition.Definition, image *Image, base Image) {
+	image.WorkDir, image.Start, image.Ready = cmp.Or(def.WorkDir, base.WorkDir), def.Start, def.Ready
+	if def.Start == "" { // the base's check is of the base's server
+		image.Start, image.Ready = base.Start, cmp.Or(def.Ready, base.Ready)
+	}
+	if cmp.Or(def.User, base.User) == definition.Root {
+		image.User = definition.Root
+	}
+}
+
 // describeKernel fills in all that an image says about its kernel.
-func (l layered) describeKernel(ctx context.Context, d *draft, w *install.Installer, image *Image, base Image, inBase kernelspecs) error {
-	def, now := l.def, findKernelspecs(w)
+func describeKernel(ctx context.Context, def definition.Definition, d *draft, w *install.Installer, image *Image, base Image, inBase kernelspecs) error {
+	now := findKernelspecs(w)
 	keepsBase := base.Kernel.Argv != nil && def.Kernelspec == nil && def.Kernel == "" && maps.Equal(inBase, now)
 	if def.Kernelspec == nil || def.Kernel != "" {
 		name, err := chooseKernel(def.Kernel, base.KernelspecName, inBase, now)
@@ -90,8 +101,8 @@ func (l layered) describeKernel(ctx context.Context, d *draft, w *install.Instal
 		image.Kernel.Argv, image.Kernel.Language = k.Argv, k.Language
 		image.Kernel.InterruptMode = cmp.Or(k.InterruptMode, "signal")
 	}
-	if len(image.Kernel.Argv) == 0 {
-		return errors.New("the image has no Jupyter kernel; add one, such as ipykernel to conda or pip, or describe it under kernelspec")
+	if !image.HasKernel() {
+		w.Display.Step("The image has no Jupyter kernel, so its sessions serve only commands, files and ports. To run cells, add one, such as ipykernel")
 	}
 	image.Extension = ipykernelOption(image.Kernel.Argv) >= 0
 	image.TracksVariables = image.TracksVariables || def.TracksVariables

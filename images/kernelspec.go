@@ -10,7 +10,10 @@ import (
 	"path"
 )
 
-const maxKernelspecFileBytes = 1 << 20
+const (
+	maxKernelspecFileBytes = 1 << 20
+	maxLogos               = 16
+)
 
 // addKernelspec describes in image the kernel whose spec is in dir of a built root, and adds
 // its logos to the draft.
@@ -34,7 +37,7 @@ func addKernelspec(ctx context.Context, d *draft, image *Image, root fs.FS, dir 
 	if err != nil {
 		return err
 	}
-	for _, logo := range logos {
+	for _, logo := range logos[:min(len(logos), maxLogos)] {
 		content, err := readSmallFile(root, logo)
 		if err != nil {
 			return err

@@ -9,8 +9,13 @@ import (
 	"regexp"
 )
 
-// formatVersion covers manifests and name files.
-const formatVersion = 1
+// The versions of manifests and name files. An image that the first can describe has that one, so that
+// its id stays as it was and earlier releases can run it.
+const (
+	formatVersion = 1
+	// newestVersion adds owners, users, working directories, start commands, and images without a kernel.
+	newestVersion = 2
+)
 
 // manifest describes an image. The hash of its file is the image's id.
 type manifest struct {
@@ -19,6 +24,16 @@ type manifest struct {
 	Definition string            `json:"definition"`        // the key of what it was built from
 	Shipped    bool              `json:"shipped,omitempty"` // the definition is Cellblock's own
 	Files      map[string]digest `json:"files"`             // by path in the image's folder
+	// Owner is the tenant that built it. So no two tenants' images have one id.
+	Owner string `json:"owner,omitempty"`
+}
+
+func (m manifest) version() int {
+	// Debian's bases have never had a kernel, and are not offered to sessions.
+	if m.Owner+m.User+m.WorkDir+m.Start+m.Ready != "" || (!m.HasKernel() && !m.Shipped) {
+		return newestVersion
+	}
+	return formatVersion
 }
 
 type digest struct {
@@ -53,9 +68,9 @@ func readVersioned(path string, value any) ([]byte, error) {
 	if err := json.Unmarshal(content, &header); err != nil {
 		return nil, fmt.Errorf("%w: %s: %w", ErrDamaged, path, err)
 	}
-	if header.Version > formatVersion {
+	if header.Version > newestVersion {
 		return nil, fmt.Errorf("%s has format version %d, and this Cellblock reads up to %d; upgrade it",
-			path, header.Version, formatVersion)
+			path, header.Version, newestVersion)
 	}
 	if header.Version < 1 {
 		return nil, fmt.Errorf("%w: %s has no format version", ErrDamaged, path)

@@ -30,9 +30,9 @@ func (s *Store) Remove(ctx context.Context, name string) error {
 	return errors.Join(durable.Sync(s.path(namesDir)), s.downloads().Forget(name))
 }
 
-// ClearDownloads deletes what builds have fetched, here and in the user's cache.
+// ClearDownloads deletes what the operator's builds have fetched or cached, here and in the user's cache.
 func (s *Store) ClearDownloads(ctx context.Context) error {
-	err := s.downloads().Clear(ctx)
+	err := errors.Join(s.downloads().Clear(ctx), s.steps(operator, 0).Clear())
 	if cache, openErr := openCache(); openErr == nil {
 		err = errors.Join(err, cache.downloads().Clear(ctx))
 	}
@@ -41,6 +41,7 @@ func (s *Store) ClearDownloads(ctx context.Context) error {
 
 // Prune deletes the images that have no name and whose ids inUse does not return, and what killed
 // builds left. It returns the ids of the nameless images that it deleted and that it kept.
+// Tenants' images are left to the gateway, which knows their names.
 func (s *Store) Prune(ctx context.Context, inUse func() (map[string]bool, error)) (deleted, kept []string, err error) {
 	s.sweepDrafts(ctx)
 	lock, err := s.lockContent(ctx)
@@ -59,7 +60,7 @@ func (s *Store) Prune(ctx context.Context, inUse func() (map[string]bool, error)
 	entries, err := os.ReadDir(s.path(contentDir))
 	for _, entry := range entries {
 		switch id := entry.Name(); {
-		case named[id] || !idPattern.MatchString(id):
+		case named[id] || !idPattern.MatchString(id) || s.ownerOf(id) != "":
 		case used[id]:
 			kept = append(kept, id)
 		default:
@@ -70,6 +71,13 @@ func (s *Store) Prune(ctx context.Context, inUse func() (map[string]bool, error)
 		}
 	}
 	return deleted, kept, err
+}
+
+// ownerOf reads only the manifest, so that it knows a damaged image too.
+func (s *Store) ownerOf(id string) string {
+	var m struct{ Owner string }
+	_, _ = readVersioned(s.path(contentDir, id, manifestFile), &m) // without it, the image is no one's
+	return m.Owner
 }
 
 func (s *Store) namedIDs() (map[string]bool, error) {

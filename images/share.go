@@ -26,13 +26,20 @@ func (s *Store) Push(ctx context.Context, bucket *blob.Bucket, image Image) erro
 	return s.push(ctx, bucket, image, true)
 }
 
-func (s *Store) push(ctx context.Context, bucket *blob.Bucket, image Image, replaces bool) error {
+func (s *Store) upload(ctx context.Context, bucket *blob.Bucket, image Image) error {
 	exists, err := bucket.Has(ctx, contentKey+image.ID)
 	if err == nil && !exists {
 		err = blob.PutFolder(ctx, bucket, contentKey+image.ID, s.path(contentDir, image.ID))
 	}
 	if err != nil {
 		return fmt.Errorf("upload image %s: %w", image.Name, err)
+	}
+	return nil
+}
+
+func (s *Store) push(ctx context.Context, bucket *blob.Bucket, image Image, replaces bool) error {
+	if err := s.upload(ctx, bucket, image); err != nil {
+		return err
 	}
 	return editNames(ctx, bucket, func(names map[string]string) error {
 		if replaces || names[image.Name] == "" {

@@ -28,6 +28,7 @@ var (
 //	staging/NAME/      an image on its way in
 //	scratch/NAME/      what its build needs meanwhile
 //	downloads/         what builds fetched, for the next ones
+//	steps/             what the steps of Dockerfiles made, by owner
 //	locks/NAME         held by whoever changes NAME
 const (
 	contentDir   = "content"
@@ -35,6 +36,7 @@ const (
 	stagingDir   = "staging"
 	scratchDir   = "scratch"
 	downloadsDir = "downloads"
+	stepsDir     = "steps"
 	locksDir     = "locks"
 	manifestFile = "manifest.json"
 	rootFSFile   = "rootfs.erofs"

@@ -212,10 +212,10 @@ func TestDamageIsReportedAndRepaired(t *testing.T) {
 func TestNewerFormatIsRefusedAndKept(t *testing.T) {
 	store, def := newStore(t), &textDefinition{text: "one"}
 	image := must(ensure(t.Context(), store, def, nil))
-	const newer = `{"version": 2, "kernel": 7}`
+	const newer = `{"version": 3, "kernel": 7}`
 	path := store.path(contentDir, image.ID, manifestFile)
 	replaceFile(t, path, newer)
-	if _, err := ensure(t.Context(), store, def, nil); err == nil || !strings.Contains(err.Error(), "format version 2") {
+	if _, err := ensure(t.Context(), store, def, nil); err == nil || !strings.Contains(err.Error(), "format version 3") {
 		t.Errorf("got %v", err)
 	}
 	if content := must(os.ReadFile(path)); string(content) != newer {

@@ -2,6 +2,7 @@ package kernels
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/cellblock/cellblock/images"
@@ -25,6 +26,13 @@ func (m *Manager) Specs(tenant string) ([]Spec, error) {
 		return nil, err
 	}
 	var specs []Spec
+	if m.cfg.OwnImages != nil {
+		for _, own := range m.cfg.OwnImages.List(tenant) {
+			if !slices.ContainsFunc(all, func(image images.Image) bool { return image.Name == own.Name }) {
+				all = append(all, own)
+			}
+		}
+	}
 	for _, image := range all {
 		specs = append(specs, Spec{Name: image.Name, DisplayName: image.Kernel.DisplayName, Image: image})
 	}
@@ -38,6 +46,9 @@ func (m *Manager) Specs(tenant string) ([]Spec, error) {
 
 // Spec finds one of Specs by name, in any case.
 func (m *Manager) Spec(tenant, name string) (Spec, error) {
+	if image, err := m.cfg.Images.Get(canonicalName(name)); err == nil { // which spares a cluster two look-ups
+		return Spec{Name: image.Name, DisplayName: image.Kernel.DisplayName, Image: image}, nil
+	}
 	specs, err := m.Specs(tenant)
 	if err != nil {
 		return Spec{}, err
@@ -69,8 +80,14 @@ func canonicalName(name string) string {
 	return name
 }
 
+// findImage prefers the gateway's image to the tenant's own, whose name may have a tag.
 func (m *Manager) findImage(tenant, name string) (images.Image, error) {
 	image, err := m.cfg.Images.Get(canonicalName(name))
+	if errors.Is(err, images.ErrNotFound) && m.cfg.OwnImages != nil {
+		if image, err = m.cfg.OwnImages.Get(m.ctx, tenant, name); !errors.Is(err, images.ErrNotFound) {
+			return image, err
+		}
+	}
 	if err != nil {
 		if _, unlisted := m.Spec(tenant, name); errors.Is(unlisted, ErrNotFound) {
 			return image, unlisted

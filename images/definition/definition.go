@@ -22,6 +22,11 @@ import (
 // BuildDir is a folder that exists while an image is built, and is not part of it.
 const BuildDir = "/.cellblock/build"
 
+// Root is the one user besides the session's own that an image can name.
+const Root = "root"
+
+const maxScriptBytes = 64 << 10
+
 // The forms of Base that are not an image's name.
 const (
 	Debian        = "debian"
@@ -54,6 +59,12 @@ type Definition struct {
 	Template        *bool    // nil keeps the base's
 	Tuning          *bool
 	TracksVariables bool
+
+	// These are as an image has them, and empty keeps the base's. User is Root or "user".
+	User    string `json:",omitempty"`
+	WorkDir string `json:",omitempty"`
+	Start   string `json:",omitempty"`
+	Ready   string `json:",omitempty"`
 
 	Source fs.FS `json:"-"` // where Files come from
 }
@@ -128,6 +139,15 @@ func (d Definition) validateContent() error {
 		} else if info, err := fs.Stat(d.Source, file.From); err == nil && !info.IsDir() && strings.HasSuffix(file.To, "/") {
 			problems = append(problems, fmt.Errorf("files: %q names a folder; to copy the file into it, give %q", file.To, path.Join(file.To, path.Base(file.From))))
 		}
+	}
+	if !slices.Contains([]string{"", Root, "user"}, d.User) {
+		problems = append(problems, fmt.Errorf("user is %.80q; it must be user or root", d.User))
+	}
+	if d.WorkDir != "" && (!path.IsAbs(d.WorkDir) || strings.ContainsRune(d.WorkDir, 0)) {
+		problems = append(problems, fmt.Errorf("workdir is %.200q; it must be an absolute path in the image", d.WorkDir))
+	}
+	if max(len(d.Start), len(d.Ready)) > maxScriptBytes || strings.ContainsRune(d.Start+d.Ready, 0) {
+		problems = append(problems, fmt.Errorf("start and ready are scripts of up to %d KiB, without a NUL character", maxScriptBytes>>10))
 	}
 	if k := d.Kernelspec; k != nil {
 		if k.Language == "" || !slices.ContainsFunc(k.Argv, func(a string) bool { return strings.Contains(a, "{connection_file}") }) {

@@ -31,6 +31,10 @@ type ownFile struct {
 	Template        *bool             `toml:"template" yaml:"template"`
 	Tuning          *bool             `toml:"tuning" yaml:"tuning"`
 	TracksVariables bool              `toml:"tracks_variables" yaml:"tracks_variables"`
+	User            string            `toml:"user" yaml:"user"`
+	WorkDir         string            `toml:"workdir" yaml:"workdir"`
+	Start           string            `toml:"start" yaml:"start"`
+	Ready           string            `toml:"ready" yaml:"ready"`
 }
 
 // condaFile is conda's environment.yml.
@@ -115,6 +119,8 @@ func (r *reader) take(file ownFile, dir string) (err error) {
 	}
 	r.Env, r.Kernel, r.Kernelspec, r.DisplayName = file.Env, file.Kernel, file.Kernelspec, file.DisplayName
 	r.Preload, r.Template, r.Tuning, r.TracksVariables = file.Preload, file.Template, file.Tuning, file.TracksVariables
+	r.User, r.WorkDir = strings.TrimSpace(file.User), strings.TrimSpace(file.WorkDir)
+	r.Start, r.Ready = strings.TrimSpace(file.Start), strings.TrimSpace(file.Ready)
 	if r.Setup, err = commands(file.Setup); err != nil {
 		return err
 	}

@@ -49,7 +49,7 @@ type reader struct {
 func (r *reader) read(name string) error {
 	ending := strings.ToLower(path.Ext(name))
 	if !slices.Contains([]string{".toml", ".yaml", ".yml", ".txt", ".in"}, ending) {
-		return errors.New("a definition's name ends in .toml, .yaml, .yml, or for pip's requirements in .txt or .in")
+		return errors.New("a definition's name ends in .toml, .yaml, .yml, or for pip's requirements in .txt or .in; a Dockerfile's begins or ends with Dockerfile")
 	}
 	text, err := r.readText(name)
 	if err != nil {

@@ -58,48 +58,67 @@ type dirent struct {
 // A placed node has its position in the file.
 type placed struct {
 	*node
-	parent  *node
-	number  uint64
-	links   uint32
-	content *io.SectionReader
+	parent *node
+	number uint64
+	links  uint32
 }
 
 // WriteEROFS writes the tree as an EROFS file. Equal trees give equal bytes.
-func (t *Tree) WriteEROFS(to io.Writer) error {
+func (t *Tree) WriteEROFS(to io.Writer) error { return t.layOut(0).write(to) }
+
+// A layout is an EROFS file, or the part of one that follows a copy of the tree's base.
+type layout struct {
+	super    superBlock
+	metadata []byte
+	contents []*io.SectionReader
+	// reusedBytes is how much of the base it points to.
+	reusedBytes int64
+}
+
+// layOut begins at a block, before which the base lies unless that is 0.
+func (t *Tree) layOut(first uint32) *layout {
 	order, places := t.place()
 	metadataBytes := int64(firstInodeOffset + inodeSize*len(order))
-	metadata := make([]byte, metadataBytes+padding(metadataBytes))
-	block := uint32(len(metadata) / blockSize)
+	l := &layout{metadata: make([]byte, metadataBytes+padding(metadataBytes))}
+	block := int64(first) + int64(len(l.metadata)/blockSize)
 	for i, p := range order {
-		if p.content = p.node.content(); p.isFolder() {
+		content := p.content()
+		if p.isFolder() {
 			listing := p.listing(places)
-			p.content = io.NewSectionReader(bytes.NewReader(listing), 0, int64(len(listing)))
+			content = io.NewSectionReader(bytes.NewReader(listing), 0, int64(len(listing)))
 		}
-		size := p.content.Size()
+		size := content.Size()
 		kind, _ := p.kind()
 		inode := extendedInode{
 			Format: formatExtended, Mode: kind | uint16(p.Mode), Size: uint64(size), Serial: uint32(i + 1),
 			UID: p.UID, GID: p.GID, Modified: uint64(p.Modified), Links: p.links,
 		}
-		if size > 0 {
-			inode.FirstBlock = block
+		if offset, isInBase := t.offsetInBase(p.node); isInBase && first > 0 {
+			inode.FirstBlock, l.reusedBytes = uint32(offset/blockSize), l.reusedBytes+size
+		} else if size > 0 {
+			inode.FirstBlock, l.contents = uint32(block), append(l.contents, content)
+			block += (size + padding(size)) / blockSize
 		}
-		encode(metadata[p.number*slotSize:], inode)
-		block += uint32((size + padding(size)) / blockSize)
+		encode(l.metadata[p.number*slotSize:], inode)
 	}
-	encode(metadata[superBlockOffset:], superBlock{
-		Magic: erofsMagic, BlockBits: blockBits, RootNumber: uint16(order[0].number), Inodes: uint64(len(order)), Blocks: block,
-	})
+	l.super = superBlock{
+		Magic: erofsMagic, BlockBits: blockBits, RootNumber: uint16(order[0].number), Inodes: uint64(len(order)),
+		Blocks: uint32(block), FirstMetaBlock: first,
+	}
+	encode(l.metadata[superBlockOffset:], l.super)
+	return l
+}
 
+func (l *layout) write(to io.Writer) error {
 	// The struct hides a file's ReadFrom, by which every small file would bypass the buffer.
 	out := bufio.NewWriterSize(struct{ io.Writer }{to}, 1<<20)
-	_, _ = out.Write(metadata) // out keeps its first error
+	_, _ = out.Write(l.metadata) // out keeps its first error
 	var zeros [blockSize]byte
-	for _, p := range order {
-		if _, err := io.CopyN(out, p.content, p.content.Size()); err != nil {
+	for _, content := range l.contents {
+		if _, err := io.CopyN(out, content, content.Size()); err != nil {
 			return err
 		}
-		_, _ = out.Write(zeros[:padding(p.content.Size())])
+		_, _ = out.Write(zeros[:padding(content.Size())])
 	}
 	return out.Flush()
 }

@@ -26,17 +26,27 @@ type addition struct {
 // ApplyLayer lays a tar archive over the tree. It knows the whiteouts of OCI and of overlayfs.
 // Devices and pipes are left out.
 func (t *Tree) ApplyLayer(ctx context.Context, layer io.Reader) error {
+	return t.apply(ctx, layer, true)
+}
+
+// Unpack is ApplyLayer for an ordinary archive, in which no name is a whiteout.
+func (t *Tree) Unpack(ctx context.Context, archive io.Reader) error {
+	return t.apply(ctx, archive, false)
+}
+
+func (t *Tree) apply(ctx context.Context, layer io.Reader, isLayer bool) error {
 	// A whiteout hides only what earlier layers have, wherever it stands in its own.
 	var additions []addition
 	devices := map[string]bool{}
 	archive := tar.NewReader(layer)
+	waiting := *t.budget // bounds the headers, which are held until the end
 	for ctx.Err() == nil {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
 			return t.add(additions)
 		}
 		if err != nil {
-			return fmt.Errorf("read the layer: %w", err)
+			return fmt.Errorf("read the archive: %w", err)
 		}
 		// overlayfs makes its whiteouts hard links to one device.
 		if header.Typeflag == tar.TypeLink && devices[path.Clean("/"+header.Linkname)] {
@@ -45,21 +55,21 @@ func (t *Tree) ApplyLayer(ctx context.Context, layer io.Reader) error {
 		if isDevice(header) {
 			devices[path.Clean("/"+header.Name)] = true
 		}
-		added, err := t.readEntry(header, archive)
+		added, err := t.readEntry(header, archive, isLayer)
 		if err != nil {
-			return fmt.Errorf("layer entry %.200q: %w", header.Name, err)
+			return fmt.Errorf("the entry %.200q: %w", header.Name, err)
 		}
 		if added != nil {
 			additions = append(additions, *added)
 		}
-		if len(additions)+len(devices) > maxEntries {
-			return fmt.Errorf("the layer has more than %d entries", maxEntries)
+		if err := waiting.addEntry(header.Name, header.Linkname); err != nil {
+			return err
 		}
 	}
 	return context.Cause(ctx)
 }
 
-func (t *Tree) readEntry(h *tar.Header, content io.Reader) (*addition, error) {
+func (t *Tree) readEntry(h *tar.Header, content io.Reader, isLayer bool) (*addition, error) {
 	name := path.Clean(strings.TrimLeft(h.Name, "/"))
 	switch {
 	case name == ".." || strings.HasPrefix(name, "../"):
@@ -70,11 +80,11 @@ func (t *Tree) readEntry(h *tar.Header, content io.Reader) (*addition, error) {
 		return nil, errors.New("its owner is out of range")
 	}
 	dir, base := path.Split(name)
-	if base == opaqueMarker {
+	if base == opaqueMarker && isLayer {
 		clear(t.realChildren(dir))
 		return nil, nil
 	}
-	if hidden, ok := strings.CutPrefix(base, whiteoutPrefix); ok {
+	if hidden, ok := strings.CutPrefix(base, whiteoutPrefix); ok && isLayer {
 		delete(t.realChildren(dir), hidden)
 		return nil, nil
 	}

@@ -27,13 +27,18 @@ func (t *Tree) LoadEROFS(path string) error {
 	if err != nil {
 		return err
 	}
+	return t.LoadFile(file)
+}
+
+// LoadFile is LoadEROFS for an open file, which Close closes.
+func (t *Tree) LoadFile(file *os.File) error {
 	t.sources = append(t.sources, file)
 	l := loader{tree: t, file: file, seen: map[uint64]*node{}}
 	root, err := l.loadRoot()
 	if err != nil {
-		return fmt.Errorf("read %s: %w", path, err)
+		return fmt.Errorf("read %s: %w", file.Name(), err)
 	}
-	t.root = root
+	t.root, t.base = root, file
 	return nil
 }
 
@@ -145,7 +150,9 @@ func (l *loader) loadChildren(folder *node, block []byte) error {
 		if err != nil {
 			return err
 		}
-		folder.children[name] = child
+		if err := l.tree.attach(folder, name, child); err != nil {
+			return err
+		}
 	}
 	return nil
 }

@@ -6,8 +6,8 @@ package rootfs
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"maps"
@@ -22,8 +22,6 @@ const (
 	maxNameBytes = 255
 	maxPathBytes = 4095
 	maxLinkHops  = 40
-	maxEntries   = 4 << 20
-	maxDataBytes = 64 << 30
 	// keptModeBits leave out setuid and setgid.
 	keptModeBits = 0o1777
 )
@@ -54,12 +52,18 @@ type Tree struct {
 	root    *node
 	spool   *os.File // holds file contents; unlinked, so that nothing is left after a kill
 	spooled int64
-	entries int
+	budget  *Budget
 	sources []io.Closer
+
+	base     *os.File // what LoadEROFS read
+	extended string   // the file that Save has filled with a copy of base
 }
 
 // New returns an empty tree that keeps file contents in scratchDir.
-func New(scratchDir string) (*Tree, error) {
+func New(scratchDir string) (*Tree, error) { return NewWithin(scratchDir, NewBudget(0)) }
+
+// NewWithin is New for a tree that shares a budget.
+func NewWithin(scratchDir string, budget *Budget) (*Tree, error) {
 	spool, err := os.CreateTemp(scratchDir, "spool-")
 	if err != nil {
 		return nil, err
@@ -67,7 +71,7 @@ func New(scratchDir string) (*Tree, error) {
 	if err := os.Remove(spool.Name()); err != nil {
 		return nil, errors.Join(err, spool.Close())
 	}
-	return &Tree{root: newFolder(Attributes{Mode: 0o755}), spool: spool, sources: []io.Closer{spool}}, nil
+	return &Tree{root: newFolder(Attributes{Mode: 0o755}), spool: spool, budget: budget, sources: []io.Closer{spool}}, nil
 }
 
 // Close frees the file contents.
@@ -79,11 +83,7 @@ func (t *Tree) Close() {
 
 // WriteFile adds or replaces a regular file. It replaces a link, and does not write through it.
 func (t *Tree) WriteFile(name string, content []byte, a Attributes) error {
-	data, err := t.store(bytes.NewReader(content))
-	if err != nil {
-		return err
-	}
-	return t.put(name, &node{Attributes: a, data: data})
+	return t.Write(name, bytes.NewReader(content), a)
 }
 
 // Mkdir makes a folder or sets its attributes.
@@ -98,12 +98,11 @@ func (t *Tree) Remove(name string) {
 }
 
 func (t *Tree) store(content io.Reader) (*io.SectionReader, error) {
-	size, err := io.Copy(t.spool, io.LimitReader(content, maxDataBytes-t.spooled+1))
+	size, err := io.Copy(t.spool, io.LimitReader(content, t.budget.maxBytes-t.budget.bytes+1))
 	data := io.NewSectionReader(t.spool, t.spooled, size)
-	if t.spooled += size; t.spooled > maxDataBytes {
-		return nil, fmt.Errorf("the files are over the limit of %d GiB", maxDataBytes>>30)
-	}
-	return data, err
+	t.spooled += size
+	t.budget.bytes += size
+	return data, cmp.Or(t.budget.check(t.budget.bytes), err)
 }
 
 // put sets an entry, making its parents. A folder over a folder keeps the children.
@@ -129,11 +128,11 @@ func (t *Tree) put(name string, n *node) error {
 }
 
 func (t *Tree) attach(parent *node, name string, n *node) error {
-	switch t.entries++; {
+	switch err := t.budget.addEntry(name, n.target); {
 	case !parent.isFolder():
 		return syscall.ENOTDIR
-	case t.entries > maxEntries:
-		return fmt.Errorf("there are more than %d entries", maxEntries)
+	case err != nil:
+		return err
 	case len(name) > maxNameBytes || len(n.target) > maxPathBytes:
 		return syscall.ENAMETOOLONG
 	}

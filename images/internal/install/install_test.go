@@ -20,7 +20,7 @@ func TestNothingLentStaysInTheImage(t *testing.T) {
 	}
 	defer tree.Close()
 	w := Installer{Tree: tree, Env: SessionEnv(nil)}
-	lent, err := w.lendNetwork()
+	lent, err := LendNetwork(w.Tree)
 	if err != nil || !tree.Has(lentBundle) || !slices.Contains(w.environment(lent), "https_proxy=http://me:password@proxy.invalid") {
 		t.Fatalf("lent %q: %v", lent, err)
 	}

@@ -71,7 +71,7 @@ func (w *Installer) run(ctx context.Context) error {
 	if !w.Tree.Has("bin/sh") {
 		return errors.New("the base has no /bin/sh, so nothing can be installed in it")
 	}
-	lent, err := w.lendNetwork()
+	lent, err := LendNetwork(w.Tree)
 	if err != nil {
 		return err
 	}
@@ -175,13 +175,13 @@ var (
 
 const lentBundle = buildDir + "/ca-bundle.pem"
 
-// lendNetwork gives the build the host's resolver, proxies and certificate authorities. The
+// LendNetwork gives the build the host's resolver, proxies and certificate authorities. The
 // files go where Seal replaces or removes them, and the variables are returned.
-func (w *Installer) lendNetwork() (env []string, err error) {
+func LendNetwork(tree *rootfs.Tree) (env []string, err error) {
 	lend := func(from, to string) bool {
 		content, readErr := os.ReadFile(from)
 		if readErr == nil {
-			err = errors.Join(err, w.Tree.WriteFile(to, content, plainFile))
+			err = errors.Join(err, tree.WriteFile(to, content, plainFile))
 		}
 		return readErr == nil
 	}
@@ -206,6 +206,9 @@ func (w *Installer) lendNetwork() (env []string, err error) {
 	}
 	return env, err
 }
+
+// AddAccount gives a tree the account that sessions run as.
+func AddAccount(tree *rootfs.Tree) error { return (&Installer{Tree: tree}).addAccount() }
 
 // boundedText keeps the start of what a sandbox writes.
 type boundedText []byte

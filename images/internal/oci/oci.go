@@ -34,8 +34,9 @@ var platform = v1.Platform{OS: "linux", Architecture: runtime.GOARCH}
 // Image is an image whose layers are fetched when they are needed.
 type Image struct {
 	// ID is the digest of the config, which is the same wherever the image came from.
-	ID  string
-	Env map[string]string
+	ID            string
+	Env           map[string]string
+	User, WorkDir string
 
 	image v1.Image
 }
@@ -49,6 +50,10 @@ func Open(ctx context.Context, reference string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
+	return open(image)
+}
+
+func open(image v1.Image) (*Image, error) {
 	config, err := image.ConfigFile()
 	if err != nil {
 		return nil, err
@@ -57,7 +62,7 @@ func Open(ctx context.Context, reference string) (*Image, error) {
 		return nil, fmt.Errorf("it is for %s, and this machine is %s", got, platform.String())
 	}
 	id, err := image.ConfigName()
-	opened := &Image{ID: id.String(), Env: map[string]string{}, image: image}
+	opened := &Image{ID: id.String(), Env: map[string]string{}, User: config.Config.User, WorkDir: config.Config.WorkingDir, image: image}
 	for _, pair := range config.Config.Env {
 		if key, value, ok := strings.Cut(pair, "="); ok && key != "" && !strings.ContainsRune(pair, 0) {
 			opened.Env[key] = value

@@ -27,6 +27,7 @@ type Display struct {
 	out     io.Writer
 	columns int // 0 unless out is a terminal
 	started time.Time
+	say     func(string) // in place of out
 	stop    chan struct{}
 	redraws sync.WaitGroup
 
@@ -43,6 +44,11 @@ func New(out io.Writer) *Display {
 	return start(out, terminalColumns(out))
 }
 
+// To starts a display that only passes its steps on.
+func To(say func(string)) *Display {
+	return &Display{out: io.Discard, say: say, stop: make(chan struct{})}
+}
+
 func start(out io.Writer, columns int) *Display {
 	d := &Display{out: out, columns: columns, started: time.Now(), stop: make(chan struct{})}
 	if columns > 0 {
@@ -55,6 +61,10 @@ func start(out io.Writer, columns int) *Display {
 
 // Step prints a line that stays.
 func (d *Display) Step(format string, args ...any) {
+	if d.say != nil {
+		d.say(fmt.Sprintf(format, args...))
+		return
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.detail, d.printed = "", time.Now()

@@ -13,8 +13,8 @@ import (
 	"github.com/cellblock/cellblock/images"
 )
 
-func imageListCommand() *cobra.Command {
-	return onImages(&cobra.Command{
+func imageListCommand(find GatewayFinder) *cobra.Command {
+	return onImages(find, &cobra.Command{
 		Use: "ls", Aliases: []string{"list"}, Short: "List the images", Args: cobra.NoArgs,
 	}, func(c imageCall) error {
 		list, err := c.store.List()
@@ -30,11 +30,11 @@ func imageListCommand() *cobra.Command {
 			}
 		}
 		return table.Flush()
-	})
+	}, listOnGateway)
 }
 
-func imageInspectCommand() *cobra.Command {
-	return onImages(&cobra.Command{
+func imageInspectCommand(find GatewayFinder) *cobra.Command {
+	return onImages(find, &cobra.Command{
 		Use: "inspect NAME|ID", Short: "Print an image's kernel, environment and exact package versions as JSON", Args: cobra.ExactArgs(1),
 	}, func(c imageCall) error {
 		image, err := c.store.Get(c.args[0])
@@ -44,20 +44,24 @@ func imageInspectCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		out := json.NewEncoder(c.OutOrStdout())
-		out.SetIndent("", "  ")
-		out.SetEscapeHTML(false)
-		return out.Encode(struct {
+		return c.printJSON(struct {
 			ID     string         `json:"id"`
 			File   string         `json:"file"`
 			Tuning *images.Tuning `json:"tuning,omitempty"`
 			images.Image
 		}{image.ID, image.RootFS, image.Tuning(), image})
-	})
+	}, inspectOnGateway)
 }
 
-func imageRemoveCommand() *cobra.Command {
-	return onImages(&cobra.Command{
+func (c imageCall) printJSON(value any) error {
+	out := json.NewEncoder(c.OutOrStdout())
+	out.SetIndent("", "  ")
+	out.SetEscapeHTML(false)
+	return out.Encode(value)
+}
+
+func imageRemoveCommand(find GatewayFinder) *cobra.Command {
+	return onImages(find, &cobra.Command{
 		Use: "rm NAME...", Short: "Remove images' names, and their files unless a session or snapshot needs them", Args: cobra.MinimumNArgs(1),
 	}, func(c imageCall) error {
 		bucket, failures := c.openBucket()
@@ -72,17 +76,18 @@ func imageRemoveCommand() *cobra.Command {
 			}
 		}
 		return errors.Join(failures, pruneImages(c))
-	})
+	}, removeOnGateway)
 }
 
-func imagePruneCommand() *cobra.Command {
-	return onImages(&cobra.Command{
-		Use: "prune", Short: "Delete the files of removed and replaced images that nothing needs any more, and builds' downloads", Args: cobra.NoArgs,
-	}, func(c imageCall) error { return errors.Join(pruneImages(c), c.store.ClearDownloads(c.Context())) })
+func imagePruneCommand(find GatewayFinder) *cobra.Command {
+	return onImages(find, &cobra.Command{
+		Use: "prune", Short: "Delete the files of removed and replaced images that nothing needs any more, and builds' downloads and cached steps", Args: cobra.NoArgs,
+	}, func(c imageCall) error { return errors.Join(pruneImages(c), c.store.ClearDownloads(c.Context())) },
+		func(c imageCall) error { return c.gateway.ClearBuildCache(c.Context()) })
 }
 
 func pruneImages(c imageCall) error {
-	deleted, kept, err := c.store.Prune(c.Context(), func() (map[string]bool, error) { return imagesInUse(c.dataDir) })
+	deleted, kept, err := c.store.Prune(c.Context(), func() (map[string]bool, error) { return images.InUse(c.dataDir) })
 	for _, id := range deleted {
 		fmt.Fprintln(c.OutOrStdout(), "Deleted", id)
 	}

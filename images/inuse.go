@@ -1,4 +1,4 @@
-package operator
+package images
 
 import (
 	"bytes"
@@ -10,13 +10,12 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/sandbox"
 )
 
-// imagesInUse returns the ids of the images that a data folder's sandboxes and snapshots need.
+// InUse returns the ids of the images that a data folder's sandboxes and snapshots need.
 // It reads their files, because their stores may be open in a gateway.
-func imagesInUse(dataDir string) (map[string]bool, error) {
+func InUse(dataDir string) (map[string]bool, error) {
 	used := map[string]bool{}
 	scan := func(folder, file string, imageOf func([]byte) (string, error)) error {
 		entries, err := os.ReadDir(filepath.Join(dataDir, folder))
@@ -56,7 +55,7 @@ func imageOfSandbox(text []byte) (string, error) {
 	if err == nil && record.Spec.RootFS == "" {
 		err = errors.New("it names no image")
 	}
-	return images.IDOfRootFS(record.Spec.RootFS), err
+	return IDOfRootFS(record.Spec.RootFS), err
 }
 
 func imageOfSnapshot(text []byte) (string, error) {

@@ -1,0 +1,174 @@
+package builds
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cellblock/cellblock/images"
+	"github.com/cellblock/cellblock/internal/audit"
+	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/kernels/machine"
+	"github.com/cellblock/cellblock/sandbox"
+	"github.com/cellblock/cellblock/sandbox/egress"
+	"github.com/cellblock/cellblock/sandbox/link"
+	"github.com/cellblock/cellblock/sandbox/remote"
+)
+
+// sandboxPrefix begins no id of a session's sandbox.
+const sandboxPrefix = "build-"
+
+const (
+	meterInterval = 500 * time.Millisecond
+	// maxRefusalsShown bounds the different refusals in one log.
+	maxRefusalsShown = 50
+)
+
+// pullNetwork is where a pull may lead. Registries send their clients on to token servers and content
+// networks of their own choosing, so any public host is open for HTTPS. The addresses that are not public
+// are only those that the profile lists.
+func pullNetwork(registries []string, profile policy.Network) (policy.Network, error) {
+	hosts, err := images.RegistryHosts(registries)
+	return policy.Network{Allow: slices.Concat(hosts, []string{"*:443"}, profile.Allow), Private: profile.Private}, err
+}
+
+// confine gives the build the profile's network and limits, and nothing of the host's.
+func (j *job) confine() (_ images.Confinement, closeAll func(), err error) {
+	s, p := j.s, j.profile
+	var mu sync.Mutex
+	shown := map[string]bool{}
+	config := egress.Config{
+		Network: p.Network, Credentials: p.Credentials, Upstream: s.cfg.Upstream, Authority: s.cfg.Authority,
+		Limits: egress.Limits{Connections: int(p.Connections), PerSecond: p.ConnectionsPerSecond}, OnEvent: j.logConnection,
+		OnRefusal: func(refusal egress.Refusal) {
+			mu.Lock()
+			defer mu.Unlock()
+			if !shown[refusal.Message] && len(shown) < maxRefusalsShown {
+				shown[refusal.Message] = true
+				j.say("  Network: " + refusal.Message)
+			}
+		},
+	}
+	steps, err := egress.New(config)
+	if err != nil {
+		return images.Confinement{}, nil, err
+	}
+	config.Credentials, config.OnRefusal = nil, nil // a pull's error says it
+	var pulls *egress.Proxy
+	if config.Network, err = pullNetwork(p.Registries, p.Network); err == nil {
+		pulls, err = egress.New(config)
+	}
+	if err != nil {
+		steps.Close()
+		return images.Confinement{}, nil, err
+	}
+	disk := int64(p.DiskBytes)
+	c := images.Confinement{
+		MayRoot: p.Root, DiskBytes: disk, CacheBytes: min(disk, cmp.Or(s.kernels.Quota(j.caller.Tenant).StorageBytes, disk)),
+		Download: through(steps), Pull: through(pulls), Registries: p.Registries, Logins: j.plan.Logins, Say: j.say, Output: j.output,
+		Start: func(ctx context.Context, rootFS string) (images.StepSandbox, error) {
+			return j.startSandbox(ctx, rootFS, steps)
+		},
+	}
+	for name, value := range steps.Env() {
+		c.Env = append(c.Env, name+"="+value)
+	}
+	return c, func() {
+		steps.Close()
+		pulls.Close()
+	}, nil
+}
+
+// through knows no proxy variable, and dials only by the proxy's rules. It keeps no connection, since idle
+// ones would count against the steps' limit.
+func through(proxy *egress.Proxy) http.RoundTripper {
+	return &http.Transport{DialContext: proxy.DialContext, DisableKeepAlives: true, TLSHandshakeTimeout: time.Minute, ResponseHeaderTimeout: time.Minute}
+}
+
+func (j *job) logConnection(event egress.Event) {
+	entry := audit.Event{
+		Type: audit.Connection, Tenant: j.caller.Tenant, Token: j.caller.TokenName, Name: "build " + j.build.ID, Host: event.Host, Port: event.Port,
+		Sent: event.Sent, Received: event.Received, Duration: event.Duration, Outcome: string(event.Verdict), Detail: event.Reason,
+	}
+	if event.Address.IsValid() {
+		entry.Address = event.Address.String()
+	}
+	j.s.kernels.Audit().Record(entry)
+}
+
+// A stepSandbox is like a session's, and serves one RUN.
+type stepSandbox struct {
+	sandbox.Steps
+	j     *job
+	box   *sandbox.Sandbox
+	leave func()
+}
+
+func (j *job) startSandbox(ctx context.Context, rootFS string, proxy *egress.Proxy) (images.StepSandbox, error) {
+	host, p := j.s.cfg.Host, j.profile
+	leave, err := j.s.kernels.AdmitBuild(j.caller.Tenant, int64(p.MemoryBytes))
+	if err != nil {
+		return nil, err
+	}
+	spec := host.NewSpec(rootFS, sandbox.Limits(machine.LimitsOf(p.Limits)))
+	spec.Options.Hardened, spec.Options.Platform = p.Hardened, p.Platform
+	box, err := host.Start(ctx, sandboxPrefix+machine.NewID(), spec)
+	if err != nil {
+		leave()
+		return nil, err
+	}
+	started := &stepSandbox{box.Steps(machine.Spec{Limits: p.Limits}.Rlimits()), j, box, leave}
+	// The guest answers once it serves names, and has made its own files.
+	if _, err = remote.New(box.Link(), link.KernelSpec{}).Commands(ctx); err == nil {
+		err = proxy.Attach(ctx, box.Link())
+	}
+	if err != nil {
+		err = started.explain(err)
+		started.Close()
+		return nil, fmt.Errorf("start the step's sandbox: %w", err)
+	}
+	return started, nil
+}
+
+// Run holds a step to the time of one execution, and all steps together to the CPU time of one session.
+func (s *stepSandbox) Run(ctx context.Context, process sandbox.StepProcess, output io.Writer) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	p, before := s.j.profile, s.j.usedCPU
+	if p.ExecutionSeconds > 0 {
+		defer time.AfterFunc(p.ExecutionSeconds.Duration(), func() { cancel(overLimit("execution_time", p.ExecutionSeconds)) }).Stop()
+	}
+	if p.CPUSeconds > 0 {
+		go func() {
+			for ticks := time.Tick(meterInterval); ctx.Err() == nil; <-ticks {
+				if usage, err := s.box.Usage(); err == nil && before+usage.CPU > p.CPUSeconds.Duration() {
+					cancel(overLimit("cpu_time", p.CPUSeconds))
+				}
+			}
+		}()
+	}
+	return s.explain(s.Steps.Run(ctx, process, output))
+}
+
+// explain says so if the memory limit ended the sandbox.
+func (s *stepSandbox) explain(err error) error {
+	if err != nil && s.box.Death().OutOfMemory {
+		return errors.New(s.box.Death().Detail)
+	}
+	return err
+}
+
+func (s *stepSandbox) Close() {
+	usage, _ := s.box.Usage() // a dead one has none
+	s.j.usedCPU += usage.CPU
+	if err := s.box.Destroy(); err != nil {
+		s.j.s.cfg.Log.Error("a build's sandbox was not fully removed", "sandbox", s.box.ID(), "error", err)
+	}
+	s.leave()
+}
