@@ -191,7 +191,10 @@ func (r *dockerRun) pulledImage(image *oci.Image) *stages.Base {
 				return err
 			}
 		}
-		return tree.LoadFile(file)
+		if err := tree.LoadFile(file); err != nil {
+			return err
+		}
+		return tree.MkdirAll(base.WorkDir, rootfs.Attributes{Mode: 0o755})
 	}
 	return base
 }

@@ -38,8 +38,12 @@ func (b builder) buildDockerfile(ctx context.Context, build DockerBuild) (manife
 	defer d.close()
 	r := &dockerRun{DockerBuild: build, draft: d, display: b.display}
 	r.engine = stages.Build{
-		MayRoot: true, Lend: install.LendNetwork, HTTP: http.DefaultClient, Output: b.display.Detail,
+		MayRoot: true, HTTP: http.DefaultClient, Output: b.display.Detail,
 		Cache: b.store.steps(operator, 0), Budget: rootfs.NewBudget(0),
+		Lend: func(tree *rootfs.Tree) ([]string, error) {
+			env, err := install.LendNetwork(tree)
+			return env, errors.Join(err, install.LendApt(ctx, tree, true))
+		},
 		FindBase: func(ctx context.Context, name string) (*stages.Base, error) { return b.findFrom(ctx, r, name) },
 		Start: func(ctx context.Context, rootFS string) (stages.Sandbox, error) {
 			dir, err := d.scratch()

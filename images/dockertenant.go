@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/cellblock/cellblock/images/definition"
+	"github.com/cellblock/cellblock/images/internal/install"
 	"github.com/cellblock/cellblock/images/internal/oci"
 	"github.com/cellblock/cellblock/images/internal/progress"
 	"github.com/cellblock/cellblock/images/internal/stages"
@@ -54,14 +55,14 @@ func (o *Owned) Build(ctx context.Context, tenant string, build DockerBuild, c C
 	r := &dockerRun{DockerBuild: build, draft: d, display: progress.To(c.Say)}
 	r.engine = stages.Build{
 		MayRoot: c.MayRoot, Start: c.Start, HTTP: &http.Client{Transport: c.Download}, Output: c.Output,
-		Lend:  func(*rootfs.Tree) ([]string, error) { return append([]string{}, c.Env...), nil },
+		Lend:  func(tree *rootfs.Tree) ([]string, error) { return c.Env, install.LendApt(ctx, tree, false) },
 		Cache: o.store.steps(tenant, c.CacheBytes), Budget: rootfs.NewBudget(c.DiskBytes),
 		FindBase: func(ctx context.Context, name string) (*stages.Base, error) {
 			if isFileReference(name) {
 				return nil, errors.New("a build through the API can't name a file of the gateway's machine; push the image to a registry")
 			}
 			m, err := o.store.manifestByName(strings.ToLower(name))
-			if errors.Is(err, ErrNotFound) {
+			if errors.Is(err, ErrNotFound) && !strings.EqualFold(name, build.Name) { // or each build would lie on the last
 				m, err = o.find(ctx, tenant, name, hold)
 			}
 			if !errors.Is(err, ErrNotFound) {

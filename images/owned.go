@@ -176,19 +176,33 @@ func (o *Owned) Entry(ctx context.Context, tenant, reference string) (Entry, err
 // List gives the images that have the default tag. Of one that is not on this node it knows little.
 func (o *Owned) List(tenant string) (list []Image) {
 	for _, entry := range o.glance(tenant).Named {
-		if entry.Tag != DefaultTag {
-			continue
+		if entry.Tag == DefaultTag {
+			list = append(list, o.outline(entry))
 		}
-		image, err := o.store.ByID(entry.ID)
-		if err != nil {
-			image = Image{ID: entry.ID, Name: entry.Name, Kernel: Kernelspec{DisplayName: entry.Name, Language: entry.Language}}
-			if entry.HasKernel {
-				image.Kernel.Argv = []string{entry.Language}
-			}
-		}
-		list = append(list, image)
 	}
 	return list
+}
+
+// Outline is what List would say of one of the tenant's images, whether or not it has a name.
+func (o *Owned) Outline(tenant, id string) (Image, error) {
+	c := o.glance(tenant)
+	for _, entry := range slices.Concat(c.Named, c.Unnamed) {
+		if entry.ID == id {
+			return o.outline(entry), nil
+		}
+	}
+	return Image{}, ErrNotFound
+}
+
+func (o *Owned) outline(entry Entry) Image {
+	image, err := o.store.ByID(entry.ID)
+	if err != nil {
+		image = Image{ID: entry.ID, Name: entry.Name, Kernel: Kernelspec{DisplayName: entry.Name, Language: entry.Language}}
+		if entry.HasKernel {
+			image.Kernel.Argv = []string{entry.Language}
+		}
+	}
+	return image
 }
 
 // Get finds an image to start a session from, and brings it to this node.

@@ -37,7 +37,11 @@ func (m *Manager) Specs(tenant string) ([]Spec, error) {
 		specs = append(specs, Spec{Name: image.Name, DisplayName: image.Kernel.DisplayName, Image: image})
 	}
 	for _, record := range m.Publications(tenant) {
-		if image, err := m.cfg.Images.ByID(record.Image); err == nil {
+		image, err := m.cfg.Images.ByID(record.Image)
+		if err != nil && m.cfg.OwnImages != nil { // it may be on another node
+			image, err = m.cfg.OwnImages.Outline(tenant, record.Image)
+		}
+		if err == nil {
 			specs = append(specs, Spec{record.Publication.Name, record.Publication.DisplayName, image, true})
 		}
 	}

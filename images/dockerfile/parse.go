@@ -38,7 +38,10 @@ func Text(saved []byte) (string, error) {
 	}
 	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(textfile.Decode(saved)))
 	for i, line := range strings.Split(text, "\n") {
-		if strings.Contains(line, "\x00") || (!utf8.ValidString(line) && !strings.HasPrefix(strings.TrimSpace(line), "#")) {
+		if strings.Contains(line, "\x00") {
+			return "", fmt.Errorf("line %d has a NUL character; save the file as UTF-8 text", i+1)
+		}
+		if !utf8.ValidString(line) && !strings.HasPrefix(strings.TrimSpace(line), "#") {
 			return "", fmt.Errorf("line %d is not UTF-8 text; save the file as UTF-8", i+1)
 		}
 	}
@@ -53,6 +56,9 @@ func Parse(saved []byte) (*File, error) {
 	}
 	parsed, err := parser.Parse(strings.NewReader(text))
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
+		if strings.Contains(err.Error(), "unterminated heredoc") {
+			err = fmt.Errorf("%w; its last line must have only its name, with no space before or after", err)
+		}
 		return nil, fmt.Errorf("line %d: %.300s", max(located.Locations[0][0].Start.Line, 1), err)
 	} else if err != nil {
 		return nil, err

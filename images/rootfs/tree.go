@@ -133,6 +133,8 @@ func (t *Tree) attach(parent *node, name string, n *node) error {
 		return syscall.ENOTDIR
 	case err != nil:
 		return err
+	case strings.Contains(name, "\x00"):
+		return syscall.EINVAL
 	case len(name) > maxNameBytes || len(n.target) > maxPathBytes:
 		return syscall.ENAMETOOLONG
 	}

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/cellblock/cellblock/images/internal/debian"
+	"github.com/cellblock/cellblock/images/internal/progress"
 	"github.com/cellblock/cellblock/images/rootfs"
 )
 
@@ -18,6 +19,7 @@ const (
 	lentArchives = buildDir + "/debs"
 	lentSources  = "etc/apt/sources.list.d/cellblock.list"
 	lentSettings = "etc/apt/apt.conf.d/99cellblock"
+	dpkgSettings = "etc/dpkg/dpkg.cfg.d/cellblock"
 	statusFile   = "var/lib/dpkg/status"
 	standIns     = buildDir + "/stand-ins"
 )
@@ -39,7 +41,7 @@ func (w *Installer) Bootstrap(ctx context.Context, suite string) error {
 		w.Tree.Remove("usr/share/" + excluded)
 	}
 	if err := errors.Join(
-		w.Tree.WriteFile("etc/dpkg/dpkg.cfg.d/cellblock", []byte(debian.DpkgConfig), plainFile),
+		w.Tree.WriteFile(dpkgSettings, []byte(debian.DpkgConfig), plainFile),
 		w.Tree.WriteFile(statusFile, nil, plainFile)); err != nil {
 		return err
 	}
@@ -104,6 +106,27 @@ func (w *Installer) planApt(ctx context.Context, packages []string) error {
 		w.Tree.WriteFile(lentSources, debian.Sources(string(suite[1])), plainFile),
 		w.Tree.WriteFile(lentSettings, []byte(settings), plainFile),
 		w.Tree.WriteFile(standIns+"/py3compile", []byte("#!/bin/sh\n: >"+standIns+"/compile\n"), rootfs.Attributes{Mode: 0o755}))
+}
+
+// LentToApt are the files that LendApt may add.
+var LentToApt = []string{lentSources, lentSettings}
+
+var mirrorAccount = regexp.MustCompile(`://[^/\s]*@`)
+
+// LendApt gives Debian's sources to a tree that comes from one of Cellblock's bases, which keep none.
+// Only the operator's builds get a mirror's password.
+func LendApt(ctx context.Context, tree *rootfs.Tree, withPassword bool) error {
+	release, _ := readFile(tree, "etc/os-release") // without it, the base is no Debian
+	suite := codenamePattern.FindSubmatch(release)
+	if suite == nil || !tree.Has(dpkgSettings) {
+		return nil
+	}
+	sources := debian.Sources(string(suite[1]))
+	if !withPassword {
+		sources = mirrorAccount.ReplaceAll(sources, []byte("://"))
+	}
+	settings, _ := debian.HostSettings(ctx, progress.To(func(string) {})) // a host without apt has none
+	return errors.Join(tree.WriteFile(lentSources, sources, plainFile), tree.WriteFile(lentSettings, []byte(settings), plainFile))
 }
 
 var dpkgActions = map[debian.Verb]string{

@@ -1,6 +1,7 @@
 package install
 
 import (
+	"errors"
 	"io/fs"
 	"maps"
 	"slices"
@@ -36,5 +37,22 @@ func TestNothingLentStaysInTheImage(t *testing.T) {
 	after := strings.Join([]string{"https_proxy=secret", "SHLVL=2", "GDAL_DATA=/opt/conda/share/gdal", "CA=" + lentBundle}, "\x00")
 	if got := activated(before + "\x00" + after); !maps.Equal(got, map[string]string{"GDAL_DATA": "/opt/conda/share/gdal"}) {
 		t.Errorf("activation keeps %v", got)
+	}
+}
+
+func TestOnlyTheOperatorsBuildsGetAMirrorsPassword(t *testing.T) {
+	t.Setenv("CELLBLOCK_DEBIAN_MIRROR", "http://me:password@mirror.invalid/debian")
+	tree, err := rootfs.New(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer tree.Close()
+	for _, withPassword := range []bool{true, false} {
+		err := errors.Join(tree.WriteFile("etc/os-release", []byte("VERSION_CODENAME=trixie"), plainFile), tree.WriteFile(dpkgSettings, nil, plainFile),
+			LendApt(t.Context(), tree, withPassword))
+		sources, _ := fs.ReadFile(tree, lentSources)
+		if err != nil || !strings.Contains(string(sources), "mirror.invalid/debian trixie") || strings.Contains(string(sources), "password") != withPassword {
+			t.Errorf("lent %q: %v", sources, err)
+		}
 	}
 }

@@ -12,14 +12,15 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cellblock/cellblock/images/definition"
 	"github.com/cellblock/cellblock/images/dockerfile"
+	"github.com/cellblock/cellblock/images/internal/install"
 	"github.com/cellblock/cellblock/images/internal/progress"
 	"github.com/cellblock/cellblock/images/rootfs"
 	"github.com/cellblock/cellblock/sandbox"
 )
 
-const scriptPath = definition.BuildDir + "/script"
+// scriptPath is not in /.cellblock, which a sandbox may cover.
+const scriptPath = "/.cellblock-script"
 
 // A Sandbox serves one step.
 type Sandbox interface {
@@ -110,7 +111,7 @@ func (b *Build) runInSandbox(ctx context.Context, step dockerfile.Step, s *Stage
 	if err != nil {
 		return err
 	}
-	p.Env = append(lent, p.Env...) // the last of a name counts
+	p.Env = slices.Concat(lent, p.Env) // the last of a name counts
 	log := &progress.Log{OnLine: b.Output}
 	err = box.Run(ctx, p, log)
 	if tail := log.Tail(); err != nil {
@@ -125,7 +126,7 @@ func (b *Build) runInSandbox(ctx context.Context, step dockerfile.Step, s *Stage
 
 // saveWithLoans saves the stage with what only the step's sandbox should have, and gives the variables among that.
 func (b *Build) saveWithLoans(ctx context.Context, step dockerfile.Step, s *Stage) ([]string, error) {
-	for _, name := range []string{".cellblock", "tmp/.cellblock", "etc/resolv.conf", "etc/hosts"} {
+	for _, name := range append([]string{".cellblock", scriptPath, "tmp/.cellblock", "etc/resolv.conf", "etc/hosts"}, install.LentToApt...) {
 		defer s.Tree.Remember(name)()
 		s.Tree.Remove(name)
 	}

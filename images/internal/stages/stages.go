@@ -283,7 +283,7 @@ func checkPlace(name string) error {
 }
 
 func isCovered(name string) bool {
-	return slices.ContainsFunc([]string{"/.cellblock/", "/tmp/.cellblock/", "/dev/", "/proc/", "/sys/"}, func(dir string) bool {
+	return slices.ContainsFunc([]string{"/.cellblock/", scriptPath + "/", "/tmp/.cellblock/", "/dev/", "/proc/", "/sys/"}, func(dir string) bool {
 		return strings.HasPrefix(path.Clean("/"+name)+"/", dir)
 	})
 }
