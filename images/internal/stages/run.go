@@ -66,9 +66,9 @@ func (b *Build) run(ctx context.Context, step dockerfile.Step, s *Stage) error {
 func (b *Build) processOf(step dockerfile.Step, s *Stage) (p sandbox.StepProcess, err error) {
 	given := cmp.Or(step.As, s.User)
 	who, err := b.account(s, given)
-	if err == nil && who.uid == 0 && !b.MayRoot {
+	if err == nil && who.uid != SessionUID && !b.MayRoot {
 		if s.HasUser || step.As != "" {
-			return p, errors.New("the profile doesn't allow root; run the step as another user")
+			return p, errors.New("the profile doesn't allow root, so steps run only as user (1000)")
 		}
 		who, err = b.account(s, "") // the base's choice
 	}
