@@ -59,7 +59,7 @@ func Parse(saved []byte) (*File, error) {
 		if strings.Contains(err.Error(), "unterminated heredoc") {
 			err = fmt.Errorf("%w; its last line must have only its name, with no space before or after", err)
 		}
-		return nil, fmt.Errorf("line %d: %.300s", max(located.Locations[0][0].Start.Line, 1), err)
+		return nil, fmt.Errorf("line %d: %.300s", max(located.Locations[0][0].Start.Line, 1), err.Error())
 	} else if err != nil {
 		return nil, err
 	}

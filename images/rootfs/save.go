@@ -44,7 +44,8 @@ func (t *Tree) Save(ctx context.Context, path string) (err error) {
 		}
 		t.extended = path
 	}
-	if err := file.Truncate(baseBytes); err != nil {
+	// Whatever the umask, since a sandbox in a user namespace opens it under another id.
+	if err := errors.Join(file.Chmod(0o644), file.Truncate(baseBytes)); err != nil {
 		return err
 	}
 	if err := l.write(contextWriter{ctx, io.NewOffsetWriter(file, baseBytes)}); err != nil {

@@ -57,7 +57,7 @@ func expandWith(lexer *shell.Lex, s *Stage, words []string) (expanded []string, 
 			return nil, errors.New("${NAME//OLD/NEW} is supported only in RUN, by a shell that has it")
 		}
 		if word, _, err = lexer.ProcessWord(word, values); err != nil {
-			return nil, fmt.Errorf("%.300s", err)
+			return nil, fmt.Errorf("%.300s", err.Error())
 		}
 		expanded = append(expanded, word)
 	}
