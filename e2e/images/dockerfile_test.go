@@ -76,6 +76,13 @@ USER user
 	if now := inspect(t, g, "my-app"); now.File != strings.TrimSpace(changed) {
 		t.Errorf("a failed build changed the name to %s", now.File)
 	}
+
+	// A definition keeps its base's settings for sessions, or gives its own.
+	defined := image(t, g, "build", write(t, dir, "next.toml", "base = 'my-app'\nuser = 'root'\nworkdir = '/next'\nready = 'test -d .'"))
+	harness.Contains(t, image(t, g, "inspect", "next"), `"user": "root"`, `"workdir": "/next"`, `"start": "sleep 9"`, `"ready": "test -d ."`)
+	if !filesOf(t, defined).Has("next") {
+		t.Error("the working directory was not made")
+	}
 }
 
 // onGateway runs `cellblock image` with only a gateway's URL and a token to go by.

@@ -33,6 +33,7 @@ private = ["127.0.0.1"]
 
 [profiles.rootless]
 root = false
+hardened = true
 registries = ["%[1]s"]
 private = ["127.0.0.1"]
 disk = "64MiB"
@@ -242,15 +243,15 @@ func testABuildsNetwork(b builder) {
 	t, s := b.t, b.s
 	fetch := func(address string) string {
 		host, port, _ := strings.Cut(address, ":")
-		return fmt.Sprintf(`RUN ["bash", "-c", "exec 3<>/dev/tcp/%s.ip.cellblock/%s && printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3 && cat <&3 >/fetched"]`, host, port) + "\n"
+		return fmt.Sprintf(`RUN ["bash", "-c", "exec 3<>/dev/tcp/%s.ip.cellblock/%s && printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3 && [[ $(cat <&3) == *served* ]]"]`, host, port) + "\n"
 	}
 	info, _ := b.succeeds(client.BuildOptions{Dockerfile: s.shell + "ADD http://" + s.allowed + "/file /srv/\n" + strings.TrimSuffix(fetch(s.allowed), "\"]\n") + ` && echo \"[$http_proxy$PIP_INDEX_URL]\" >/lent"]`})
 	files := b.files(info)
 	holds(t, files, "srv/file", "served")
 	holds(t, files, "lent", "[]")
-	harness.Contains(t, string(must(fs.ReadFile(files, "fetched"))), "served")
 
 	b.fails(client.BuildOptions{Dockerfile: s.shell + fetch(s.forbidden)}, "line 2", "exit status")
+	b.fails(client.BuildOptions{Dockerfile: s.shell + fetch(s.allowed), Profile: "rootless"}, "no network rule allows 127.0.0.1")
 	b.fails(client.BuildOptions{Dockerfile: s.shell + strings.Replace(fetch(s.allowed), ".ip.cellblock", "", 1)}, "refused")
 	for _, url := range []string{s.forbidden, s.allowed + "/elsewhere"} {
 		b.fails(client.BuildOptions{Dockerfile: s.shell + "ADD http://" + url + " /a"}, "no network rule allows "+s.forbidden)
@@ -299,7 +300,10 @@ func testABuildsLimits(b builder) {
 		return client.BuildOptions{Dockerfile: s.shell + steps, Profile: "rootless"}
 	}
 	info, _ := b.succeeds(rootless(`WORKDIR /app
-RUN ["bash", "-c", "echo $(id -u) $(ulimit -u) >who; ! echo >/bin/planted"]
+RUN <<END
+#!/bin/bash
+echo $(id -u) $(ulimit -u) >who; ! echo >/bin/planted
+END
 USER root`))
 	holds(t, b.files(info), "app/who", "1000 20")
 	if details := must(b.Image(t.Context(), "app")); details.User != "" {

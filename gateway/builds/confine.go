@@ -14,6 +14,7 @@ import (
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/policy"
+	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/sandbox"
 	"github.com/cellblock/cellblock/sandbox/egress"
@@ -38,6 +39,9 @@ func pullNetwork(registries []string, profile policy.Network) (policy.Network, e
 	return policy.Network{Allow: slices.Concat(hosts, []string{"*:443"}, profile.Allow), Private: profile.Private}, err
 }
 
+// MayRoot tells whether a profile's builds can run steps as root.
+func MayRoot(p kernels.Profile) bool { return p.Root && !p.Hardened }
+
 // confine gives the build the profile's network and limits, and nothing of the host's.
 func (j *job) confine() (_ images.Confinement, closeAll func(), err error) {
 	s, p := j.s, j.profile
@@ -45,13 +49,14 @@ func (j *job) confine() (_ images.Confinement, closeAll func(), err error) {
 	shown := map[string]bool{}
 	config := egress.Config{
 		Network: p.Network, Credentials: p.Credentials, Upstream: s.cfg.Upstream, Authority: s.cfg.Authority,
-		Limits: egress.Limits{Connections: int(p.Connections), PerSecond: p.ConnectionsPerSecond}, OnEvent: j.logConnection,
-		OnRefusal: func(refusal egress.Refusal) {
+		Limits: egress.Limits{Connections: int(p.Connections), PerSecond: p.ConnectionsPerSecond},
+		OnEvent: func(event egress.Event) {
+			j.logConnection(event)
 			mu.Lock()
 			defer mu.Unlock()
-			if !shown[refusal.Message] && len(shown) < maxRefusalsShown {
-				shown[refusal.Message] = true
-				j.say("  Network: " + refusal.Message)
+			if event.Reason != "" && !shown[event.Reason] && len(shown) < maxRefusalsShown {
+				shown[event.Reason] = true
+				j.say("  Network: " + event.Reason)
 			}
 		},
 	}
@@ -59,7 +64,7 @@ func (j *job) confine() (_ images.Confinement, closeAll func(), err error) {
 	if err != nil {
 		return images.Confinement{}, nil, err
 	}
-	config.Credentials, config.OnRefusal = nil, nil // a pull's error says it
+	config.Credentials, config.OnEvent = nil, j.logConnection // a pull's error tells of a refusal
 	var pulls *egress.Proxy
 	if config.Network, err = pullNetwork(p.Registries, p.Network); err == nil {
 		pulls, err = egress.New(config)
@@ -70,7 +75,7 @@ func (j *job) confine() (_ images.Confinement, closeAll func(), err error) {
 	}
 	disk := int64(p.DiskBytes)
 	c := images.Confinement{
-		MayRoot: p.Root, DiskBytes: disk, CacheBytes: min(disk, cmp.Or(s.kernels.Quota(j.caller.Tenant).StorageBytes, disk)),
+		MayRoot: MayRoot(p), DiskBytes: disk, CacheBytes: min(disk, cmp.Or(s.kernels.Quota(j.caller.Tenant).StorageBytes, disk)),
 		Download: through(steps), Pull: through(pulls), Registries: p.Registries, Logins: j.plan.Logins, Say: j.say, Output: j.output,
 		Start: func(ctx context.Context, rootFS string) (images.StepSandbox, error) {
 			return j.startSandbox(ctx, rootFS, steps)

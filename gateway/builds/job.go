@@ -215,7 +215,7 @@ func (j *job) try(ctx context.Context, image images.Image) error {
 	j.say("Starting a session, to see that it gets ready")
 	k, err := j.s.kernels.Create(ctx, kernels.Options{
 		Tenant: j.caller.Tenant, By: j.caller.TokenName, Profile: j.build.Profile, Repeat: &session.Record{Image: image.ID},
-		IsTemporary: true, Sudo: j.plan.TriesWithSudo && j.profile.Root,
+		IsTemporary: true, Sudo: j.plan.TriesWithSudo && MayRoot(j.profile),
 	})
 	switch {
 	case errors.Is(err, kernels.ErrQuota) || errors.Is(err, kernels.ErrBusy):
@@ -255,7 +255,10 @@ func (j *job) end(imageID string, failure error) {
 	})); err != nil {
 		s.cfg.Log.Error("a build's end was not stored", "build", b.ID, "error", err)
 	}
-	summary, _, _ := strings.Cut(b.Error, ": ") // the rest may quote the Dockerfile, and its secrets
+	summary := b.Error
+	if b.Line > 0 || b.Step != "" { // its error quotes the step and its output, and so perhaps secrets
+		summary = "at " + cmp.Or(b.Step, fmt.Sprint("line ", b.Line))
+	}
 	s.kernels.Audit().Record(audit.Event{
 		Type: audit.Image, Tenant: tenant, Token: j.caller.TokenName, Action: "build", Name: b.Name, Outcome: string(b.State),
 		Duration: b.Ended.Sub(b.Created), CPU: j.usedCPU, Detail: fmt.Sprintf("build %s, profile %s: %s", b.ID, b.Profile, cmp.Or(b.Image, summary)),

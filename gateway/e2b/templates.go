@@ -120,12 +120,15 @@ func (t templates) start(w http.ResponseWriter, r *web.Request) error {
 		return err
 	}
 	id := r.PathValue("build")
-	if _, err := t.builds.Get(r.Context(), r.Tenant, id); err != nil {
+	b, err := t.builds.Get(r.Context(), r.Tenant, id)
+	if err != nil {
 		return err
 	}
-	plan, err := t.planOf(r, body)
+	plan, err := t.planOf(r, b, body)
 	if err != nil {
-		_ = t.builds.Cancel(r.Context(), r.Tenant, id) // else it would wait until it expires
+		if b.State == client.BuildWaiting {
+			_ = t.builds.Cancel(r.Context(), r.Tenant, id) // else it waits until it expires
+		}
 		return err
 	}
 	if _, err := t.builds.Start(r.Context(), r.Caller, id, plan); err != nil {
@@ -134,19 +137,22 @@ func (t templates) start(w http.ResponseWriter, r *web.Request) error {
 	return web.WriteJSON(w, http.StatusAccepted, struct{}{})
 }
 
-func (t templates) planOf(r *web.Request, body recipe) (builds.Plan, error) {
+func (t templates) planOf(r *web.Request, b builds.Build, body recipe) (builds.Plan, error) {
 	if body.FromTemplate != "" {
 		body.FromImage = t.imageOf(r.Tenant, body.FromTemplate)
 		// Or a misspelt one would be looked for in a registry.
 		if _, err := t.router.Kernels.ImageNamed(r.Tenant, body.FromImage); err != nil {
 			return builds.Plan{}, err
 		}
+		if body.FromImage == b.Name { // which in a Dockerfile means a registry's
+			body.FromImage += ":" + images.DefaultTag
+		}
 	}
-	_, profile, err := t.router.Kernels.Profile(r.Tenant, "")
+	_, profile, err := t.router.Kernels.Profile(r.Tenant, b.Profile)
 	if err != nil {
 		return builds.Plan{}, err
 	}
-	return body.plan(profile.Root)
+	return body.plan(builds.MayRoot(profile))
 }
 
 var statusOfState = map[client.BuildState]string{

@@ -30,7 +30,7 @@ test('steps run as on E2B, and are cached', async () => {
     Template({ fileContextPath })
       .fromImage(shell)
       .copy('site', '/srv/site')
-      .copy('site/**/*.html', 'pages/', { user: 'root', mode: 0o600 })
+      .copy('site/**/*.html', 'pages/', { user: 'root', mode: 0o715 })
       .copy('a "$b".txt', '.')
       .setEnvs({ PATH: '/opt/bin:$PATH', QUOTED: `it's "so" \\` })
       .runCmd('echo "first: $(id -u) $PWD $QUOTED ${PATH%%:*} ${BASH_VERSION:+bash}"; echo /srv/site/.e* pages/* pages/deep/* $(cat a*.txt)')
@@ -40,7 +40,7 @@ test('steps run as on E2B, and are cached', async () => {
   const first = await build(template('echo one >here; cat $PWD/here'), 'steps')
   assert.match(first.log, /^first: 1000 \/home\/user it's "so" \\ \/opt\/bin bash$/m)
   assert.match(first.log, /^\/srv\/site\/\.e\* pages\/deep pages\/index.html pages\/deep\/page.html odd$/m)
-  assert.match(first.log, /^root: 0 1000:644 0:600$/m)
+  assert.match(first.log, /^root: 0 1000:644 0:715$/m)
   assert.match(first.log, /^one$/m)
 
   const second = await build(template('echo two'), 'steps')
