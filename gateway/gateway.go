@@ -14,6 +14,7 @@ import (
 	"github.com/cellblock/cellblock/cluster"
 	"github.com/cellblock/cellblock/gateway/agent"
 	"github.com/cellblock/cellblock/gateway/api"
+	"github.com/cellblock/cellblock/gateway/builds"
 	"github.com/cellblock/cellblock/gateway/console"
 	"github.com/cellblock/cellblock/gateway/e2b"
 	"github.com/cellblock/cellblock/gateway/jupyter"
@@ -32,6 +33,7 @@ type Config struct {
 	Kernels    *kernels.Manager
 	Cluster    *cluster.Node
 	Workspaces *workspace.Store
+	Builds     *builds.Service
 	Log        *slog.Logger
 	Tokens     *tenants.Registry
 	// IsOpen makes an operator of anyone who reaches the gateway under a loopback name.
@@ -49,6 +51,7 @@ type Config struct {
 type Gateway struct {
 	cfg      Config
 	router   *web.Router
+	signed   http.Handler
 	requests sync.WaitGroup
 	health   health
 	stop     context.CancelFunc
@@ -73,6 +76,9 @@ func New(cfg Config) *Gateway {
 	agents := agent.New(cfg.Kernels, cfg.Log, cfg.BaseURL)
 	api.Register(g.router, agents)
 	e2b.Register(g.router, agents)
+	api.RegisterBuilds(g.router, cfg.Builds)
+	e2b.RegisterTemplates(g.router, cfg.Builds)
+	g.signed = e2b.NewSignedURLs(g.router)
 	mcp.Register(g.router, g)
 	console.Register(g.router)
 	metrics.register(g.router)
@@ -100,7 +106,8 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Security-Policy", "default-src 'none'; sandbox")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Referrer-Policy", "no-referrer") // a URL may hold a token
-	if !g.admitOrigin(w, r) {
+	isSigned := e2b.IsSigned(r)
+	if !isSigned && !g.admitOrigin(w, r) {
 		return
 	}
 	route, found := g.routeOf(r.URL.Path)
@@ -112,6 +119,10 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		r = r.Clone(r.Context())
 		r.URL.RawPath, _ = g.routeOf(r.URL.EscapedPath())
 		r.URL.Path = route
+	}
+	if isSigned {
+		g.signed.ServeHTTP(w, r)
+		return
 	}
 	g.router.ServeHTTP(w, r)
 }

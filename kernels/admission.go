@@ -70,7 +70,7 @@ func (m *Manager) admit(ctx context.Context, k *Kernel, record session.Record) e
 func (m *Manager) checkStorage(tenant string) error {
 	if most := m.quota(tenant).StorageBytes; most > 0 {
 		if used := m.StorageBytes(tenant); used >= most && !m.makeRoomFor(tenant, used-most+1, allSpare) {
-			return m.overQuota(tenant, "tenant_storage", "the tenant's storage quota is %v, and its snapshots, histories and workspaces take %d MiB; delete some", policy.Size(most), used>>20)
+			return m.overQuota(tenant, "tenant_storage", "the tenant's storage quota is %v, and its snapshots, histories, workspaces and images take %d MiB; delete some", policy.Size(most), used>>20)
 		}
 	}
 	return nil
@@ -87,8 +87,9 @@ func (m *Manager) recordsOf(tenant string) []session.Record {
 
 // StorageBytes is what counts against a tenant's storage quota.
 func (m *Manager) StorageBytes(tenant string) (used int64) {
-	all := parts{}
-	for _, record := range m.recordsOf(tenant) {
+	all, records := parts{}, m.recordsOf(tenant)
+	used += m.ownImageBytes(tenant, records)
+	for _, record := range records {
 		used += record.HistoryBytes
 		for _, id := range record.AllSnapshots() {
 			maps.Copy(all, m.partsOf(record, id))

@@ -20,6 +20,8 @@ type Config struct {
 	Machines  machine.Provider
 	Snapshots machine.Snapshots
 	Images    Images
+	// OwnImages are those that tenants have built. It may be nil.
+	OwnImages *images.Owned
 	Book      *session.Book
 	Log       *slog.Logger
 

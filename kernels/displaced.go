@@ -111,9 +111,14 @@ func (m *Manager) makeRoomFor(tenant string, wanted int64, what sparing) bool {
 	return bytes >= wanted
 }
 
-// MakeRoomInQuota frees bytes of this node's snapshot quota, or else nothing.
-func (m *Manager) MakeRoomInQuota(wanted int64) {
-	if ids, bytes := m.spareHere(wanted, allSpare); bytes >= wanted {
+// MakeRoomInQuota frees bytes of this node's snapshot quota, or else nothing. An undo point
+// gets only the room of other points.
+func (m *Manager) MakeRoomInQuota(wanted int64, isForPoint bool) {
+	what := allSpare
+	if isForPoint {
+		what = onlyPoints
+	}
+	if ids, bytes := m.spareHere(wanted, what); bytes >= wanted {
 		m.dropSpare(ids)
 	}
 }

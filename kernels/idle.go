@@ -96,7 +96,7 @@ func (m *Manager) sampleAll() (seen []sighting) {
 					}
 					k.meter.SampleNetwork(connections, bytes, time.Now())
 					if now := time.Now().UTC(); k.meter.Readings.IsDue(now) {
-						k.meter.Readings.Add(limits.Reading{Time: now, MemoryBytes: usage.MemoryBytes + usage.LayerBytes}, k.cpuUsed())
+						k.meter.Readings.Add(limits.Reading{Time: now, MemoryBytes: usage.MemoryBytes + usage.LayerBytes, FileBytes: usage.FileBytes}, k.cpuUsed())
 					}
 					cores += k.meter.BusyCores
 					k.meterWorkspace()

@@ -63,7 +63,7 @@ func (k *Kernel) openNetwork() (err error) {
 		}
 	}
 	config := egress.Config{
-		Network: record.Network, Credentials: profile.Credentials, Upstream: m.cfg.Upstream, Authority: m.cfg.Authority,
+		Network: record.Network, Traffic: record.Traffic, Credentials: profile.Credentials, Upstream: m.cfg.Upstream, Authority: m.cfg.Authority,
 		Limits:  egress.Limits{Connections: int(record.Limits.Connections), PerSecond: record.Limits.ConnectionsPerSecond},
 		OnEvent: k.logConnection,
 		OnRefusal: func(refusal egress.Refusal) {

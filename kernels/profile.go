@@ -27,6 +27,9 @@ type Profile struct {
 	Credentials   []egress.Credential `toml:"credentials"`
 	// DataSets are the names of those that a session may mount.
 	DataSets []string `toml:"data_sets"`
+	// Registries are those that a tenant's builds may pull from, and BuildSeconds, unless 0, how long one may take.
+	Registries   []string       `toml:"registries"`
+	BuildSeconds policy.Seconds `toml:"build_time"`
 	// UndoSteps is how many undo steps a session keeps, and UndoBytes, unless 0, how much disk those may take.
 	UndoSteps int         `toml:"undo_steps"`
 	UndoBytes policy.Size `toml:"undo_size"`
@@ -38,11 +41,11 @@ const maxUndoSteps = 100
 // ShippedProfiles are the profiles that exist without a config file.
 func ShippedProfiles() map[string]Profile {
 	return map[string]Profile{
-		"default": {Root: true, UndoSteps: 20, UndoBytes: 8 << 30, Limits: policy.Limits{
+		"default": {Root: true, UndoSteps: 20, UndoBytes: 8 << 30, BuildSeconds: 60 * 60, Limits: policy.Limits{
 			CPUs: float64(min(runtime.NumCPU(), 4)), MemoryBytes: 4 << 30, DiskBytes: 10 << 30, Processes: 512, OpenFiles: 8192,
 			Connections: 128, ConnectionsPerSecond: 100, CodeBytes: 16 << 20, HistoryBytes: 4 << 30,
 		}},
-		"strict": {UndoBytes: 1 << 30, RequireLimits: true, Isolation: policy.Isolation{Hardened: true}, Limits: policy.Limits{
+		"strict": {UndoBytes: 1 << 30, BuildSeconds: 10 * 60, RequireLimits: true, Isolation: policy.Isolation{Hardened: true}, Limits: policy.Limits{
 			CPUs: 0.5, MemoryBytes: 512 << 20, DiskBytes: 1 << 30, DiskBytesPerSecond: 50 << 20, FileBytes: 50 << 20, Processes: 32, OpenFiles: 128,
 			Connections: 8, ConnectionsPerSecond: 5, ExecutionSeconds: 30, CPUSeconds: 10 * 60, IdleSeconds: 10 * 60, LifetimeSeconds: 30 * 60,
 			CodeBytes: 256 << 10, OutputBytes: 1 << 20, OutputBytesPerSecond: 1 << 20, HistoryBytes: 32 << 20,
@@ -59,6 +62,9 @@ func (p Profile) Check() error {
 	}
 	if p.UndoSteps < 0 || p.UndoSteps > maxUndoSteps {
 		err = errors.Join(err, fmt.Errorf("undo_steps must be from 0 to %d, not %d", maxUndoSteps, p.UndoSteps))
+	}
+	if _, badRegistry := images.RegistryHosts(p.Registries); badRegistry != nil {
+		err = errors.Join(err, badRegistry)
 	}
 	for _, credential := range p.Credentials {
 		err = errors.Join(err, credential.Validate())

@@ -131,7 +131,7 @@ func (m *Manager) checkTitle(key publicationKey, title string) error {
 	if strings.TrimSpace(title) == "" {
 		return Refuse(ErrInvalid, "a publication needs a name")
 	}
-	if _, err := m.cfg.Images.Get(canonicalName(key.name)); err == nil {
+	if _, err := m.cfg.Images.Get(canonicalName(key.name)); err == nil || m.hasOwnImage(key.tenant, key.name) {
 		return Refuse(ErrConflict, "%q is the name of an image; choose another", key.name)
 	}
 	if len(m.Publications(key.tenant)) >= maxPublications {

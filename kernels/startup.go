@@ -65,25 +65,6 @@ func hasStartFailed(commands []link.Command) bool {
 	return false
 }
 
-// TryImage starts a session of a stored image, which needs no name yet, and deletes it again. So it
-// fails as a tenant's session would, with the output of a start command or readiness check that is
-// at fault. Otherwise it leaves the template that the first session starts from.
-func (m *Manager) TryImage(ctx context.Context, tenant, profile, by string, image images.Image) error {
-	profile, _, err := m.Profile(tenant, profile)
-	if err != nil {
-		return err
-	}
-	record := m.recordOfProfile(m.newRecord(tenant), profile)
-	record.KernelName, record.Image, record.IsTemporary = image.Name, image.ID, true
-	k, err := m.start(ctx, record, image, by, func(ctx context.Context, record session.Record) (*booted, error) {
-		return m.bootFresh(ctx, image, record)
-	})
-	if err != nil {
-		return err
-	}
-	return k.Delete()
-}
-
 // checkHasKernel refuses what only a kernel could answer. It needs no lock.
 func (k *Kernel) checkHasKernel() error {
 	// An image that is missing has no ID, and its session says so in its own words.

@@ -43,6 +43,10 @@ type Sandbox struct {
 	checkpointing chan struct{} // a lock that obeys a context
 	pausing       sync.Mutex
 	peakMemory    atomic.Int64
+	filestore     struct {
+		once sync.Once
+		path string
+	}
 
 	destroying sync.Mutex
 	destroyed  bool // guarded by destroying; the id may be another sandbox's by now

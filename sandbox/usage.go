@@ -26,6 +26,8 @@ type Usage struct {
 	PeakMemoryBytes int64
 	// DiskBytes is what was read from and written to disks; 0 if that isn't known.
 	DiskBytes int64
+	// FileBytes is what its private files take; 0 if that isn't known.
+	FileBytes int64
 }
 
 // Usage reads the cgroup, or else estimates from /proc.
@@ -34,6 +36,7 @@ func (s *Sandbox) Usage() (Usage, error) {
 	if err != nil {
 		return Usage{}, fmt.Errorf("measure sandbox %s: %w", s.id, err)
 	}
+	u.FileBytes = s.fileBytes()
 	for {
 		seen := s.peakMemory.Load()
 		u.PeakMemoryBytes = max(u.PeakMemoryBytes, u.MemoryBytes, seen)
@@ -63,6 +66,24 @@ func (s *Sandbox) measure() (u Usage, err error) {
 		u.DiskBytes, _ = group.DiskBytes() // a kernel may lack these counters
 	}
 	return u, err
+}
+
+// fileBytes measures the private files' backing file, which has no name but the Sentry's descriptor.
+func (s *Sandbox) fileBytes() int64 {
+	s.filestore.once.Do(func() {
+		if s.sentry == nil {
+			return
+		}
+		descriptors, _ := filepath.Glob(procPath(s.sentry.pid, "fd/*"))
+		for _, descriptor := range descriptors {
+			if target, _ := os.Readlink(descriptor); strings.Contains(target, "/runsc-filestore-") {
+				s.filestore.path = descriptor
+			}
+		}
+	})
+	var stat unix.Stat_t
+	_ = unix.Stat(s.filestore.path, &stat) // it may have ended
+	return stat.Blocks * 512
 }
 
 // processUsage adds up the Sentry and its descendants, in which user code runs.

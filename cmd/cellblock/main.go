@@ -43,7 +43,7 @@ func rootCommand() *cobra.Command {
 		SilenceErrors: true,
 	}
 	root.AddCommand(server.Command(), server.WatchdogCommand(), lab.Command())
-	root.AddCommand(operator.Commands()...)
+	root.AddCommand(operator.Commands(cli.FindGateway)...)
 	cli.AddCommands(root)
 	hideZeroDefaults(root)
 	return root

@@ -28,6 +28,7 @@ func TestThreeNodes(t *testing.T) {
 		{"the bucket", testBucket},
 		{"any node takes any request", testRelaying},
 		{"tokens are shared, and nodes admit only nodes", testTrust},
+		{"any node answers for a build, and runs its image", testBuilds},
 		{"a drain loses nothing", testDrain},
 		{"a search by forking spans nodes", testSearch},
 		{"an outage of Redis destroys nothing", func(t *testing.T, c *clustertest.Cluster) { testOutage(t, c, redis) }},

@@ -43,7 +43,7 @@ func (r row) answer(c caller, th things) string {
 	response := r.send(c, th)
 	response.Header.Del("Date")
 	text := fmt.Sprintf("%d %v %s", response.Status, response.Header, response.Body)
-	for _, name := range []string{"id", "name", "notebook", "connection"} {
+	for _, name := range []string{"id", "name", "notebook", "connection", "build", "context"} {
 		text = strings.ReplaceAll(text, th[name], "{"+name+"}")
 	}
 	return text
@@ -75,6 +75,7 @@ func furnish(t *testing.T, owner caller) (owned, madeUp things) {
 	owned["blob"] = page.Executions[0].Outputs[0].Blob.ID
 	madeUp = maps.Clone(owned)
 	madeUp["id"], madeUp["notebook"], madeUp["name"], madeUp["connection"] = uuid.NewString(), uuid.NewString(), "never_made", "NEVERMADE"
+	furnishBuilds(owner, owned, madeUp)
 	return owned, madeUp
 }
 

@@ -108,6 +108,7 @@ func table() (rows []row) {
 	}
 
 	rows = append(rows, environmentRows()...)
+	buildRows(add)
 
 	// MCP, whose tools TestMCPToolsKeepToTheirToken tries
 	add(row{scope: read, inSession: true, status: 404, headers: []string{"Mcp-Session-Id", "{connection}"}}, "POST /mcp", "DELETE /mcp")
@@ -134,10 +135,8 @@ func table() (rows []row) {
 	inside.status = 200 // a Connect stream has its error in its body
 	add(inside, "POST /process.Process/Start", "POST /process.Process/Connect", "POST /process.Process/StreamInput", "POST /filesystem.Filesystem/WatchDir")
 	notOffered := row{kind: general, scope: read, inSession: true, status: 501}
-	for _, root := range strings.Fields("/templates /v2/templates /v3/templates /volumes /secrets") {
-		for _, method := range strings.Fields("GET POST PUT PATCH DELETE") {
-			add(notOffered, method+" "+root, method+" "+root+"/{rest...}")
-		}
+	for _, path := range strings.Fields("/volumes /volumes/{id} /secrets /secrets/{id}") {
+		add(notOffered, "GET "+path, "POST "+path, "DELETE "+path)
 	}
 	return rows
 }

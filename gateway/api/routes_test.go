@@ -14,6 +14,7 @@ import (
 func TestTheRoutesMakeAValidDocument(t *testing.T) {
 	router := web.NewRouter(web.Config{})
 	Register(router, nil)
+	RegisterBuilds(router, nil)
 	workspaces.Register(router, nil)
 	made, err := router.Document()
 	if err != nil {

@@ -54,7 +54,6 @@ func Register(router *web.Router, agents *agent.Service) {
 		{Pattern: "GET /sandboxes/{id}/metrics", Scope: tenants.Read, Relay: web.ToOwner, Handler: inSession(getMetrics)},
 		{Pattern: "POST /sandboxes/{id}/snapshots", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(createSnapshot)},
 		{Pattern: "GET /snapshots", Scope: tenants.Read, Relay: web.Never, Handler: f.control(f.listSnapshots)},
-		{Pattern: "DELETE /templates/{name}", Scope: tenants.Manage, Relay: web.Never, Handler: f.control(f.deleteSnapshot)},
 	}...)
 
 	f.inside("GET /health", writeError, checkHealth)

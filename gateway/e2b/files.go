@@ -76,6 +76,8 @@ func upload(w http.ResponseWriter, c *call) error {
 	err = eachUpload(c, body, func(name string, content io.Reader) error {
 		if name == "" || strings.HasSuffix(name, "/") {
 			return web.Errorf(http.StatusBadRequest, "an upload needs the path of its file, not %.200q", name)
+		} else if len(written) > 0 && c.Header.Get(onePathHeader) != "" {
+			return web.Errorf(http.StatusBadRequest, "this URL is signed for one file, which was written")
 		} else if len(written) == maxUploadFiles {
 			return web.Errorf(http.StatusBadRequest, "one request can bring at most %d files; those were written", maxUploadFiles)
 		}

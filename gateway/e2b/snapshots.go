@@ -3,6 +3,7 @@ package e2b
 import (
 	"cmp"
 	"crypto/rand"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -50,6 +51,11 @@ func (f *face) listSnapshots(w http.ResponseWriter, r *web.Request) error {
 	return writePage(w, r, models, func(m snapshotModel) string { return m.place }, -1)
 }
 
-func (f *face) deleteSnapshot(w http.ResponseWriter, r *web.Request) error {
-	return web.NoContent(w, f.router.Kernels.Unpublish(r.Tenant, r.PathValue("name")))
+// deleteSnapshot also deletes a template, since E2B has one call for both.
+func (t templates) deleteSnapshot(w http.ResponseWriter, r *web.Request) error {
+	err := t.router.Kernels.Unpublish(r.Tenant, r.PathValue("name"))
+	if errors.Is(err, kernels.ErrNotFound) {
+		err = t.builds.Delete(r.Context(), r.Caller, r.PathValue("name"))
+	}
+	return web.NoContent(w, err)
 }

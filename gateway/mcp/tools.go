@@ -28,10 +28,11 @@ type Target struct {
 func (t Target) sessionID() string { return t.Session }
 
 type codeArguments struct {
-	Code    string   `json:"code" jsonschema:"One cell. Its last expression is shown."`
-	Timeout float64  `json:"timeout,omitempty" jsonschema:"Seconds until it is interrupted; 30 by default."`
-	Atomic  bool     `json:"atomic,omitempty" jsonschema:"If the cell fails, undo all it did to variables and private files. Slower."`
-	Inputs  []string `json:"inputs,omitempty" jsonschema:"Answers for input(), in order."`
+	Code     string   `json:"code" jsonschema:"One cell. Its last expression is shown."`
+	Timeout  float64  `json:"timeout,omitempty" jsonschema:"Seconds until it is interrupted; 30 by default."`
+	Atomic   bool     `json:"atomic,omitempty" jsonschema:"If the cell fails, undo all it did to variables and private files. Slower."`
+	Language string   `json:"language,omitempty" jsonschema:"bash, javascript or typescript in the default image; by default the kernel's. Each keeps its own variables. Not with atomic."`
+	Inputs   []string `json:"inputs,omitempty" jsonschema:"Answers for input(), in order."`
 	Target
 }
 
@@ -138,7 +139,7 @@ func runCode(ctx context.Context, session *client.Session, a codeArguments) (*re
 		return nil, err
 	}
 	// The cap has room for the images. Text is cut much shorter afterwards.
-	result, err := session.Execute(ctx, a.Code, &client.ExecuteOptions{Timeout: timeout, Atomic: a.Atomic, Inputs: a.Inputs, MaxOutputBytes: 8 << 20})
+	result, err := session.Execute(ctx, a.Code, &client.ExecuteOptions{Timeout: timeout, Language: a.Language, Atomic: a.Atomic, Inputs: a.Inputs, MaxOutputBytes: 8 << 20})
 	if err != nil {
 		return nil, err
 	}

@@ -146,6 +146,8 @@ type Usage struct {
 	LayerBytes int64
 	// DiskBytes is what was read from and written to disks; 0 if that isn't known.
 	DiskBytes int64
+	// FileBytes is what its private files take.
+	FileBytes int64
 }
 
 // A TraceEvent is something that code in a machine did. Its text is untrusted, and short.

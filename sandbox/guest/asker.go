@@ -3,7 +3,6 @@ package guest
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -13,13 +12,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/cellblock/cellblock/internal/wire"
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
 
 const (
 	maxAncestors = 64
-	// maxRefusalsTold bounds the different refusals that one command or cell is told of.
+	// maxRefusalsTold bounds the different refusals that one command or run is told of.
 	maxRefusalsTold = 10
 )
 
@@ -27,22 +27,9 @@ const (
 type asker struct {
 	pid     int // 0 if it has closed its socket
 	command *command
-<<<<<<< ours
-	kernel  *kernel // one beside the session's own
-=======
 	context *contextKernel
->>>>>>> theirs
 	// isApart is false for the kernel and all that it started, whose refusals the host puts in a cell.
 	isApart bool
-}
-
-// kernelsByPID has each kernel that is running.
-var kernelsByPID sync.Map
-
-// hearRefusals lets askerAt find the kernel while it runs.
-func (k *kernel) hearRefusals() {
-	kernelsByPID.Store(k.pid, k)
-	context.AfterFunc(k.alive, func() { kernelsByPID.CompareAndDelete(k.pid, k) })
 }
 
 // askerAt finds who has a socket of the given type on a local port.
@@ -61,13 +48,8 @@ func (g *guest) askerAt(kind int, port uint16) asker {
 		if c := g.commands.ledBy(leader); c != nil {
 			return asker{pid: pid, command: c, isApart: true}
 		}
-<<<<<<< ours
-		if other, isKernel := kernelsByPID.Load(leader); isKernel {
-			return asker{pid: pid, kernel: other.(*kernel), isApart: true}
-=======
 		if k := g.contexts.ledBy(leader); k != nil {
 			return asker{pid: pid, context: k, isApart: true}
->>>>>>> theirs
 		}
 	}
 	return asker{pid: pid, isApart: true}
@@ -92,46 +74,28 @@ func (a asker) lookUp(name string) link.Target {
 	return link.Target{Host: name, IsApart: a.isApart, LikelyPort: port}
 }
 
-<<<<<<< ours
 // tell puts a refusal in the asker's output, before the asker learns of it.
 func (a asker) tell(refusal string) {
-	switch line := "[Cellblock] " + refusal; {
-	case a.command != nil && a.command.describe().Exit == nil && a.command.refusals.admit("", refusal):
-		a.command.say(line)
-	case a.kernel != nil:
-		a.kernel.mu.Lock()
-		cell := string(a.kernel.lastCell)
-		a.kernel.mu.Unlock()
-		if a.kernel.refusals.admit(cell, refusal) {
-			a.kernel.publishText("stderr", []byte(line+"\n"), nil)
+	switch {
+	case a.command != nil && a.command.describe().Exit == nil && a.command.refusals.admit(refusal):
+		a.command.say("[Cellblock] " + refusal)
+	case a.context != nil:
+		if r := a.context.listener(); r != nil && r.refusals.admit(refusal) {
+			r.outbox.put(wire.Notice("", []byte("{}"), refusal).Parts())
 		}
-=======
-// tell puts a refusal in the output of the asker's command or context, once, before the asker learns of it.
-func (a asker) tell(refusal string) {
-	if a.context != nil && refusal != "" {
-		a.context.tell(refusal)
-	}
-	c := a.command
-	if c == nil || refusal == "" {
-		return
->>>>>>> theirs
 	}
 }
 
-// toldRefusals are those that a command, or a kernel's cell, has had.
+// toldRefusals are those that a command, or a context's run, has had.
 type toldRefusals struct {
 	mu    sync.Mutex
-	cell  string
 	texts []string
 }
 
 // admit is false for a refusal that was told already, or is one too many.
-func (t *toldRefusals) admit(cell, refusal string) bool {
+func (t *toldRefusals) admit(refusal string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if cell != t.cell {
-		t.cell, t.texts = cell, nil
-	}
 	if len(t.texts) >= maxRefusalsTold || slices.Contains(t.texts, refusal) {
 		return false
 	}

@@ -289,23 +289,6 @@ func (k *contextKernel) listener() *run {
 	return k.run
 }
 
-// tell puts a refusal of the network's in the output of the running code, once.
-func (k *contextKernel) tell(refusal string) {
-	r := k.listener()
-	if r == nil {
-		return
-	}
-	r.mu.Lock()
-	isNew := len(r.refusals) < maxRefusalsTold && !slices.Contains(r.refusals, refusal)
-	if isNew {
-		r.refusals = append(r.refusals, refusal)
-	}
-	r.mu.Unlock()
-	if isNew {
-		r.outbox.put(wire.Notice("", []byte("{}"), refusal).Parts())
-	}
-}
-
 func (k *contextKernel) pace() {
 	if r := k.listener(); r != nil {
 		r.outbox.pace()

@@ -50,6 +50,9 @@ func Main(args []string) error {
 	if len(args) > 0 && args[0] == confineRole {
 		return confine(args[1:])
 	}
+	if len(args) > 2 && args[0] == link.StepRole {
+		return becomeStep(args[1], args[2:])
+	}
 	if os.Getpid() != 1 {
 		return errors.New("this program runs only as process 1 of a Cellblock sandbox")
 	}

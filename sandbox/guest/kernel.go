@@ -47,7 +47,6 @@ type kernel struct {
 	exit     link.Exit
 
 	shellReplies atomic.Int64
-	refusals     toldRefusals
 
 	mu         sync.Mutex
 	asks       map[string]chan *wire.Message
@@ -92,7 +91,6 @@ func startKernelAt(ctx context.Context, slot int, spec link.KernelSpec, reaper *
 		pid: pid, outbox: out, alive: alive, asks: map[string]chan *wire.Message{},
 		heard: make(chan struct{}), finished: make(chan struct{}),
 	}
-	k.hearRefusals()
 	k.sockets = newSockets(connection)
 	k.output = &descriptors{publish: k.publishText, lastWords: stderrTail}
 	k.sockets.readers.Go(func() { k.output.offer(alive, connection.descriptors) })

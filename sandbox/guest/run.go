@@ -39,7 +39,7 @@ type run struct {
 	mu       sync.Mutex
 	streams  int // that have carried it
 	progress progress
-	refusals []string // of the network, that it has been told of
+	refusals toldRefusals
 }
 
 // progress is what the kernel has said of a run's request.

@@ -244,7 +244,7 @@ func TestFullDiskAtEveryStepLosesNothing(t *testing.T) {
 				func() error {
 					mapped := s.NewMapped()
 					defer mapped.Release()
-					id, f, err := mapped.Write(t.Context(), pageSize, seeded(3), false)
+					id, f, err := mapped.Write(t.Context(), pageSize, seeded(3), false, false)
 					if closeRead(f); err == nil {
 						_, err = s.Save(t.Context(), Draft{ID: "session", Layers: []string{id}, Template: "template", Family: "f"}, session.write)
 					}

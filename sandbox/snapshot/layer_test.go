@@ -19,7 +19,7 @@ func TestALayerIsCountedOnceAndGoesWithItsLastUser(t *testing.T) {
 	s := openWith(t, t.TempDir(), Options{QuotaBytes: size * 3 / 2})
 	mapped, other, im := s.NewMapped(), s.NewMapped(), image{"f": {1}}
 	first, second := addLayer(t, mapped, noise(seeded(1), size), false), addLayer(t, other, noise(seeded(2), size), false)
-	_, _, err := mapped.Write(t.Context(), size, seeded(3), false)
+	_, _, err := mapped.Write(t.Context(), size, seeded(3), false, false)
 	wantError(t, err, ErrQuota)
 	for _, id := range []string{"a", "b", "c"} {
 		save(t, s, id, "", im, first)

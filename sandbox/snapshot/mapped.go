@@ -33,8 +33,8 @@ func (m *Mapped) add(held ...*layer) {
 }
 
 // Write stores a new layer of this size, and opens it for reading alone. No descriptor that can write it stays open.
-func (m *Mapped) Write(ctx context.Context, size int64, from io.Reader, isCommon bool) (id string, f *os.File, err error) {
-	if err := m.checkQuota(size); err != nil {
+func (m *Mapped) Write(ctx context.Context, size int64, from io.Reader, isCommon, isRoutine bool) (id string, f *os.File, err error) {
+	if err := m.checkQuota(size, isRoutine); err != nil {
 		return "", nil, err
 	}
 	l, err := m.s.writeLayer(ctx, size, from, isCommon)
@@ -47,7 +47,7 @@ func (m *Mapped) Write(ctx context.Context, size int64, from io.Reader, isCommon
 }
 
 // checkQuota refuses a layer that no snapshot could then name, since the sandbox would keep it on the disk.
-func (m *Mapped) checkQuota(size int64) error {
+func (m *Mapped) checkQuota(size int64, isRoutine bool) error {
 	m.mu.Lock()
 	m.s.mu.Lock()
 	for _, l := range m.held {
@@ -57,7 +57,7 @@ func (m *Mapped) checkQuota(size int64) error {
 	}
 	m.s.mu.Unlock()
 	m.mu.Unlock()
-	m.s.askForRoom(size)
+	m.s.askForRoom(size, isRoutine)
 	m.s.mu.Lock()
 	defer m.s.mu.Unlock()
 	return m.s.checkQuotaLocked(size)

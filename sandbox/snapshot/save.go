@@ -28,6 +28,8 @@ type Draft struct {
 	Family string
 	// PacksFirst makes Save slower, and spares the disk the plain files, which are mostly the template's pages.
 	PacksFirst bool
+	// IsRoutine is passed on to what OnShortage has set.
+	IsRoutine  bool
 	Meta       json.RawMessage // up to 1 MiB; kept in memory
 	Attachment []byte          // read back with Store.Attachment
 }
@@ -37,6 +39,7 @@ type draft struct {
 	layers, baseLayers []storedLayer
 	held               []*layer
 	reserved           int64
+	isRoutine          bool
 }
 
 // Save stores the regular files that write puts into an empty folder. When it
@@ -130,7 +133,7 @@ func (s *Store) claim(d Draft) (*draft, error) {
 	if len(d.Meta) > maxMetaBytes || len(d.Meta) > 0 && !json.Valid(d.Meta) {
 		return nil, fmt.Errorf("its metadata must be JSON of at most %s", formatBytes(maxMetaBytes))
 	}
-	s.askForRoom(1)
+	s.askForRoom(1, d.IsRoutine)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.ctx.Err() != nil {
@@ -142,7 +145,7 @@ func (s *Store) claim(d Draft) (*draft, error) {
 	if used, quota := s.usageLocked(), s.options.QuotaBytes; quota > 0 && used >= quota {
 		return nil, fmt.Errorf("%w: %s of %s are in use", ErrQuota, formatBytes(used), formatBytes(quota))
 	}
-	claim := &draft{}
+	claim := &draft{isRoutine: d.IsRoutine}
 	for _, id := range d.Layers {
 		if s.layers[id] == nil {
 			return nil, damaged("the layer %s is missing", id)
@@ -230,12 +233,12 @@ func listFiles(dir string) ([]file, error) {
 
 // OnShortage sets what is called, with the bytes that are lacking, before the
 // quota refuses a snapshot. It may remove others.
-func (s *Store) OnShortage(makeRoom func(bytes int64)) { s.onShortage.Store(&makeRoom) }
+func (s *Store) OnShortage(makeRoom func(bytes int64, isRoutine bool)) { s.onShortage.Store(&makeRoom) }
 
-func (s *Store) askForRoom(size int64) {
+func (s *Store) askForRoom(size int64, isRoutine bool) {
 	if makeRoom, quota := s.onShortage.Load(), s.options.QuotaBytes; makeRoom != nil && quota > 0 {
 		if lacking := s.Usage() + size - quota; lacking > 0 {
-			(*makeRoom)(lacking)
+			(*makeRoom)(lacking, isRoutine)
 		}
 	}
 }
@@ -256,7 +259,7 @@ func (s *Store) reserve(m *manifest, claim *draft) error {
 	s.mu.Lock()
 	wanted := s.costLocked(m)
 	s.mu.Unlock()
-	s.askForRoom(wanted)
+	s.askForRoom(wanted, claim.isRoutine)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	size := s.costLocked(m)

@@ -64,7 +64,7 @@ type Store struct {
 	hurry   atomic.Int32   // calls of Pack in progress
 	backlog atomic.Int32   // snapshots due for packing
 
-	onShortage atomic.Pointer[func(bytes int64)]
+	onShortage atomic.Pointer[func(int64, bool)]
 
 	mu      sync.Mutex
 	entries map[string]*entry

@@ -71,7 +71,8 @@ func (b *box) Err() error {
 func (b *box) Usage() (machine.Usage, error) {
 	usage, err := b.Sandbox.Usage()
 	return machine.Usage{
-		CPU: usage.CPU, MemoryBytes: usage.MemoryBytes, PeakMemoryBytes: usage.PeakMemoryBytes, LayerBytes: b.layerBytes(usage), DiskBytes: usage.DiskBytes,
+		CPU: usage.CPU, MemoryBytes: usage.MemoryBytes, PeakMemoryBytes: usage.PeakMemoryBytes, LayerBytes: b.layerBytes(usage),
+		DiskBytes: usage.DiskBytes, FileBytes: usage.FileBytes,
 	}, err
 }
 

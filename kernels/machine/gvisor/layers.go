@@ -122,12 +122,13 @@ func (b *box) fold(ctx context.Context, f abi.Fold) (hasMore bool, err error) {
 		if total > layersShare*b.Spec().Limits.MemoryBytes+wholeSliceBytes {
 			return "", nil, errors.New("the sandbox has more layers than its memory could fill")
 		}
-		if f.SparesCopied { // as routineFold alone does
+		isRoutine := f.SparesCopied // as routineFold alone does
+		if isRoutine {
 			if err := b.p.checkRoutineRoom(uint64(size)); err != nil {
 				return "", nil, err
 			}
 		}
-		id, file, err := l.mapped.Write(ctx, size, pages, f.IsCopy)
+		id, file, err := l.mapped.Write(ctx, size, pages, f.IsCopy, isRoutine)
 		if err == nil {
 			l.stored = append(l.stored, snapshot.Layer{ID: id, Size: size, IsCommon: f.IsCopy})
 		}

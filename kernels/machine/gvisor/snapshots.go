@@ -86,7 +86,7 @@ func (b *box) writeSnapshot(ctx context.Context, from machine.Draft, template st
 	if err != nil {
 		return Classify(err)
 	}
-	draft := snapshot.Draft{ID: from.ID, Template: template, Family: from.Session, PacksFirst: from.IsRoutine}
+	draft := snapshot.Draft{ID: from.ID, Template: template, Family: from.Session, PacksFirst: from.IsRoutine, IsRoutine: from.IsRoutine}
 	for _, l := range b.layers.stored {
 		draft.Layers = append(draft.Layers, l.ID)
 	}

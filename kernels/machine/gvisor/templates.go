@@ -179,7 +179,9 @@ func processorFeatures() []byte {
 func (p *Provider) takeTemplate(ctx context.Context, id string, spec machine.Spec) error {
 	meta := snapshotMeta{Image: spec.Image.ID, Sandbox: p.sandboxSpec(spec), Shape: shapeOf(spec), IsTemplate: true}
 	sandboxSpec := meta.Sandbox
-	if !spec.Startup.IsDue { // no user's code runs, so it needn't be throttled. gVisor shows two CPUs at least anyway
+	operators, _ := p.cfg.Images.List() // without them it is only slower
+	isOperators := slices.ContainsFunc(operators, func(image images.Image) bool { return image.ID == spec.Image.ID })
+	if isOperators && !spec.Startup.IsDue { // no user's code runs, so it needn't be throttled. gVisor shows two CPUs at least anyway
 		sandboxSpec.Limits.CPUs, sandboxSpec.Limits.DiskBytesPerSecond = max(spec.Limits.CPUs, 2), 0
 	}
 	b, err := p.start(ctx, sandboxSpec, nil, func(b *box) error { return machine.StartKernel(ctx, b, spec) })

@@ -34,7 +34,7 @@ type item struct {
 	// Target is a symbolic link's, or an earlier name of a regular file.
 	Target link.Path `json:"target,omitempty"`
 	// FromImage marks what the other sandbox has too.
-	FromImage bool `json:"from_image,omitempty"`
+	FromImage  bool        `json:"from_image,omitempty"`
 	Attributes []attribute `json:"attributes,omitempty"`
 	// Owner is the uid and the gid, in root's mirror.
 	Owner *[2]int `json:"owner,omitempty"`

@@ -15,6 +15,7 @@ import (
 	"github.com/cellblock/cellblock/cluster/transfer"
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/datadir"
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/settings"
+	"github.com/cellblock/cellblock/gateway/builds"
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/blob"
@@ -41,6 +42,7 @@ type node struct {
 	machines   *gvisor.Provider
 	kernels    *kernels.Manager
 	workspaces *workspace.Store
+	builds     *builds.Service
 	parts      []io.Closer // in the order of opening
 }
 
@@ -137,12 +139,19 @@ func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger,
 		return err
 	}
 	cfg.Workspaces, n.parts = n.workspaces, append(n.parts, n.workspaces)
+	if n.builds, err = builds.Open(ctx, builds.Config{
+		DataDir: s.DataDir, Bucket: n.bucket, Images: imageStore, Host: host, Node: cfg.Node, Upstream: cfg.Upstream, Authority: cfg.Authority, Log: log,
+	}); err != nil {
+		return err
+	}
+	cfg.OwnImages, n.parts = n.builds.Images, append(n.parts, n.builds)
 	if n.kernels, err = kernels.Open(ctx, cfg); errors.Is(err, kernels.ErrStoreBehind) {
 		return datadir.AdviseOnOldStore(s.DataDir, err)
 	} else if err != nil {
 		return err
 	}
 	n.cluster.SetManager(n.kernels)
+	n.builds.Begin(n.kernels)
 	snapshotStore.OnShortage(n.kernels.MakeRoomInQuota)
 	n.machines.PruneRuntimes()
 	n.machines.KeepWarm(n.kernels)

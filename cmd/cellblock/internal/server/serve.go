@@ -113,7 +113,7 @@ func RunWhile(ctx context.Context, s *settings.Settings, stderr io.Writer, use f
 		return err
 	}
 	handler := gateway.New(gateway.Config{
-		Kernels: n.kernels, Cluster: n.cluster, Workspaces: n.workspaces, Log: log, Tokens: tokens,
+		Kernels: n.kernels, Cluster: n.cluster, Workspaces: n.workspaces, Builds: n.builds, Log: log, Tokens: tokens,
 		IsOpen: s.Token == "", RequestRate: s.RequestRate, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin,
 		Budget: budget.New(int64(s.TransferMemory), s.StallTimeout.Duration()),
 	})
@@ -145,6 +145,7 @@ func RunWhile(ctx context.Context, s *settings.Settings, stderr io.Writer, use f
 		}
 	}
 	_ = listener.Close()
+	_ = n.builds.Close() // it never fails
 	n.cluster.StopReceiving()
 	n.machines.StopPreparing()
 	unsaved := n.kernels.Close(stopping, s.OnStop != "keep")

@@ -68,6 +68,7 @@ func (s *Settings) AllProfiles() (map[string]kernels.Profile, error) {
 	}
 	chosen.Limits, chosen.Platform = chosen.Override(s.Limits), cmp.Or(s.Platform, chosen.Platform)
 	chosen.Allow, chosen.Private = slices.Concat(chosen.Allow, s.Allow), slices.Concat(chosen.Private, s.AllowPrivate)
+	chosen.Registries = slices.Concat(chosen.Registries, s.AllowRegistry)
 	profiles[s.Profile] = chosen
 	for name, profile := range profiles {
 		if err := profile.Check(); err != nil {

@@ -41,10 +41,11 @@ type Settings struct {
 
 	// These change the default profile.
 	policy.Limits
-	Profile      string   `toml:"profile"`
-	Allow        []string `toml:"allow"`
-	AllowPrivate []string `toml:"allow_private"`
-	Platform     string   `toml:"platform"`
+	Profile       string   `toml:"profile"`
+	Allow         []string `toml:"allow"`
+	AllowPrivate  []string `toml:"allow_private"`
+	AllowRegistry []string `toml:"allow_registry"`
+	Platform      string   `toml:"platform"`
 
 	Profiles map[string]profileTable `toml:"profiles"`
 	DataSets map[string]string       `toml:"data_sets"`
@@ -112,6 +113,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	period(&s.ExecutionSeconds, "execution-time", 0, "longest that a cell may run")
 	period(&s.LifetimeSeconds, "lifetime", 0, "longest that a session may last")
 	flags.Var(List(&s.Allow), "allow", "`host`, *.domain, host:port or preset (pypi, npm, conda, github) that sessions may reach; repeatable")
+	flags.Var(List(&s.AllowRegistry), "allow-registry", "`registry`, such as docker.io or ghcr.io/acme, that builds through the API may pull from; repeatable")
 	flags.Var(List(&s.AllowPrivate), "allow-private", "private `address` or range that an allowed host may have; repeatable")
 	flags.StringVar(&s.Platform, "platform", "", "gVisor's platform: systrap, or kvm (untested)")
 	flags.StringVar(&s.UpstreamProxy, "upstream-proxy", "", "`URL` of a proxy that sessions' connections go through")
