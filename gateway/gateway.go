@@ -18,6 +18,7 @@ import (
 	"github.com/cellblock/cellblock/gateway/e2b"
 	"github.com/cellblock/cellblock/gateway/jupyter"
 	"github.com/cellblock/cellblock/gateway/mcp"
+	"github.com/cellblock/cellblock/gateway/ports"
 	"github.com/cellblock/cellblock/gateway/relay"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/gateway/workspaces"
@@ -43,21 +44,27 @@ type Config struct {
 	AllowOrigins []string
 	// Budget bounds the transfers of all faces.
 	Budget *budget.Budget
+	// Ports is where sessions' ports are served.
+	Ports ports.Site
 }
 
 // A Gateway is the handler of every route.
 type Gateway struct {
 	cfg      Config
 	router   *web.Router
+	ports    *ports.Server
 	requests sync.WaitGroup
 	health   health
 	stop     context.CancelFunc
 	hangUp   context.CancelFunc
 }
 
+// CleanBaseURL gives a base URL its first slash, and no final one.
+func CleanBaseURL(given string) string { return strings.TrimSuffix(path.Clean("/"+given), "/") }
+
 // New wires up the faces.
 func New(cfg Config) *Gateway {
-	cfg.BaseURL = strings.TrimSuffix(path.Clean("/"+cfg.BaseURL), "/")
+	cfg.BaseURL = CleanBaseURL(cfg.BaseURL)
 	g := &Gateway{cfg: cfg}
 	g.health.stopping, g.stop = context.WithCancel(context.Background())
 	metrics := newMetrics(g)
@@ -72,7 +79,9 @@ func New(cfg Config) *Gateway {
 	workspaces.Register(g.router, cfg.Workspaces)
 	agents := agent.New(cfg.Kernels, cfg.Log, cfg.BaseURL)
 	api.Register(g.router, agents)
-	e2b.Register(g.router, agents)
+	api.RegisterPorts(g.router, cfg.Ports)
+	e2b.Register(g.router, agents, cfg.Ports)
+	g.ports = ports.NewServer(g.router, cfg.Ports, e2b.MayUsePorts)
 	mcp.Register(g.router, g)
 	console.Register(g.router)
 	metrics.register(g.router)
@@ -96,6 +105,10 @@ func (g *Gateway) BaseURL() string { return g.cfg.BaseURL }
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	g.requests.Add(1)
 	defer g.requests.Done()
+	if ports.IsHost(r.Host) {
+		g.ports.ServeHTTP(w, r)
+		return
+	}
 	// Nothing that a sandbox wrote may run in the gateway's origin.
 	w.Header().Set("Content-Security-Policy", "default-src 'none'; sandbox")
 	w.Header().Set("X-Content-Type-Options", "nosniff")

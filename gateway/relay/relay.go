@@ -25,6 +25,15 @@ func Install(router *web.Router) {
 	}
 }
 
+// ToOwner is for a request that has no route. It has local serve it on the node that has a session of r.Tenant's.
+func ToOwner(router *web.Router, w http.ResponseWriter, r *web.Request, id string, local web.Handler) error {
+	if router.Cluster.IsAlone() {
+		return local(w, r)
+	}
+	rl := relay{router, router.Cluster}
+	return rl.conclude(w, r, rl.toOwner(w, r, id, local))
+}
+
 func (rl relay) wrap(to web.Relay, local web.Handler) web.Handler {
 	return func(w http.ResponseWriter, r *web.Request) error { return rl.conclude(w, r, rl.serve(w, r, to, local)) }
 }

@@ -30,6 +30,9 @@ export function openSessionID() {
   return /^[\w-]{1,64}$/.test(id) ? id.toLowerCase() : null;
 }
 
+/** The tab that a link asks for, as the page of a private port does. */
+export const namedTab = () => fragment().get("tab");
+
 export const sessionLink = (id) => `#${new URLSearchParams(id ? { session: id } : {})}`;
 
 export function openSession(id) {
