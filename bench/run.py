@@ -15,6 +15,7 @@ from pathlib import Path
 import cells
 import large
 import lifecycle
+import ports
 import scale
 import steps
 from datasets import DATA_SETS
@@ -29,6 +30,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "atomic": steps.atomic,
     "output": cells.output,
     "workloads": cells.workloads,
+    "ports": ports.ports,
     "checkpoints": lifecycle.checkpoints,
     "saves": large.saves,
     "restores": large.restores,
