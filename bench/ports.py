@@ -82,5 +82,8 @@ def ports(bench: Bench) -> Iterator[Row]:
         port = wait_for(lambda: port if (port := opened())["listening"] else None, "the server")
         headers = {"Host": urlsplit(port["url"]).netloc, "Cellblock-Secret": port["secret"]}
         plain = "127.0.0.1:" + logged(r"port (\d+)\n")
-        with closing(Visitor(server.address, headers)) as ours, closing(Visitor(plain, {})) as theirs:
+        with (
+            closing(Visitor(server.address, headers)) as ours,
+            closing(Visitor(plain, {})) as theirs,
+        ):
             yield from compare(bench, [ours, theirs])
