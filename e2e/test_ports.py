@@ -189,7 +189,8 @@ def check_isolation(browser: Any, gateway: Any) -> None:
         browser.execute_async_script(
             """const frame = document.createElement("iframe");
             frame.sandbox = "allow-scripts";
-            frame.srcdoc = `<script>${arguments[0]}.finally(() => top.postMessage(0, "*"))</script>`;
+            frame.srcdoc = `<script>${arguments[0]}.finally(() => top.postMessage(0, "*"))
+                </script>`;
             onmessage = () => arguments[1]();
             document.body.append(frame);""",
             call,

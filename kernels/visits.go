@@ -35,11 +35,19 @@ func (k *Kernel) cutPortConnections() {
 	}
 }
 
-// samplePorts counts traffic as use.
 func (k *Kernel) samplePorts() {
 	if k.visits.isStirred.Swap(false) {
-		k.meter.Stir()
-		k.touch()
+		k.noteTraffic()
+	}
+}
+
+// noteTraffic counts traffic as use. A server on the kernel's own event loop has neither a thread nor
+// a task while it waits, so an undo point may have passed for still that no longer is the present state.
+func (k *Kernel) noteTraffic() {
+	k.meter.Stir()
+	k.touch()
+	if point, found := k.record.Undo.Present(k.record.Timeline); (found && point.IsStill) || k.undoing.isChanged {
+		k.noteChange()
 	}
 }
 
@@ -58,11 +66,10 @@ func (k *Kernel) Visit(ctx context.Context, open *session.OpenPort) (context.Con
 	v := &Visit{k: k, open: open}
 	ctx, v.cancel = context.WithCancelCause(ctx)
 	v.Settle = sync.OnceFunc(func() {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		k.meter.Holds--
-		k.meter.Stir()
-		k.touch()
+		_ = k.step(func() {
+			k.meter.Holds--
+			k.noteTraffic()
+		})
 	})
 	err := k.step(func() {
 		if k.visits.underWay == nil {

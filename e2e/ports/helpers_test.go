@@ -3,7 +3,6 @@ package ports_test
 
 import (
 	"context"
-	"crypto/tls"
 	_ "embed"
 	"encoding/json"
 	"io"
@@ -95,7 +94,7 @@ func (b box) send(method, address string, body io.Reader, headers ...string) *ht
 	for i := 0; i < len(headers); i += 2 {
 		request.Header.Set(headers[i], headers[i+1])
 	}
-	transport := &http.Transport{DialContext: dialer(b.g), DisableKeepAlives: true, TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
+	transport := &http.Transport{DialContext: dialer(b.g), DisableKeepAlives: true}
 	response, err := transport.RoundTrip(request)
 	must(b.t, err)
 	return response

@@ -61,11 +61,51 @@ print("inside", *[int(line.split()[1][-4:], 16) for line in open("/proc/net/tcp"
 	}
 }
 
+func TestANotebookIsToldBeneathTheCellThatHasEnded(t *testing.T) {
+	g := harness.Shared(t)
+	b := boxOf(t, g, g.Session(t, nil))
+	g.Connect(t, b.ID()).Run(`import subprocess; subprocess.Popen("until [ -e go ]; do sleep .05; done; python3 -m http.server 8000", shell=True)`)
+	b.call("POST", "/commands", object{"command": "touch go"}).Expect(200)
+	harness.Eventually(t, "the cell has its link", func() bool {
+		return strings.Contains(b.call("GET", "/history/1", nil).Text(), "http://8000-"+b.ID())
+	})
+}
+
+// testUndo has a server with neither a thread nor a task, beside which the kernel seems still.
+func testUndo(t *testing.T, g *harness.Gateway) {
+	b := boxOf(t, g, g.Session(t, nil))
+	isSaved := func() bool {
+		described := b.call("GET", "", nil).Object()
+		saved, _ := described["last_saved"].(object)
+		return saved["execution"] == described["executions"]
+	}
+	b.run(`import asyncio
+visits = []
+class Counter(asyncio.Protocol):
+    def connection_made(self, transport): self.transport = transport
+    def data_received(self, data):
+        visits.append(1)
+        self.transport.write(b"HTTP/1.0 200 OK\r\n\r\n")
+        self.transport.close()
+server = await asyncio.get_running_loop().create_server(Counter, "127.0.0.1", 8000)`)
+	port := b.open(8000, nil)
+	harness.Eventually(t, "the cell has its step", isSaved)
+	b.visit(200, strings.Replace(port.URL, "https", "http", 1))
+	b.run("visits.append(2)")
+	want := "visits: [1]"
+	if b.call("POST", "/rollback", object{"before": 2}).Status == 409 { // the cell came too soon to get a step
+		want = "visits: [1, 2]"
+	}
+	harness.Contains(t, b.run("f'visits: {visits}'"), want)
+	must(t, b.Delete(t.Context()))
+}
+
 func TestBehindAProxy(t *testing.T) {
 	folder := t.TempDir()
 	config, log := filepath.Join(folder, "config.toml"), filepath.Join(folder, "audit")
 	must(t, os.WriteFile(config, nil, 0o600))
-	g := harness.Start(t, "--port-domain=https://ports.example", "--hibernate-after=2s", "--config="+config, "--audit-log="+log)
+	g := harness.Start(t, "--port-domain=https://ports.example", "--hibernate-after=2s", "--auto-checkpoint-after=1h", "--config="+config, "--audit-log="+log)
+	testUndo(t, g)
 	b := newBox(t, g)
 	port := b.open(8000, &client.PortOptions{Public: true})
 	expect(t, "the URL", port.URL, "https://8000-"+b.ID()+".ports.example/")

@@ -112,6 +112,7 @@ func testAnswers(t *testing.T, b box) {
 	}
 	got := b.visit(200, bare(port)+"/headers?"+asked.Encode(), "Cookie", "cellblock-port="+port.Secret)
 	expect(t, "the cookies", strings.Join(got.Values("Set-Cookie"), "|"), "a=1; Path=/")
+	expect(t, "the caching", got.Get("Cache-Control"), "private")
 	expect(t, "the redirect", got.Get("Location"), bare(port)+"/next?a#b")
 	for _, name := range []string{"Clear-Site-Data", "Access-Control-Allow-Origin", "Content-Security-Policy"} {
 		expect(t, name, got.Get(name), "")
@@ -149,7 +150,7 @@ func testStreams(t *testing.T, b box) {
 	b.postsBack(port, 5<<20)
 	socket := b.dial(port)
 	stream := func() *bufio.Reader {
-		response := b.send("GET", bare(port)+"/stream", nil, "Cellblock-Secret", port.Secret) //nolint:bodyclose // at the test's end
+		response := b.send("GET", bare(port)+"/stream", nil, "Cellblock-Secret", port.Secret)
 		t.Cleanup(func() { _ = response.Body.Close() })
 		lines := bufio.NewReader(response.Body)
 		first, _ := lines.ReadString('\n')

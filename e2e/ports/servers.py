@@ -22,7 +22,9 @@ class Handler(BaseHTTPRequestHandler):
             accept = ("Sec-WebSocket-Accept", b64encode(digest).decode())
             self.begin(101, ("Upgrade", "websocket"), ("Connection", "Upgrade"), accept)
             while len(head := self.rfile.read(6)) == 6:  # echoes short frames
-                data = bytes(b ^ head[2 + i % 4] for i, b in enumerate(self.rfile.read(head[1] & 127)))
+                data = bytes(
+                    b ^ head[2 + i % 4] for i, b in enumerate(self.rfile.read(head[1] & 127))
+                )
                 self.wfile.write(bytes([head[0], len(data)]) + data)
         elif path == "/stream":
             self.begin(200, ("Connection", "close"))

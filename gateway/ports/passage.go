@@ -60,7 +60,7 @@ func newTransport() *http.Transport {
 	}
 }
 
-const bufferBytes = 64 << 10
+const bufferBytes = 128 << 10
 
 type bufferPool struct{ pool sync.Pool }
 
@@ -98,6 +98,9 @@ func (p *passage) serve(ctx context.Context, w http.ResponseWriter) (err error) 
 		return context.Cause(ctx)
 	case isDialling && errors.Is(dialling.error, link.ErrNoListener):
 		return web.Errorf(http.StatusBadGateway, "Nothing is listening on port %d of the session. Start a server there, on 127.0.0.1, ::1 or all addresses.", p.open.Port)
+	case isDialling && p.open.Public && !errors.Is(dialling.error, kernels.ErrMoved) && !errors.Is(dialling.error, kernels.ErrNotFound):
+		// The reason may name a tenant, or quote the session's output.
+		return web.Errorf(http.StatusServiceUnavailable, "The session can't take this request just now.")
 	case isDialling:
 		return dialling.error
 	}
@@ -147,7 +150,11 @@ func (p *passage) confine(response *http.Response) {
 	}
 	header.Del("Clear-Site-Data")            // it clears the cookies of the whole domain
 	header.Set("Origin-Agent-Cluster", "?1") // no document.domain
-	if p.isByCookie {                        // another port's page may share the browser's cache
+	if !p.open.Public {
+		header.Add("Cache-Control", "private") // a proxy in front must not give it to others
+	}
+	// Another port's page may share the browser's cache.
+	if p.isByCookie {
 		header.Del("Access-Control-Allow-Origin")
 		header.Set("Cross-Origin-Resource-Policy", "same-origin")
 		header.Add("Vary", "Cookie, Sec-Fetch-Site")

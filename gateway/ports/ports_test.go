@@ -99,7 +99,9 @@ func TestHeartbeatsAreNoTraffic(t *testing.T) {
 			t.Fatal("a ping or a pong is traffic")
 		}
 	}
-	if long := make([]byte, 200); !p.isTraffic(long) || !p.isTraffic(long) {
-		t.Error("a long piece that comes again is no traffic")
+	for range 2 {
+		if !p.isTraffic(make([]byte, 200)) {
+			t.Error("a long piece is no traffic")
+		}
 	}
 }

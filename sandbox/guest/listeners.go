@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/sentry/abi"
 )
@@ -19,7 +21,7 @@ import (
 // This file finds the user's servers, and tells them from the listeners of kernels and their debuggers.
 
 // kernelPorts is how many ports from tcpPortBase on are kept for kernels.
-const kernelPorts = 200
+const kernelPorts = 100
 
 // A listener is a TCP socket that a connection to loopback would reach.
 type listener struct {
@@ -66,10 +68,12 @@ func noteKernelListeners(leader int) {
 	if len(all) == 0 {
 		return
 	}
-	sockets := socketsOf(func(pid int) bool { _, session := familyOf(pid); return session == leader })
+	processes := processesWhere(func(pid int) bool { _, session := familyOf(pid); return session == leader })
 	ofKernels.Lock()
 	defer ofKernels.Unlock()
-	ofKernels.listeners = slices.DeleteFunc(all, func(l listener) bool { return !sockets[l.inode] && !slices.Contains(ofKernels.listeners, l) })
+	ofKernels.listeners = slices.DeleteFunc(all, func(l listener) bool {
+		return !anyHasPort(processes, l.port) && !slices.Contains(ofKernels.listeners, l)
+	})
 }
 
 func kernelListeners() []listener {
@@ -96,7 +100,7 @@ func userPorts() []uint16 {
 		if isKernelPort(l.port) || slices.Contains(own, l) {
 			delete(ports, l.port)
 		} else if l.port >= abi.FirstEphemeralPort { // a user who starts debugpy gives it a port such as 5678
-			if sockets, awaited := debugger(); sockets[l.inode] || awaited[strconv.Itoa(int(l.port))] {
+			if adapters, awaited := debugger(); anyHasPort(adapters, l.port) || awaited[strconv.Itoa(int(l.port))] {
 				delete(ports, l.port)
 			}
 		}
@@ -104,10 +108,10 @@ func userPorts() []uint16 {
 	return slices.Sorted(maps.Keys(ports))[:min(len(ports), link.MaxListeners)]
 }
 
-// findDebuggers gives the sockets of debugpy's adapters, and the ports on which kernels wait for those to start.
-func findDebuggers() (sockets, awaited map[string]bool) {
+// findDebuggers gives debugpy's adapters, and the ports on which kernels wait for those to start.
+func findDebuggers() (adapters []int, awaited map[string]bool) {
 	awaited = map[string]bool{}
-	return socketsOf(func(pid int) bool {
+	return processesWhere(func(pid int) bool {
 		command, _ := os.ReadFile(procFile(pid, "cmdline")) // it may have ended
 		_, rest, isAdapter := bytes.Cut(command, []byte("debugpy/adapter\x00--for-server\x00"))
 		port, _, _ := bytes.Cut(rest, []byte{0})
@@ -118,32 +122,21 @@ func findDebuggers() (sockets, awaited map[string]bool) {
 
 func procFile(pid int, name string) string { return filepath.Join("/proc", strconv.Itoa(pid), name) }
 
-// socketsOf gives the inodes of the sockets that the matching processes have open.
-func socketsOf(matches func(pid int) bool) map[string]bool {
-	sockets := map[string]bool{}
-	for _, name := range namesIn("/proc") {
-		pid, err := strconv.Atoi(name)
-		if err != nil || !matches(pid) {
-			continue
-		}
-		for _, descriptor := range namesIn(procFile(pid, "fd")) {
-			target, _ := os.Readlink(procFile(pid, "fd/"+descriptor)) // it may be closed by now
-			if inode, isSocket := strings.CutPrefix(target, "socket:["); isSocket {
-				sockets[strings.TrimSuffix(inode, "]")] = true
-			}
+func processesWhere(matches func(pid int) bool) (pids []int) {
+	entries, _ := os.ReadDir("/proc") // it is always there
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && matches(pid) {
+			pids = append(pids, pid)
 		}
 	}
-	return sockets
+	return pids
 }
 
-func namesIn(path string) []string {
-	folder, err := os.Open(path)
-	if err != nil {
-		return nil
-	}
-	defer folder.Close()
-	names, _ := folder.Readdirnames(0) // its process may end meanwhile
-	return names
+func anyHasPort(pids []int, port uint16) bool {
+	return slices.ContainsFunc(pids, func(pid int) bool {
+		has, _ := unix.PrctlRetInt(abi.HasPort, uintptr(pid), uintptr(port), 0, 0)
+		return has == 1
+	})
 }
 
 // familyOf gives zeros for a process that has ended.

@@ -1,5 +1,5 @@
-// Package listens tells the guest when a program begins to listen on a port, so that it needn't
-// look after each cell. A checkpoint forgets what the guest has yet to ask for.
+// Package listens tells the guest whose a port is, and when a program begins to listen on one, so that
+// it needn't look after each cell. A checkpoint forgets what the guest has yet to ask for.
 package listens
 
 import (
@@ -8,6 +8,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/socket"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
 	"github.com/cellblock/cellblock/sandbox/sentry"
 	"github.com/cellblock/cellblock/sandbox/sentry/abi"
@@ -21,15 +22,19 @@ func Install() {
 		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 			result, control, err := next(t, number, args)
 			if err == nil {
-				note(t, portOf(t, args[0].Int()))
+				note(t, portOf(t, t.GetFile(args[0].Int())))
 			}
 			return result, control, err
 		}
 	})
 	sentry.Wrap(unix.SYS_PRCTL, func(next kernel.SyscallFn) kernel.SyscallFn {
 		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
-			if args[0].Int() != abi.NextListen || t.ThreadGroup() != t.Kernel().GlobalInit() {
+			option := args[0].Int()
+			if (option != abi.NextListen && option != abi.HasPort) || t.ThreadGroup() != t.Kernel().GlobalInit() {
 				return next(t, number, args)
+			}
+			if option == abi.HasPort {
+				return hasPort(t, kernel.ThreadID(args[1].Int()), uint16(args[2].Uint())), nil, nil
 			}
 			select {
 			case listen := <-untold:
@@ -53,9 +58,30 @@ func note(t *kernel.Task, port uint16) {
 	}
 }
 
-// portOf is 0 for a socket that has none.
-func portOf(t *kernel.Task, descriptor int32) uint16 {
-	file := t.GetFile(descriptor)
+func hasPort(t *kernel.Task, pid kernel.ThreadID, port uint16) (found uintptr) {
+	holder := t.Kernel().RootPIDNamespace().TaskWithID(pid)
+	if holder == nil {
+		return 0
+	}
+	var files []*vfs.FileDescription
+	holder.WithMuLocked(func(holder *kernel.Task) {
+		if table := holder.FDTable(); table != nil {
+			for _, descriptor := range table.GetFDs(t) {
+				file, _ := table.Get(descriptor)
+				files = append(files, file)
+			}
+		}
+	})
+	for _, file := range files {
+		if portOf(t, file) == port {
+			found = 1
+		}
+	}
+	return found
+}
+
+// portOf gives up a reference to a file, which may be nil. It is 0 for one that has no port.
+func portOf(t *kernel.Task, file *vfs.FileDescription) uint16 {
 	if file == nil {
 		return 0
 	}
