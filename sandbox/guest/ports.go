@@ -34,11 +34,23 @@ func serveConnect(stream net.Conn, port uint16) {
 		defer conn.Close()
 	}
 	if respond(stream, link.Response{}, err) {
-		_ = link.Splice(conn, link.NewTunnel(stream), func() {
+		_ = link.Splice(promptConn{conn}, link.NewTunnel(stream), func() {
 			reset(conn)
 			link.Abort(stream)
 		})
 	}
+}
+
+// A promptConn acknowledges what it reads at once. Otherwise gVisor waits 40 ms for an answer to carry
+// that, and so does a server whose window is full, or that holds back a body until its head is acknowledged.
+type promptConn struct{ *net.TCPConn }
+
+func (c promptConn) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	if raw, rawErr := c.SyscallConn(); n > 0 && rawErr == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_QUICKACK, 1) })
+	}
+	return n, err
 }
 
 func dialServer(port uint16) (*net.TCPConn, error) {
