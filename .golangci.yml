@@ -265,8 +265,9 @@ linters:
           files: ["${base-path}/client/**"]
           deny:
             - pkg: github.com/cellblock/cellblock/
-              desc: client may import only the request bodies that it shares with the server
+              desc: client may import only the request bodies and the framing that it shares with the server
           allow:
+            - github.com/cellblock/cellblock/internal/wsconn
             - github.com/cellblock/cellblock/internal/apibody
             - github.com/cellblock/cellblock/client
         jupyter:

@@ -4,9 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,24 +43,11 @@ type Terminal struct {
 // OpenTerminal starts a shell. ctx bounds only the opening. Of the client's
 // HTTPClient, it uses the proxy, dialer and TLS settings of an *http.Transport.
 func (s *Session) OpenTerminal(ctx context.Context, o *TerminalOptions) (*Terminal, error) {
-	options, dialer := orZero(o), websocket.Dialer{Proxy: http.ProxyFromEnvironment}
-	if transport, ok := s.client.http.Transport.(*http.Transport); ok {
-		dialer.Proxy, dialer.NetDialContext = transport.Proxy, transport.DialContext
-		if dialer.TLSClientConfig = transport.TLSClientConfig.Clone(); dialer.TLSClientConfig != nil {
-			dialer.TLSClientConfig.NextProtos = nil // a WebSocket needs HTTP/1.1
-		}
-	}
+	options := orZero(o)
 	query := queryOf("rows", options.Rows, "cols", options.Cols, "cwd", options.Dir, "command", options.Command, "wait", options.KeepAwake, "user", options.User)
-	address := s.client.address(s.get("/terminal", query))
-	socket, response, err := dialer.DialContext(ctx, "ws"+strings.TrimPrefix(address, "http"), s.client.authorize(http.Header{}))
-	if response != nil {
-		defer response.Body.Close()
-	}
-	switch {
-	case err != nil && response != nil:
-		return nil, refusal(response)
-	case err != nil:
-		return nil, lost(ctx, err)
+	socket, err := s.client.dialSocket(ctx, s.get("/terminal", query))
+	if err != nil {
+		return nil, err
 	}
 	socket.SetReadLimit(maxAnswerBytes)
 	return &Terminal{socket: socket}, nil

@@ -140,6 +140,7 @@ func (k *Kernel) forgetSandbox() {
 			k.m.removeSandbox(id)
 		})
 	}
+	k.cutPortConnections()
 	k.record.EarlierCPU = k.cpuUsed()
 	k.sandbox.machine, k.sandbox.death, k.meter.Usage = nil, nil, limits.Usage{}
 }

@@ -44,6 +44,8 @@ type Config struct {
 	Upstream      egress.Upstream
 	Authority     *egress.Authority
 	RecordingsDir string
+	// PortURL gives a port's address, without its secret. If it is nil, cells are not told of their servers.
+	PortURL func(session string, port uint16) string
 
 	// DataDir is the gateway's data folder.
 	DataDir string

@@ -176,6 +176,9 @@ func (k *Kernel) decode(frame link.Frame) (handle func(), err error) {
 		}, frame.Payload(&exit)
 	case link.KindMemoryKill:
 		return func() { k.printMemoryLimit("The session ran out of memory, so one of its processes was killed. ") }, nil
+	case link.KindListening:
+		var began link.Listening
+		return func() { k.printListening(began) }, frame.Payload(&began)
 	case link.KindGap:
 		var gap link.Gap
 		return func() { k.printNotice(gap.ParentID, describeGap(gap)) }, frame.Payload(&gap)

@@ -84,6 +84,7 @@ func (k *Kernel) Fork(ctx context.Context, o ForkOptions) ([]*Kernel, error) {
 		}
 		records[i].EarlierCPU = k.View().CPU // nor is it a way around the limit on CPU time
 		records[i].Checkpoints = checkpoints
+		records[i].Ports = k.View().Ports // its id gives them other addresses and secrets
 		records[i].Parent = &session.Origin{Session: k.id, Execution: from.point.Timeline.Last}
 		if o.Count > 1 {
 			records[i].Batch = records[0].ID

@@ -98,6 +98,7 @@ func (m *Manager) sampleAll() (seen []sighting) {
 					if now := time.Now().UTC(); k.meter.Readings.IsDue(now) {
 						k.meter.Readings.Add(limits.Reading{Time: now, MemoryBytes: usage.MemoryBytes + usage.LayerBytes, FileBytes: usage.FileBytes}, k.cpuUsed())
 					}
+					k.samplePorts()
 					cores += k.meter.BusyCores
 					k.meterWorkspace()
 					k.printLockNotices()

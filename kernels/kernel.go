@@ -44,6 +44,7 @@ type Kernel struct {
 	cells   work
 	direct  direct
 	clients mailbox.Set
+	visits  visits
 
 	// What is remembered of it.
 	record    session.Record

@@ -25,6 +25,8 @@ type Profile struct {
 	// RequireLimits refuses sessions where the machine can't enforce every limit.
 	RequireLimits bool                `toml:"require_limits"`
 	Credentials   []egress.Credential `toml:"credentials"`
+	// PublicPorts lets ports be opened to anyone who knows their address.
+	PublicPorts bool `toml:"public_ports"`
 	// DataSets are the names of those that a session may mount.
 	DataSets []string `toml:"data_sets"`
 	// Registries are those that a tenant's builds may pull from, and BuildSeconds, unless 0, how long one may take.
@@ -41,7 +43,7 @@ const maxUndoSteps = 100
 // ShippedProfiles are the profiles that exist without a config file.
 func ShippedProfiles() map[string]Profile {
 	return map[string]Profile{
-		"default": {Root: true, UndoSteps: 20, UndoBytes: 8 << 30, BuildSeconds: 60 * 60, Limits: policy.Limits{
+		"default": {Root: true, PublicPorts: true, UndoSteps: 20, UndoBytes: 8 << 30, BuildSeconds: 60 * 60, Limits: policy.Limits{
 			CPUs: float64(min(runtime.NumCPU(), 4)), MemoryBytes: 4 << 30, DiskBytes: 10 << 30, Processes: 512, OpenFiles: 8192,
 			Connections: 128, ConnectionsPerSecond: 100, CodeBytes: 16 << 20, HistoryBytes: 4 << 30,
 		}},

@@ -28,6 +28,7 @@ func (k *Kernel) hibernate(done func(error)) {
 	k.become(saving)
 	box, feed, awaitWrites := k.sandbox.machine, k.sandbox.feed, k.writesUnderWay(anyWrite)
 	feed.cancel()
+	k.cutPortConnections()
 	k.spawn(func() {
 		<-feed.ended
 		awaitWrites(k.tasks.ctx)

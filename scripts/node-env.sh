@@ -23,8 +23,10 @@ if ! has_node; then
 	has_node || die "the tests need Node 22.19.0 or later, with npm: install it, or put micromamba on PATH"
 fi
 
-wanted=$(sha256sum <e2e/node/package-lock.json)
+wanted=$(cat e2e/node/package-lock.json e2e/node/vite/package-lock.json | sha256sum)
 is_stamped "$stamp" "$wanted" && exit
 say "Installing the npm test clients"
-npm ci --prefix e2e/node --ignore-scripts --no-audit --no-fund
+for folder in e2e/node e2e/node/vite; do
+	npm ci --prefix $folder --ignore-scripts --no-audit --no-fund
+done
 echo "$wanted" >"$stamp"

@@ -34,6 +34,8 @@ type Record struct {
 	// Sudo lets the session's code become root.
 	Sudo bool `json:"sudo,omitempty"`
 
+	Ports OpenPorts `json:"ports,omitempty"`
+
 	// Batch is the id of the first of several forks, until they are committed. That is one
 	// write, which clears it in the first. A gateway that finds it set there deletes them all.
 	Batch string `json:"batch,omitempty"`

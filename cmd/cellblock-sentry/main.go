@@ -9,6 +9,7 @@ import (
 	"github.com/cellblock/cellblock/sandbox/sentry/accounts"
 	"github.com/cellblock/cellblock/sandbox/sentry/held"
 	"github.com/cellblock/cellblock/sandbox/sentry/layers"
+	"github.com/cellblock/cellblock/sandbox/sentry/listens"
 	"github.com/cellblock/cellblock/sandbox/sentry/locks"
 	"github.com/cellblock/cellblock/sandbox/sentry/memory"
 	"github.com/cellblock/cellblock/sandbox/sentry/procfiles"
@@ -19,6 +20,7 @@ func main() {
 	accounts.Install()
 	held.Install()
 	layers.Install()
+	listens.Install()
 	locks.Install()
 	memory.Install()
 	procfiles.Install()

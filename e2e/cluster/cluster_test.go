@@ -27,6 +27,7 @@ func TestThreeNodes(t *testing.T) {
 	}{
 		{"the bucket", testBucket},
 		{"any node takes any request", testRelaying},
+		{"any node serves a port", testPorts},
 		{"tokens are shared, and nodes admit only nodes", testTrust},
 		{"any node answers for a build, and runs its image", testBuilds},
 		{"a drain loses nothing", testDrain},

@@ -109,6 +109,7 @@ func table() (rows []row) {
 
 	rows = append(rows, environmentRows()...)
 	buildRows(add)
+	addPortRows(add)
 
 	// MCP, whose tools TestMCPToolsKeepToTheirToken tries
 	add(row{scope: read, inSession: true, status: 404, headers: []string{"Mcp-Session-Id", "{connection}"}}, "POST /mcp", "DELETE /mcp")

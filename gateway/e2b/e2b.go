@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/cellblock/cellblock/gateway/agent"
+	"github.com/cellblock/cellblock/gateway/ports"
 	"github.com/cellblock/cellblock/gateway/web"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/tenants"
@@ -29,12 +30,13 @@ const (
 type face struct {
 	router   *web.Router
 	agents   *agent.Service
+	site     ports.Site
 	creating singleflight.Group
 }
 
 // Register adds the routes.
-func Register(router *web.Router, agents *agent.Service) {
-	f := &face{router: router, agents: agents}
+func Register(router *web.Router, agents *agent.Service, site ports.Site) {
+	f := &face{router: router, agents: agents, site: site}
 	// The SDKs know a missing session only by writeError's form, so control goes outside InSession.
 	inSession := func(handler web.SessionHandler) web.Handler { return f.control(router.InSession(handler)) }
 	for _, version := range []string{"", "/v2"} {
@@ -45,7 +47,7 @@ func Register(router *web.Router, agents *agent.Service) {
 		}...)
 	}
 	router.Add([]web.Route{
-		{Pattern: "GET /sandboxes/{id}", Scope: tenants.Read, Relay: web.ToOwner, Handler: inSession(getInfo)},
+		{Pattern: "GET /sandboxes/{id}", Scope: tenants.Read, Relay: web.ToOwner, Handler: inSession(f.getInfo)},
 		{Pattern: "DELETE /sandboxes/{id}", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(kill)},
 		{Pattern: "POST /sandboxes/{id}/timeout", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(setTimeout)},
 		{Pattern: "POST /sandboxes/{id}/pause", Scope: tenants.Manage, Relay: web.ToOwner, Handler: inSession(pause)},

@@ -37,6 +37,8 @@ type sandboxModel struct {
 	EnvdVersion   string            `json:"envdVersion"`
 	AccessToken   string            `json:"envdAccessToken,omitempty"`
 	TrafficToken  string            `json:"trafficAccessToken,omitempty"`
+	// Domain keeps getHost from naming a host of E2B's.
+	Domain string `json:"domain,omitempty"`
 }
 
 func describe(view kernels.View) sandboxModel {

@@ -18,6 +18,7 @@ var errOffline = web.Errorf(http.StatusBadRequest, "internet access was asked fo
 	"An operator can start Cellblock with --allow '*', or with the hosts that are needed")
 
 type networkField struct {
+	inbound
 	AllowOut    []string              `json:"allowOut,omitempty"`
 	DenyOut     []string              `json:"denyOut,omitempty"`
 	Rules       map[string][]hostRule `json:"rules,omitempty"`

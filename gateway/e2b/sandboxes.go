@@ -94,7 +94,7 @@ func (f *face) create(w http.ResponseWriter, r *web.Request) error {
 	if err := f.chooseNetwork(r, body, &options); err != nil {
 		return err
 	}
-	view, err := f.createOnce(r.Context(), r.Header.Get("Idempotency-Key"), options)
+	view, err := f.createOnce(r.Context(), r.Header.Get("Idempotency-Key"), options, body.Network.inbound)
 	if err != nil {
 		return err
 	}
@@ -102,10 +102,14 @@ func (f *face) create(w http.ResponseWriter, r *web.Request) error {
 }
 
 // createOnce gives the sandbox that an earlier request with the same key made, while that lasts.
-func (f *face) createOnce(ctx context.Context, key string, options kernels.Options) (kernels.View, error) {
+func (f *face) createOnce(ctx context.Context, key string, options kernels.Options, in inbound) (kernels.View, error) {
 	create := func(ctx context.Context) (kernels.View, error) {
 		k, err := f.router.Kernels.Create(ctx, options)
 		if err != nil {
+			return kernels.View{}, err
+		}
+		if err := in.open(k, options.By); err != nil {
+			_ = k.Delete() // the first failure is the one to report
 			return kernels.View{}, err
 		}
 		return k.View(), nil
@@ -131,7 +135,7 @@ func (f *face) createOnce(ctx context.Context, key string, options kernels.Optio
 func (f *face) grant(r *web.Request, view kernels.View) sandboxModel {
 	model := describe(view)
 	model.AccessToken, _ = f.router.Tokens.LastingToken(r.Caller.ID(), view.ID) // a key that has just gone gets none
-	model.TrafficToken = model.AccessToken
+	model.TrafficToken, model.Domain = model.AccessToken, f.site.SeenFrom(r.Host).Domain()
 	return model
 }
 
@@ -146,8 +150,10 @@ func addSigner(r *web.Request, k *kernels.Kernel) error {
 	})
 }
 
-func getInfo(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {
-	return web.WriteJSON(w, http.StatusOK, describe(k.View()))
+func (f *face) getInfo(w http.ResponseWriter, r *web.Request, k *kernels.Kernel) error {
+	model := describe(k.View())
+	model.Domain, model.Network.inbound = f.site.SeenFrom(r.Host).Domain(), inboundOf(k.OpenPorts())
+	return web.WriteJSON(w, http.StatusOK, model)
 }
 
 func kill(w http.ResponseWriter, _ *web.Request, k *kernels.Kernel) error {

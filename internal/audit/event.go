@@ -19,6 +19,7 @@ const (
 	Session    Type = "session"    // Action, Name (the profile), Detail
 	Execution  Type = "execution"  // Execution, CodeHash, Outcome, Duration, CPU, MemoryBytes
 	Connection Type = "connection" // Host, Port, Address, Sent, Received, Duration, Outcome, Detail
+	Port       Type = "port"       // Action, Port (absent for all), Detail, Address, Sent, Received, Duration, Outcome
 	File       Type = "file"       // Action, Path, Bytes, Outcome
 	Command    Type = "command"    // CodeHash, Name (the program), Outcome, Duration
 	Context    Type = "context"    // Action, Name (its id), CodeHash, Outcome, Duration

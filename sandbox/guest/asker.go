@@ -1,12 +1,10 @@
 package guest
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -40,8 +38,9 @@ func (g *guest) askerAt(kind int, port uint16) asker {
 	}
 	k, _ := g.runningKernel() // a command needs none
 	// The kernel and each command lead a Unix session. An orphan is still in it, and a child on a new terminal has an ancestor there.
-	for at, left := pid, maxAncestors; at > 1 && left > 0; at, left = parentOf(at), left-1 {
-		leader, _ := unix.Getsid(at)
+	for at, left := pid, maxAncestors; at > 1 && left > 0; left-- {
+		var leader int
+		at, leader = familyOf(at)
 		if k != nil && leader == k.pid {
 			return asker{pid: pid}
 		}
@@ -53,15 +52,6 @@ func (g *guest) askerAt(kind int, port uint16) asker {
 		}
 	}
 	return asker{pid: pid, isApart: true}
-}
-
-func parentOf(pid int) int {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)) // it may have ended
-	if fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:]); len(fields) > 1 {
-		parent, _ := strconv.Atoi(string(fields[1]))
-		return parent
-	}
-	return 0
 }
 
 // lookUp is the target for a name.

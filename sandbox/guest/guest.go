@@ -70,6 +70,7 @@ func Main(args []string) error {
 		return err
 	}
 	g.reportMemoryKills()
+	g.watchListens()
 	if err := g.dialer.watchCheckpoints(); err != nil {
 		return err
 	}
@@ -109,6 +110,10 @@ func (g *guest) serve(stream net.Conn) {
 			err = k.interrupt()
 		}
 		respond(stream, link.Response{}, err)
+	case link.OpConnect:
+		serveConnect(stream, request.Port)
+	case link.OpListeners:
+		respond(stream, link.Response{Ports: userPorts()}, nil)
 	case link.OpTrust:
 		serveTrust(stream)
 	case link.OpMarkTemplate:

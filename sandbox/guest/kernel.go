@@ -112,6 +112,7 @@ func startKernelAt(ctx context.Context, slot int, spec link.KernelSpec, reaper *
 		connection.remove()
 		return nil, fmt.Errorf("the kernel ended while starting (exit code %d): %s", k.exit.Code, k.exit.Stderr)
 	}
+	noteKernelListeners(pid)
 	return k, nil
 }
 
@@ -217,6 +218,9 @@ func (k *kernel) receive(parts [][]byte, size int64) {
 	isIOPub := wire.Channel(parts[0]) == wire.IOPub
 	if wire.Channel(parts[0]) == wire.Shell {
 		k.shellReplies.Add(1)
+		if _, isMain := k.outbox.(*outbox); isMain {
+			k.reportListens()
+		}
 	}
 	if isIOPub {
 		k.hearing.Do(func() { close(k.heard) })

@@ -35,6 +35,8 @@ const (
 	KindGap
 	// KindMemoryKill says that a process other than the kernel was killed at the memory limit.
 	KindMemoryKill
+	// KindListening says that the kernel's code has started a server.
+	KindListening
 )
 
 // A Frame is one item of a Pipe. On the wire it is, in big-endian: a uint32
@@ -49,7 +51,7 @@ type Frame struct {
 }
 
 // JSONFrame wraps the payload of a kind.
-func JSONFrame[T Exit | Gap | Turn | RunEnd](kind Kind, payload T) Frame {
+func JSONFrame[T Exit | Gap | Turn | RunEnd | Listening](kind Kind, payload T) Frame {
 	body, _ := json.Marshal(payload) // these always encode
 	return Frame{Kind: kind, Parts: [][]byte{body}}
 }

@@ -61,6 +61,7 @@ type Request struct {
 	Command *CommandRequest `json:"command,omitempty"`
 	Context *ContextRequest `json:"context,omitempty"`
 	Roots   []Path          `json:"roots,omitempty"`
+	Port    uint16          `json:"port,omitempty"`
 }
 
 // A Response is the guest's first answer on a stream.
@@ -70,6 +71,7 @@ type Response struct {
 	HasFiles bool      `json:"has_files,omitempty"`
 	Cause    Cause     `json:"cause,omitempty"`
 	Commands []Command `json:"commands,omitempty"`
+	Ports    []uint16  `json:"ports,omitempty"`
 	Greeting
 
 	Contexts    []Context    `json:"contexts,omitempty"`

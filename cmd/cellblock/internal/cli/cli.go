@@ -36,6 +36,7 @@ func AddCommands(root *cobra.Command) {
 		execCommand(), runCommand(), newCommand(), lsCommand(), varsCommand(), historyCommand(), exportCommand(), cpCommand(), shellCommand(),
 		checkpointCommand(), forkCommand(), takeCommand(), rollbackCommand(), hibernateCommand(), interruptCommand(), queueCommand(), cancelCommand(),
 		pauseCommand(), resumeCommand(), publishCommand(), publicationsCommand(), unpublishCommand(),
+		portCommand(), forwardCommand(),
 		rmCommand(), mcpCommand(), nodesCommand(), drainCommand(),
 	} {
 		command.GroupID = group.ID

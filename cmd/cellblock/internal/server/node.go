@@ -16,6 +16,7 @@ import (
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/datadir"
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/settings"
 	"github.com/cellblock/cellblock/gateway/builds"
+	"github.com/cellblock/cellblock/gateway/ports"
 	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/internal/audit"
 	"github.com/cellblock/cellblock/internal/blob"
@@ -43,6 +44,7 @@ type node struct {
 	kernels    *kernels.Manager
 	workspaces *workspace.Store
 	builds     *builds.Service
+	ports      ports.Site
 	parts      []io.Closer // in the order of opening
 }
 
@@ -58,7 +60,7 @@ func (n *node) open(ctx context.Context, s *settings.Settings, log *slog.Logger,
 	cfg := kernels.Config{
 		Log: log, DataDir: s.DataDir, DefaultProfile: s.Profile, Quota: s.Quota, Upstream: s.Upstream(), RecordingsDir: filepath.Join(s.DataDir, "recordings"),
 		Cluster: kernels.SingleNode{Dir: filepath.Join(s.DataDir, handoffsFolder)}, HistoryOutputBytes: int64(s.HistoryOutput), MaxSessions: s.MaxSessions,
-		Memory: hostMemory, LiveMemoryBytes: cmp.Or(int64(s.LiveMemory), cgroup.MemoryCeiling()/4*3),
+		PortURL: n.ports.URL, Memory: hostMemory, LiveMemoryBytes: cmp.Or(int64(s.LiveMemory), cgroup.MemoryCeiling()/4*3),
 		HibernateAfter: s.HibernateAfter.Duration(), AutoCheckpointAfter: s.AutoCheckpointAfter.Duration(), Retention: s.Retention.Duration(),
 	}
 	if cfg.Profiles, err = s.AllProfiles(); err != nil {

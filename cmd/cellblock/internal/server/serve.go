@@ -19,6 +19,7 @@ import (
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/datadir"
 	"github.com/cellblock/cellblock/cmd/cellblock/internal/settings"
 	"github.com/cellblock/cellblock/gateway"
+	"github.com/cellblock/cellblock/gateway/ports"
 	"github.com/cellblock/cellblock/internal/budget"
 	"github.com/cellblock/cellblock/internal/render"
 	"github.com/cellblock/cellblock/internal/tenants"
@@ -107,6 +108,9 @@ func RunWhile(ctx context.Context, s *settings.Settings, stderr io.Writer, use f
 		return err
 	}
 	defer listener.Close()
+	if n.ports, err = ports.NewSite(s.PortDomain, urlOf(s, listener.Addr(), gateway.CleanBaseURL(s.BaseURL))); err != nil {
+		return err
+	}
 
 	defer func() { err = errors.Join(err, n.close()) }()
 	if err := n.open(ctx, s, log, stderr); err != nil {
@@ -115,7 +119,7 @@ func RunWhile(ctx context.Context, s *settings.Settings, stderr io.Writer, use f
 	handler := gateway.New(gateway.Config{
 		Kernels: n.kernels, Cluster: n.cluster, Workspaces: n.workspaces, Builds: n.builds, Log: log, Tokens: tokens,
 		IsOpen: s.Token == "", RequestRate: s.RequestRate, BaseURL: s.BaseURL, AllowOrigins: s.AllowOrigin,
-		Budget: budget.New(int64(s.TransferMemory), s.StallTimeout.Duration()),
+		Budget: budget.New(int64(s.TransferMemory), s.StallTimeout.Duration()), Ports: n.ports,
 	})
 	if err := n.cluster.Join(ctx, handler); err != nil {
 		_ = n.kernels.Close(ctx, false) // it fails only to hibernate

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/cellblock/cellblock/gateway"
+	"github.com/cellblock/cellblock/gateway/ports"
 	"github.com/cellblock/cellblock/internal/configfile"
 	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/sandbox/egress"
@@ -35,6 +36,7 @@ type Settings struct {
 	NoToken     bool     `toml:"no_token"`
 	BaseURL     string   `toml:"base_url"`
 	AllowOrigin []string `toml:"allow_origin"`
+	PortDomain  string   `toml:"port_domain"`
 	TLSCert     string   `toml:"tls_cert"`
 	TLSKey      string   `toml:"tls_key"`
 	LogLevel    string   `toml:"log_level"`
@@ -99,6 +101,7 @@ func (s *Settings) Bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&s.NoToken, "no-token", false, "ask for no token; only on a loopback address")
 	flags.StringVar(&s.BaseURL, "base-url", "/", "`path` that all routes are beneath")
 	flags.StringSliceVar(&s.AllowOrigin, "allow-origin", nil, "web `origin` whose pages may call the gateway, or *; repeatable")
+	flags.StringVar(&s.PortDomain, "port-domain", "", "`domain` beneath which sessions' ports are served, or with a proxy in front its URL (default: localhost)")
 	flags.StringVar(&s.TLSCert, "tls-cert", "", "PEM certificate `file`; serves HTTPS with --tls-key")
 	flags.StringVar(&s.TLSKey, "tls-key", "", "PEM key `file`")
 	flags.StringVar(&s.LogLevel, "log-level", "info", "debug, info, warn or error")
@@ -164,7 +167,8 @@ func (s *Settings) checkValues() error {
 	}
 	_, profileErr := s.AllProfiles()
 	_, dataSetErr := s.DataSetFolders()
-	return cmp.Or(profileErr, dataSetErr, s.checkCluster(), s.checkTenants(), s.Upstream().Validate())
+	_, siteErr := ports.NewSite(s.PortDomain, "http://localhost")
+	return cmp.Or(siteErr, profileErr, dataSetErr, s.checkCluster(), s.checkTenants(), s.Upstream().Validate())
 }
 
 func (s *Settings) Upstream() egress.Upstream {
