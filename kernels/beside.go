@@ -3,16 +3,12 @@ package kernels
 import (
 	"time"
 
-	"github.com/cellblock/cellblock/images"
 	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/session"
 )
 
 // This file is all that the core does for code that runs beside its kernel, in a context.
 // Its methods take the lock themselves.
-
-// OwnKernel gives the image, for how the session's kernel is started. It needs no lock.
-func (k *Kernel) OwnKernel() images.Image { return k.image }
 
 // NoteBeside counts some work as a command is counted: it is a change to save, it ends an undo
 // step, and it is named if the sandbox is lost.

@@ -101,12 +101,15 @@ func (k *Kernel) install(got *booted) {
 		k.forgetSandbox()
 	}
 	k.sandbox.machine, k.sandbox.death, k.sandbox.wakeRetry.delay = got.Machine, nil, 0
+	k.sandbox.bootFlaw = errors.Join(got.filesLost, got.startErr)
 	k.record.Sandbox, k.record.Asleep, k.record.Dead = got.Machine.ID(), nil, ""
 	k.takeLimits(got.Machine.Setup().Limits.Over(k.record.Limits)) // they may be from before a restart changed them
 	k.m.room.Reserve(&k.meter.Seat, int64(k.record.Limits.MemoryBytes), 0, 0)
 	k.record.Epoch++
+	k.endPause()
 	k.connect(got)
 	k.meter.Restarted(time.Now())
+	k.meter.Readings.Restarted(k.cpuUsed(), time.Now())
 	k.undoing.pace.Used(time.Now())
 	k.beginTrail(got)
 	k.become(live)

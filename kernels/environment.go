@@ -57,7 +57,7 @@ func (k *Kernel) ReadCommand(ctx context.Context, reading *remote.Reading, keepA
 		for isWaiting := true; isWaiting && ctx.Err() == nil; {
 			wait.Sleep(ctx, wakePollInterval)
 			if k.step(func() {
-				isWaiting = k.record.Asleep != nil && (!keepAwake || k.pausing.isSaving || k.record.IsPaused())
+				isWaiting = k.record.Asleep != nil && (!keepAwake || k.isPausedOrPausing())
 			}) != nil {
 				break
 			}

@@ -29,7 +29,7 @@ func (k *Kernel) expiry(now time.Time) (expiry, bool) {
 	record := &k.record
 	unused := now.Sub(record.LastActivity)
 	switch retention := k.m.cfg.Retention; {
-	case !record.Expires.IsZero() && now.After(record.Expires) && !k.pausing.isSaving:
+	case !record.Expires.IsZero() && now.After(record.Expires) && (k.pausing.calls == 0 || isPastLimit(record, now)):
 		return expiry{"lifetime", policy.Seconds(record.Expires.Sub(record.StartOfLife()).Round(time.Second).Seconds())}, true
 	case record.Limits.IdleSeconds > 0 && (!k.cells.IsInCell() || record.IsPaused()) && k.meter.Holds == 0 && unused > record.Limits.IdleSeconds.Duration():
 		return expiry{"idle_time", record.Limits.IdleSeconds}, true

@@ -12,7 +12,9 @@ func (k *Kernel) exclusively(ctx context.Context, j cells.Job, work func(done fu
 	k.followNotebook()
 	err := k.await(ctx, func(done func(error)) {
 		j.Start, j.Refuse = func() { work(done) }, done
-		if full := k.cells.AddJob(&j); full != nil {
+		if err := k.checkPausedCell(j); err != nil {
+			done(err)
+		} else if full := k.cells.AddJob(&j); full != nil {
 			done(Refuse(ErrBusy, "%v", full))
 		}
 	})

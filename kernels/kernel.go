@@ -194,8 +194,10 @@ func (s Settings) applyTo(record session.Record) (session.Record, error) {
 		planPause(&record, *s.Pause)
 	}
 	if s.Lifetime != nil {
-		record.Pause.Left = 0
 		err := setLifetime(&record, *s.Lifetime)
+		if record.IsPaused() {
+			stopLifetime(&record, time.Now())
+		}
 		return record, err
 	}
 	capExpiry(&record)

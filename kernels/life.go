@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/cellblock/cellblock/kernels/machine"
 	"github.com/cellblock/cellblock/session"
@@ -45,10 +44,6 @@ func (k *Kernel) become(next phase) {
 	}
 	if observe := k.m.cfg.onTransition; observe != nil {
 		observe(k.phase, next)
-	}
-	if k.phase == booting && next == live {
-		k.meter.Readings.Restarted(k.cpuUsed(), time.Now())
-		resumeClocks(&k.record) // only now, so that a session which can't wake stays paused
 	}
 	if k.phase = next; next == asleep || next == dead || next == closed {
 		k.m.room.Leave(&k.meter.Seat, next == closed)

@@ -33,3 +33,8 @@ func capExpiry(record *session.Record) {
 		record.Expires = latest
 	}
 }
+
+func isPastLimit(record *session.Record, now time.Time) bool {
+	most := record.Limits.LifetimeSeconds.Duration()
+	return most > 0 && now.After(record.StartOfLife().Add(most))
+}

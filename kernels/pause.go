@@ -2,10 +2,10 @@ package kernels
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"time"
 
+	"github.com/cellblock/cellblock/internal/wait"
 	"github.com/cellblock/cellblock/kernels/cells"
 	"github.com/cellblock/cellblock/session"
 )
@@ -26,6 +26,14 @@ func planPause(record *session.Record, plan session.PausePlan) {
 	}
 }
 
+// stopLifetime leaves only the limit to end the session.
+func stopLifetime(record *session.Record, now time.Time) {
+	if record.Pause.Left = 0; !record.Expires.IsZero() {
+		record.Pause.Left, record.Expires = max(record.Expires.Sub(now), time.Nanosecond), time.Time{}
+		capExpiry(record)
+	}
+}
+
 // resumeClocks sets going again what a pause has stopped, if one has.
 func resumeClocks(record *session.Record) {
 	if !record.HasPause() {
@@ -40,9 +48,21 @@ func resumeClocks(record *session.Record) {
 	}
 }
 
+// endPause comes only once a sandbox is up, so a session that can't wake stays paused.
+func (k *Kernel) endPause() {
+	if since := k.record.Pause.Since; !since.IsZero() {
+		k.cells.Postpone(time.Since(since))
+	}
+	resumeClocks(&k.record)
+}
+
 // Pause puts the session to sleep at once. A cell that runs, and those behind it, go on when
 // something else wakes it. With dropsMemory it gets a clean kernel first, and keeps only its files.
 func (k *Kernel) Pause(ctx context.Context, dropsMemory bool) error {
+	if err := k.step(func() { k.pausing.calls++ }); err != nil {
+		return err
+	}
+	defer func() { _ = k.step(func() { k.pausing.calls-- }) }()
 	if dropsMemory {
 		if err := k.Restart(ctx); err != nil {
 			return err
@@ -65,15 +85,11 @@ func (k *Kernel) pause(done func(error)) {
 			held = c.Accepted
 		}
 	}
-	k.pausing.isSaving = true
 	k.hibernate(func(err error) {
-		if k.pausing.isSaving = false; err == nil {
+		if err == nil {
 			record := &k.record
-			record.Pause = session.Pause{PausePlan: record.Pause.PausePlan, IsOn: true, Held: held}
-			if !record.Expires.IsZero() {
-				record.Pause.Left, record.Expires = max(record.Expires.Sub(began), time.Nanosecond), time.Time{}
-				capExpiry(record)
-			}
+			record.Pause = session.Pause{PausePlan: record.Pause.PausePlan, Since: began.UTC(), Held: held}
+			stopLifetime(record, began)
 			k.commit()
 		}
 		done(err)
@@ -92,16 +108,40 @@ func (k *Kernel) Resume(ctx context.Context, dropsMemory bool) error {
 	return err
 }
 
-// pausing is a pause that is under way.
+// pausing is what is under way.
 type pausing struct {
-	// isSaving keeps the lifetime from ending while the snapshot is taken.
-	isSaving bool
+	calls    int
 	isByPlan bool
+	// hasFailed keeps the plan's further tries from restarting a session that is in use again.
+	hasFailed bool
+}
+
+func (k *Kernel) isPausedOrPausing() bool { return k.pausing.calls > 0 || k.record.IsPaused() }
+
+// StaysPaused says that a visitor's request must not wake the session.
+func (k *Kernel) StaysPaused() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.isPausedOrPausing() && !k.record.Pause.AutoResume
+}
+
+// AwaitResume returns once the session is not paused, or it or ctx has ended.
+func (k *Kernel) AwaitResume(ctx context.Context) {
+	for isPaused := true; k.step(func() { isPaused = k.isPausedOrPausing() }) == nil && isPaused && wait.Sleep(ctx, wakePollInterval); {
+	}
+}
+
+// checkPausedCell refuses a job that needs no kernel, yet would wake one to wait for its turn.
+func (k *Kernel) checkPausedCell(j cells.Job) error {
+	if k.record.IsPaused() && k.cells.NeedsKernel() && !j.IsUrgent && !j.NeedsKernel && !j.Revives {
+		return Refuse(ErrConflict, "the session is paused in a cell; resume it first")
+	}
+	return nil
 }
 
 // isHeldByPause says that all that wants the kernel was there when the session paused.
 func (k *Kernel) isHeldByPause() bool {
-	if !k.record.Pause.IsOn || k.cells.Len() > len(k.cells.Queued()) {
+	if k.record.Pause.Since.IsZero() || k.cells.Len() > len(k.cells.Queued()) {
 		return false
 	}
 	return !slices.ContainsFunc(k.cells.All(), func(c *cells.Cell) bool { return c.Accepted.After(k.record.Pause.Held) })
@@ -113,10 +153,11 @@ func (k *Kernel) pauseIfDue(now time.Time) {
 		return
 	}
 	k.pausing.isByPlan = true
+	dropsMemory := plan.DropsMemory && !k.pausing.hasFailed
 	k.spawn(func() {
-		err := k.Pause(k.tasks.ctx, plan.DropsMemory)
+		err := k.Pause(k.tasks.ctx, dropsMemory)
 		_ = k.step(func() {
-			if k.pausing.isByPlan = false; err != nil && !errors.Is(err, context.Canceled) && k.record.Pause.At.Equal(plan.At) {
+			if k.pausing.isByPlan, k.pausing.hasFailed = false, err != nil; err != nil && k.record.Pause.At.Equal(plan.At) {
 				k.m.cfg.Log.Warn("a session could not pause", "session", k.id, "error", err)
 				k.record.Pause.At = time.Now().UTC().Add(pauseRetry)
 			}

@@ -116,3 +116,18 @@ func TestReadingsCoverTheLastHourAwake(t *testing.T) {
 		expect(r, "the count in a minute", len(k.Readings(time.Now().Add(-2*time.Minute), time.Now().Add(-time.Minute))), 12)
 	})
 }
+
+func TestAPausedCellKeepsItsTimeAndIsNotWokenByAFork(t *testing.T) {
+	kernelstest.Run(t, func(r *kernelstest.Rig) {
+		k := r.Create()
+		accept(r, k, kernels.Submission{Code: "effect e; sleep 1m", Timeout: 2 * time.Minute})
+		r.Await("the cell runs", func() bool { return r.World.Effects("e") > 0 })
+		r.Check(k.Pause(r.Context(), false))
+		_, err := k.Fork(r.Context(), kernels.ForkOptions{Count: 1})
+		expect(r, "whether a fork was refused", errors.Is(err, kernels.ErrConflict), true)
+		r.Check(k.Update(kernels.Settings{Lifetime: new(10 * time.Minute)}))
+		time.Sleep(time.Hour)
+		r.Check(k.Resume(r.Context(), false))
+		expect(r, "the status", historyAtRest(r, k)[0].Status, session.StatusOK)
+	})
+}

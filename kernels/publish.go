@@ -96,7 +96,14 @@ func (k *Kernel) restartedCopy(ctx context.Context, from source, by string) (*Ke
 	if err != nil {
 		return nil, err
 	}
-	if err := helper.Restart(ctx); err != nil {
+	var flaw error
+	if err = helper.Restart(ctx); err == nil {
+		err = helper.step(func() { flaw = helper.sandbox.bootFlaw })
+	}
+	if flaw != nil {
+		err = Refuse(ErrConflict, "the session can't be published without its memory: %v", flaw)
+	}
+	if err != nil {
 		_ = helper.Delete() // the first failure is the one to report
 		return nil, err
 	}

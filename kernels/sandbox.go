@@ -16,6 +16,8 @@ type sandbox struct {
 	machine   machine.Machine // nil while the session is asleep or dead
 	death     *death          // noticed, and not yet recovered from
 	wakeRetry wakeRetry
+	// bootFlaw is why the machine came without the files or the start command, if it did.
+	bootFlaw error
 
 	pipe          *link.Pipe // outlives a sleep
 	feed          *feed

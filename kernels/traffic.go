@@ -20,8 +20,7 @@ func setTraffic(record *session.Record, traffic policy.Traffic) error {
 	return nil
 }
 
-// SetTraffic replaces the caller's own rules within the session's network. It wakes the session
-// only to have it trust the proxy, for headers.
+// SetTraffic replaces the caller's own rules within the session's network. It doesn't wake the session.
 func (k *Kernel) SetTraffic(ctx context.Context, traffic policy.Traffic) error {
 	if err := k.update(func(record session.Record) (session.Record, error) {
 		err := setTraffic(&record, traffic)
@@ -34,8 +33,8 @@ func (k *Kernel) SetTraffic(ctx context.Context, traffic policy.Traffic) error {
 		return err
 	}
 	detail := fmt.Sprintf("deny %q, except %q, headers for %q", traffic.Deny, traffic.Except, slices.Sorted(maps.Keys(traffic.Headers)))
-	if k.log(audit.Event{Type: audit.Session, Action: "traffic", Detail: detail}); len(traffic.Headers) == 0 {
-		return nil
+	if k.log(audit.Event{Type: audit.Session, Action: "traffic", Detail: detail}); len(traffic.Headers) == 0 || k.View().State == StateHibernated {
+		return nil // each boot has the sandbox trust the proxy, if there are headers
 	}
 	box, release, err := k.Sandbox(ctx)
 	if err != nil {

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// firstPauseLabel is how earlier releases marked a paused session.
-const firstPauseLabel = "e2b.paused"
+// FirstPauseLabel is how earlier releases marked a paused session.
+const FirstPauseLabel = "e2b.paused"
 
 // A PausePlan says when and how a session pauses by itself.
 type PausePlan struct {
@@ -22,8 +22,9 @@ type PausePlan struct {
 type Pause struct {
 	PausePlan
 	// At is when the plan comes due.
-	At   time.Time `json:"at,omitzero"`
-	IsOn bool      `json:"on,omitempty"`
+	At time.Time `json:"at,omitzero"`
+	// Since is zero unless the session is paused.
+	Since time.Time `json:"since,omitzero"`
 	// Left is what remains of the lifetime, or zero for all that the limits allow.
 	Left time.Duration `json:"left,omitempty"`
 	// Held is when the newest of the cells that were paused had been accepted.
@@ -34,12 +35,12 @@ type Pause struct {
 func (r Record) IsPaused() bool { return r.Asleep != nil && r.HasPause() }
 
 // HasPause is IsPaused until ForgetPause.
-func (r Record) HasPause() bool { return r.Pause.IsOn || r.Labels[firstPauseLabel] != "" }
+func (r Record) HasPause() bool { return !r.Pause.Since.IsZero() || r.Labels[FirstPauseLabel] != "" }
 
 // ForgetPause leaves only the plan.
 func (r *Record) ForgetPause() {
-	if r.Pause = (Pause{PausePlan: r.Pause.PausePlan}); r.Labels[firstPauseLabel] != "" {
+	if r.Pause = (Pause{PausePlan: r.Pause.PausePlan}); r.Labels[FirstPauseLabel] != "" {
 		r.Labels = maps.Clone(r.Labels)
-		delete(r.Labels, firstPauseLabel)
+		delete(r.Labels, FirstPauseLabel)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/client"
+	"github.com/cellblock/cellblock/internal/policy"
 	"github.com/cellblock/cellblock/kernels"
 	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/widgets"
@@ -40,10 +41,13 @@ func (s *Service) Replay(ctx context.Context, k *kernels.Kernel, o ReplayOptions
 	// It gets no shared workspace, whose files a replay would change.
 	options := kernels.Options{
 		Tenant: record.Tenant, By: o.By, Repeat: &record, Env: record.Env, Dir: record.Dir, Limits: record.Limits,
-		Profile: record.Profile, Network: &record.Network, DataSets: record.DataSets, Sudo: record.Sudo,
+		Profile: record.Profile, Network: &record.Network, Traffic: &record.Traffic, DataSets: record.DataSets, Sudo: record.Sudo,
+	}
+	if record.Traffic.CheckWithin(record.Network) != nil { // the network was narrowed since, so some exceptions are idle
+		options.Traffic = &policy.Traffic{Deny: record.Traffic.Deny, Headers: record.Traffic.Headers}
 	}
 	if record.Recording != "" {
-		options.Replay = record.ID
+		options.Replay, options.Traffic = record.ID, &policy.Traffic{}
 	}
 	if record.FromPublication != "" {
 		options.DataSets = nil // the publication brings its own

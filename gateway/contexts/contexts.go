@@ -63,7 +63,7 @@ func (v visit) change(action link.ContextAction, id string, spec *link.ContextSp
 
 func (v visit) survey() ([]link.Context, catalogue, error) {
 	existing, found, err := v.sandbox.Contexts(v.ctx)
-	return existing, catalogueOf(v.k.OwnKernel(), found), err
+	return existing, catalogueOf(v.k.Image(), found), err
 }
 
 func (v visit) dir() string { return cmp.Or(v.k.View().Dir, kernels.WorkDir) }

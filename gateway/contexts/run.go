@@ -134,6 +134,12 @@ func (r *Run) follow(ctx context.Context) error {
 }
 
 func (r *Run) resume(ctx context.Context) error {
+	// A pause is waited out, and doesn't count toward the time limit.
+	paused, isTimed := time.Now(), r.deadline != nil && r.deadline.Stop()
+	if r.k.AwaitResume(ctx); isTimed {
+		r.began = r.began.Add(time.Since(paused))
+		r.deadline.Reset(r.cell.Timeout - time.Since(r.began))
+	}
 	v, err := enter(ctx, r.k)
 	if err != nil {
 		return err

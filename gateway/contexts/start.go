@@ -47,7 +47,7 @@ func (c Cell) IsSurelyMain(k *kernels.Kernel) bool {
 	if c.Language == "" {
 		return c.Context == "" || c.Context == client.MainContext
 	}
-	return c.Context == "" && canonical(c.Language) == canonical(k.OwnKernel().Kernel.Language) && k.OwnKernel().HasKernel()
+	return c.Context == "" && canonical(c.Language) == canonical(k.Image().Kernel.Language) && k.Image().HasKernel()
 }
 
 func (c Cell) check(k *kernels.Kernel) error {

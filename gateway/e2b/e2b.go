@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 
 	"golang.org/x/sync/singleflight"
 
@@ -101,7 +102,8 @@ func (f *face) inside(pattern string, fail errorWriter, handler func(http.Respon
 		f.answer(w, r, fail, err)
 		return nil
 	}
-	f.router.Add(web.Route{Pattern: pattern, Scope: tenants.Execute, SessionTokens: true, Relay: web.ToOwnerByHeader, Handler: serve})
+	isForContexts := strings.Contains(pattern, " /contexts") // the SDKs send no other token with those
+	f.router.Add(web.Route{Pattern: pattern, Scope: tenants.Execute, SessionTokens: true, TrafficTokens: isForContexts, Relay: web.ToOwnerByHeader, Handler: serve})
 }
 
 func (f *face) sessionOf(r *web.Request) (*kernels.Kernel, error) {
@@ -116,7 +118,7 @@ func (f *face) sessionOf(r *web.Request) (*kernels.Kernel, error) {
 	case err != nil:
 		return nil, err
 	}
-	if view := k.View(); view.IsPaused() && !view.Pause.AutoResume {
+	if k.StaysPaused() {
 		return nil, errPaused
 	}
 	return k, nil

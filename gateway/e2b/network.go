@@ -80,7 +80,12 @@ func isOnline(view kernels.View) bool {
 	return len(view.Network.Allow) > 0 && (len(view.Traffic.Except) > 0 || !slices.Contains(view.Traffic.Deny, "*"))
 }
 
-func (f *face) chooseNetwork(r *web.Request, body createRequest, options *kernels.Options) error {
+// insistsOnInternet is false on the older route, whose SDKs say true unasked.
+func (body createRequest) insistsOnInternet(r *web.Request) bool {
+	return body.AllowInternet != nil && *body.AllowInternet && strings.HasPrefix(r.URL.Path, "/v2/")
+}
+
+func (body createRequest) chooseNetwork(options *kernels.Options) error {
 	traffic, err := body.Network.traffic()
 	if err != nil {
 		return err
@@ -88,16 +93,10 @@ func (f *face) chooseNetwork(r *web.Request, body createRequest, options *kernel
 	if len(traffic.Deny)+len(traffic.Except)+len(traffic.Headers) > 0 { // else a snapshot's stand
 		options.Traffic = &traffic
 	}
-	switch {
-	case body.AllowInternet == nil:
-	case !*body.AllowInternet && len(traffic.Except) > 0:
+	if isFalse(body.AllowInternet) && len(traffic.Except) > 0 {
 		traffic.Deny = []string{"*"}
-	case !*body.AllowInternet:
+	} else if isFalse(body.AllowInternet) {
 		options.Network = &policy.Network{}
-	case strings.HasPrefix(r.URL.Path, "/v2/"): // the SDKs that use the older route say true unasked
-		if _, profile, err := f.router.Kernels.Profile(r.Tenant, ""); err == nil && len(profile.Allow) == 0 {
-			return errOffline
-		}
 	}
 	return nil
 }

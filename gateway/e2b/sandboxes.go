@@ -21,7 +21,7 @@ const (
 	maxSigners = 8
 )
 
-var reservedLabels = []string{keyLabel, "e2b.paused"}
+var reservedLabels = []string{keyLabel, session.FirstPauseLabel}
 
 func metadataOf(view kernels.View) map[string]string {
 	metadata := map[string]string{}
@@ -91,10 +91,15 @@ func (f *face) create(w http.ResponseWriter, r *web.Request) error {
 		options.Lifetime = 0
 		options.Pause = session.PausePlan{After: timeout, DropsMemory: isFalse(body.AutoPauseMemory), AutoResume: body.AutoResume.Enabled}
 	}
-	if err := f.chooseNetwork(r, body, &options); err != nil {
+	if err := body.chooseNetwork(&options); err != nil {
 		return err
 	}
-	view, err := f.createOnce(r.Context(), r.Header.Get("Idempotency-Key"), options, body.Network.inbound)
+	view, err := f.createOnce(r.Context(), r.Header.Get("Idempotency-Key"), options, func(k *kernels.Kernel) error {
+		if body.insistsOnInternet(r) && len(k.View().Network.Allow) == 0 {
+			return errOffline
+		}
+		return body.Network.open(k, r.TokenName)
+	})
 	if err != nil {
 		return err
 	}
@@ -102,13 +107,13 @@ func (f *face) create(w http.ResponseWriter, r *web.Request) error {
 }
 
 // createOnce gives the sandbox that an earlier request with the same key made, while that lasts.
-func (f *face) createOnce(ctx context.Context, key string, options kernels.Options, in inbound) (kernels.View, error) {
+func (f *face) createOnce(ctx context.Context, key string, options kernels.Options, finish func(*kernels.Kernel) error) (kernels.View, error) {
 	create := func(ctx context.Context) (kernels.View, error) {
 		k, err := f.router.Kernels.Create(ctx, options)
 		if err != nil {
 			return kernels.View{}, err
 		}
-		if err := in.open(k, options.By); err != nil {
+		if err := finish(k); err != nil {
 			_ = k.Delete() // the first failure is the one to report
 			return kernels.View{}, err
 		}
@@ -135,7 +140,8 @@ func (f *face) createOnce(ctx context.Context, key string, options kernels.Optio
 func (f *face) grant(r *web.Request, view kernels.View) sandboxModel {
 	model := describe(view)
 	model.AccessToken, _ = f.router.Tokens.LastingToken(r.Caller.ID(), view.ID) // a key that has just gone gets none
-	model.TrafficToken, model.Domain = model.AccessToken, f.site.SeenFrom(r.Host).Domain()
+	model.TrafficToken, _ = f.router.Tokens.TrafficToken(r.Caller.ID(), view.ID)
+	model.Domain = f.site.SeenFrom(r.Host).Domain()
 	return model
 }
 

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/base64"
+	"errors"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -19,8 +20,11 @@ const (
 	maxSignedPathBytes = 4096
 	searchPatience     = 10 * time.Second
 	// restShare times the length of a search in vain passes before the next, so strangers get a tenth of a core.
-	restShare = 9
+	restShare   = 9
+	longestRest = time.Second
 )
+
+var errBadSignature = web.Errorf(http.StatusUnauthorized, "the signature is not valid, or its sandbox is gone")
 
 // IsSigned says that a request is for a URL from uploadUrl or downloadUrl.
 func IsSigned(r *http.Request) bool {
@@ -31,13 +35,13 @@ func IsSigned(r *http.Request) bool {
 // sandbox, so it looks for the one whose token gives the signature.
 type signedURLs struct {
 	router *web.Router
-	// turn lets one search run at a time.
-	turn chan struct{}
+	// Each lets one search run at a time: of this node's sessions, and of the cluster's, which is slower.
+	here, everywhere chan struct{}
 }
 
 // NewSignedURLs gives a handler that passes such requests to the router, with the token that signed them.
 func NewSignedURLs(router *web.Router) http.Handler {
-	return signedURLs{router, make(chan struct{}, 1)}
+	return signedURLs{router, make(chan struct{}, 1), make(chan struct{}, 1)}
 }
 
 func (s signedURLs) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -76,43 +80,51 @@ func (s signedURLs) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 const onePathHeader = "Cellblock-One-Path"
 
 func (s signedURLs) find(ctx context.Context, operation string, query url.Values) (id, token string, err error) {
-	errInvalid := web.Errorf(http.StatusUnauthorized, "the signature is not valid, or its sandbox is gone")
 	given, err := base64.RawStdEncoding.DecodeString(strings.TrimPrefix(query.Get("signature"), "v1_"))
 	if err != nil || len(given) != sha256.Size || len(query.Get("path")) > maxSignedPathBytes || !isSignable(query.Get("username")) {
-		return "", "", errInvalid
+		return "", "", errBadSignature
 	}
 	before, after := query.Get("path")+":"+operation+":"+query.Get("username")+":", ""
 	if expiry := query.Get("signature_expiration"); expiry != "" {
 		if seconds, err := strconv.ParseInt(expiry, 10, 64); err != nil {
-			return "", "", errInvalid
+			return "", "", errBadSignature
 		} else if seconds < time.Now().Unix() {
 			return "", "", web.Errorf(http.StatusUnauthorized, "signature is already expired")
 		}
 		after = ":" + expiry
 	}
+	hasSigned := func(token string) bool {
+		sum := sha256.Sum256([]byte(before + token + after))
+		return subtle.ConstantTimeCompare(sum[:], given) == 1
+	}
+	id, token, err = s.search(ctx, s.here, s.router.Kernels.ListHere, hasSigned)
+	if errors.Is(err, errBadSignature) && !s.router.Cluster.IsAlone() {
+		return s.search(ctx, s.everywhere, s.router.Kernels.List, hasSigned)
+	}
+	return id, token, err
+}
+
+func (s signedURLs) search(ctx context.Context, turn chan struct{}, list func(tenant string) []kernels.View, hasSigned func(token string) bool) (id, token string, err error) {
 	select {
-	case s.turn <- struct{}{}:
+	case turn <- struct{}{}:
 	case <-ctx.Done():
 		return "", "", ctx.Err()
 	case <-time.After(searchPatience):
 		return "", "", web.Errorf(http.StatusTooManyRequests, "too many signatures are being checked; try again")
 	}
 	began := time.Now()
-	for _, list := range []func(string) []kernels.View{s.router.Kernels.ListHere, s.router.Kernels.List} {
-		for _, tenant := range s.router.Tokens.Tenants() {
-			for _, view := range list(tenant) {
-				for _, signer := range view.Signers {
-					token, isKnown := s.router.Tokens.LastingToken(signer, view.ID)
-					if sum := sha256.Sum256([]byte(before + token + after)); isKnown && subtle.ConstantTimeCompare(sum[:], given) == 1 {
-						<-s.turn
-						return view.ID, token, nil
-					}
+	for _, tenant := range s.router.Tokens.Tenants() {
+		for _, view := range list(tenant) {
+			for _, signer := range view.Signers {
+				if token, isKnown := s.router.Tokens.LastingToken(signer, view.ID); isKnown && hasSigned(token) {
+					<-turn
+					return view.ID, token, nil
 				}
 			}
 		}
 	}
-	time.AfterFunc(restShare*time.Since(began), func() { <-s.turn })
-	return "", "", errInvalid
+	time.AfterFunc(min(restShare*time.Since(began), longestRest), func() { <-turn })
+	return "", "", errBadSignature
 }
 
 // isSignable refuses a colon, with which one signature could be read as that of another path.

@@ -107,7 +107,7 @@ func (s *Server) serve(w http.ResponseWriter, original *request, k *kernels.Kern
 		s.router.RecordRefusal(r.Request, errPrivate)
 		return errPrivate
 	}
-	if view := k.View(); view.IsPaused() && !view.Pause.AutoResume {
+	if k.StaysPaused() {
 		return web.Errorf(http.StatusBadGateway, "the session is paused; resume it first")
 	}
 	ctx, cancel := context.WithCancelCause(r.Context())

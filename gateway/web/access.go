@@ -48,6 +48,8 @@ func authorize(caller Caller, route *Route) error {
 	switch {
 	case caller.OnlySession != "" && !route.SessionTokens:
 		return Errorf(http.StatusForbidden, "a token for a single session can't use this route")
+	case caller.IsForTraffic && !route.TrafficTokens:
+		return Errorf(http.StatusForbidden, "a token for a session's ports can't use this route")
 	case !caller.Scope.Covers(route.Scope):
 		return Errorf(http.StatusForbidden, "this route needs a token with the scope %q, and this one has %q", route.Scope, caller.Scope)
 	}

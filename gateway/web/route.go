@@ -21,6 +21,8 @@ type Route struct {
 	// nothing, give nothing that code in the session could not do, and find its session with
 	// Router.Session.
 	SessionTokens bool
+	// TrafficTokens also lets in those that are meant for ports. The route must then run no code and show no data.
+	TrafficTokens bool
 	Relay         Relay
 	// Parameters are all that the query may have. Routes of other projects' protocols list
 	// none, and may be sent any.

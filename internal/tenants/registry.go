@@ -27,7 +27,9 @@ type Grant struct {
 	Scope     Scope
 	// OnlySession, if set, is the one session that the token reaches.
 	OnlySession string
-	Expires     time.Time
+	// IsForTraffic narrows that to its open ports, and the few routes that say so.
+	IsForTraffic bool
+	Expires      time.Time
 
 	root *entry
 }

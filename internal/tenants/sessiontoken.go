@@ -19,6 +19,8 @@ import (
 // maker's hash, the session's id, and a signature of all that.
 const (
 	sessionTokenVersion = 1
+	// trafficTokenVersion has the same form, for a Grant that IsForTraffic.
+	trafficTokenVersion = 2
 	idLength            = 16 // hex digits
 	headerBytes         = 2 + 8 + idLength/2
 	signatureBytes      = 20
@@ -46,17 +48,26 @@ func (r *Registry) SessionToken(maker Grant, session string, scope Scope, lifeti
 		expires = maker.Expires
 	}
 	expires = time.UnixMilli(expires.UnixMilli()).UTC()
-	return r.encode(maker.root, session, scope, expires), expires, nil
+	return r.encode(sessionTokenVersion, maker.root, session, scope, expires), expires, nil
 }
 
 // LastingToken is a SessionToken that lasts as long as its maker, and is the same each time. So
 // a signature made with it can be checked by whoever knows the maker's Grant.ID.
 func (r *Registry) LastingToken(makerID, session string) (secret string, isKnown bool) {
+	return r.lasting(sessionTokenVersion, makerID, session)
+}
+
+// TrafficToken is a LastingToken that may be handed to those who should only reach the session's ports.
+func (r *Registry) TrafficToken(makerID, session string) (secret string, isKnown bool) {
+	return r.lasting(trafficTokenVersion, makerID, session)
+}
+
+func (r *Registry) lasting(version byte, makerID, session string) (secret string, isKnown bool) {
 	maker := r.entry(makerID)
 	if maker == nil {
 		return "", false
 	}
-	return r.encode(maker, session, maker.Scope.InASession(), lastingExpiry), true
+	return r.encode(version, maker, session, maker.Scope.InASession(), lastingExpiry), true
 }
 
 // ID names the stored token that a grant comes from. It is no secret.
@@ -74,8 +85,8 @@ func (r *Registry) Tenants() []string {
 	return slices.Compact(names)
 }
 
-func (r *Registry) encode(maker *entry, session string, scope Scope, expires time.Time) string {
-	claims := binary.BigEndian.AppendUint64([]byte{sessionTokenVersion, byte(slices.Index(ranks, scope))}, uint64(expires.UnixMilli()))
+func (r *Registry) encode(version byte, maker *entry, session string, scope Scope, expires time.Time) string {
+	claims := binary.BigEndian.AppendUint64([]byte{version, byte(slices.Index(ranks, scope))}, uint64(expires.UnixMilli()))
 	claims, _ = hex.AppendDecode(claims, []byte(maker.SHA256[:idLength])) // a hash that isn't hex matches no secret
 	claims = append(claims, session...)
 	return hex.EncodeToString(append(claims, r.sign(maker, claims)...))
@@ -83,7 +94,7 @@ func (r *Registry) encode(maker *entry, session string, scope Scope, expires tim
 
 func (r *Registry) readSessionToken(secret string) (Grant, bool) {
 	token, err := hex.DecodeString(secret)
-	if err != nil || len(token) <= headerBytes+signatureBytes || token[0] != sessionTokenVersion {
+	if err != nil || len(token) <= headerBytes+signatureBytes || (token[0] != sessionTokenVersion && token[0] != trafficTokenVersion) {
 		return Grant{}, false
 	}
 	claims, signature := token[:len(token)-signatureBytes], token[len(token)-signatureBytes:]
@@ -94,6 +105,7 @@ func (r *Registry) readSessionToken(secret string) (Grant, bool) {
 	grant := maker.grant()
 	grant.TokenName += "/session"
 	grant.Scope, grant.OnlySession = ranks[claims[1]], string(claims[headerBytes:])
+	grant.IsForTraffic = claims[0] == trafficTokenVersion
 	// The maker may have been narrowed in the file since.
 	if expires := time.UnixMilli(int64(binary.BigEndian.Uint64(claims[2:]))); grant.Expires.IsZero() || expires.Before(grant.Expires) {
 		grant.Expires = expires

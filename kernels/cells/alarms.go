@@ -114,6 +114,15 @@ func (q *Queue) Connected(w Conditions) {
 	}
 }
 
+// Postpone gives running cells back the time of a pause. It comes before Connected.
+func (q *Queue) Postpone(by time.Duration) {
+	for _, c := range q.Running() {
+		if !c.Deadline.IsZero() {
+			c.Deadline = c.Deadline.Add(by)
+		}
+	}
+}
+
 // Stop interrupts a running cell, and kills the kernel if that isn't enough. It
 // reports false if the cell is being stopped already, or is not running.
 func (q *Queue) Stop(c *Cell, as session.Status, why string, w Conditions) bool {

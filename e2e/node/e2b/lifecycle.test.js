@@ -9,11 +9,16 @@ import { eventually, HOUR_MS, run, sandboxFor } from './support.js'
 
 const isPaused = async (box) => (await box.getInfo()).state === 'paused'
 
-test('the timeout pauses a sandbox in mid-cell, and connecting lets the cell go on', async (t) => {
+const waiting = {
+  python: 'import os, time\nprint(flush=True)\nwhile not os.path.exists("go"): time.sleep(0.01)\nprint(42)',
+  bash: 'echo; until [ -e go ]; do sleep 0.1; done; echo 42',
+}
+
+for (const [language, code] of Object.entries(waiting)) test(`the timeout pauses a sandbox in ${language}, which goes on after connecting`, async (t) => {
   const box = await sandboxFor(t, { timeoutMs: HOUR_MS, lifecycle: { onTimeout: 'pause' } })
   assert.deepEqual((await box.getInfo()).lifecycle, { onTimeout: 'pause', autoResume: false })
   const { promise: begun, resolve: onStdout } = Promise.withResolvers()
-  const cell = run(box, 'import os, time\nprint(flush=True)\nwhile not os.path.exists("go"): time.sleep(0.01)\n42', { onStdout, timeoutMs: 0 })
+  const cell = run(box, code, { language, onStdout, timeoutMs: 0 })
   await begun
   await box.setTimeout(0)
   await eventually(() => isPaused(box))
@@ -21,7 +26,7 @@ test('the timeout pauses a sandbox in mid-cell, and connecting lets the cell go 
   await assert.rejects(box.files.list('.'), /paused/)
   await box.connect({ timeoutMs: HOUR_MS })
   await box.files.write('go', '')
-  assert.equal((await cell).text, '42')
+  assert.equal((await cell).logs.stdout.join(''), '\n42\n')
   assert.ok((await box.getInfo()).endAt - Date.now() > HOUR_MS / 2)
 })
 

@@ -55,6 +55,8 @@ test('private traffic needs the token, which the server never sees', async (t) =
     assert.equal(headers.host, `app.example:${port}`)
     assert.ok(!JSON.stringify(headers).includes(box.trafficAccessToken))
   }
+  const stranger = new Sandbox({ sandboxId: box.sandboxId, envdVersion: '0.6.4', envdAccessToken: box.trafficAccessToken })
+  await assert.rejects(stranger.commands.run('true'), /token/)
   const info = await box.getInfo()
   assert.deepEqual([info.network.allowPublicTraffic, info.network.maskRequestHost], [false, network.maskRequestHost])
   await assert.rejects(Sandbox.create({ network: { maskRequestHost: 'a b' } }), /host must be/)

@@ -36,7 +36,7 @@ export function portsPanel(api, refresh) {
       list.all && h("p.note", `All ports are open, and ${list.all.public ? "public" : "private"}. `, button("Close all", change(() => api.delete("/ports/all")))),
       list.refusal && emptyNote("There are no ports", h("p", list.refusal)),
       list.complete && !list.ports.length && emptyNote("Nothing is listening", h("p", "A server that the session starts shows here.")),
-      isAsleep && emptyNote("The session is asleep", h("p", "A request to an open port wakes it."), button("Wake and list servers", change(() => api.get("/ports")))),
+      isAsleep && emptyNote("The session is asleep", h("p", "A request to an open port wakes it, unless it is paused."), button("Wake and list servers", change(() => api.get("/ports")))),
     );
   }
 
