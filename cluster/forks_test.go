@@ -35,7 +35,8 @@ func TestAForkKeepsCheckpointsThatOnlyTheBucketHad(t *testing.T) {
 		a.Print(parent, "set x start")
 		parent = a.moveTo(b, parent)
 
-		outage := b.Faults.Fail(fake.Call{Op: kernelstest.ReadBlob}).After(1)
+		b.Print(parent, "print awake") // so that only the checkpoint is still to be read
+		outage := b.Faults.Fail(fake.Call{Op: kernelstest.ReadBlob})
 		if _, err := parent.Fork(b.Context(), kernels.ForkOptions{Count: 1}); !errors.Is(err, kernels.ErrBusy) {
 			b.Fatalf("a fork that can't have its checkpoints gave %v", err)
 		}

@@ -133,6 +133,8 @@ func (m *Manager) bootClean(ctx context.Context, image images.Image, record sess
 		m.cfg.Log.Warn("a session restarts in its old sandbox", "session", record.ID, "error", err)
 		if setup.Limits != files.box.Setup().Limits {
 			notices = append(notices, fmt.Sprintf("The session keeps its earlier limits, since it could not restart with its files under the new ones: %v", err))
+		} else {
+			notices = append(notices, fmt.Sprintf("The session stays in its earlier sandbox, which may lack newer features, since its files could not be moved: %v", err))
 		}
 	}
 	m.flush() // see giveUpKernel

@@ -21,7 +21,8 @@ func (m *Manager) startupSpec(image images.Image, record session.Record) machine
 	if image.Start != "" || image.Ready != "" {
 		spec.Startup = machine.Startup{
 			IsDue: true, Tenant: record.Tenant, HasNetwork: len(record.Network.Allow) > 0 || record.Recording != "",
-			AsRoot: image.User == RootAccount && m.checkRoot(record) == nil,
+			// Root reads files that the session's code can change, so it takes sudo.
+			AsRoot: image.User == RootAccount && record.Sudo && m.checkRoot(record) == nil,
 		}
 	}
 	return spec
@@ -50,7 +51,7 @@ func (k *Kernel) finishBoot(ctx context.Context, got *booted, record session.Rec
 	case !isOwnFault:
 		return fmt.Errorf("the image's start command was cut short: %w", err)
 	case k.image.User == RootAccount && !spec.Startup.AsRoot:
-		return Refuse(ErrConflict, "%v\nThe image asks for root, which the profile %q does not allow, so it ran as the session's user.", err, record.Profile)
+		return Refuse(ErrConflict, "%v\nThe image asks for root, which needs a session with sudo, so it ran as the session's user.", err)
 	}
 	return Refuse(ErrConflict, "%v", err)
 }

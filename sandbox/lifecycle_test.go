@@ -184,7 +184,7 @@ func TestBadRequests(t *testing.T) {
 	}{
 		{"../out", func(*Spec) {}, "sandbox id"},
 		{"", func(*Spec) {}, "sandbox id"},
-		{"a", func(s *Spec) { s.Version++ }, "version 2"},
+		{"a", func(s *Spec) { s.Version++ }, "version 3"},
 		{"a", func(s *Spec) { s.GVisor = "gvisor-0" }, "gvisor-0 is not on this machine"},
 		{"a", func(s *Spec) { s.Guest = ".." }, "invalid runtime"},
 		{"a", func(s *Spec) { s.Limits.CPUs = math.NaN() }, "CPU limit"},

@@ -17,7 +17,6 @@ import (
 
 const rootProbes = probes + `
 import fcntl, signal
-os.umask(0o022)
 def as_id(id, f, *args):
     read, write = os.pipe()
     if os.fork() == 0:
@@ -48,8 +47,6 @@ func startRootKernel(t *testing.T, s *Sandbox, limits link.Rlimits) {
 	t.Helper()
 	kernel := stockKernel
 	kernel.AsRoot, kernel.Limits = true, limits
-	// The guest dials a kernel as the user.
-	kernel.Argv = append([]string{"sh", "-c", `umask 0; exec "$@"`, "sh"}, kernel.Argv...)
 	check(t, s.Link().StartKernel(testContext(t), kernel))
 	evaluate(t, s, rootProbes, "0")
 }

@@ -166,10 +166,10 @@ func TestMCPActsAsTheUserWithoutSudo(t *testing.T) {
 	send("tools/call", object{"name": "command", "arguments": object{"action": "input", "id": shell.ID(), "text": "x"}}).Expect(200, "has no sudo")
 }
 
-func TestAStartCommandIsRootsOnlyIfTheProfileAllows(t *testing.T) {
+func TestAStartCommandIsRootsOnlyWithSudo(t *testing.T) {
 	t.Parallel()
 	g := harness.Shared(t)
 	addImage(t, g, "rooted", object{"user": "root", "start": "echo I am $(id -u); exit 1", "ready": "false"}, bareFS(t, "sh", "id"))
-	g.Call(t, "POST", "/v1/sessions", object{"image": "rooted", "profile": "strict"}).Expect(409, "I am 1000", "does not allow")
-	g.Call(t, "POST", "/v1/sessions", object{"image": "rooted"}).Expect(409, "I am 0")
+	g.Call(t, "POST", "/v1/sessions", object{"image": "rooted"}).Expect(409, "I am 1000", "needs a session with sudo")
+	g.Call(t, "POST", "/v1/sessions", object{"image": "rooted", "sudo": true}).Expect(409, "I am 0")
 }

@@ -218,7 +218,12 @@ func sendInput(c *call, client *remote.Client, r processRequest) (object, error)
 }
 
 func closeStdin(c *call, client *remote.Client, r processRequest) (object, error) {
-	return r.act(c, client, func(id string) error { return client.Input(c.Context(), id, nil, true) })
+	return r.act(c, client, func(id string) error {
+		if err := c.caller().CheckInput(client, id); err != nil {
+			return err
+		}
+		return client.Input(c.Context(), id, nil, true)
+	})
 }
 
 func resizeTerminal(c *call, client *remote.Client, r processRequest) (object, error) {

@@ -20,7 +20,8 @@ const (
 
 // standApart puts the guest out of root's reach, and must come before any other process. It gives the
 // guest's own folders to an id that no account has. That shuts the guest out too, so that root can't
-// lead it there by a symbolic link, and it keeps the link's folder open.
+// lead it there by a symbolic link, and it keeps the link's folder open. A link can lead to that
+// descriptor, so the guest dials no path that could be one.
 func (g *guest) standApart() error {
 	folder, err := unix.Open(privateDir+"/link", unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {

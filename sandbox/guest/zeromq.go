@@ -164,14 +164,29 @@ func (c connectionFile) dialWhenReady(alive context.Context, port int) (net.Conn
 				return conn, nil
 			}
 		}
-		if _, err := os.Lstat(path); err == nil {
-			if conn, err := dialAsUser(path); err == nil {
-				return conn, nil
-			}
+		if conn, err := dialSocketAt(path); err == nil {
+			return conn, nil
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
 	return nil, alive.Err()
+}
+
+// dialSocketAt follows no link of the user's, which could lead through the guest's own descriptors to the host.
+func dialSocketAt(path string) (net.Conn, error) {
+	found, err := os.OpenFile(path, unix.O_PATH|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer found.Close()
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(found.Fd()), &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFSOCK {
+		return nil, errors.Join(err, unix.ENOTSOCK)
+	}
+	if path = fmt.Sprintf("/proc/self/fd/%d", found.Fd()); stat.Uid == 0 { // a kernel of root's
+		return net.Dial("unix", path)
+	}
+	return dialAsUser(path)
 }
 
 // dialAsUser borrows the user's right to write to a socket. The socket must stay

@@ -101,7 +101,7 @@ func save(t testing.TB, s *Store, id, template string, im image, layers ...strin
 
 func addLayer(t testing.TB, to *Mapped, pages []byte, isCommon bool) string {
 	t.Helper()
-	id, f, err := to.Write(t.Context(), int64(len(pages)), bytes.NewReader(pages), isCommon)
+	id, f, err := to.Write(t.Context(), int64(len(pages)), bytes.NewReader(pages), isCommon, false)
 	must(t, err)
 	closeRead(f)
 	return id

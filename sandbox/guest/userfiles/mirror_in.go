@@ -203,7 +203,7 @@ func finish(i item) error {
 	}
 	path, modified := string(i.Path), unix.NsecToTimespec(i.Modified)
 	if i.Owner != nil { // first, since it clears the setuid bit
-		if err := os.Lchown(path, i.Owner[0], i.Owner[1]); err != nil {
+		if err := os.Lchown(path, i.Owner[0], i.Owner[1]); err != nil && !errors.Is(err, syscall.EPERM) {
 			return err
 		}
 	}

@@ -4,7 +4,6 @@ package listens
 
 import (
 	"golang.org/x/sys/unix"
-	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/socket"
@@ -30,7 +29,7 @@ func Install() {
 	sentry.Wrap(unix.SYS_PRCTL, func(next kernel.SyscallFn) kernel.SyscallFn {
 		return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 			option := args[0].Int()
-			if (option != abi.NextListen && option != abi.HasPort) || t.ThreadGroup() != t.Kernel().GlobalInit() {
+			if (option != abi.NextListen && option != abi.HasPort) || !sentry.IsGuest(t) {
 				return next(t, number, args)
 			}
 			if option == abi.HasPort {
@@ -48,12 +47,12 @@ func Install() {
 
 func note(t *kernel.Task, port uint16) {
 	k := t.Kernel()
-	if port == 0 || port >= abi.FirstEphemeralPort || t.ThreadGroup() == k.GlobalInit() {
+	if port == 0 || port >= abi.FirstEphemeralPort || sentry.IsGuest(t) {
 		return
 	}
 	select {
 	case untold <- uintptr(k.RootPIDNamespace().IDOfThreadGroup(t.ThreadGroup()))<<16 | uintptr(port):
-		_ = k.GlobalInit().SendSignal(kernel.SignalInfoPriv(abi.ListenSignal)) // it fails only as the sandbox ends
+		_ = k.RootPIDNamespace().ThreadGroupWithID(1).SendSignal(kernel.SignalInfoPriv(abi.ListenSignal)) // it fails only as the sandbox ends
 	default:
 	}
 }
@@ -90,11 +89,5 @@ func portOf(t *kernel.Task, file *vfs.FileDescription) uint16 {
 	if !isSocket {
 		return 0
 	}
-	switch address, _, _ := s.GetSockName(t); address := address.(type) {
-	case *linux.SockAddrInet:
-		return socket.Ntohs(address.Port)
-	case *linux.SockAddrInet6:
-		return socket.Ntohs(address.Port)
-	}
-	return 0
+	return sentry.LocalPort(t, s)
 }

@@ -103,12 +103,7 @@ func asInternet(file *vfs.FileDescription, kind linux.SockType) (socket.Socket, 
 
 func localPort(t *kernel.Task, file *vfs.FileDescription, kind linux.SockType) uint16 {
 	if s, isInternet := asInternet(file, kind); isInternet {
-		switch name, _, _ := s.GetSockName(t); name := name.(type) {
-		case *linux.SockAddrInet:
-			return socket.Ntohs(name.Port)
-		case *linux.SockAddrInet6:
-			return socket.Ntohs(name.Port)
-		}
+		return sentry.LocalPort(t, s)
 	}
 	return 0
 }
