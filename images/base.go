@@ -100,5 +100,5 @@ func (b bootstrap) build(ctx context.Context, d *draft, display *progress.Displa
 	if err := w.Seal(); err != nil {
 		return Image{}, err
 	}
-	return Image{Name: b.name, Env: w.Env, Lock: w.Lock()}, addRootFS(ctx, d, w)
+	return Image{Name: b.name, Env: w.Env, Lock: w.Lock(ctx)}, addRootFS(ctx, d, w)
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/cellblock/cellblock/images/definition"
 	"github.com/cellblock/cellblock/images/internal/install"
 	"github.com/cellblock/cellblock/images/internal/progress"
-	"github.com/cellblock/cellblock/images/internal/stages"
 	"github.com/cellblock/cellblock/images/rootfs"
 )
 
@@ -162,11 +161,11 @@ func (l layered) build(ctx context.Context, d *draft, display *progress.Display)
 		return Image{}, err
 	}
 	if l.def.WorkDir != "" {
-		if err := w.Tree.MkdirAll(l.def.WorkDir, rootfs.Attributes{Mode: 0o755, UID: stages.SessionUID, GID: stages.SessionUID}); err != nil {
+		if err := w.Tree.MkdirAll(l.def.WorkDir, rootfs.Attributes{Mode: 0o755, UID: install.UserID, GID: install.UserID}); err != nil {
 			return Image{}, err
 		}
 	}
-	image := Image{Name: l.def.Name, Env: w.Env, Lock: w.Lock()}
+	image := Image{Name: l.def.Name, Env: w.Env, Lock: w.Lock(ctx)}
 	describeSessions(l.def, &image, base)
 	if err := describeKernel(ctx, l.def, d, w, &image, base, inBase); err != nil {
 		return Image{}, err

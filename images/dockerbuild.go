@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -25,9 +24,6 @@ import (
 
 // operator owns the steps of builds on a data folder. No tenant's name begins so.
 const operator = "+operator"
-
-// maxLockEntries keeps a manifest small, since each look-up reads it.
-const maxLockEntries = 20_000
 
 // A DockerBuild is a Dockerfile, and what else makes an image of it.
 type DockerBuild struct {
@@ -111,7 +107,7 @@ func (r *dockerRun) run(ctx context.Context, isCurrent func(key string) bool) (m
 		err = linkOrCopy(ctx, base.RootFS, r.draft.path(rootFSFile))
 	} else {
 		if givesWorkDir { // under Docker it would be written to as root
-			w.Tree.Own(stage.WorkDir, stages.SessionUID)
+			w.Tree.Own(stage.WorkDir, install.UserID)
 		}
 		image.Lock, err = r.store(ctx, w, stage.File)
 	}
@@ -130,8 +126,8 @@ func (r *dockerRun) describeStage(stage *stages.Stage, base Image) definition.De
 		switch uid, err := stage.UID(); {
 		case err == nil && uid == 0:
 			def.User = definition.Root
-		case uid != stages.SessionUID:
-			r.display.Step("Sessions run as user (%d), so %.80q counts only for the build", stages.SessionUID, stage.User)
+		case uid != install.UserID:
+			r.display.Step("Sessions run as user (%d), so %.80q counts only for the build", install.UserID, stage.User)
 		}
 	}
 	if def.User == definition.Root && !r.engine.MayRoot {
@@ -154,9 +150,7 @@ func (r *dockerRun) store(ctx context.Context, w *install.Installer, file string
 	if err := errors.Join(w.Tree.Mkdir("tmp", rootfs.Attributes{Mode: 0o1777}), w.Tree.Save(ctx, file)); err != nil {
 		return nil, err
 	}
-	lock := w.Lock()
-	maps.DeleteFunc(lock, func(_ string, versions map[string]string) bool { return len(versions) > maxLockEntries })
-	return lock, r.draft.adopt(ctx, rootFSFile, file)
+	return w.Lock(ctx), r.draft.adopt(ctx, rootFSFile, file)
 }
 
 // ownImage makes a base of one of Cellblock's images.

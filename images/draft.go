@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/cellblock/cellblock/images/internal/filelock"
+	"github.com/cellblock/cellblock/images/rootfs"
 	"github.com/cellblock/cellblock/internal/durable"
 )
 
@@ -67,7 +69,7 @@ func (d *draft) close() {
 // add stores a file, hashing it on the way.
 func (d *draft) add(ctx context.Context, file string, content io.Reader) error {
 	hash := sha256.New()
-	size, err := writeReadOnly(d.path(file), io.TeeReader(contextReader{ctx, content}, hash))
+	size, err := writeReadOnly(d.path(file), io.TeeReader(rootfs.Interruptible(ctx, content), hash))
 	d.files[file] = digest{Bytes: size, SHA256: hex.EncodeToString(hash.Sum(nil))}
 	return err
 }
@@ -82,7 +84,7 @@ func (d *draft) adopt(ctx context.Context, file, from string) error {
 	synced := make(chan error, 1)
 	go func() { synced <- opened.Sync() }()
 	hash := sha256.New()
-	size, err := io.CopyBuffer(hash, contextReader{ctx, opened}, make([]byte, 256<<10))
+	size, err := io.CopyBuffer(hash, rootfs.Interruptible(ctx, opened), make([]byte, 256<<10))
 	d.files[file] = digest{Bytes: size, SHA256: hex.EncodeToString(hash.Sum(nil))}
 	return errors.Join(err, <-synced, opened.Chmod(0o444), os.Rename(from, d.path(file)))
 }
@@ -100,6 +102,9 @@ func (d *draft) publish(m manifest) (manifest, error) {
 func (d *draft) describe(m manifest) (id string, err error) {
 	m.Version, m.Files = m.version(), d.files
 	content, err := json.MarshalIndent(m, "", "  ")
+	if len(content) > maxManifestBytes {
+		return "", fmt.Errorf("the image's variables, kernelspec and list of packages are over the limit of %d MiB", maxManifestBytes>>20)
+	}
 	if err == nil {
 		_, err = writeReadOnly(d.path(manifestFile), bytes.NewReader(content))
 	}
@@ -186,7 +191,7 @@ func linkOrCopy(ctx context.Context, from, to string) error {
 		return err
 	}
 	defer source.Close()
-	_, err = writeReadOnly(to, contextReader{ctx, source})
+	_, err = writeReadOnly(to, rootfs.Interruptible(ctx, source))
 	return err
 }
 
@@ -202,17 +207,4 @@ func writeReadOnly(path string, content io.Reader) (int64, error) {
 		err = errors.Join(file.Chmod(0o444), file.Sync())
 	}
 	return size, errors.Join(err, file.Close())
-}
-
-// contextReader lets a long copy be interrupted.
-type contextReader struct {
-	ctx context.Context
-	io.Reader
-}
-
-func (r contextReader) Read(buffer []byte) (int, error) {
-	if r.ctx.Err() != nil {
-		return 0, context.Cause(r.ctx)
-	}
-	return r.Reader.Read(buffer)
 }

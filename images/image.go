@@ -34,6 +34,9 @@ type Image struct {
 	Start string `json:"start,omitempty"`
 	Ready string `json:"ready,omitempty"`
 
+	// Owner is the tenant that built it, or "" for the operator. So no two tenants' images have one id.
+	Owner string `json:"owner,omitempty"`
+
 	// KernelspecName is the kernelspec's folder in the image, if a definition's build chose one.
 	KernelspecName string `json:"kernelspec_name,omitempty"`
 	// TracksVariables says that the kernel reports its variables in each execute_reply.

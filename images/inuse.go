@@ -15,7 +15,9 @@ import (
 
 // InUse returns the ids of the images that a data folder's sandboxes and snapshots need.
 // It reads their files, because their stores may be open in a gateway.
-func InUse(dataDir string) (map[string]bool, error) {
+func InUse(dataDir string) (map[string]bool, error) { return usedIn(dataDir, true) }
+
+func usedIn(dataDir string, byTemplatesToo bool) (map[string]bool, error) {
 	used := map[string]bool{}
 	scan := func(folder, file string, imageOf func([]byte) (string, error)) error {
 		entries, err := os.ReadDir(filepath.Join(dataDir, folder))
@@ -45,7 +47,7 @@ func InUse(dataDir string) (map[string]bool, error) {
 	// A session that falls asleep or wakes meanwhile has its new form before it loses the old.
 	return used, errors.Join(
 		scan("sandboxes", "sandbox.json", imageOfSandbox),
-		scan("snapshots", "manifest", imageOfSnapshot),
+		scan("snapshots", "manifest", func(text []byte) (string, error) { return imageOfSnapshot(text, byTemplatesToo) }),
 		scan("sandboxes", "sandbox.json", imageOfSandbox))
 }
 
@@ -58,13 +60,19 @@ func imageOfSandbox(text []byte) (string, error) {
 	return IDOfRootFS(record.Spec.RootFS), err
 }
 
-func imageOfSnapshot(text []byte) (string, error) {
+func imageOfSnapshot(text []byte, ofTemplatesToo bool) (string, error) {
 	_, body, _ := bytes.Cut(text, []byte("\n")) // after the checksum
 	var manifest struct{ Meta []byte }
-	var meta struct{ Image string }
+	var meta struct {
+		Image      string
+		IsTemplate bool `json:"is_template"`
+	}
 	err := errors.Join(json.Unmarshal(body, &manifest), json.Unmarshal(manifest.Meta, &meta))
 	if err == nil && meta.Image == "" {
 		err = errors.New("it names no image")
+	}
+	if meta.IsTemplate && !ofTemplatesToo {
+		return "", err
 	}
 	return meta.Image, err
 }

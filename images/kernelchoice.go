@@ -13,6 +13,9 @@ import (
 	"github.com/cellblock/cellblock/images/internal/install"
 )
 
+// maxKernelspecs are looked at in each folder.
+const maxKernelspecs = 256
+
 // kernelspecs maps each kernelspec's name to its folder in an image.
 type kernelspecs map[string]string
 
@@ -24,7 +27,7 @@ func findKernelspecs(w *install.Installer) kernelspecs {
 	for _, prefix := range slices.Concat(w.Prefixes(), []string{"home/user/.local", "home/jovyan/.local"}) {
 		dir := prefix + "/share/jupyter/kernels"
 		entries, _ := fs.ReadDir(w.Tree, dir) // most prefixes have none
-		for _, entry := range entries {
+		for _, entry := range entries[:min(len(entries), maxKernelspecs)] {
 			name, folder := strings.ToLower(entry.Name()), dir+"/"+entry.Name()
 			if found[name] == "" && w.Tree.Has(folder+"/kernel.json") {
 				found[name] = folder

@@ -17,6 +17,9 @@ const (
 	newestVersion = 2
 )
 
+// maxManifestBytes is low because each look-up reads a manifest.
+const maxManifestBytes = 4 << 20
+
 // manifest describes an image. The hash of its file is the image's id.
 type manifest struct {
 	Version int `json:"version"`
@@ -24,8 +27,6 @@ type manifest struct {
 	Definition string            `json:"definition"`        // the key of what it was built from
 	Shipped    bool              `json:"shipped,omitempty"` // the definition is Cellblock's own
 	Files      map[string]digest `json:"files"`             // by path in the image's folder
-	// Owner is the tenant that built it. So no two tenants' images have one id.
-	Owner string `json:"owner,omitempty"`
 }
 
 func (m manifest) version() int {

@@ -52,7 +52,7 @@ type Entry struct {
 	// Build made the image, and Key stands for all that went into it.
 	Build string `json:"build,omitempty"`
 	Key   string `json:"key"`
-	// Time is when it got the tag, or in Unnamed when it was last needed.
+	// Time is when it got the tag, or in Unnamed when it was built or lost its last name.
 	Time      time.Time `json:"time"`
 	Bytes     int64     `json:"bytes"`
 	HasKernel bool      `json:"has_kernel,omitempty"`

@@ -92,7 +92,7 @@ func TestOnlyAnImageThatEarlierReleasesCanRunHasTheirVersion(t *testing.T) {
 		}
 	}
 	for _, m := range []manifest{
-		{}, {Image: Image{Kernel: kernel}, Owner: "a"}, {Image: Image{Kernel: kernel, User: "root"}}, {Image: Image{Kernel: kernel, WorkDir: "/a"}},
+		{}, {Image: Image{Kernel: kernel, Owner: "a"}}, {Image: Image{Kernel: kernel, User: "root"}}, {Image: Image{Kernel: kernel, WorkDir: "/a"}},
 		{Image: Image{Kernel: kernel, Start: "a"}}, {Image: Image{Kernel: kernel, Ready: "a"}},
 	} {
 		if m.version() == 1 {

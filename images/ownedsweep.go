@@ -71,7 +71,7 @@ func (o *Owned) sweepTenant(ctx context.Context, tenant string, here []string, d
 	if err != nil {
 		return err
 	}
-	usedHere, err := InUse(dataDir)
+	usedHere, err := usedIn(dataDir, false) // a template goes when its image has gone
 	if err != nil {
 		return err
 	}

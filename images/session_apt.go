@@ -3,7 +3,6 @@ package images
 import (
 	"context"
 	"io"
-	"regexp"
 	"sync"
 	"time"
 
@@ -11,14 +10,12 @@ import (
 	"github.com/cellblock/cellblock/images/internal/progress"
 )
 
-var urlAccount = regexp.MustCompile(`://[^/\s]*@`)
-
 // AptForSessions gives what a build lends to apt and no image keeps: a sources.list for each of Debian's
 // code names, and apt's settings. A mirror's password is left out, since code reads these.
 var AptForSessions = sync.OnceValues(func() (sources map[string]string, settings string) {
 	sources = map[string]string{}
 	for _, suite := range []string{debian.Stable, debian.Testing} {
-		sources[suite] = urlAccount.ReplaceAllString(string(debian.Sources(suite)), "://")
+		sources[suite] = string(debian.PublicSources(suite))
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
 	defer cancel()

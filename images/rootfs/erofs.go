@@ -71,8 +71,8 @@ type layout struct {
 	super    superBlock
 	metadata []byte
 	contents []*io.SectionReader
-	// reusedBytes is how much of the base it points to.
-	reusedBytes int64
+	// bytes is how much it writes, and reusedBytes how much of the base it points to.
+	bytes, reusedBytes int64
 }
 
 // layOut begins at a block, before which the base lies unless that is 0.
@@ -101,6 +101,7 @@ func (t *Tree) layOut(first uint32) *layout {
 		}
 		encode(l.metadata[p.number*slotSize:], inode)
 	}
+	l.bytes = (block - int64(first)) * blockSize
 	l.super = superBlock{
 		Magic: erofsMagic, BlockBits: blockBits, RootNumber: uint16(order[0].number), Inodes: uint64(len(order)),
 		Blocks: uint32(block), FirstMetaBlock: first,

@@ -38,16 +38,18 @@ func (t *Tree) apply(ctx context.Context, layer io.Reader, isLayer bool) error {
 	// A whiteout hides only what earlier layers have, wherever it stands in its own.
 	var additions []addition
 	devices := map[string]bool{}
-	archive := tar.NewReader(layer)
-	waiting := *t.budget // bounds the headers, which are held until the end
+	archive := tar.NewReader(Interruptible(ctx, layer)) // one Next can skip any amount
+	waiting := *t.budget                                // bounds the headers, which are held until the end
 	for ctx.Err() == nil {
 		header, err := archive.Next()
 		if errors.Is(err, io.EOF) {
-			return t.add(additions)
+			return t.add(ctx, additions)
 		}
 		if err != nil {
 			return fmt.Errorf("read the archive: %w", err)
 		}
+		// Each may be a part of a PAX header of 1 MiB, and would keep all of that in memory.
+		header.Name, header.Linkname = strings.Clone(header.Name), strings.Clone(header.Linkname)
 		// overlayfs makes its whiteouts hard links to one device.
 		if header.Typeflag == tar.TypeLink && devices[path.Clean("/"+header.Linkname)] {
 			header.Typeflag = tar.TypeChar
@@ -55,7 +57,7 @@ func (t *Tree) apply(ctx context.Context, layer io.Reader, isLayer bool) error {
 		if isDevice(header) {
 			devices[path.Clean("/"+header.Name)] = true
 		}
-		added, err := t.readEntry(header, archive, isLayer)
+		added, err := t.readEntry(header, Interruptible(ctx, archive), isLayer) // a sparse file's holes read nothing of layer
 		if err != nil {
 			return fmt.Errorf("the entry %.200q: %w", header.Name, err)
 		}
@@ -136,8 +138,11 @@ func (t *Tree) realChildren(dir string) map[string]*node {
 	return children
 }
 
-func (t *Tree) add(additions []addition) error {
+func (t *Tree) add(ctx context.Context, additions []addition) error {
 	for _, a := range additions {
+		if ctx.Err() != nil { // links can make each path slow to follow
+			return context.Cause(ctx)
+		}
 		if a.node == nil {
 			original, err := t.entry(a.sameAs)
 			if err != nil || original.isFolder() {

@@ -3,6 +3,7 @@ package rootfs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 )
@@ -23,15 +24,14 @@ func (t *Tree) Save(ctx context.Context, path string) (err error) {
 		baseBytes = info.Size() + padding(info.Size())
 	}
 	l := t.layOut(uint32(baseBytes / blockSize))
-	var added int64
-	for _, content := range l.contents {
-		added += content.Size()
+	added := l.bytes
+	if l.reusedBytes < baseBytes/2 {
+		l = t.layOut(0)
+		// Copies of one of the base's files now take a block each.
+		added, baseBytes, t.extended = max(added, l.bytes-baseBytes), 0, ""
 	}
 	if err := t.budget.check(added); err != nil {
-		return err
-	}
-	if l.reusedBytes < baseBytes/2 {
-		l, baseBytes, t.extended = t.layOut(0), 0, ""
+		return fmt.Errorf("%w, with each file and folder in whole blocks of %d KiB", err, blockSize>>10)
 	}
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_WRONLY, 0o644)
 	if err != nil {
@@ -73,16 +73,4 @@ func (t *Tree) offsetInBase(n *node) (offset int64, isInBase bool) {
 	}
 	file, offset, size := n.data.Outer()
 	return offset, file == t.base && size > 0
-}
-
-type contextWriter struct {
-	ctx context.Context
-	to  io.Writer
-}
-
-func (w contextWriter) Write(p []byte) (int, error) {
-	if w.ctx.Err() != nil {
-		return 0, context.Cause(w.ctx)
-	}
-	return w.to.Write(p)
 }

@@ -97,6 +97,20 @@ func (t *Tree) Remove(name string) {
 	}
 }
 
+// RemoveFiles leaves only the folders beneath a folder, if it exists.
+func (t *Tree) RemoveFiles(dir string) {
+	var empty func(*node)
+	empty = func(n *node) {
+		maps.DeleteFunc(n.children, func(_ string, child *node) bool { return !child.isFolder() })
+		for _, child := range n.children {
+			empty(child)
+		}
+	}
+	if n, err := t.resolve(dir, false); err == nil {
+		empty(n)
+	}
+}
+
 func (t *Tree) store(content io.Reader) (*io.SectionReader, error) {
 	size, err := io.Copy(t.spool, io.LimitReader(content, t.budget.maxBytes-t.budget.bytes+1))
 	data := io.NewSectionReader(t.spool, t.spooled, size)
@@ -138,7 +152,7 @@ func (t *Tree) attach(parent *node, name string, n *node) error {
 	case len(name) > maxNameBytes || len(n.target) > maxPathBytes:
 		return syscall.ENAMETOOLONG
 	}
-	parent.children[name] = n
+	parent.children[strings.Clone(name)] = n // or it would keep its whole path in memory
 	return nil
 }
 

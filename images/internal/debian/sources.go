@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -28,6 +29,11 @@ func Sources(suite string) []byte {
 	}
 	return []byte(strings.Join(slices.Compact(lines), "\n") + "\n")
 }
+
+var urlAccount = regexp.MustCompile(`://[^/\s]*@`)
+
+// PublicSources is Sources without a mirror's password, for tenants' code to read.
+func PublicSources(suite string) []byte { return urlAccount.ReplaceAll(Sources(suite), []byte("://")) }
 
 const mainArchive = "http://deb.debian.org/debian"
 

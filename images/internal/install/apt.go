@@ -84,7 +84,7 @@ func (w *Installer) planApt(ctx context.Context, packages []string) error {
 	sources, _ := fs.Glob(w.Tree, "etc/apt/sources.list.d/*")
 	if w.Tree.Has("usr/bin/apt-get") && (len(sources) > 0 || w.Tree.Has("etc/apt/sources.list")) {
 		w.planOwnApt(packages)
-		return nil
+		return LendApt(ctx, w.Tree, true) // what was added to one of Cellblock's bases goes beside Debian's
 	}
 	release, _ := readFile(w.Tree, "etc/os-release") // without it, the base is no Debian
 	suite := codenamePattern.FindSubmatch(release)
@@ -111,8 +111,6 @@ func (w *Installer) planApt(ctx context.Context, packages []string) error {
 // LentToApt are the files that LendApt may add.
 var LentToApt = []string{lentSources, lentSettings}
 
-var mirrorAccount = regexp.MustCompile(`://[^/\s]*@`)
-
 // LendApt gives Debian's sources to a tree that comes from one of Cellblock's bases, which keep none.
 // Only the operator's builds get a mirror's password.
 func LendApt(ctx context.Context, tree *rootfs.Tree, withPassword bool) error {
@@ -123,7 +121,7 @@ func LendApt(ctx context.Context, tree *rootfs.Tree, withPassword bool) error {
 	}
 	sources := debian.Sources(string(suite[1]))
 	if !withPassword {
-		sources = mirrorAccount.ReplaceAll(sources, []byte("://"))
+		sources = debian.PublicSources(string(suite[1]))
 	}
 	settings, _ := debian.HostSettings(ctx, progress.To(func(string) {})) // a host without apt has none
 	return errors.Join(tree.WriteFile(lentSources, sources, plainFile), tree.WriteFile(lentSettings, []byte(settings), plainFile))

@@ -11,17 +11,24 @@ import (
 	"github.com/cellblock/cellblock/images/rootfs"
 )
 
+// The account that sessions run as.
 const (
-	userID  = 1000
-	home    = "/home/user"
-	userBin = home + "/.local/bin"
+	UserID   = 1000
+	UserName = "user"
+	Home     = "/home/user"
+)
+
+const (
+	userBin = Home + "/.local/bin"
+	// maxPythons are looked at, since each costs a search for its packages.
+	maxPythons = 32
 )
 
 // SessionEnv adapts a base's environment to the account that kernels run as.
 func SessionEnv(base map[string]string) map[string]string {
 	env := map[string]string{"LANG": "C.UTF-8", "SHELL": "/bin/bash"}
 	maps.Copy(env, base)
-	env["HOME"], env["USER"], env["LOGNAME"] = home, "user", "user"
+	env["HOME"], env["USER"], env["LOGNAME"] = Home, UserName, UserName
 	env["PATH"] = prependPath(cmp.Or(base["PATH"], "/usr/local/bin:/usr/bin:/bin"), userBin)
 	return env
 }
@@ -30,10 +37,10 @@ func SessionEnv(base map[string]string) map[string]string {
 // valid on a later line.
 func (w *Installer) addAccount() error {
 	err := errors.Join(
-		w.addFirst("etc/passwd", "user:x:1000:1000::"+home+":/bin/bash\n"),
+		w.addFirst("etc/passwd", "user:x:1000:1000::"+Home+":/bin/bash\n"),
 		w.addFirst("etc/group", "user:x:1000:\n"))
-	for _, dir := range []string{home, "workspace"} {
-		err = errors.Join(err, w.Tree.Mkdir(dir, rootfs.Attributes{Mode: 0o755, UID: userID, GID: userID}))
+	for _, dir := range []string{Home, "workspace"} {
+		err = errors.Join(err, w.Tree.Mkdir(dir, rootfs.Attributes{Mode: 0o755, UID: UserID, GID: UserID}))
 	}
 	return err
 }
@@ -47,7 +54,7 @@ func (w *Installer) addFirst(file, entry string) error {
 	var text strings.Builder
 	for line := range strings.Lines(string(table)) {
 		fields := strings.Split(line, ":")
-		if fields[0] == "user" {
+		if fields[0] == UserName {
 			continue
 		}
 		if len(fields) > 2 && fields[2] == "1000" {
@@ -68,18 +75,13 @@ func (w *Installer) Seal() error {
 	if !strings.HasPrefix(w.Env["CONDA_PREFIX"], "/tmp/") {
 		t.Remove("tmp")
 	}
-	_ = fs.WalkDir(t, "var/log", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			t.Remove(name)
-		}
-		return nil // a base may have no logs
-	})
+	t.RemoveFiles("var/log")
 
 	folders := []string{".cellblock/guest", ".cellblock/link", "dev", "proc", "sys", userBin}
 	for _, library := range w.pythonLibraries() {
 		// The marker would make `%pip install` refuse, and Python looks for the user's folder only at start-up.
 		t.Remove(library + "/EXTERNALLY-MANAGED")
-		folders = append(folders, path.Join(home, ".local/lib", path.Base(library), "site-packages"))
+		folders = append(folders, path.Join(Home, ".local/lib", path.Base(library), "site-packages"))
 	}
 	err := errors.Join(w.addAccount(), t.Mkdir("tmp", rootfs.Attributes{Mode: 0o1777}))
 	for _, folder := range folders {
@@ -94,8 +96,8 @@ func (w *Installer) Seal() error {
 	} {
 		err = errors.Join(err, t.WriteFile(name, []byte(content), plainFile))
 	}
-	t.Own(home, userID)
-	t.Own("workspace", userID)
+	t.Own(Home, UserID)
+	t.Own("workspace", UserID)
 	return err
 }
 
@@ -110,7 +112,7 @@ func (w *Installer) pythonLibraries() []string {
 	for _, prefix := range w.Prefixes() {
 		entries, _ := fs.ReadDir(w.Tree, prefix+"/lib") // most images lack some prefix
 		for _, entry := range entries {
-			if entry.IsDir() && strings.HasPrefix(entry.Name(), "python3.") {
+			if entry.IsDir() && strings.HasPrefix(entry.Name(), "python3.") && len(libraries) < maxPythons {
 				libraries = append(libraries, prefix+"/lib/"+entry.Name())
 			}
 		}

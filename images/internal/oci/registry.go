@@ -13,9 +13,6 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 )
 
-// maxConfigBytes bounds an image's config, which is read whole.
-const maxConfigBytes = 4 << 20
-
 // A Login is a user's name and password at a registry.
 type Login struct{ Username, Password string }
 
@@ -74,16 +71,15 @@ func (p Puller) Open(ctx context.Context, reference string) (*Image, error) {
 			login = &authn.Basic{Username: given.Username, Password: given.Password}
 		}
 	}
-	image, err := remote.Image(parsed, remote.WithContext(ctx), remote.WithPlatform(platform), remote.WithAuth(login), remote.WithTransport(p.Transport))
+	transport := &meteredTransport{next: p.Transport}
+	defer transport.isOpen.Store(true)
+	image, err := remote.Image(parsed, remote.WithContext(ctx), remote.WithPlatform(platform), remote.WithAuth(login), remote.WithTransport(transport))
 	if err != nil {
 		return nil, err
 	}
 	manifest, err := image.Manifest()
 	if err != nil {
 		return nil, err
-	}
-	if manifest.Config.Size < 0 || manifest.Config.Size > maxConfigBytes {
-		return nil, fmt.Errorf("its config is over the limit of %d MiB", maxConfigBytes>>20)
 	}
 	for _, part := range append(manifest.Layers, manifest.Config) {
 		if len(part.URLs) > 0 { // whoever pushed the image chose them

@@ -12,13 +12,6 @@ import (
 	"github.com/cellblock/cellblock/images/rootfs"
 )
 
-// The account that sessions run as.
-const (
-	SessionUID  = 1000
-	sessionUser = "user"
-	sessionHome = "/home/user"
-)
-
 const (
 	maxTableBytes = 1 << 20
 	maxGroups     = 256
@@ -33,15 +26,15 @@ type account struct {
 // account finds USER[:GROUP], by names or numbers. Without one it is root if the build may be.
 func (b *Build) account(s *Stage, given string) (account, error) {
 	if given == "" {
-		if given = sessionUser; b.MayRoot {
+		if given = install.UserName; b.MayRoot {
 			given = "root"
 		}
 	}
 	a, err := findAccount(s.Tree, given)
-	if name, _, _ := strings.Cut(given, ":"); err != nil && name == sessionUser {
+	if name, _, _ := strings.Cut(given, ":"); err != nil && name == install.UserName {
 		// Every image gets this account in the end, so steps may count on it.
 		s.IsChanged = true
-		s.advance(sessionUser)
+		s.advance(install.UserName)
 		if err = install.AddAccount(s.Tree); err == nil {
 			a, err = findAccount(s.Tree, given)
 		}
@@ -51,8 +44,8 @@ func (b *Build) account(s *Stage, given string) (account, error) {
 
 // UID is that of the stage's user.
 func (s *Stage) UID() (uint32, error) {
-	if name, _, _ := strings.Cut(s.User, ":"); name == sessionUser {
-		return SessionUID, nil
+	if name, _, _ := strings.Cut(s.User, ":"); name == install.UserName {
+		return install.UserID, nil
 	}
 	a, err := findAccount(s.Tree, s.User)
 	return a.uid, err

@@ -26,8 +26,8 @@ const maxWindowBytes = 128 << 20
 var errXZ = errors.New("xz is not supported; COPY the file, and unpack it with RUN")
 
 // decompress goes by the first bytes, and passes on what is not compressed.
-func decompress(packed io.Reader) (io.ReadCloser, error) {
-	buffered := bufio.NewReader(packed)
+func decompress(ctx context.Context, packed io.Reader) (io.ReadCloser, error) {
+	buffered := bufio.NewReader(rootfs.Interruptible(ctx, packed)) // any amount of it may unpack to nothing
 	start, err := buffered.Peek(6)
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
@@ -55,17 +55,17 @@ func (b *Build) unpacked(ctx context.Context, it item) (item, error) {
 		if err != nil {
 			return nil, err
 		}
-		return decompress(file)
+		return decompress(ctx, file)
 	}
 	archive, err := open()
 	if errors.Is(err, errXZ) {
 		return it, fmt.Errorf("%s: %w", it.name[1:], err)
 	} else if err == nil {
-		_, err = tar.NewReader(archive).Next()
+		_, err = tar.NewReader(rootfs.Interruptible(ctx, archive)).Next()
 		_ = archive.Close()
 	}
 	if err != nil {
-		return it, nil
+		return it, context.Cause(ctx) // which is nil for a file that is no archive
 	}
 	content := sha256.New()
 	if err := it.tree.Hash(ctx, content, it.name); err != nil {

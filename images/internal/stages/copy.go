@@ -161,7 +161,7 @@ func (b *Build) find(ctx context.Context, step dockerfile.Step, s *Stage, from, 
 		if step.Matched != "" && !origin.tree.Has(source) {
 			source = step.Matched
 		}
-		names, err := match(origin.tree, source)
+		names, err := match(ctx, origin.tree, source)
 		if err != nil {
 			return nil, err
 		}
@@ -187,9 +187,9 @@ func (b *Build) find(ctx context.Context, step dockerfile.Step, s *Stage, from, 
 func hasWildcard(pattern string) bool { return strings.ContainsAny(pattern, "*?[") }
 
 // match gives the names that a pattern stands for. One that is a name as it stands is taken so.
-func match(tree *rootfs.Tree, pattern string) ([]string, error) {
+func match(ctx context.Context, tree *rootfs.Tree, pattern string) ([]string, error) {
 	if pattern = path.Clean("/" + pattern); tree.Has(pattern) {
-		return []string{pattern}, nil
+		return []string{pattern}, context.Cause(ctx)
 	}
 	names, seen := []string{"/"}, 0
 	for part := range strings.SplitSeq(pattern[1:], "/") {
@@ -199,7 +199,13 @@ func match(tree *rootfs.Tree, pattern string) ([]string, error) {
 			if seen += len(entries); seen > 10*maxMatches || len(next) > maxMatches {
 				return nil, fmt.Errorf("%.200q matches too many files", pattern)
 			}
+			if ctx.Err() != nil {
+				return nil, context.Cause(ctx)
+			}
 			for _, entry := range entries {
+				if ctx.Err() != nil { // a pattern can be long
+					return nil, context.Cause(ctx)
+				}
 				if matches, err := path.Match(part, entry.Name()); err != nil {
 					return nil, fmt.Errorf("%.200q: %w", pattern, err)
 				} else if matches {
@@ -222,7 +228,7 @@ func (b *Build) context(ctx context.Context, name string) (*rootfs.Tree, error) 
 		return nil, err
 	}
 	defer packed.Close()
-	archive, err := decompress(packed)
+	archive, err := decompress(ctx, packed)
 	if err != nil {
 		return nil, fmt.Errorf("the context: %w", err)
 	}

@@ -66,7 +66,7 @@ func (b *Build) run(ctx context.Context, step dockerfile.Step, s *Stage) error {
 func (b *Build) processOf(step dockerfile.Step, s *Stage) (p sandbox.StepProcess, err error) {
 	given := cmp.Or(step.As, s.User)
 	who, err := b.account(s, given)
-	if err == nil && who.uid != SessionUID && !b.MayRoot {
+	if err == nil && who.uid != install.UserID && !b.MayRoot {
 		if s.HasUser || step.As != "" {
 			return p, errors.New("the profile doesn't allow root, so steps run only as user (1000)")
 		}
@@ -83,7 +83,7 @@ func (b *Build) processOf(step dockerfile.Step, s *Stage) (p sandbox.StepProcess
 	}
 	env := s.variables()
 	// Cellblock's images have these for the session's user.
-	for name, values := range map[string][2]string{"HOME": {sessionHome, who.home}, "USER": {sessionUser, who.name}, "LOGNAME": {sessionUser, who.name}} {
+	for name, values := range map[string][2]string{"HOME": {install.Home, who.home}, "USER": {install.UserName, who.name}, "LOGNAME": {install.UserName, who.name}} {
 		if env[name] == "" || env[name] == values[0] {
 			env[name] = values[1]
 		}

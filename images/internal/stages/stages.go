@@ -229,6 +229,9 @@ func (b *Build) begin(ctx context.Context, step dockerfile.Step, index int) (*St
 }
 
 func (b *Build) take(ctx context.Context, step dockerfile.Step, s *Stage) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	if step.Kind == dockerfile.Run {
 		return b.run(ctx, step, s)
 	}
