@@ -107,6 +107,17 @@ func (m *Manager) ownImageBytes(tenant string, records []session.Record) int64 {
 	return m.cfg.OwnImages.Bytes(tenant, imagesOf(records))
 }
 
+// outlineImage finds an image by its id. Of a tenant's that is only on other nodes it knows little.
+func (m *Manager) outlineImage(tenant, id string) (images.Image, error) {
+	image, err := m.cfg.Images.ByID(id)
+	if err != nil && m.cfg.OwnImages != nil {
+		if outline, err := m.cfg.OwnImages.Outline(tenant, id); err == nil {
+			return outline, nil
+		}
+	}
+	return image, err
+}
+
 func (m *Manager) hasOwnImage(tenant, name string) bool {
 	return m.cfg.OwnImages != nil && slices.ContainsFunc(m.cfg.OwnImages.List(tenant), func(image images.Image) bool { return slug(image.Name) == name })
 }

@@ -12,7 +12,6 @@ import (
 
 	"github.com/cellblock/cellblock/internal/blob"
 	"github.com/cellblock/cellblock/kernels/machine"
-	"github.com/cellblock/cellblock/kernels/machine/gvisor"
 	"github.com/cellblock/cellblock/sandbox/snapshot"
 )
 
@@ -31,8 +30,22 @@ func (s *Snapshots) remote(key string) snapshot.Remote {
 	return snapshot.Remote{Store: s.cfg.Bucket, Key: key, LayerKey: func(l snapshot.Layer) string { return layerKey(key, l) }, Place: s.place}
 }
 
+// isEveryones is false of the layer of a tenant's template, which must not outlast the sessions that need it.
+func isEveryones(l snapshot.Layer) bool { return l.IsCommon && !l.IsTenants }
+
+// sessionLayers has the size of each layer that is kept beside a snapshot, by name.
+func sessionLayers(info snapshot.Info) map[string]int64 {
+	sizes := map[string]int64{}
+	for _, l := range info.Layers {
+		if !isEveryones(l) {
+			sizes[machine.LayerPrefix+l.ID] = l.Size
+		}
+	}
+	return sizes
+}
+
 func layerKey(snapshotKey string, l snapshot.Layer) string {
-	if l.IsCommon {
+	if isEveryones(l) {
 		return templateLayerKey + l.ID
 	}
 	return path.Dir(snapshotKey) + "/" + machine.LayerPrefix + l.ID
@@ -71,7 +84,7 @@ func (s *Snapshots) Delete(ctx context.Context, key string) error {
 }
 
 func (s *Snapshots) listLayers(ctx context.Context, info snapshot.Info, key string) error {
-	names := slices.Sorted(maps.Keys(gvisor.OwnLayers(info)))
+	names := slices.Sorted(maps.Keys(sessionLayers(info)))
 	if len(names) == 0 {
 		return nil
 	}

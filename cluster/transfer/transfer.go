@@ -19,7 +19,7 @@ import (
 	"github.com/cellblock/cellblock/sandbox/snapshot"
 )
 
-// Templates belong to all sessions.
+// The gateway's templates belong to all sessions.
 const (
 	templateContentKey = "templates/v1/content/"
 	templateNameKey    = "templates/v1/names/"
@@ -63,7 +63,7 @@ func (s *Snapshots) Upload(ctx context.Context, id, key string) (sizes map[strin
 	if err == nil && info.Packed && info.Base != "" {
 		err = s.uploadTemplate(ctx, info.Base)
 	}
-	if sizes = gvisor.OwnLayers(info); err != nil {
+	if sizes = sessionLayers(info); err != nil {
 		return sizes, err
 	}
 	s.noteLayers(info, key)

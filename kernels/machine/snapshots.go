@@ -60,7 +60,7 @@ type Snapshot struct {
 	Err error
 
 	Setup Setup
-	// IsTemplate marks one of the provider's own, which holds nothing of any user.
+	// IsTemplate marks one of the provider's own, which holds nothing of any session.
 	IsTemplate    bool
 	KernelInfo    json.RawMessage
 	KernelSession string

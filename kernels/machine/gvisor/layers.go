@@ -130,7 +130,7 @@ func (b *box) fold(ctx context.Context, f abi.Fold) (hasMore bool, err error) {
 		}
 		id, file, err := l.mapped.Write(ctx, size, pages, f.IsCopy, isRoutine)
 		if err == nil {
-			l.stored = append(l.stored, snapshot.Layer{ID: id, Size: size, IsCommon: f.IsCopy})
+			l.stored = append(l.stored, snapshot.Layer{ID: id, Size: size, IsCommon: f.IsCopy, IsTenants: f.IsCopy && l.mapped.IsTenants})
 		}
 		return id, file, err
 	})

@@ -31,8 +31,9 @@ func (p *Provider) KeepWarm(node Node) { p.tasks.Go(func() { p.templates.keepWar
 // take returns a clean kernel that no one has used: a warm one if there is any.
 func (ts *templates) take(ctx context.Context, spec machine.Spec, folders []machine.Folder) (machine.Ready, error) {
 	t := ts.get(spec)
-	if len(folders) > 0 {
-		return ts.clone(ctx, t, folders, false) // folders are given at the restore, so none waits warm
+	// Folders are given at the restore, and no quota would bound a tenant's code in the pool, so none waits warm.
+	if len(folders) > 0 || t.owner.isTenant {
+		return ts.clone(ctx, t, folders, false)
 	}
 	ts.mu.Lock()
 	ts.lastClaim = time.Now()

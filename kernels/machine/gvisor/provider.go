@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -34,7 +35,8 @@ type Config struct {
 	PoolMemoryBytes int64
 
 	// AgreeOnTemplate, if set, gives the id of the template that all nodes use for an identity,
-	// once that is in Store. It may build one, and calls keep before it downloads one.
+	// once that is in Store. It may build one, and calls keep before it downloads one. It is not
+	// asked about a tenant's templates, which each node makes for itself.
 	AgreeOnTemplate func(ctx context.Context, identity []byte, keep func(id string), build func() (string, error)) (string, error)
 }
 
@@ -173,11 +175,16 @@ func (p *Provider) Restore(ctx context.Context, id, newID string, folders []mach
 	return b, describeChanges(restored.FileChanges(info.Created)), nil
 }
 
+// maxStartTurn is how long a start can keep others waiting, since a tenant's kernel may never answer.
+const maxStartTurn = 10 * time.Second
+
 // waitToStart keeps a burst of starts from making every one of them slow.
 func (p *Provider) waitToStart(ctx context.Context) (done func(), err error) {
 	select {
 	case p.starts <- struct{}{}:
-		return func() { <-p.starts }, nil
+		leave := sync.OnceFunc(func() { <-p.starts })
+		timer := time.AfterFunc(maxStartTurn, leave)
+		return func() { timer.Stop(); leave() }, nil
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	}

@@ -21,7 +21,7 @@ type snapshotMeta struct {
 	Image   string       `json:"image"`
 	Sandbox sandbox.Spec `json:"sandbox"`
 	Shape   shape        `json:"shape"`
-	// IsTemplate marks a snapshot that holds nothing of any user.
+	// IsTemplate marks a snapshot that holds nothing of any session.
 	IsTemplate bool `json:"is_template,omitempty"`
 	// LayerBytes is as in machine.Usage.
 	LayerBytes int64 `json:"layer_bytes,omitempty"`
@@ -148,13 +148,13 @@ func (s snapshots) Get(id string) machine.Snapshot {
 
 func describe(info snapshot.Info, meta snapshotMeta, err error) machine.Snapshot {
 	return machine.Snapshot{
-		ID: info.ID, Bytes: info.Bytes, Layers: OwnLayers(info), Err: err, Setup: setupOf(meta.Sandbox),
+		ID: info.ID, Bytes: info.Bytes, Layers: ownLayers(info), Err: err, Setup: setupOf(meta.Sandbox),
 		IsTemplate: meta.IsTemplate, KernelInfo: meta.KernelInfo, KernelSession: meta.KernelSession,
 	}
 }
 
-// OwnLayers is as machine.Snapshot's Layers.
-func OwnLayers(info snapshot.Info) map[string]int64 {
+// ownLayers is as machine.Snapshot's Layers.
+func ownLayers(info snapshot.Info) map[string]int64 {
 	sizes := map[string]int64{}
 	for _, l := range info.Layers {
 		if !l.IsCommon {

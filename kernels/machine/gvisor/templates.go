@@ -1,9 +1,11 @@
 package gvisor
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -18,7 +20,10 @@ import (
 
 const (
 	maxTemplates = 16
-	// maxBuilds is low because a build belongs to no session, and so to no quota.
+	// maxTenantsTemplates keeps one tenant from pushing out the others'.
+	maxTenantsTemplates = 4
+	// maxBuilds is low because a build belongs to no session, and so to no quota. It holds apart for the
+	// gateway's templates and for tenants', whose code may never get ready. A tenant has one build at a time.
 	maxBuilds = 2
 	// retryTemplateAfter keeps a full disk from making every start try again.
 	retryTemplateAfter = time.Minute
@@ -43,10 +48,22 @@ func canUseTemplate(spec machine.Spec) bool {
 	return true
 }
 
+// An owner is whom a template is for. The zero value is everyone.
+type owner struct {
+	isTenant bool
+	tenant   string
+}
+
+// ownerOf gives a tenant the templates of its images, and its started ones.
+func ownerOf(spec machine.Spec) owner {
+	return owner{spec.Image.Owner != "" || spec.Startup.IsDue, cmp.Or(spec.Image.Owner, spec.Startup.Tenant)}
+}
+
 // A template is a snapshot of a clean kernel, and the warm kernels made from it.
 type template struct {
 	image images.Image
 	shape shape
+	owner owner
 	built chan struct{} // closed once snapshot or err is set
 
 	// Guarded by the templates' lock.
@@ -67,7 +84,7 @@ type templates struct {
 	mu        sync.Mutex
 	byShape   map[shape]*template
 	held      map[string]int // snapshots being built, downloaded or saved against
-	building  int
+	building  []owner
 	lastClaim time.Time
 	warmBytes int64 // what one warm kernel was last seen to take
 }
@@ -82,7 +99,7 @@ func newTemplates(p *Provider) *templates {
 		if err != nil || !meta.IsTemplate || at < 0 || meta.Sandbox != p.specOfShape(named[at].RootFS, meta.Shape) {
 			continue
 		}
-		t := &template{image: named[at], shape: meta.Shape, built: make(chan struct{}), snapshot: info.ID, used: info.Created}
+		t := &template{image: named[at], shape: meta.Shape, owner: ownerOf(machine.Spec{Startup: meta.Shape.Startup}), built: make(chan struct{}), snapshot: info.ID, used: info.Created}
 		close(t.built)
 		if other := ts.byShape[t.shape]; other == nil || other.used.Before(t.used) {
 			ts.byShape[t.shape] = t
@@ -101,14 +118,15 @@ func (ts *templates) get(spec machine.Spec) *template {
 		return t
 	}
 	if t == nil || t.err != nil {
-		t = &template{image: spec.Image, shape: key, built: make(chan struct{})}
-		if ts.p.ctx.Err() != nil || ts.building >= maxBuilds {
+		t = &template{image: spec.Image, shape: key, owner: ownerOf(spec), built: make(chan struct{})}
+		if ts.p.ctx.Err() != nil || !ts.mayBuildLocked(t.owner) {
 			t.err = errors.New("no template can be built just now")
 			close(t.built)
 			return t
 		}
-		ts.building++
-		ts.makeRoomLocked()
+		ts.building = append(ts.building, t.owner)
+		delete(ts.byShape, key) // one that failed
+		ts.makeRoomLocked(t.owner)
 		ts.byShape[key] = t
 		ts.p.tasks.Go(func() { ts.build(t, spec) })
 	}
@@ -116,15 +134,20 @@ func (ts *templates) get(spec machine.Spec) *template {
 	return t
 }
 
-func (ts *templates) makeRoomLocked() {
-	var oldest *template
-	for _, t := range ts.byShape {
-		if len(t.warm) == 0 && (oldest == nil || t.used.Before(oldest.used)) {
-			oldest = t
-		}
+func (ts *templates) mayBuildLocked(o owner) bool {
+	alike := slices.DeleteFunc(slices.Clone(ts.building), func(other owner) bool { return other.isTenant != o.isTenant })
+	return len(alike) < maxBuilds && (!o.isTenant || !slices.Contains(alike, o))
+}
+
+func (ts *templates) makeRoomLocked(o owner) {
+	all := slices.Collect(maps.Values(ts.byShape))
+	if own := slices.DeleteFunc(slices.Clone(all), func(t *template) bool { return t.owner != o }); o.isTenant && len(own) >= maxTenantsTemplates {
+		all = own
+	} else if len(all) < maxTemplates {
+		return
 	}
-	if len(ts.byShape) >= maxTemplates && oldest != nil {
-		delete(ts.byShape, oldest.shape)
+	if all = slices.DeleteFunc(all, func(t *template) bool { return len(t.warm) > 0 }); len(all) > 0 {
+		delete(ts.byShape, slices.MinFunc(all, func(a, b *template) int { return a.used.Compare(b.used) }).shape)
 	}
 }
 
@@ -146,7 +169,8 @@ func (ts *templates) build(t *template, spec machine.Spec) {
 		return id, ts.p.takeTemplate(ctx, id, spec)
 	})
 	ts.mu.Lock()
-	ts.building--
+	at := slices.Index(ts.building, t.owner)
+	ts.building = slices.Delete(ts.building, at, at+1)
 	if t.err, t.used = err, time.Now(); err == nil {
 		t.snapshot = id
 	}
@@ -160,7 +184,7 @@ func (ts *templates) build(t *template, spec machine.Spec) {
 }
 
 func (p *Provider) agreeOnTemplate(ctx context.Context, spec machine.Spec, keep func(id string), build func() (string, error)) (string, error) {
-	if p.cfg.AgreeOnTemplate == nil {
+	if p.cfg.AgreeOnTemplate == nil || ownerOf(spec).isTenant { // the bucket would keep a tenant's for ever
 		return build()
 	}
 	identity, err := json.Marshal([]any{p.sandboxSpec(spec), shapeOf(spec), processorFeatures()})
@@ -189,6 +213,7 @@ func (p *Provider) takeTemplate(ctx context.Context, id string, spec machine.Spe
 		return err
 	}
 	defer p.destroy(b)
+	b.layers.mapped.IsTenants = ownerOf(spec).isTenant
 	if spec.Image.Extension {
 		if _, err = machine.AskExtension(ctx, b, "preload", map[string]any{"modules": append([]string{}, spec.Image.Preload...)}); err != nil {
 			return err
@@ -273,6 +298,7 @@ func (ts *templates) removeUnlessUsed(id string) error {
 	defer ts.removing.Unlock()
 	ts.mu.Lock()
 	isUsed := ts.held[id] > 0
+	maps.DeleteFunc(ts.byShape, func(_ shape, t *template) bool { return t.snapshot == id && t.hasLostImage() })
 	for _, t := range ts.byShape {
 		isUsed = isUsed || t.snapshot == id
 	}
@@ -282,6 +308,15 @@ func (ts *templates) removeUnlessUsed(id string) error {
 	}
 	defer ts.p.metas.Delete(id)
 	return ts.p.cfg.Store.Remove(id)
+}
+
+// hasLostImage says that its tenant's image was deleted, which no template prevents.
+func (t *template) hasLostImage() bool {
+	if t.image.Owner == "" {
+		return false
+	}
+	_, err := os.Stat(t.image.RootFS)
+	return errors.Is(err, os.ErrNotExist)
 }
 
 // removeUnused removes the templates that newer ones have replaced.
