@@ -106,7 +106,7 @@ func (m *Manager) Preview(tenant, name string, hasWorkspace bool) (image images.
 		return from.image, from.image.WorkDir, nil
 	}
 	defer from.release()
-	image, err = m.cfg.Images.ByID(from.published.Image)
+	image, err = m.outlineImage(tenant, from.published.Image)
 	return image, from.published.Dir, err
 }
 

@@ -70,7 +70,7 @@ func holdingsOf(records []session.Record) (h holdings) {
 	return h
 }
 
-// holdingsOnDisk leaves out templates, which hold nothing of any user.
+// holdingsOnDisk leaves out templates, which hold nothing of any session.
 func (m *Manager) holdingsOnDisk() (h holdings, hasEnded map[string]bool, err error) {
 	for _, info := range m.cfg.Snapshots.List() {
 		if !info.IsTemplate { // a damaged one may be anyone's

@@ -35,4 +35,13 @@ func TestASessionWithoutAKernelMovesWithItsStartCommand(t *testing.T) {
 	if note := prints(t, session, "cat note"); note != "kept" || server(t, session).ID != before.ID {
 		t.Fatalf("after the move the file has %q, and the start command is %+v", note, server(t, session))
 	}
+	bucket, kept := clustertest.OpenBucket(t, s3), 0
+	for _, layer := range others[0].Entries("snapshots/.layers") {
+		if must(bucket.Has(t.Context(), "sessions/v1/"+id+"/layer."+layer)) && !must(bucket.Has(t.Context(), "templates/v1/layers/"+layer)) {
+			kept++
+		}
+	}
+	if kept == 0 {
+		t.Error("the started template's layer is not kept with the session alone")
+	}
 }

@@ -2,6 +2,7 @@ package guest
 
 import (
 	"errors"
+	"io/fs"
 	"net"
 	"os"
 	"path/filepath"
@@ -26,6 +27,8 @@ const (
 	rootProfile = "/etc/profile.d/zz-cellblock-root.sh"
 	aptSources  = "/etc/apt/sources.list.d/cellblock.list"
 	aptSettings = "/etc/apt/apt.conf.d/99cellblock"
+	// baseMark is in each of Cellblock's bases.
+	baseMark = "/etc/dpkg/dpkg.cfg.d/cellblock"
 )
 
 const rootProfileText = `# The user can write to its own folders, so root takes no program from there.
@@ -132,9 +135,18 @@ func prepareRoot() {
 	}
 }
 
+// lacksAptSources is true of an image that has none, and of one from Cellblock's bases, where any are beside Debian's.
+func lacksAptSources(root fs.FS) bool {
+	has := func(name string) bool {
+		_, err := fs.Stat(root, name[1:])
+		return err == nil
+	}
+	sources, _ := fs.Glob(root, "etc/apt/sources.list.d/*") // the pattern is valid
+	return !has(aptSources) && (has(baseMark) || (len(sources) == 0 && !has("/etc/apt/sources.list")))
+}
+
 func prepareApt() error {
-	sources, _ := filepath.Glob("/etc/apt/sources.list.d/*") // the pattern is valid
-	if _, err := os.Stat("/etc/apt/sources.list"); err == nil || len(sources) > 0 {
+	if !lacksAptSources(os.DirFS("/")) {
 		return nil
 	}
 	release, _ := os.ReadFile("/etc/os-release") // without it, the image is no Debian

@@ -29,8 +29,10 @@ type Layer struct {
 	// ID is random, and known only to those who were given the layer.
 	ID   string `json:"id"`
 	Size int64  `json:"size"`
-	// IsCommon marks a template's, which holds nothing of any user.
+	// IsCommon marks a template's, which holds nothing of any session.
 	IsCommon bool `json:"common,omitempty"`
+	// IsTenants marks a common one that only one tenant's sessions have.
+	IsTenants bool `json:"tenants,omitempty"`
 }
 
 // storedLayer is a Layer as each manifest that needs it describes it.
@@ -186,8 +188,10 @@ type layerWriter struct {
 	stored storedLayer
 }
 
-func (s *Store) beginLayer(isCommon bool) (w *layerWriter, err error) {
-	w = &layerWriter{s: s, dir: s.scratchPath(), stored: storedLayer{Layer: Layer{ID: rand.Text(), IsCommon: isCommon}}}
+// beginLayer takes the new layer's marks from kind.
+func (s *Store) beginLayer(kind Layer) (w *layerWriter, err error) {
+	kind.ID = rand.Text()
+	w = &layerWriter{s: s, dir: s.scratchPath(), stored: storedLayer{Layer: kind}}
 	if err = os.Mkdir(w.dir, 0o700); err == nil {
 		w.out, err = createFile(filepath.Join(w.dir, layerFileName))
 	}
@@ -251,8 +255,8 @@ func (s *Store) installLayer(dir string, stored storedLayer) (*layer, error) {
 	return l, nil
 }
 
-func (s *Store) writeLayer(ctx context.Context, size int64, from io.Reader, isCommon bool) (*layer, error) {
-	w, err := s.beginLayer(isCommon)
+func (s *Store) writeLayer(ctx context.Context, size int64, from io.Reader, kind Layer) (*layer, error) {
+	w, err := s.beginLayer(kind)
 	if err != nil {
 		return nil, s.writeError("", err)
 	}

@@ -12,6 +12,9 @@ import (
 // Mapped holds the layers that one sandbox maps, so that they outlast the snapshots that name
 // them. It is safe for concurrent use.
 type Mapped struct {
+	// IsTenants, set before any Write, goes to the common layers that it writes.
+	IsTenants bool
+
 	s *Store
 
 	mu         sync.Mutex
@@ -37,7 +40,7 @@ func (m *Mapped) Write(ctx context.Context, size int64, from io.Reader, isCommon
 	if err := m.checkQuota(size, isRoutine); err != nil {
 		return "", nil, err
 	}
-	l, err := m.s.writeLayer(ctx, size, from, isCommon)
+	l, err := m.s.writeLayer(ctx, size, from, Layer{IsCommon: isCommon, IsTenants: isCommon && m.IsTenants})
 	if err != nil {
 		return "", nil, fmt.Errorf("write a layer: %w", err)
 	}

@@ -174,7 +174,7 @@ func (p *packer) packSegment(segment []byte, finder *pageFinder, plan *packPlan,
 
 func (plan *packPlan) spillSegment(segment []byte) (err error) {
 	if plan.spill == nil {
-		if plan.spill, err = plan.s.beginLayer(false); err != nil {
+		if plan.spill, err = plan.s.beginLayer(Layer{}); err != nil {
 			return err
 		}
 		plan.spill.stored.FirstPage = plan.nextPage
