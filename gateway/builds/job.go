@@ -215,7 +215,7 @@ func (j *job) try(ctx context.Context, image images.Image) error {
 	j.say("Starting a session, to see that it gets ready")
 	k, err := j.s.kernels.Create(ctx, kernels.Options{
 		Tenant: j.caller.Tenant, By: j.caller.TokenName, Profile: j.build.Profile, Repeat: &session.Record{Image: image.ID},
-		IsTemporary: true, SudoIfAllowed: j.plan.TriesWithSudo,
+		IsTemporary: true, SudoIfAllowed: true,
 	})
 	switch {
 	case errors.Is(err, kernels.ErrQuota) || errors.Is(err, kernels.ErrBusy):

@@ -31,8 +31,6 @@ type Plan struct {
 	// Context is the upload of the steps that name none. It is deleted when the build ends.
 	Context string
 	Logins  map[string]images.Login
-	// TriesWithSudo says that the image's sessions will have sudo if they may, so its trial should too.
-	TriesWithSudo bool
 }
 
 func invalid(err error) error {

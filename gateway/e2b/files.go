@@ -81,7 +81,13 @@ func upload(w http.ResponseWriter, c *call) error {
 		} else if len(written) == maxUploadFiles {
 			return web.Errorf(http.StatusBadRequest, "one request can bring at most %d files; those were written", maxUploadFiles)
 		}
-		entry, err := client.UploadWithMetadata(c.Context(), name, uploadReader{content}, nil, metadata)
+		unread := &onceReader{Reader: uploadReader{content}}
+		entry, err := anywhere(c, client, func(client *remote.Client) (link.Entry, error) {
+			if unread.isBegun {
+				return link.Entry{}, web.Errorf(http.StatusForbidden, "%.200q: permission denied", name)
+			}
+			return client.UploadWithMetadata(c.Context(), name, unread, nil, metadata)
+		})
 		c.record(audit.Event{Type: audit.File, Action: "upload", Path: name, Bytes: entry.Size}, err)
 		file := object{"name": path.Base(string(entry.Path)), "type": "file", "path": string(entry.Path)}
 		if len(metadata) > 0 {
@@ -94,6 +100,17 @@ func upload(w http.ResponseWriter, c *call) error {
 		return err
 	}
 	return web.WriteJSON(w, http.StatusOK, written)
+}
+
+// A onceReader knows that it is too late to start over.
+type onceReader struct {
+	io.Reader
+	isBegun bool
+}
+
+func (r *onceReader) Read(p []byte) (int, error) {
+	r.isBegun = true
+	return r.Reader.Read(p)
 }
 
 // fileMetadata gives its keys in lower case, as a header's name has no case of its own.
@@ -190,7 +207,11 @@ func listFolder(c *call, client *remote.Client, r pathRequest) (object, error) {
 }
 
 func makeFolder(c *call, client *remote.Client, r pathRequest) (object, error) {
-	entry, isNew, err := client.Mkdir(c.Context(), r.Path)
+	var isNew bool
+	entry, err := anywhere(c, client, func(client *remote.Client) (entry link.Entry, err error) {
+		entry, isNew, err = client.Mkdir(c.Context(), r.Path)
+		return entry, err
+	})
 	switch {
 	case remote.CauseOf(err) == link.CauseExists: // by a file, which the SDKs must not take for the folder
 		err = web.Errorf(http.StatusBadRequest, "%v", err)
@@ -209,7 +230,9 @@ func moveFile(c *call, client *remote.Client, r moveRequest) (object, error) {
 	if r.Source == "" || r.Destination == "" {
 		return nil, errNoPath
 	}
-	entry, err := client.Move(c.Context(), r.Source, r.Destination, true)
+	entry, err := anywhere(c, client, func(client *remote.Client) (link.Entry, error) {
+		return client.Move(c.Context(), r.Source, r.Destination, true)
+	})
 	c.record(audit.Event{Type: audit.File, Action: "move", Path: r.Source, Detail: r.Destination}, err)
 	return object{"entry": describeEntry(entry)}, err
 }
@@ -218,7 +241,7 @@ func removeFile(c *call, client *remote.Client, r pathRequest) (object, error) {
 	if r.Path == "" { // it would mean the working directory
 		return nil, errNoPath
 	}
-	err := client.Remove(c.Context(), r.Path, true)
+	_, err := anywhere(c, client, func(client *remote.Client) (any, error) { return nil, client.Remove(c.Context(), r.Path, true) })
 	c.record(audit.Event{Type: audit.File, Action: "remove", Path: r.Path}, err)
 	if remote.CauseOf(err) == link.CauseNotFound {
 		err = nil

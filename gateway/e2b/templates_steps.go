@@ -40,7 +40,7 @@ type recipeStep struct {
 
 // plan makes a Dockerfile of it. As on E2B, steps begin as the user, in its home.
 func (r recipe) plan(mayRoot bool) (builds.Plan, error) {
-	plan := builds.Plan{TriesWithSudo: true, DockerBuild: images.DockerBuild{Start: r.StartCmd, Ready: r.ReadyCmd, NoCache: r.Force}}
+	plan := builds.Plan{DockerBuild: images.DockerBuild{Start: r.StartCmd, Ready: r.ReadyCmd, NoCache: r.Force}}
 	base := strings.TrimSpace(r.FromImage)
 	if slices.Contains(defaultBases, strings.TrimSuffix(strings.TrimPrefix(base, "docker.io/"), ":latest")) {
 		base = kernels.DefaultSpec

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/cellblock/cellblock/gateway/commands"
+	"github.com/cellblock/cellblock/sandbox/link"
 	"github.com/cellblock/cellblock/sandbox/remote"
 )
 
@@ -22,4 +23,13 @@ func (c *call) remote() (client *remote.Client, release func(), err error) {
 		client = client.In(rootHome)
 	}
 	return client, release, err
+}
+
+// anywhere changes a file even where the user may not, as E2B does, if the user could have with sudo.
+func anywhere[T any](c *call, client *remote.Client, change func(*remote.Client) (T, error)) (T, error) {
+	result, err := change(client)
+	if remote.CauseOf(err) == link.CauseDenied && !client.IsRoot() && c.k.CheckRoot(true) == nil {
+		return change(client.ForUser())
+	}
+	return result, err
 }

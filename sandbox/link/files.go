@@ -83,6 +83,8 @@ type FileRequest struct {
 	Only []Path `json:"only,omitempty"`
 	// Metadata is for the file that is written.
 	Metadata map[string]string `json:"metadata,omitempty"`
+	// ForUser has root give the user the file or folder that it makes, and any new ones above that.
+	ForUser bool `json:"for_user,omitempty"`
 	// Recursive watches the folders beneath Path too, and WithEntries describes what has changed.
 	Recursive   bool `json:"recursive,omitempty"`
 	WithEntries bool `json:"with_entries,omitempty"`

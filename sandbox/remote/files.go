@@ -20,6 +20,7 @@ const (
 // begin starts an action and returns its first reply. A path is absolute, or
 // beneath the working directory, or beneath the home folder if it begins with ~.
 func (c *Client) begin(ctx context.Context, request link.FileRequest) (*stream, link.FileReply, error) {
+	request.ForUser = c.forUser
 	for _, path := range []link.Path{request.Path, request.To} {
 		if len(path) > maxPathBytes || strings.Contains(string(path), "\x00") {
 			return nil, link.FileReply{}, refuse(link.CauseInvalid, "a path can't hold a NUL or be over %d bytes", maxPathBytes)

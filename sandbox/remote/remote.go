@@ -54,6 +54,7 @@ func refuse(cause link.Cause, format string, args ...any) error {
 type Client struct {
 	link    *link.Listener
 	session link.KernelSpec
+	forUser bool
 	// FullDisk, if set before any use, names a disk of the host that has no room for so many bytes, or gives "".
 	FullDisk func(bytes int64) string
 	// Observer, too, can be set before any use.

@@ -11,6 +11,13 @@ var errNoRoot = refuse(link.CauseConflict, "this session began under an older Ce
 // IsRoot reports whether the client came from AsRoot.
 func (c *Client) IsRoot() bool { return c.session.AsRoot }
 
+// ForUser gives a client that acts as root, and leaves to the user the files and folders that it makes.
+func (c *Client) ForUser() *Client {
+	root := c.AsRoot()
+	root.forUser = true
+	return root
+}
+
 // In gives a client with another working directory.
 func (c *Client) In(dir string) *Client {
 	moved := *c

@@ -108,7 +108,7 @@ test('files are written and read in every form', async () => {
   assert.deepEqual(many.map((file) => file.path), ['/home/user/many/"é".txt', '/home/user/many/deep/empty'])
   assert.deepEqual(await Promise.all(many.map((file) => box.files.read(file.path))), ['one', ''])
   await assert.rejects(box.files.read('absent'), FileNotFoundError)
-  await assert.rejects(box.files.write('/etc/motd', 'x'), /read-only|denied/)
+  await assert.rejects(box.files.write('/.cellblock/x', 'x'), /denied/)
 })
 
 test('files are listed, described, moved and removed', async () => {

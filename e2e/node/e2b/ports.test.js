@@ -56,7 +56,7 @@ test('private traffic needs the token, which the server never sees', async (t) =
     assert.ok(!JSON.stringify(headers).includes(box.trafficAccessToken))
   }
   const stranger = new Sandbox({ sandboxId: box.sandboxId, envdVersion: '0.6.4', envdAccessToken: box.trafficAccessToken })
-  await assert.rejects(stranger.commands.run('true'), /token/)
+  await assert.rejects(stranger.commands.run('true'), /403/)
   const info = await box.getInfo()
   assert.deepEqual([info.network.allowPublicTraffic, info.network.maskRequestHost], [false, network.maskRequestHost])
   await assert.rejects(Sandbox.create({ network: { maskRequestHost: 'a b' } }), /host must be/)

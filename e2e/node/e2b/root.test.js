@@ -20,6 +20,16 @@ test('commands', async () => {
   await assert.rejects(box.commands.run('id', { user: 'ada' }), /must be "user" or "root"/)
 })
 
+test('the user gets files anywhere', async () => {
+  await box.files.write('/app/src/main.py', 'x')
+  await box.files.makeDir('/srv/a/b')
+  await box.files.rename('/app', '/moved/app')
+  const owners = await box.commands.run('stat -c %U /moved /moved/app/src /moved/app/src/main.py /srv/a /srv/a/b /srv')
+  assert.equal(owners.stdout, `${'user\n'.repeat(5)}root\n`)
+  await box.files.remove('/moved')
+  assert.equal(await box.files.exists('/moved'), false)
+})
+
 test('files', async () => {
   assert.equal((await box.files.write('note', 'of root', root)).path, '/root/note')
   const { owner, group } = await box.files.getInfo('~/note', root)

@@ -46,7 +46,11 @@ func (w *Worker) Serve() {
 		return
 	}
 	path := w.resolve(request.Path)
-	reply, err := w.act(request, path)
+	act := w.act
+	if request.ForUser {
+		act = w.actForUser
+	}
+	reply, err := act(request, path)
 	if err != nil {
 		reply = link.FileReply{Error: explain(err, path), Cause: CauseOf(err)}
 	}
