@@ -87,7 +87,7 @@ func linkInside(folder fs.FS, source, name, target string) (string, bool) {
 
 // unpackFolder writes nothing outside folder or through a link, whatever the archive says,
 // and plants no link that a later command could follow out of it.
-func unpackFolder(from io.Reader, source, folder string, leftOut func(name string)) error {
+func unpackFolder(from io.Reader, source, folder string, leftOut func(name string)) (err error) {
 	if err := os.MkdirAll(folder, 0o777); err != nil {
 		return err
 	}
@@ -96,6 +96,16 @@ func unpackFolder(from io.Reader, source, folder string, leftOut func(name strin
 		return err
 	}
 	defer root.Close()
+	var links []string
+	// A later entry can complete the way of a link that dangled, even in an archive that then fails.
+	defer func() {
+		for _, name := range links {
+			if leadsOut(root, name) {
+				err = errors.Join(err, root.Remove(name))
+				leftOut(name)
+			}
+		}
+	}()
 	for archive := tar.NewReader(from); ; {
 		entry, err := archive.Next()
 		if errors.Is(err, io.EOF) {
@@ -126,7 +136,9 @@ func unpackFolder(from io.Reader, source, folder string, leftOut func(name strin
 			}
 		case tar.TypeSymlink:
 			if target, staysInside := linkInside(root.FS(), source, name, entry.Linkname); staysInside && !leadsOut(root, path.Join(path.Dir(name), target)) {
-				err = relink(root, root.Symlink, target, name)
+				if err = relink(root, root.Symlink, target, name); err == nil {
+					links = append(links, name)
+				}
 			} else {
 				leftOut(name)
 			}
@@ -155,12 +167,11 @@ func makeRealFolder(root *os.Root, name string, mode fs.FileMode) error {
 	}
 }
 
-// leadsOut tells of a way out through a link that was in the folder before. os.Root has no
-// exported error for that, but it is the only one that doesn't come from the system.
+// leadsOut tells of a way out through a link that was in the folder before. A way that can't be
+// followed to its end counts too, since os.Root gives up after fewer links than the system.
 func leadsOut(root *os.Root, name string) bool {
 	_, err := root.Stat(name)
-	_, isSystems := errors.AsType[syscall.Errno](err)
-	return err != nil && !isSystems
+	return err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
 }
 
 func relink(root *os.Root, link func(target, name string) error, target, name string) error {

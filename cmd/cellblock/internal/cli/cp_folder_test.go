@@ -52,6 +52,26 @@ func TestLinksInsideAFolderAreKeptBothWays(t *testing.T) {
 	}
 }
 
+func TestNoLinkLeadsOutThroughALaterOne(t *testing.T) {
+	for _, isCut := range []bool{false, true} {
+		folder := t.TempDir()
+		_ = os.Symlink(t.TempDir(), folder+"/own")
+		var packed bytes.Buffer
+		archive := tar.NewWriter(&packed)
+		for _, link := range [][2]string{{"near", "here/own"}, {"far", strings.Repeat("here/", 20) + "own"}, {"dangling", "here/none"}, {"here", "."}} {
+			_ = archive.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: link[0], Linkname: link[1]})
+		}
+		if isCut {
+			packed.WriteString("half a header")
+		}
+		var left []string
+		err := unpackFolder(&packed, "", folder, func(name string) { left = append(left, name) })
+		if kept, _ := fs.Glob(os.DirFS(folder), "*"); (err != nil) != isCut || strings.Join(left, " ") != "near far" || strings.Join(kept, " ") != "dangling here own" {
+			t.Errorf("it left out %q and kept %q (%v)", left, kept, err)
+		}
+	}
+}
+
 func TestNoArchiveLeadsOutOfItsFolder(t *testing.T) {
 	for seed := range uint64(150) {
 		random, around := rand.New(rand.NewPCG(seed, 0)), t.TempDir()
