@@ -43,7 +43,10 @@ func (c *connection) editFile(ctx context.Context, session *client.Session, a ed
 	if err != nil {
 		return nil, fmt.Errorf("%s is unchanged: %w", render.Line(a.Path, 300), err)
 	}
-	file, err := session.Upload(ctx, a.Path, bytes.NewReader(done.content), nil) // it keeps the mode, and follows a link
+	file, err := session.Stat(ctx, a.Path)
+	if err == nil { // an upload keeps the mode, and follows a link
+		file, err = session.Upload(ctx, a.Path, bytes.NewReader(done.content), &client.UploadOptions{Metadata: file.Metadata})
+	}
 	if err != nil {
 		return nil, err
 	}

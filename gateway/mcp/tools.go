@@ -63,7 +63,7 @@ func (c *connection) addTools() {
 	addTool(c, readFile, &sdk.Tool{Name: "read_file", Title: "Read a file or folder", Annotations: readOnly, Description: "Read a file in the session's sandbox: " +
 		"text in pieces or by numbered lines, or an image as an image. A folder is listed."})
 	addTool(c, c.editFile, &sdk.Tool{Name: "edit_file", Title: "Edit a file", Description: "Replace an exact piece of text in a file. " +
-		"The rest stays as it is, and so do its line endings, encoding and mode.", Annotations: &sdk.ToolAnnotations{OpenWorldHint: new(false)}})
+		"The rest stays as it is, and so do its line endings, encoding, mode and metadata.", Annotations: &sdk.ToolAnnotations{OpenWorldHint: new(false)}})
 	c.addSessionTool()
 }
 
