@@ -4,6 +4,8 @@ import (
 	_ "embed"
 	"os"
 	"os/exec"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cellblock/cellblock/client"
@@ -12,6 +14,9 @@ import (
 
 //go:embed rewriting.js
 var rewriting string
+
+//go:embed drawing.js
+var drawing string
 
 // interrupts cancels code once it has printed.
 func (s session) interrupts(language string, codes ...string) {
@@ -55,7 +60,28 @@ func TestJavaScript(t *testing.T) {
 	s.interrupts("js", "console.log(); for (;;);", "await new Promise(setImmediate); console.log(); for (;;);",
 		"console.log(); await new Promise((go) => { globalThis.go = go }); console.log('it went on')")
 	s.expect("js", "go(); await new Promise(setImmediate); a", "10")
+	s.interrupts("js", "console.log(); for await (const _ of [new Promise((go) => { globalThis.go = go })]) console.log('it went on')")
+	s.expect("js", "go(); await new Promise(setImmediate); for await (var n of (async function* () { try { yield 1 } finally { n++ } })()) break\nn", "2")
+	s.expect("js", "let calls = 0; function once() { once = () => {}; calls++ }\nconst text = `${once}`; once(); once(); [calls, text.slice(0, 15)]", "[ 1, 'function once()' ]")
+	s.expect("js", "function here() { return import.meta.url }\n[here, here().endsWith('.js')]", "[ [Function: here], true ]")
 	s.expect("js", rewriting, "150")
+}
+
+func TestForksDrawTheirOwnRandomValuesInJavaScript(t *testing.T) {
+	t.Parallel()
+	s := newSession(t, harness.Shared(t), nil)
+	s.expect("js", drawing, "")
+	fork := session{must(s.Fork(t.Context(), nil))(t)[0], t, s.g}
+	s.g.Own(t, fork.ID())
+	var drawn []string
+	for _, each := range []session{s, fork} {
+		r := each.run("console.log(...await draw())", options{Language: "js"})
+		each.ends(r, client.StatusOK, "kept")
+		drawn = append(drawn, strings.Fields(r.Stdout)...)
+	}
+	if slices.Sort(drawn); len(slices.Compact(slices.Clone(drawn))) != 2*11 {
+		t.Errorf("the two drew %q", drawn)
+	}
 }
 
 func TestTypeScript(t *testing.T) {

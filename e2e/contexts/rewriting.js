@@ -18,6 +18,9 @@ const statements = [
   (n) => `for (var a${n} = 0; a${n} < 2; a${n}++) { let b${n} = ${value()}; log.push(b${n}) }`,
   (n) => `for (var [a${n}] of [[1], [2]]) var b${n} = a${n}`,
   (n) => `log.push(a${n}())\nfunction a${n}() {\n  var b${n} = 1; return b${n}\n}`,
+  (n) => `function a${n}(k) { return k ? a${n}(0) : 1 }\n{ const was = a${n}; a${n} = (k) => log.push(k) + was(k) }\nlog.push(a${n}(1))`,
+  (n) => `async function *\n  a${n}() { a${n} = 2; try { yield 1 } finally { log.push(3) } }\nfor await (var b${n} of a${n}()) break`,
+  (n) => `for await (const b${n} of${pick(['[await 1]', '(0, [2])', ' await [3]'])}) log.push(b${n})`,
   (n) => `class a${n} { static { var b${n} = 1 } }`,
   (n) => `try { throw ${value()} } catch (e) { var a${n} = e }`,
   () => `(log).push(${value()})`,
@@ -28,7 +31,7 @@ async function outcome(body, names, functions) {
   const realm = vm.createContext({ log: [], ...Object.fromEntries(names.map((name) => [name, undefined])) })
   for (const { name, text } of functions) realm[name] = vm.runInContext(`(${text})`, realm)
   const run = vm.runInContext(`(async (${HOOKS}) => {${body}\n})`, realm)
-  return run({ hold: (held) => held, lock() {} }).then(() => JSON.stringify(realm.log), (error) => error.name)
+  return run({ hold: (held) => held, holdEach: (held) => held, lock() {} }).then(() => JSON.stringify(realm.log), (error) => error.name)
 }
 
 let compared = 0

@@ -13,6 +13,7 @@ func TestAContextIsRootsOnlyWithSudo(t *testing.T) {
 	g := harness.Shared(t)
 	s := newSession(t, g, object{"sudo": true})
 	s.expect("bash", "id -un; sudo id -un", "user\nroot")
+	s.expect("bash", "sudo su user -c 'id -un'; sudo useradd -m ada; sudo adduser --quiet ada users; sudo su ada -c 'id -Gn'", "user\nada users")
 	roots := must(s.CreateContext(t.Context(), &client.ContextOptions{Language: "bash", User: "root"}))(t)
 	r := s.run(`id -un; sudo -u user cat $(tr '\0' '\n' </proc/$PPID/cmdline | tail -1)`, options{Context: roots.ID})
 	harness.Contains(t, r.Stdout+r.Stderr, "root\n", "kernel.json: Permission denied")

@@ -13,9 +13,10 @@ const util = require('node:util')
 const vm = require('node:vm')
 const { Worker } = require('node:worker_threads')
 const { HOOKS, rewrite } = require('./rewrite.cjs')
+require('./entropy.cjs')
 
 // Cells may take any global's name for themselves.
-const { JSON, Promise, Object, Atomics } = globalThis
+const { JSON, Promise, Object, Atomics, Function, Symbol } = globalThis
 const [language, ...descriptors] = process.argv.splice(2)
 const [requests, events, nudges] = descriptors.map(Number)
 const isTypeScript = language === 'typescript'
@@ -87,11 +88,26 @@ async function evaluate(cell) {
   })
   // An interrupted cell must not go on when what it waited for comes.
   const hold = (value) => Promise.resolve(value).finally(() => current === cell || NEVER)
+  const holdEach = (iterable) => {
+    if (!(iterable?.[Symbol.asyncIterator] ?? iterable?.[Symbol.iterator])) throw new TypeError(`${util.inspect(iterable, { depth: 0 })} is not async iterable`)
+    const items = (async function* () { yield* iterable })()
+    return { [Symbol.asyncIterator]: () => ({ next: () => hold(items.next()), return: () => hold(items.return()) }) }
+  }
+  const hooks = { hold, holdEach, lock, meta: { url: pathToFileURL(filename).href, filename, dirname: path.dirname(filename) } }
   const run = compile(`(async (${HOOKS}) => {\n${body}\n})`, { lineOffset: -1 })
   for (const wanted of imports) await hold(bind(wanted, compile('(source, attributes) => import(source, { with: attributes })')))
   for (const name of names) define(name, globalThis[name])
-  for (const { name, start, text } of functions) define(name, compile(`(${text})`, { lineOffset: start.line - 1, columnOffset: start.column - 1 }))
-  return run({ hold, lock, meta: { url: pathToFileURL(filename).href, filename, dirname: path.dirname(filename) } })
+  for (const { name, start, text, source } of functions) {
+    const head = `(${HOOKS}) => ${name} = ` // which also names it
+    keepSource(compile(head + text, { lineOffset: start.line - 1, columnOffset: start.column - head.length })(hooks), source)
+  }
+  return run(hooks)
+}
+
+// keepSource makes a function's text what the cell wrote, since code sends such text to workers and pages.
+function keepSource(made, source) {
+  const toString = function () { return this === made ? source : Function.prototype.toString.call(this) }
+  Object.defineProperty(made, 'toString', { value: toString, writable: true, configurable: true })
 }
 
 function describe(thrown) {

@@ -3,7 +3,7 @@
 'use strict'
 const acorn = require('/usr/share/nodejs/acorn')
 
-// HOOKS names the function's one parameter: {hold, lock, meta}.
+// HOOKS names the function's one parameter: {hold, holdEach, lock, meta}.
 const HOOKS = '$cell'
 const SCOPES = new Set(['FunctionDeclaration', 'FunctionExpression', 'ArrowFunctionExpression', 'StaticBlock'])
 
@@ -66,7 +66,7 @@ class Rewriting {
       this.replace(node.start, node.end, ';')
     } else if (node.type === 'FunctionDeclaration') { // hoisted, so it is made before the body runs
       this.names.push(node.id.name)
-      this.functions.push({ name: node.id.name, start: node.loc.start, text: this.code.slice(node.start, node.end) })
+      this.functions.push(this.hoisted(node))
       this.replace(node.start, node.end, ';')
     } else if (node.type === 'ClassDeclaration') {
       this.names.push(node.id.name)
@@ -81,6 +81,14 @@ class Rewriting {
     } else {
       this.visit(node)
     }
+  }
+
+  // hoisted gives a function without its name, which would be a constant within it, and hide the global.
+  hoisted(node) {
+    const inner = new Rewriting(this.code)
+    inner.replace(node.id.start, node.id.end, '')
+    inner.visit(node)
+    return { name: node.id.name, start: node.loc.start, text: inner.text(node.start, node.end), source: this.code.slice(node.start, node.end) }
   }
 
   // declaration makes assignments of it.
@@ -102,20 +110,22 @@ class Rewriting {
     if (node.type === 'MetaProperty' && node.meta.name === 'import') return this.replace(node.start, node.end, `${HOOKS}.meta`)
     const isHeld = node.type === 'AwaitExpression' && !isNested
     if (isHeld) this.insert(node.start + 'await'.length, ` ${HOOKS}.hold(`)
+    const isEachHeld = node.type === 'ForOfStatement' && node.await && !isNested
+    if (isEachHeld) this.insert(node.right.start, ` ${HOOKS}.holdEach((`)
     for (const child of Object.values(node).flat()) {
       if (child instanceof acorn.Node) this.visit(child, node, isNested || SCOPES.has(node.type))
     }
     if (isHeld) this.insert(node.end, ')')
+    if (isEachHeld) this.insert(node.right.end, '))')
   }
 
-  text() {
+  text(at = 0, end = this.code.length) {
     let text = ''
-    let at = 0
     for (const edit of this.edits.sort((a, b) => a.start - b.start)) {
       text += this.code.slice(at, edit.start) + edit.text
       at = edit.end
     }
-    return text + this.code.slice(at)
+    return text + this.code.slice(at, end)
   }
 }
 
