@@ -25,6 +25,13 @@ func (k *Kernel) AdmitBeside(size int) *limits.Hit {
 	return k.meter.AdmitMessage(&k.record.Limits, size, 0, time.Now())
 }
 
+// AdmitExtrasBeside counts so many bytes of an output's extras against their own rate, if they fit.
+func (k *Kernel) AdmitExtrasBeside(size int) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.meter.AdmitExtras(&k.record.Limits, size, 0, time.Now())
+}
+
 // LogLimit counts and audits a limit that was met beside the kernel.
 func (k *Kernel) LogLimit(name string, value any) { k.logLimit(name, value) }
 

@@ -33,22 +33,34 @@ func (k *Kernel) checkCode(c *cells.Cell) error {
 	return nil
 }
 
-// admitOutput reports whether a kernel's iopub message is within the limits on
-// output. A cell's first error always is, so that its end is never a riddle.
-func (k *Kernel) admitOutput(c *cells.Cell, m *wire.Message) bool {
+// admitOutput gives as much of a kernel's iopub message as is within the limits on
+// output, or nil. A cell's first error always is, so that its end is never a riddle.
+func (k *Kernel) admitOutput(c *cells.Cell, m *wire.Message) *wire.Message {
 	if c != nil && ((m.Type == "error" && c.Failure == nil) || (m.Type == "execute_input" && !c.HasBegun)) {
-		return true
+		return m
 	}
-	outputBytes := 0
-	if m.IsOutput() {
-		outputBytes = m.Size() - len(m.Header) - len(m.Parent)
-	}
-	return k.isWithin(k.meter.AdmitMessage(&k.record.Limits, m.Size(), outputBytes, time.Now()))
+	l, now := &k.record.Limits, time.Now()
+	return limits.Admit(m, func(extraBytes int) bool {
+		size, outputBytes := m.Size()-extraBytes, 0
+		if m.IsOutput() {
+			outputBytes = size - len(m.Header) - len(m.Parent)
+		}
+		return k.isWithin(k.meter.AdmitMessage(l, size, outputBytes, now))
+	}, func(extraBytes int) bool { return k.meter.AdmitExtras(l, extraBytes, extraBytes, now) })
 }
 
 // admitToHistory counts bytes against the history's size, if they fit.
 func (k *Kernel) admitToHistory(size int) bool {
 	return k.isWithin(limits.AdmitToHistory(&k.record.Limits, &k.record.HistoryBytes, size))
+}
+
+// admitOutputToHistory gives as much of an output as the history has room for, or nil.
+func (k *Kernel) admitOutputToHistory(m *wire.Message) *wire.Message {
+	return limits.Admit(m,
+		func(extraBytes int) bool { return k.admitToHistory(len(m.Content) - extraBytes) },
+		func(extraBytes int) bool {
+			return limits.AdmitToHistory(&k.record.Limits, &k.record.HistoryExtraBytes, extraBytes) == nil
+		})
 }
 
 func (k *Kernel) isWithin(hit *limits.Hit) bool {

@@ -1,7 +1,6 @@
 package kernels
 
 import (
-	"bytes"
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
@@ -48,7 +47,7 @@ func (k *Kernel) fromKernel(m *wire.Message) {
 		k.takeStatus(e, m)
 	case m.Type == "iopub_welcome":
 	case m.Channel == wire.IOPub:
-		if !k.admitOutput(e, m) {
+		if m = k.admitOutput(e, m); m == nil {
 			return
 		}
 		if m.Type != "comm_close" {
@@ -123,8 +122,8 @@ func (k *Kernel) keep(e *cells.Cell, m *wire.Message) {
 	if e == nil {
 		e = k.adopter(m)
 	}
-	if k.admitToHistory(len(m.Content)) {
-		k.journal.recorder.Observe(k.numberFor(e, m), m)
+	if recorded := k.admitOutputToHistory(m); recorded != nil {
+		k.journal.recorder.Observe(k.numberFor(e, m), recorded)
 	}
 	if e != nil {
 		k.passOn(e, m)
@@ -133,7 +132,8 @@ func (k *Kernel) keep(e *cells.Cell, m *wire.Message) {
 
 func (k *Kernel) relay(m *wire.Message) {
 	if !k.clients.IsEmpty() {
-		k.clients.Broadcast(withoutExtras(m))
+		// Notebooks would save the extras, which could also take a message past a client's size limit.
+		k.clients.Broadcast(limits.WithoutExtras(m))
 	}
 }
 
@@ -156,21 +156,4 @@ func (k *Kernel) numberFor(e *cells.Cell, m *wire.Message) uint64 {
 		return 0
 	}
 	return k.cells.NumberOfEnded(m.ParentID)
-}
-
-var extras = map[string]any{TableType: nil, FigureType: nil, session.OwnTypes + "chart+json": nil, session.OwnTypes + "value+json": nil}
-
-// withoutExtras removes the descriptions meant for agents, which notebooks would
-// save, and which could take a message past a client's size limit.
-func withoutExtras(m *wire.Message) *wire.Message {
-	if m.Type == "stream" || !m.IsOutput() || !bytes.Contains(m.Content, []byte(`"application/vnd.cellblock.`)) {
-		return m
-	}
-	data := wire.Field(m.Content, "data")
-	if data == nil {
-		return m
-	}
-	plain := *m
-	plain.Content = wire.Edit(m.Content, map[string]any{"data": wire.Edit(data, extras)})
-	return &plain
 }

@@ -185,6 +185,8 @@ func TestAProfileBindsContextsAndTheyAreAudited(t *testing.T) {
 	s := newSession(t, g, nil)
 
 	g.Call(t, "POST", s.path()+"/execute", object{"code": strings.Repeat("#", 2000), "language": "bash"}).Expect(400, "limit on code size")
+	g.Call(t, "POST", s.path()+"/execute", object{"code": "1", "context": "no id"}).Expect(404, "no context")
+	g.Call(t, "POST", s.path()+"/contexts/no%20id/restart", nil).Expect(404, "no context")
 	r := s.run("yes", bash)
 	if s.ends(r, client.StatusTimeout, "kept", "Interrupted"); len(r.Stdout) > 200<<10 || !strings.Contains(r.Stderr, "limit on output size") {
 		t.Errorf("it gave %d bytes, and %q", len(r.Stdout), r.Stderr)

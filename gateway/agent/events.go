@@ -6,6 +6,7 @@ import (
 
 	"github.com/cellblock/cellblock/client"
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/session"
 )
 
@@ -19,20 +20,27 @@ type Event struct {
 	client.Output
 }
 
-// An eventLog holds an execution's newest messages, within a limit.
+// An eventLog holds an execution's newest messages, within a limit. Their extras have as much room again.
 type eventLog struct {
 	limit, bytes int
+	extraBytes   int // of bytes
 	dropped      uint64
 	messages     []*wire.Message
+	bare         int           // how many of the first messages have given up their extras
 	changed      chan struct{} // made by a reader who waits
 }
 
 func (l *eventLog) add(m *wire.Message) {
-	l.messages, l.bytes = append(l.messages, m), l.bytes+m.Size()
-	for l.bytes > l.limit && len(l.messages) > 1 {
-		l.bytes -= l.messages[0].Size()
+	l.messages, l.bytes, l.extraBytes = append(l.messages, m), l.bytes+m.Size(), l.extraBytes+limits.ExtraBytes(m)
+	for l.bytes-l.extraBytes > l.limit && len(l.messages) > 1 {
+		l.bytes, l.extraBytes = l.bytes-l.messages[0].Size(), l.extraBytes-limits.ExtraBytes(l.messages[0])
 		l.messages[0], l.messages = nil, l.messages[1:]
-		l.dropped++
+		l.dropped, l.bare = l.dropped+1, max(0, l.bare-1)
+	}
+	for ; l.extraBytes > l.limit && l.bare < len(l.messages)-1; l.bare++ {
+		whole := l.messages[l.bare]
+		l.messages[l.bare] = limits.WithoutExtras(whole)
+		l.bytes, l.extraBytes = l.bytes-whole.Size()+l.messages[l.bare].Size(), l.extraBytes-limits.ExtraBytes(whole)
 	}
 	l.wake()
 }

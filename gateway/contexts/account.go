@@ -22,6 +22,7 @@ const maxPayloads = 16
 // A limiter is what an account needs of its session.
 type limiter interface {
 	AdmitBeside(size int) *limits.Hit
+	AdmitExtrasBeside(size int) bool
 	LogLimit(name string, value any)
 }
 
@@ -73,12 +74,19 @@ func (a *account) show(m *wire.Message) {
 }
 
 func (a *account) showWithinLimits(m *wire.Message) {
-	hit := a.meter.AdmitMessage(&session.Limits{OutputBytes: a.limits.OutputBytes}, m.Size(), m.Size()-len(m.Header)-len(m.Parent), time.Time{})
+	var hit *limits.Hit
+	own := &session.Limits{OutputBytes: a.limits.OutputBytes} // the rate is the whole session's
+	admitted := limits.Admit(m, func(extraBytes int) bool {
+		size := m.Size() - extraBytes
+		if hit = a.meter.AdmitMessage(own, size, size-len(m.Header)-len(m.Parent), time.Time{}); hit == nil {
+			hit = a.session.AdmitBeside(size)
+		}
+		return hit == nil
+	}, func(extraBytes int) bool {
+		return a.meter.AdmitExtras(own, extraBytes, extraBytes, time.Time{}) && a.session.AdmitExtrasBeside(extraBytes)
+	})
 	if hit == nil {
-		hit = a.session.AdmitBeside(m.Size())
-	}
-	if hit == nil {
-		a.observe(m)
+		a.observe(admitted)
 	} else {
 		a.meet(hit)
 	}

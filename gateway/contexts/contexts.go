@@ -6,8 +6,10 @@ package contexts
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -30,6 +32,18 @@ const (
 	// tidyWait bounds the removal of a context that did not start.
 	tidyWait = 10 * time.Second
 )
+
+// idPattern fits a UUID and a kernelspec's name. It bounds what a sandbox can put in the audit log.
+var idPattern = regexp.MustCompile(`^[A-Za-z0-9._+-]{1,64}$`)
+
+var errNoSuchID = kernels.Refuse(kernels.ErrNotFound, "no context has such an id")
+
+func checkID(id string) error {
+	if !idPattern.MatchString(id) {
+		return kernels.Refuse(errNoSuchID, "the session has no context %.80q", id)
+	}
+	return nil
+}
 
 // A Service serves every face of one gateway. It is safe for concurrent use.
 type Service struct {
@@ -58,7 +72,12 @@ func enter(ctx context.Context, k *kernels.Kernel) (visit, error) {
 }
 
 func (v visit) change(action link.ContextAction, id string, spec *link.ContextSpec) (link.Context, error) {
-	return v.sandbox.ChangeContext(v.ctx, link.ContextRequest{Action: action, ID: id, Spec: spec, MayRoot: checkRoot(v.k) == nil})
+	if err := checkID(id); err != nil {
+		return link.Context{}, err
+	}
+	changed, err := v.sandbox.ChangeContext(v.ctx, link.ContextRequest{Action: action, ID: id, Spec: spec, MayRoot: checkRoot(v.k) == nil})
+	changed.ID = id // whatever the guest says
+	return changed, err
 }
 
 func (v visit) survey() ([]link.Context, catalogue, error) {
@@ -110,7 +129,9 @@ func checkRoot(k *kernels.Kernel) error {
 	return err
 }
 
-func isMissing(err error) bool { return remote.CauseOf(err) == link.CauseNotFound }
+func isMissing(err error) bool {
+	return remote.CauseOf(err) == link.CauseNotFound || errors.Is(err, errNoSuchID)
+}
 
 func describe(c link.Context) client.Context {
 	state := client.ContextStopped

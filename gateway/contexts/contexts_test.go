@@ -22,6 +22,8 @@ func TestALanguageChoosesAKernelspec(t *testing.T) {
 		{Name: "ir", Content: json.RawMessage(`{"argv": ["R"], "language": "R"}`)},
 		{Name: "venv", Content: json.RawMessage(`{"argv": ["python", "-m", "ipykernel_launcher"], "language": "python"}`)},
 		{Name: "empty", Content: json.RawMessage(`{"language": "c"}`)},
+		{Name: "a\nb", Content: json.RawMessage(`{"argv": ["c"], "language": "c"}`)},
+		{Name: strings.Repeat("c", 65), Content: json.RawMessage(`{"argv": ["c"], "language": "c"}`)},
 		{Name: "main", Content: json.RawMessage(`{"argv": ["c"], "language": "c"}`)},
 	})
 	for language, want := range map[string]string{"": "deno", "ts": "deno", "js": "deno", " R ": "R", "ir": "R", "py": "python"} {
@@ -54,6 +56,7 @@ func TestASessionsPendingRunsAreBounded(t *testing.T) {
 type noRateLimit struct{}
 
 func (noRateLimit) AdmitBeside(int) *limits.Hit { return nil }
+func (noRateLimit) AdmitExtrasBeside(int) bool  { return true }
 func (noRateLimit) LogLimit(string, any)        {}
 
 // Whatever a kernel says, a run's output is bounded, and only its own reply makes it succeed.

@@ -64,7 +64,7 @@ func catalogueOf(image images.Image, found []link.Kernelspec) (all catalogue) {
 	for _, file := range found[:min(len(found), maxKernelspecs)] {
 		spec := kernelspec{name: file.Name}
 		_, isTaken := all.named(spec.name)
-		if isTaken || spec.name == client.MainContext || json.Unmarshal(file.Content, &spec.Kernelspec) != nil || len(spec.Argv) == 0 {
+		if isTaken || checkID(spec.name) != nil || spec.name == client.MainContext || json.Unmarshal(file.Content, &spec.Kernelspec) != nil || len(spec.Argv) == 0 {
 			continue
 		}
 		for i, arg := range spec.Argv {

@@ -137,7 +137,14 @@ func (s *Service) start(ctx context.Context, k *kernels.Kernel, cell Cell, reque
 // queue first takes a language for the name of its default context, which spares most runs a search.
 func (v visit) queue(r *Run) (*remote.RunStream, error) {
 	open := func(id string) (*remote.RunStream, error) {
-		return v.sandbox.OpenRun(v.ctx, link.ContextRequest{Action: link.ContextRun, ID: id, Run: r.id, MayRoot: checkRoot(v.k) == nil}, r.pipe)
+		if err := checkID(id); err != nil {
+			return nil, err
+		}
+		stream, err := v.sandbox.OpenRun(v.ctx, link.ContextRequest{Action: link.ContextRun, ID: id, Run: r.id, MayRoot: checkRoot(v.k) == nil}, r.pipe)
+		if err == nil {
+			stream.Context.ID = id // whatever the guest says
+		}
+		return stream, err
 	}
 	stream, err := open(cmp.Or(r.cell.Context, canonical(r.cell.Language)))
 	if !isMissing(err) {

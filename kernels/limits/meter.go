@@ -45,10 +45,8 @@ type Meter struct {
 	Seat     Seat
 	Readings Readings
 
-	printed     map[string]bool // since the last cell began
-	outputBytes int64           // since the last cell began
-	allowance   float64         // bytes that the output rate still permits
-	refilled    time.Time
+	printed        map[string]bool // since the last cell began
+	output, extras flow
 
 	isLowOnMemory       bool
 	cpuBound, diskBound int   // samples in a row at the limit
@@ -58,7 +56,7 @@ type Meter struct {
 // BeginCell starts again what is counted for each cell.
 func (m *Meter) BeginCell() {
 	clear(m.printed)
-	m.outputBytes, m.IsUnsaved = 0, true
+	m.output.inCell, m.extras.inCell, m.IsUnsaved = 0, 0, true
 }
 
 // AdmitNotice is false if the session has had this notice, or too many, since its last cell began.
@@ -76,19 +74,38 @@ func (m *Meter) AdmitNotice(text string) bool {
 // AdmitMessage counts a kernel's iopub message of size bytes, of which outputBytes
 // are a cell's output. It gives the limit that keeps the message out, or nil.
 func (m *Meter) AdmitMessage(l *policy.Limits, size, outputBytes int, now time.Time) *Hit {
-	if most := l.OutputBytes; most > 0 && outputBytes > 0 && m.outputBytes+int64(outputBytes) > int64(most) {
-		m.outputBytes = int64(most)
-		return hit("output_size", most, "The rest of this cell's output was left out: the session's limit on output size is %v for each cell.")
+	if !m.output.hasRoom(l, outputBytes) {
+		m.output.inCell = int64(l.OutputBytes)
+		return hit("output_size", l.OutputBytes, "The rest of this cell's output was left out: the session's limit on output size is %v for each cell.")
 	}
-	if rate := float64(l.OutputBytesPerSecond); rate > 0 {
-		m.allowance, m.refilled = min(m.allowance+rate*now.Sub(m.refilled).Seconds(), rate*burstSeconds), now
-		if m.allowance <= 0 {
-			return hit("output_rate", l.OutputBytesPerSecond, "Some output was left out: the session's limit on output rate is %v a second.")
-		}
-		m.allowance -= float64(size)
+	if !m.output.take(l, size, outputBytes, now) {
+		return hit("output_rate", l.OutputBytesPerSecond, "Some output was left out: the session's limit on output rate is %v a second.")
 	}
-	m.outputBytes += int64(outputBytes)
 	return nil
+}
+
+// A flow is measured against the limits on output.
+type flow struct {
+	inCell    int64   // bytes since the last cell began
+	allowance float64 // bytes that the rate still permits
+	refilled  time.Time
+}
+
+func (f *flow) hasRoom(l *policy.Limits, size int) bool {
+	return l.OutputBytes == 0 || size == 0 || f.inCell+int64(size) <= int64(l.OutputBytes)
+}
+
+// take counts size bytes, of which inCell are the cell's, unless the rate is used up.
+func (f *flow) take(l *policy.Limits, size, inCell int, now time.Time) bool {
+	if rate := float64(l.OutputBytesPerSecond); rate > 0 {
+		f.allowance, f.refilled = min(f.allowance+rate*now.Sub(f.refilled).Seconds(), rate*burstSeconds), now
+		if f.allowance <= 0 {
+			return false
+		}
+		f.allowance -= float64(size)
+	}
+	f.inCell += int64(inCell)
+	return true
 }
 
 // AdmitToHistory adds size to used, or else gives the limit that it doesn't fit.
