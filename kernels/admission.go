@@ -90,7 +90,7 @@ func (m *Manager) StorageBytes(tenant string) (used int64) {
 	all, records := parts{}, m.recordsOf(tenant)
 	used += m.ownImageBytes(tenant, records)
 	for _, record := range records {
-		used += record.HistoryBytes
+		used += record.HistoryBytes + record.HistoryExtraBytes
 		for _, id := range record.AllSnapshots() {
 			maps.Copy(all, m.partsOf(record, id))
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/cellblock/cellblock/internal/wire"
+	"github.com/cellblock/cellblock/kernels/limits"
 	"github.com/cellblock/cellblock/kernels/mailbox"
 	"github.com/cellblock/cellblock/session"
 	"github.com/cellblock/cellblock/session/widgets"
@@ -135,7 +136,7 @@ func (c *Client) show(a *attachment) *int {
 		if output.Aside {
 			continue
 		}
-		m := withoutExtras(wire.New(wire.IOPub, output.Type, kernelSession, a.request, contentOf(output)))
+		m := limits.WithoutExtras(wire.New(wire.IOPub, output.Type, kernelSession, a.request, contentOf(output)))
 		if size += m.Size() + mailbox.MessageOverhead; size > maxShownBytes || len(output.Text) > maxShownBytes/4 {
 			if output.Type == "stream" && len(output.Text) > maxShownBytes/4 {
 				newestFirst = append(newestFirst, m)

@@ -188,7 +188,7 @@ func (k *Kernel) showPayloads(e *cells.Cell) {
 			text, isAside = nextInputHeading+rawjson.Text(found[2]), true
 		}
 		m := k.invent(wire.IOPub, "display_data", e.Message, map[string]any{"data": map[string]string{"text/plain": text}, "aside": isAside})
-		if text != "" && k.admitOutput(e, m) {
+		if text != "" && k.admitOutput(e, m) != nil {
 			k.keep(e, m)
 		}
 	}

@@ -93,6 +93,8 @@ type taking struct {
 	point session.Checkpoint
 	// keep stops the graft from being dropped when the session closes. It is false if that has begun.
 	keep func() bool
+	// extraBytes of the graft count as the outputs' extras.
+	extraBytes int64
 }
 
 func (k *Kernel) take(offer View, by string, tries int, done func(error)) {
@@ -140,7 +142,9 @@ func (k *Kernel) prepareTaking(ctx context.Context, t *taking, offer View, recor
 	}
 	t.graft, t.keep = graft, context.AfterFunc(k.tasks.ctx, func() { m.cfg.Book.DropGraft(ctx, graft) })
 	t.point.Timeline, t.point.Run = graft.Timeline, offer.Recovery.Run
-	if most := record.Limits.HistoryBytes; most > 0 && graft.Bytes > 0 && record.HistoryBytes+graft.Bytes > int64(most) {
+	// The fork's own cells have at least the extras by which it is ahead.
+	t.extraBytes = min(max(0, offer.HistoryExtraBytes-record.HistoryExtraBytes), graft.Bytes)
+	if most := record.Limits.HistoryBytes; most > 0 && graft.Bytes > 0 && record.HistoryBytes+graft.Bytes-t.extraBytes > int64(most) {
 		return nil, Refuse(ErrConflict, "the fork's cells would pass the session's limit on history size, %v", most)
 	}
 	variables, err := m.snapshotVariables(offered)
@@ -196,7 +200,8 @@ func (k *Kernel) changeOver(t *taking, offer View, got *booted, by string) {
 		k.record.LostCommands.LastBegan = began
 	}
 	k.record.Timeline, k.record.Unsaved = t.point.Timeline, session.Actions{}
-	k.record.Erased, k.record.HistoryBytes = slices.Concat(k.record.Erased, t.graft.Erased), k.record.HistoryBytes+t.graft.Bytes
+	k.record.Erased, k.record.HistoryBytes = slices.Concat(k.record.Erased, t.graft.Erased), k.record.HistoryBytes+t.graft.Bytes-t.extraBytes
+	k.record.HistoryExtraBytes += t.extraBytes
 	k.record.HasComms, k.record.HasMoved = k.record.HasComms || offer.HasComms, k.record.HasMoved || offer.HasMoved
 	k.returnTo(t.point)
 	k.install(got)

@@ -66,6 +66,8 @@ type Record struct {
 	EarlierCPU time.Duration `json:"earlier_cpu,omitempty"`
 	// HistoryBytes counts all that was recorded, cleared outputs too.
 	HistoryBytes int64 `json:"history_bytes,omitempty"`
+	// HistoryExtraBytes counts the outputs' OwnTypes apart from that.
+	HistoryExtraBytes int64 `json:"history_extra_bytes,omitempty"`
 
 	Created      time.Time `json:"created"`
 	LastActivity time.Time `json:"last_activity"`

@@ -32,9 +32,16 @@ async function work() {
   await call("run_command", { command: "chmod 750 tool.sh; ln -s tool.sh link" });
   await call("read_file", { path: "tool.sh", line: 2, lines: 2 }, /^2\ttwo\n3\tthree\n\[.* from line 4\.\]$/);
   const edit = (old_text, new_text, more) => ["edit_file", { path: "link", old_text, new_text, ...more }];
+  await run("import os; os.setxattr('tool.sh', 'user.e2b.owner', b'ada')");
   await refused(...edit("two", "2"), /unchanged.* 2 times/);
   await Promise.all([call(...edit("one", "0\n1"), /line 1/), call(...edit("three", "3")), call(...edit("two", "2", { replace_all: true }), /2 places/)]);
   await run("import os; print(oct(os.stat('tool.sh').st_mode), os.path.islink('link'), open('tool.sh', 'rb').read())", /^0o100750 True b'\\xef\\xbb\\xbf0\\r\\n1\\r\\n2\\r\\n3\\r\\n2\\r\\n'/);
+  await run("os.getxattr('tool.sh', 'user.e2b.owner')", /^b'ada'/);
+
+  // Another language keeps variables of its own.
+  await run("const os = 6", /./, { language: "javascript" });
+  await run("os * 7", /^42$/, { language: "javascript" });
+  await refused("run_code", { code: "1", language: "cobol" }, /no kernel for "cobol".*bash/);
 
   // A traceback keeps the user's frames, and folds a library's.
   await call("write_file", { path: "mine.py", content: "import pandas\ndef pick():\n    return pandas.DataFrame({'a': [1]})['b']\n" });

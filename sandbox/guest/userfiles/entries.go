@@ -42,6 +42,7 @@ func describe(path string, info fs.FileInfo) link.Entry {
 		if info, err := os.Stat(path); err == nil {
 			resolved, _ := filepath.EvalSymlinks(path) // some in /proc lead to no path
 			entry.TargetType, entry.Resolved = typeOf(info.Mode()), link.Path(resolved)
+			entry.Metadata = metadataOf(resolved) // as an upload to the link would set it
 		}
 	} else {
 		entry.Metadata = metadataOf(path)
