@@ -85,7 +85,7 @@ func (f *face) create(w http.ResponseWriter, r *web.Request) error {
 	}
 	options := kernels.Options{
 		Tenant: r.Tenant, By: r.TokenName, Name: f.imageOf(r.Tenant, body.Template),
-		Env: body.Env, Dir: f.dirOf(r.Tenant, body.Template), Labels: body.Metadata, Lifetime: timeout, Signer: r.Caller.ID(), SudoIfAllowed: true,
+		Env: body.Env, Dir: f.dirOf(r.Tenant, body.Template), Labels: body.Metadata, Lifetime: timeout, Signer: r.TokenID(), SudoIfAllowed: true,
 	}
 	if body.AutoPause {
 		options.Lifetime = 0
@@ -139,8 +139,8 @@ func (f *face) createOnce(ctx context.Context, key string, options kernels.Optio
 // grant describes a sandbox, with the token for its own routes.
 func (f *face) grant(r *web.Request, view kernels.View) sandboxModel {
 	model := describe(view)
-	model.AccessToken, _ = f.router.Tokens.LastingToken(r.Caller.ID(), view.ID) // a key that has just gone gets none
-	model.TrafficToken, _ = f.router.Tokens.TrafficToken(r.Caller.ID(), view.ID)
+	model.AccessToken, _ = f.router.Tokens.LastingToken(r.TokenID(), view.ID) // a key that has just gone gets none
+	model.TrafficToken, _ = f.router.Tokens.TrafficToken(r.TokenID(), view.ID)
 	model.Domain = f.site.SeenFrom(r.Host).Domain()
 	return model
 }
@@ -148,10 +148,10 @@ func (f *face) grant(r *web.Request, view kernels.View) sandboxModel {
 // addSigner lets the URLs be checked that are signed with the caller's grant.
 func addSigner(r *web.Request, k *kernels.Kernel) error {
 	return k.EditRecord(func(record *session.Record) bool {
-		if slices.Contains(record.Signers, r.Caller.ID()) {
+		if slices.Contains(record.Signers, r.TokenID()) {
 			return false
 		}
-		record.Signers = append([]string{r.Caller.ID()}, record.Signers[:min(len(record.Signers), maxSigners-1)]...)
+		record.Signers = append([]string{r.TokenID()}, record.Signers[:min(len(record.Signers), maxSigners-1)]...)
 		return true
 	})
 }

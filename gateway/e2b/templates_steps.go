@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"path"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,6 +23,20 @@ var defaultBases = []string{"e2bdev/base", "e2bdev/code-interpreter"}
 
 // inBash runs its argument in Bash, as E2B does, or in sh where there is none.
 const inBash = `if command -v bash >/dev/null; then exec bash -c "$0"; else exec /bin/sh -c "$0"; fi`
+
+// portCheck is what the SDKs make of waitForPort.
+var portCheck = regexp.MustCompile(`^\[ -n "\$\(ss -Htuln sport = :(\d{1,5})\)" \]$`)
+
+// withoutSS has the shell itself look for a port, since E2B adds ss to every image and few have it otherwise.
+func withoutSS(ready string) string {
+	match := portCheck.FindStringSubmatch(ready)
+	if match == nil {
+		return ready
+	}
+	port, _ := strconv.Atoi(match[1]) // it is digits
+	return fmt.Sprintf(`for table in /proc/net/tcp* /proc/net/udp*; do while read -r _ at _ state _; do `+
+		`case $table:$at:$state in *tcp*:%04X:0A|*udp*:%04[1]X:??) exit 0;; esac; done <$table; done; echo nothing listens on port %[1]d; exit 1`, port)
+}
 
 // A recipe is a template as the SDKs send it.
 type recipe struct {
@@ -40,7 +55,7 @@ type recipeStep struct {
 
 // plan makes a Dockerfile of it. As on E2B, steps begin as the user, in its home.
 func (r recipe) plan(mayRoot bool) (builds.Plan, error) {
-	plan := builds.Plan{DockerBuild: images.DockerBuild{Start: r.StartCmd, Ready: r.ReadyCmd, NoCache: r.Force}}
+	plan := builds.Plan{DockerBuild: images.DockerBuild{Start: r.StartCmd, Ready: withoutSS(r.ReadyCmd), NoCache: r.Force}}
 	base := strings.TrimSpace(r.FromImage)
 	if slices.Contains(defaultBases, strings.TrimSuffix(strings.TrimPrefix(base, "docker.io/"), ":latest")) {
 		base = kernels.DefaultSpec

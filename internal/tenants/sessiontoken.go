@@ -52,7 +52,7 @@ func (r *Registry) SessionToken(maker Grant, session string, scope Scope, lifeti
 }
 
 // LastingToken is a SessionToken that lasts as long as its maker, and is the same each time. So
-// a signature made with it can be checked by whoever knows the maker's Grant.ID.
+// a signature made with it can be checked by whoever knows the maker's Grant.TokenID.
 func (r *Registry) LastingToken(makerID, session string) (secret string, isKnown bool) {
 	return r.lasting(sessionTokenVersion, makerID, session)
 }
@@ -70,8 +70,8 @@ func (r *Registry) lasting(version byte, makerID, session string) (secret string
 	return r.encode(version, maker, session, maker.Scope.InASession(), lastingExpiry), true
 }
 
-// ID names the stored token that a grant comes from. It is no secret.
-func (g Grant) ID() string { return g.root.SHA256[:idLength] }
+// TokenID names the stored token that a grant comes from. It is no secret.
+func (g Grant) TokenID() string { return g.root.SHA256[:idLength] }
 
 // Tenants lists those that have a token.
 func (r *Registry) Tenants() []string {

@@ -4,7 +4,7 @@ import fs from 'node:fs'
 import os from 'node:os'
 import path from 'node:path'
 import { after, test } from 'node:test'
-import { BuildError, Sandbox, Template } from '@e2b/code-interpreter'
+import { BuildError, Sandbox, Template, waitForPort } from '@e2b/code-interpreter'
 import { eventually, run } from './support.js'
 
 const { E2B_API_URL, E2B_API_KEY, REGISTRY, REGISTRY_USER, REGISTRY_PASSWORD } = process.env
@@ -96,9 +96,11 @@ test('the address of an upload is the gateway\'s, and serves once', async () => 
 })
 
 test('the base image is the default one', async () => {
-  await build(Template().fromBaseImage().setEnvs({ GREETING: 'hello' }).setWorkdir('/workspace'), 'greeter:v2')
+  const greeter = Template().fromBaseImage().setEnvs({ GREETING: 'hello' }).setWorkdir('/workspace')
+  await build(greeter.setStartCmd('python -m http.server 8001', waitForPort(8001)), 'greeter:v2')
   await assert.rejects(Sandbox.create('greeter'), /greeter/)
   const box = await Sandbox.create('greeter:v2')
   assert.equal((await run(box, 'import os, pandas; os.environ["GREETING"], os.getcwd()')).text, "('hello', '/workspace')")
+  assert.equal((await fetch(`http://${box.getHost(8001)}`)).status, 200)
   await box.kill()
 })
