@@ -18,8 +18,8 @@ import (
 
 const (
 	recordName = "record"
-	// An heir reads this copy first, and so one that knows no pages (1) or no layers (2) refuses the session.
-	sharedRecordVersion = 3
+	// An heir reads this copy first, and so one that knows no pages (1), layers (2) or rules for traffic (3) refuses the session.
+	sharedRecordVersion = 4
 )
 
 type sharedRecord struct {

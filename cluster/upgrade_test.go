@@ -51,18 +51,18 @@ func TestAnOlderNodeRefusesWhatItWouldLose(t *testing.T) {
 		handoff int
 	}{
 		"a plain session": {func(a *testNode, k *kernels.Kernel) { a.Print(k, "set x 1") }, 0},
-		"many rollbacks":  {(*testNode).rollBackOften, 3},
+		"many rollbacks":  {(*testNode).rollBackOften, 4},
 		"a queue": {func(a *testNode, k *kernels.Kernel) {
 			a.submit(k, kernels.Submission{Code: "sleep 1h"})
 			a.submit(k, kernels.Submission{Code: "set x 1"})
-		}, 3},
+		}, 4},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onTwoNodes(t, func(a, b *testNode) {
 				k := a.Create()
 				c.prepare(a, k)
 				a.Check(a.Stop(true))
-				if record, handoff := b.versionOf(k, recordName), b.versionOf(k, b.stored(k).Handoff); record != 3 || handoff != c.handoff {
+				if record, handoff := b.versionOf(k, recordName), b.versionOf(k, b.stored(k).Handoff); record != 4 || handoff != c.handoff {
 					b.Errorf("the record has version %d, and the handoff %d", record, handoff)
 				}
 				b.Check(b.takeOver(k.ID()))

@@ -91,7 +91,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has lost its lease"
-          description: It can't reach Redis. Its sessions are paused, and other nodes may take them over.
+          description: It can't reach Redis. Its sessions are frozen, and other nodes may take them over.
       - alert: CellblockSessionsTakenOver
         expr: sum by (job) (increase(cellblock_sessions_taken_over_total[10m])) > 0
         labels: {severity: warning}

@@ -14,8 +14,8 @@ import (
 
 // HandoffVersion rises when an older gateway would lose something by adopting a session.
 // Version 1 had queued cells among its Messages, and knew no table but the variables.
-// Version 2 knew no layers.
-const HandoffVersion = 3
+// Version 2 knew no layers, and version 3 no pauses, ports, sudo or rules for traffic.
+const HandoffVersion = 4
 
 // A Handoff is a session between two stays: its record, and what it had only in memory.
 // After a crash there is the record alone.

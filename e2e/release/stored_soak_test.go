@@ -115,7 +115,9 @@ func (s stored) wakes() {
 	s.call("POST", s.command+"/input?eof=true", "after").Expect(http.StatusNoContent)
 	s.call("GET", s.command+"/output?wait=true", nil).Expect(http.StatusOK, `before\nafter`)
 	s.call("POST", "/commands", object{"command": "echo $((6 * 7))"}).Expect(http.StatusOK, "42")
-	s.call("POST", "/hibernate", nil).Expect(http.StatusOK)
+	s.call("POST", "/commands", object{"command": "true", "user": "root"}).Expect(http.StatusConflict, "Restart")
+	s.call("POST", "/contexts", object{"language": "python"}).Expect(http.StatusConflict, "estart")
+	s.call("POST", "/pause", nil).Expect(http.StatusOK)
 	s.socket().Expect(state, atSleep)
 	s.call("POST", "/execute", object{"code": "1 / 0", "atomic": true}).Expect(http.StatusOK, "rolled_back")
 	s.expectUndone(s.id, undoneAtSleep+"..x")
@@ -137,12 +139,14 @@ func (s stored) forks() {
 }
 
 func (s stored) restarts() {
+	asRoot := object{"command": "echo [$(id -u)]", "user": "root"}
 	for range 2 { // asleep, and then awake
 		s.call("POST", "/restart", nil).Expect(http.StatusOK)
 		socket := s.socket()
 		socket.Expect("'stage' in dir()", "False")
 		socket.Expect("stage = 'sleep'; "+state, atSleep)
 		s.call("GET", "/files?path=/tmp/upload", nil).Expect(http.StatusOK, "uploaded")
+		s.call("POST", "/commands", asRoot).Expect(http.StatusOK, "[0]")
 	}
 }
 

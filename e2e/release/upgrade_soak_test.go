@@ -22,7 +22,7 @@ type object = harness.Object
 const (
 	firstRelease = "699e6be"
 	// releases are the commits whose stored data must still open.
-	releases = firstRelease + " 5385308"
+	releases = firstRelease + " 5385308 e22a2f8"
 )
 
 // CELLBLOCK_TEST_RELEASED may list other commits, or the absolute paths of checkouts after `make build`.
