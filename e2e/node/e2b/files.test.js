@@ -72,7 +72,7 @@ test('entries have metadata, and links their whole target', async () => {
   await box.commands.run('cd m; ln -s a c; ln -s c d; ln -s ../absent e')
   assert.deepEqual((await box.files.list('m')).map((entry) => [entry.type, entry.metadata?.owner, entry.symlinkTarget]), [
     ['file', 'me, too', undefined], ['file', undefined, undefined],
-    ['symlink', undefined, '/home/user/m/a'], ['symlink', undefined, '/home/user/m/a'], ['symlink', undefined, '/home/user/absent'],
+    ['symlink', 'me, too', '/home/user/m/a'], ['symlink', 'me, too', '/home/user/m/a'], ['symlink', undefined, '/home/user/absent'],
   ])
 })
 
